@@ -1,0 +1,26 @@
+.PHONY: demo test bench lint crds
+
+RUN := scripts/with-control-plane
+# Tests on upstream manifests are compiled in when the folder that holds them is named.
+FEATURES := $(if $(MAINSTAY_REAL_DATA),--features real-data)
+
+# KEEP=1 leaves the cluster up until Enter is pressed.
+demo:
+	@$(RUN) cargo build --locked $(FEATURES) --bin mainstay --example demo
+	@$(RUN) cargo run --locked --quiet $(FEATURES) --example demo -- $(if $(KEEP),--keep)
+
+# ONLY=name runs the tests whose names contain it.
+test:
+	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)
+
+# ONLY=secrets runs the large memory benchmark instead.
+bench:
+	@$(RUN) cargo bench --locked --bench release -- $(ONLY)
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets --all-features -- -D warnings
+	shellcheck .ci/run scripts/*
+
+crds:
+	MAINSTAY_WRITE_CRDS=1 cargo test --locked $(FEATURES) --test cluster committed_crds

@@ -1,0 +1,28 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: platform
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: portal
+  namespace: platform
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: portal-pages
+  namespace: platform
+data:
+  index.html: Welcome to the platform.
+---
+# 1.1.0 drops this, so the upgrade prunes it.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: launch-banner
+  namespace: platform
+data:
+  text: The platform is new.

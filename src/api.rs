@@ -1,0 +1,24 @@
+//! mainstay's own kinds, and the names that users and stored objects rely on.
+
+pub mod cluster_version;
+pub mod object_id;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+/// The server-side apply manager of everything mainstay writes.
+pub const FIELD_MANAGER: &str = "mainstay";
+/// The manager that holds what an adopted object had beyond its manifest.
+pub const ADOPTED_MANAGER: &str = "mainstay-adopted";
+/// The label that names the ClusterVersion an object belongs to.
+pub const RELEASE_LABEL: &str = "mainstay.dev/release";
+
+/// Every CustomResourceDefinition that mainstay needs.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![cluster_version::ClusterVersion::crd()]
+}
+
+/// One definition as the YAML document committed in `crds/`.
+pub fn crd_document(crd: &CustomResourceDefinition) -> Result<String, serde_saphyr::SerializeError> {
+    Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))
+}

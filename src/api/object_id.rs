@@ -1,0 +1,61 @@
+//! The identity of an object in a cluster.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::printable;
+
+/// Group, kind, namespace and name: never the API version or the file. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectId(Arc<[Box<str>; 4]>);
+
+/// An API group and a kind; the core group is `""`.
+pub type GroupKind<'a> = (&'a str, &'a str);
+
+pub const API_SERVICE: GroupKind = ("apiregistration.k8s.io", "APIService");
+pub const CLUSTER_OPERATOR: GroupKind = ("config.openshift.io", "ClusterOperator");
+pub const CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
+pub const JOB: GroupKind = ("batch", "Job");
+pub const NAMESPACE: GroupKind = ("", "Namespace");
+pub const SECRET: GroupKind = ("", "Secret");
+pub const SERVICE_ACCOUNT: GroupKind = ("", "ServiceAccount");
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+pub const ADMISSION: &str = "admissionregistration.k8s.io";
+
+impl ObjectId {
+    /// `namespace` is empty for a cluster-scoped object.
+    pub fn new((group, kind): GroupKind, namespace: &str, name: &str) -> Self {
+        Self(Arc::new([group, kind, namespace, name].map(Box::from)))
+    }
+
+    pub fn group_kind(&self) -> GroupKind<'_> {
+        (&self.0[0], &self.0[1])
+    }
+
+    pub fn is(&self, kind: GroupKind) -> bool {
+        self.group_kind() == kind
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.0[2]
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0[3]
+    }
+}
+
+/// `Kind namespace/name`, or `Kind name`.
+impl fmt::Display for ObjectId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let separator = if self.namespace().is_empty() { "" } else { "/" };
+        let shown = format!("{} {}{separator}{}", self.group_kind().1, self.namespace(), self.name());
+        formatter.write_str(&printable(&shown))
+    }
+}
+
+/// Splits an `apiVersion` into group and version.
+pub fn split_api_version(api_version: &str) -> (&str, &str) {
+    api_version.split_once('/').unwrap_or(("", api_version))
+}

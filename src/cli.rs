@@ -1,0 +1,79 @@
+//! The command line.
+
+mod lint;
+mod run;
+mod status;
+
+use std::{io::Write, process::ExitCode};
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use crate::api;
+
+/// Installs, upgrades and holds a Kubernetes cluster's base layer.
+#[derive(Parser)]
+#[command(version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator against the cluster of the kubeconfig or the pod's service account
+    Run(run::Arguments),
+    /// Print the CustomResourceDefinitions
+    Crds,
+    /// Show versions, conditions, stage progress and what blocks
+    Status(status::Arguments),
+    /// Work with release folders
+    #[command(subcommand)]
+    Release(ReleaseCommand),
+}
+
+#[derive(Subcommand)]
+enum ReleaseCommand {
+    /// Check a release folder offline and print its stages; exits 1 if it would be refused
+    Lint(lint::Arguments),
+}
+
+impl Cli {
+    pub fn execute(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            Command::Run(arguments) => block_on(run::execute(arguments))?,
+            Command::Status(arguments) => block_on(status::execute(arguments))?,
+            Command::Release(ReleaseCommand::Lint(arguments)) => return lint::execute(arguments),
+            Command::Crds => {
+                for crd in api::crds() {
+                    std::io::stdout().write_all(api::crd_document(&crd)?.as_bytes())?;
+                }
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    // The work is mostly waiting, and each thread costs the allocator an arena.
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A release that is still being read from a slow disk must not delay the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn cluster_config() -> anyhow::Result<kube::Config> {
+    let config = kube::Config::infer().await.map_err(|error| anyhow::anyhow!("{error}"));
+    config.context("cannot find a cluster; set KUBECONFIG")
+}
+
+/// Lays rows out in left-aligned columns.
+fn table(rows: &[Vec<String>], indent: &str) -> anyhow::Result<String> {
+    let mut writer = tabwriter::TabWriter::new(Vec::new()).padding(3);
+    for row in rows {
+        let cells: Vec<String> = row.iter().map(|cell| crate::text::printable(cell)).collect();
+        writeln!(writer, "{indent}{}", cells.join("\t").trim_end())?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}

@@ -1,0 +1,22 @@
+//! `mainstay run`.
+
+use tracing::level_filters::LevelFilter;
+
+use crate::{operator, telemetry::logs};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    operator: operator::Options,
+    /// How logs are written to standard error
+    #[arg(long, env = "MAINSTAY_LOG_FORMAT", default_value = "text")]
+    log_format: logs::Format,
+    /// The least severe level to log: error, warn, info or debug
+    #[arg(long, env = "MAINSTAY_LOG_LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    logs::init(arguments.log_format, arguments.log_level);
+    Ok(operator::run(super::cluster_config().await?, arguments.operator).await?)
+}

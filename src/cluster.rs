@@ -1,0 +1,8 @@
+//! Talking to the API server. Nothing here knows what a release is.
+
+pub mod connection;
+pub mod discovery;
+pub mod error;
+pub mod events;
+pub mod object;
+pub mod watch;

@@ -1,0 +1,100 @@
+//! The client, with a deadline and a metric on every request.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
+use kube::{
+    Client, Config,
+    client::{Body, ClientBuilder},
+};
+use serde::de::DeserializeOwned;
+use tower::{BoxError, ServiceExt};
+
+use super::error::ApiError;
+use crate::telemetry::metrics::Metrics;
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Timeouts {
+    /// The deadline of a request to the API server
+    #[arg(long, env = "MAINSTAY_REQUEST_TIMEOUT", default_value = "30s", value_parser = seconds)]
+    pub request_timeout: Duration,
+    /// How often each watch is reopened, which bounds how long a dead connection goes unnoticed
+    #[arg(long, env = "MAINSTAY_WATCH_TIMEOUT", default_value = "60s", value_parser = seconds)]
+    pub watch_timeout: Duration,
+}
+
+/// kube refuses a watch timeout of 295 seconds or more.
+fn seconds(text: &str) -> Result<Duration, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    (1..=290).contains(&duration.as_secs()).then_some(duration).ok_or("must be from 1s to 290s".into())
+}
+
+#[derive(Clone)]
+pub struct Connection {
+    requests: Client,
+    /// Has its own pool, so that reopening a watch never picks a connection that died while idle.
+    pub(super) watches: Client,
+    pub(super) timeouts: Timeouts,
+}
+
+impl Connection {
+    pub fn new(mut config: Config, timeouts: Timeouts, metrics: &Arc<Metrics>) -> kube::Result<Self> {
+        // Callers retry on their own schedule; kube's retries would hold a worker for minutes.
+        config.default_retry = false;
+        config
+            .headers
+            .push((USER_AGENT, HeaderValue::from_static(concat!("mainstay/", env!("CARGO_PKG_VERSION")))));
+        let client = || {
+            let client = ClientBuilder::try_from(config.clone())?.build();
+            let (client_namespace, metrics) = (config.default_namespace.clone(), metrics.clone());
+            let service = tower::service_fn(move |request| {
+                measured(client.clone(), request, timeouts.request_timeout, metrics.clone())
+            });
+            Ok::<_, kube::Error>(Client::new(service.boxed_clone(), client_namespace))
+        };
+        Ok(Self { requests: client()?, watches: client()?, timeouts })
+    }
+
+    /// Sends a request and reads the whole answer. `secret` withholds error text that may quote values.
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        request: http::Result<Request<Vec<u8>>>,
+        secret: bool,
+    ) -> Result<(StatusCode, T), ApiError> {
+        let request = request.map_err(|error| ApiError::unanswered(&error))?;
+        let exchange = async {
+            let (head, body) = self.requests.send(request.map(Body::from)).await?.into_parts();
+            Ok::<_, kube::Error>((head.status, body.collect_bytes().await?))
+        };
+        let timed = tokio::time::timeout(self.timeouts.request_timeout, exchange).await;
+        let (code, body) = timed.map_err(|error| ApiError::unanswered(&error))??;
+        if !code.is_success() {
+            return Err(ApiError::refusal(code.as_u16(), &body, secret));
+        }
+        serde_json::from_slice(&body)
+            .map(|answer| (code, answer))
+            .map_err(|error| ApiError::unreadable(&error))
+    }
+}
+
+/// The deadline here ends at the response's head, so it also covers the opening of a watch.
+async fn measured(
+    client: Client,
+    request: Request<Body>,
+    deadline: Duration,
+    metrics: Arc<Metrics>,
+) -> Result<Response<Body>, BoxError> {
+    let is_watch =
+        request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+    let verb = if is_watch { "WATCH".to_owned() } else { request.method().to_string() };
+    let response = tokio::time::timeout(deadline, client.send(request)).await;
+    let status = response.as_ref().ok().and_then(|sent| sent.as_ref().ok()).map(Response::status);
+    metrics
+        .api_requests
+        .with_label_values(&[verb.as_str(), status.as_ref().map_or("none", StatusCode::as_str)])
+        .inc();
+    if status.is_some_and(|status| status.is_success()) {
+        metrics.last_contact.set(jiff::Timestamp::now().as_duration().as_secs_f64());
+    }
+    Ok(response??)
+}

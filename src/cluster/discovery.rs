@@ -1,0 +1,125 @@
+//! Which kinds the server serves, from aggregated discovery.
+
+use std::{collections::HashSet, sync::Arc};
+
+use http::{Request, header::ACCEPT};
+use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
+use parking_lot::Mutex;
+
+use super::{
+    connection::Connection,
+    error::{ApiError, Class},
+};
+use crate::api::object_id::GroupKind;
+
+/// One kind at one API version.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Resource {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    /// For a kind whose names are fixed, with no need for discovery.
+    pub fn of<K: kube::Resource<DynamicType = (), Scope: 'static>>() -> Arc<Self> {
+        let is_scope = std::any::TypeId::of::<K::Scope>();
+        Arc::new(Self {
+            group: K::group(&()).into(),
+            version: K::version(&()).into(),
+            kind: K::kind(&()).into(),
+            plural: K::plural(&()).into(),
+            namespaced: is_scope == std::any::TypeId::of::<k8s_openapi::NamespaceResourceScope>(),
+        })
+    }
+
+    pub fn group_kind(&self) -> GroupKind<'_> {
+        (&self.group, &self.kind)
+    }
+}
+
+/// What the server served at one moment.
+#[derive(Default)]
+pub struct Catalog {
+    /// Each group's versions come in the server's order of preference.
+    by_kind: std::collections::HashMap<String, Vec<Arc<Resource>>>,
+    /// Groups whose backend did not answer: their kinds are unknown, not gone.
+    stale_groups: HashSet<String>,
+}
+
+impl Catalog {
+    fn versions(&self, (group, kind): GroupKind) -> impl Iterator<Item = &Arc<Resource>> {
+        self.by_kind.get(kind).into_iter().flatten().filter(move |resource| resource.group == group)
+    }
+
+    pub fn find(&self, kind: GroupKind, version: &str) -> Option<Arc<Resource>> {
+        self.versions(kind).find(|resource| resource.version == version).cloned()
+    }
+
+    pub fn preferred(&self, kind: GroupKind) -> Option<Arc<Resource>> {
+        self.versions(kind).next().cloned()
+    }
+
+    pub fn is_stale(&self, group: &str) -> bool {
+        self.stale_groups.contains(group)
+    }
+
+    fn add(&mut self, list: APIGroupDiscoveryList) {
+        for group in list.items {
+            let name = group.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            for version in group.versions {
+                if version.freshness.as_deref() == Some("Stale") {
+                    self.stale_groups.insert(name.clone());
+                }
+                for resource in version.resources {
+                    let kind = resource.response_kind.and_then(|response| response.kind);
+                    let (Some(kind), Some(plural)) = (kind, resource.resource) else { continue };
+                    self.by_kind.entry(kind.clone()).or_default().push(Arc::new(Resource {
+                        group: name.clone(),
+                        version: version.version.clone().unwrap_or_default(),
+                        namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                        kind,
+                        plural,
+                    }));
+                }
+            }
+        }
+    }
+}
+
+pub struct Discovery {
+    connection: Connection,
+    latest: Mutex<Arc<Catalog>>,
+}
+
+impl Discovery {
+    pub fn new(connection: Connection) -> Self {
+        Self { connection, latest: Mutex::default() }
+    }
+
+    pub fn latest(&self) -> Arc<Catalog> {
+        self.latest.lock().clone()
+    }
+
+    pub async fn refresh(&self) -> Result<Arc<Catalog>, ApiError> {
+        let fetch = |path: &str| {
+            let request = Request::get(path).header(ACCEPT, ACCEPT_AGGREGATED_DISCOVERY_V2).body(Vec::new());
+            self.connection.send::<APIGroupDiscoveryList>(request, false)
+        };
+        let ((_, core), (_, groups)) = tokio::try_join!(fetch("/api"), fetch("/apis"))?;
+        if core.items.is_empty() || groups.items.is_empty() {
+            return Err(ApiError::new(
+                Class::ServerFault,
+                "the API server has no aggregated discovery (Kubernetes 1.30)",
+            ));
+        }
+        let mut catalog = Catalog::default();
+        catalog.add(core);
+        catalog.add(groups);
+        let catalog = Arc::new(catalog);
+        *self.latest.lock() = catalog.clone();
+        Ok(catalog)
+    }
+}

@@ -1,0 +1,183 @@
+//! The one watch mechanism: kube-runtime's watcher, with each object reduced as it is read.
+
+use std::{borrow::Cow, fmt::Debug, sync::Arc};
+
+use futures::StreamExt;
+use kube::{
+    Api,
+    api::ObjectMeta,
+    core::DynamicResourceScope,
+    runtime::watcher::{self, Event},
+};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    connection::Connection,
+    discovery::Resource,
+    error::{ApiError, Class},
+};
+use crate::{api::object_id::ObjectId, backoff::Backoff};
+
+const RETRY: Backoff = Backoff::new(100, 10);
+/// A page is held in memory as text, and one CRD can take a megabyte.
+const PAGE_SIZE: u32 = 100;
+
+/// What a cache keeps of an object.
+pub trait Summary: Clone + Debug + Send + 'static {
+    /// The items of a list may lack `kind` and `apiVersion`.
+    fn of(object: &Value) -> Self;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Filter {
+    All,
+    Label(&'static str),
+    Single(ObjectId),
+}
+
+pub enum Change<T> {
+    /// Everything that exists. Whatever is missing was deleted unseen.
+    Listed(Vec<(ObjectId, T)>),
+    Applied(ObjectId, T),
+    /// Deleted or no longer matching the filter, with its last state.
+    Deleted(ObjectId, T),
+    /// The watch will try again by itself.
+    Failed(ApiError),
+}
+
+/// Reports changes for ever.
+pub async fn watch<T: Summary>(
+    connection: Connection,
+    resource: Arc<Resource>,
+    filter: Filter,
+    mut report: impl FnMut(Change<T>),
+) {
+    let timeouts = connection.timeouts;
+    let config =
+        watcher::Config::default().page_size(PAGE_SIZE).timeout(timeouts.watch_timeout.as_secs() as u32);
+    let everywhere = Api::<Item<T>>::all_with(connection.watches.clone(), &resource);
+    let (api, config) = match &filter {
+        Filter::All => (everywhere, config),
+        Filter::Label(selector) => (everywhere, config.labels(selector)),
+        Filter::Single(id) => {
+            let name = id.name().replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+            let api = match id.namespace() {
+                "" => everywhere,
+                namespace => Api::namespaced_with(connection.watches.clone(), namespace, &resource),
+            };
+            (api, config.fields(&format!("metadata.name={name}")))
+        }
+    };
+    let id = |item: &Item<T>| {
+        let ObjectMeta { namespace, name, .. } = &item.metadata;
+        ObjectId::new(
+            resource.group_kind(),
+            namespace.as_deref().unwrap_or(""),
+            name.as_deref().unwrap_or(""),
+        )
+    };
+    let mut failures = 0;
+    // Every failure starts over with a list: a resumed watch can stay broken, as after an etcd restore.
+    loop {
+        let mut events = watcher::watcher(api.clone(), config.clone()).boxed();
+        let mut listing = None;
+        let started = tokio::time::Instant::now();
+        let error = loop {
+            let event = match listing {
+                // The watcher puts no limit on reading a page.
+                Some(_) => {
+                    tokio::time::timeout(timeouts.request_timeout * 2, events.next()).await.ok().flatten()
+                }
+                None => events.next().await,
+            };
+            match event {
+                Some(Ok(Event::Init)) => listing = Some(Vec::new()),
+                Some(Ok(Event::InitApply(item))) => {
+                    listing.get_or_insert_default().push((id(&item), item.summary))
+                }
+                Some(Ok(Event::InitDone)) => report(Change::Listed(listing.take().unwrap_or_default())),
+                Some(Ok(Event::Apply(item))) => report(Change::Applied(id(&item), item.summary)),
+                Some(Ok(Event::Delete(item))) => report(Change::Deleted(id(&item), item.summary)),
+                Some(Err(error)) => break classify(error),
+                None => break ApiError::new(Class::Unavailable, "the list did not arrive in time"),
+            }
+        };
+        failures =
+            if listing.is_none() && started.elapsed() > RETRY.after(u32::MAX) { 1 } else { failures + 1 };
+        // The first failures are routine: an expired watch, or a new CRD whose storage is starting.
+        if failures == 5 {
+            tracing::warn!(kind = resource.kind, %error, "cannot watch; still trying");
+        }
+        report(Change::Failed(error));
+        tokio::time::sleep(RETRY.after(failures)).await;
+    }
+}
+
+fn classify(error: watcher::Error) -> ApiError {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => ApiError::from_status(*status, false),
+        NoResourceVersion => ApiError::new(Class::Denied, "the kind does not support watches"),
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Item<T> {
+    metadata: ObjectMeta,
+    summary: T,
+}
+
+impl<'de, T: Summary> Deserialize<'de> for Item<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Identity,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity {
+            namespace: Option<String>,
+            name: Option<String>,
+            resource_version: Option<String>,
+        }
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        let Head { metadata: Identity { namespace, name, resource_version } } =
+            serde_json::from_str(raw.get()).map_err(serde::de::Error::custom)?;
+        // One object nested too deeply to read must not end the watch of its whole kind.
+        let object = serde_json::from_str(raw.get())
+            .unwrap_or_else(|_| serde_json::json!({"metadata": {"resourceVersion": resource_version}}));
+        let metadata = ObjectMeta { namespace, name, resource_version, ..ObjectMeta::default() };
+        Ok(Self { metadata, summary: T::of(&object) })
+    }
+}
+
+impl<T> kube::Resource for Item<T> {
+    type DynamicType = Arc<Resource>;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &Arc<Resource>) -> Cow<'_, str> {
+        resource.kind.as_str().into()
+    }
+
+    fn group(resource: &Arc<Resource>) -> Cow<'_, str> {
+        resource.group.as_str().into()
+    }
+
+    fn version(resource: &Arc<Resource>) -> Cow<'_, str> {
+        resource.version.as_str().into()
+    }
+
+    fn plural(resource: &Arc<Resource>) -> Cow<'_, str> {
+        resource.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}

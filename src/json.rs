@@ -1,0 +1,44 @@
+//! Reading untyped objects without a check at every step.
+
+use serde_json::Value;
+
+/// Accessors that treat a missing or mistyped field as empty.
+pub trait Json {
+    fn text(&self) -> &str;
+    fn items(&self) -> &[Value];
+    /// The list at a JSON pointer.
+    fn items_mut(&mut self, pointer: &str) -> &mut [Value];
+    /// Removes a key from the map at a JSON pointer.
+    fn remove_at(&mut self, pointer: &str, key: &str) -> Option<Value>;
+    /// Sets a field, making maps of whatever lies on the way.
+    fn set(&mut self, path: &[&str], value: Value);
+}
+
+impl Json for Value {
+    fn text(&self) -> &str {
+        self.as_str().unwrap_or_default()
+    }
+
+    fn items(&self) -> &[Value] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn items_mut(&mut self, pointer: &str) -> &mut [Value] {
+        self.pointer_mut(pointer).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+    }
+
+    fn remove_at(&mut self, pointer: &str, key: &str) -> Option<Value> {
+        self.pointer_mut(pointer)?.as_object_mut()?.remove(key)
+    }
+
+    fn set(&mut self, path: &[&str], value: Value) {
+        let mut place = self;
+        for key in path {
+            if !place.is_object() {
+                *place = Value::Null;
+            }
+            place = &mut place[key];
+        }
+        *place = value;
+    }
+}

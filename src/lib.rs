@@ -1,0 +1,22 @@
+//! mainstay holds a Kubernetes cluster's base layer at a named version.
+//!
+//! ```text
+//! folder --> payload --> release::intake --> inventory
+//!                                               |
+//! API server --watches--> release::cache --> release::slot --> release::write --> API server
+//! ```
+//!
+//! The `mainstay` binary is the product; this library's interface may change at any time.
+//! `docs/architecture.md` has the full map.
+
+pub mod api;
+mod backoff;
+pub mod cli;
+mod cluster;
+mod digest;
+pub mod json;
+mod operator;
+pub mod payload;
+mod release;
+mod telemetry;
+mod text;

@@ -1,0 +1,106 @@
+//! Turns the files of a release into manifests. Only `folder` touches the disk.
+
+mod builtin;
+mod documents;
+pub mod folder;
+mod legacy_crd;
+pub mod limits;
+pub mod manifest;
+pub mod metadata;
+mod normalize;
+pub mod prerequisites;
+pub mod problem;
+mod scalar;
+pub mod selection;
+pub mod stage;
+mod template;
+mod yaml;
+
+use std::{collections::HashMap, sync::Arc};
+
+pub use documents::{Document, documents};
+use manifest::Manifest;
+use metadata::Metadata;
+use problem::{Problem, Problems};
+use stage::Stage;
+
+use crate::{api::object_id::GroupKind, digest::Digest};
+
+/// A file of a release, with its path from the release's root.
+pub struct SourceFile {
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
+
+/// Everything a release holds, before profiles and capabilities select from it.
+#[derive(Debug)]
+pub struct Payload {
+    pub manifests: Vec<Manifest>,
+    pub metadata: Metadata,
+}
+
+impl Payload {
+    /// Parses a release and reports every problem in it, not just the first.
+    pub fn parse(files: Vec<SourceFile>, profile: &str) -> Result<Self, Problems> {
+        let mut problems = Vec::new();
+        let metadata = Metadata::read(&files, &mut problems);
+        let mut manifests = Vec::new();
+        let mut budget = limits::Budget::default();
+        for file in files.into_iter().filter(|file| metadata.holds_manifests(&file.path)) {
+            let path: Arc<str> = file.path.into();
+            let stage = Stage::of(&path).unwrap_or_else(|message| {
+                problems.push(Problem::in_file(&path, message));
+                Stage::Last
+            });
+            let text = documents::decode(&path, &file.bytes).and_then(|text| {
+                if metadata.is_template(&path) {
+                    template::render(&path, &text, profile, &metadata.images).map(Into::into)
+                } else {
+                    Ok(text)
+                }
+            });
+            let mut found = Vec::new();
+            let read = text.and_then(|text| {
+                documents(&path, &text, &mut budget, |document| match Manifest::new(&path, stage, document) {
+                    Ok(manifest) => manifests.push(manifest),
+                    Err(wrong) => found.extend(wrong),
+                })
+            });
+            problems.extend(found.into_iter().chain(read.err()));
+            if budget.is_spent() {
+                break;
+            }
+        }
+        if manifests.is_empty() && problems.is_empty() {
+            problems.push(Problem::general("the release holds no objects in .yaml, .yml or .json files"));
+        }
+        Problems::check(problems)?;
+        Ok(Self { manifests, metadata })
+    }
+
+    /// Changes when an object or its stage does, but not with comments, line endings or file names.
+    pub fn digest(&self) -> Digest {
+        let mut parts: Vec<String> =
+            self.manifests.iter().map(|manifest| format!("{} {}", manifest.stage, manifest.digest)).collect();
+        parts.sort();
+        Digest::of(parts)
+    }
+
+    /// Settles each object's namespace as kubectl does: none for a cluster-scoped kind, `default`
+    /// where one is needed and not given. `is_namespaced` answers for kinds from outside the release.
+    pub fn place(&mut self, is_namespaced: impl Fn(GroupKind) -> Option<bool>) {
+        let definitions: Vec<_> = self.manifests.iter().filter_map(|crd| crd.defines.clone()).collect();
+        let defined: HashMap<GroupKind, bool> =
+            definitions.iter().map(|kind| (kind.group_kind(), kind.namespaced)).collect();
+        for manifest in &mut self.manifests {
+            let kind = manifest.id.group_kind();
+            let scope = defined.get(&kind).copied().or_else(|| builtin::is_namespaced(kind));
+            if let Some(namespaced) = scope.or_else(|| is_namespaced(kind)) {
+                manifest.place(namespaced);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,81 @@
+//! A release's optional `release-metadata` and `image-references`, and the layout they imply.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    SourceFile,
+    documents::{decode, documents, has_extension},
+    limits::Budget,
+    problem::Problem,
+};
+use crate::json::Json;
+
+const PLAIN_METADATA: &str = "release-metadata";
+const CVO_METADATA: &str = "release-manifests/release-metadata";
+const CVO_IMAGES: &str = "release-manifests/image-references";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Metadata {
+    pub version: Option<String>,
+    /// The versions that may upgrade to this one; empty allows all.
+    pub previous: Option<Vec<String>>,
+    /// Named baselines for `spec.capabilities`.
+    #[serde(default)]
+    pub capability_sets: BTreeMap<String, Vec<String>>,
+    /// Tag names to images, for templates.
+    #[serde(skip)]
+    pub images: BTreeMap<String, String>,
+    #[serde(skip)]
+    cvo_layout: bool,
+}
+
+pub fn is_release_file(path: &str) -> bool {
+    is_manifest_file(path) || [PLAIN_METADATA, CVO_METADATA, CVO_IMAGES].contains(&path)
+}
+
+fn is_manifest_file(path: &str) -> bool {
+    has_extension(path, &["yaml", "yml", "json"])
+}
+
+impl Metadata {
+    pub fn read(files: &[SourceFile], problems: &mut Vec<Problem>) -> Self {
+        let mut read = |path: &str| {
+            let file = files.iter().find(|file| file.path == path)?;
+            let parsed = first_document(file).map_err(|problem| problems.push(problem));
+            parsed.ok()
+        };
+        let cvo_layout = files.iter().any(|file| file.path == CVO_METADATA);
+        let path = if cvo_layout { CVO_METADATA } else { PLAIN_METADATA };
+        let (declared, stream) = (read(path), read(CVO_IMAGES).unwrap_or_default());
+        let metadata = declared.map_or(Ok(Self::default()), serde_json::from_value).unwrap_or_else(|error| {
+            problems.push(Problem::in_file(path, error.to_string()));
+            Self::default()
+        });
+        let tags = stream["spec"]["tags"].items().iter();
+        let images = tags.map(|tag| (tag["name"].text().into(), tag["from"]["name"].text().into())).collect();
+        Self { images, cvo_layout, ..metadata }
+    }
+
+    /// In CVO's layout only the files directly inside its two folders are manifests.
+    pub fn holds_manifests(&self, path: &str) -> bool {
+        let folder = path.rsplit_once('/').map(|(folder, _)| folder);
+        is_manifest_file(path)
+            && (!self.cvo_layout || matches!(folder, Some("manifests" | "release-manifests")))
+    }
+
+    pub fn is_template(&self, path: &str) -> bool {
+        self.cvo_layout && path.starts_with("manifests/")
+    }
+}
+
+fn first_document(file: &SourceFile) -> Result<Value, Problem> {
+    let mut first = None;
+    documents(&file.path, &decode(&file.path, &file.bytes)?, &mut Budget::default(), |document| {
+        first.get_or_insert(document.value);
+    })?;
+    first.ok_or_else(|| Problem::in_file(&file.path, "the file is empty"))
+}

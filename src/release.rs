@@ -1,0 +1,42 @@
+//! Installs, upgrades and holds releases.
+
+// Decisions: no I/O, and time is an argument.
+mod field_set;
+mod fight;
+mod health;
+mod history;
+mod inventory;
+pub mod kinds;
+mod merge;
+mod observed;
+mod obstacle;
+mod order;
+mod overrides;
+mod ownership;
+mod slot;
+mod status;
+mod tailor;
+mod versions;
+
+// State shared between tasks.
+mod cache;
+mod claims;
+mod holdings;
+mod queue;
+
+// Effects.
+mod context;
+pub mod controller;
+mod intake;
+mod leftovers;
+mod preflight;
+mod prune;
+mod publish;
+mod reconciler;
+mod replace;
+mod report;
+mod store;
+mod stored_versions;
+mod write;
+
+pub use context::{Context, Settings};

@@ -1,0 +1,128 @@
+//! Which ClusterVersion each object belongs to.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use tokio::sync::watch;
+
+use crate::api::object_id::ObjectId;
+
+/// Subscribers wake when an object is let go or a release gets further.
+#[derive(Default)]
+pub struct Claims(watch::Sender<Register>);
+
+#[derive(Default)]
+pub struct Register {
+    owners: HashMap<ObjectId, Arc<str>>,
+    releases: HashMap<Arc<str>, Claimant>,
+}
+
+#[derive(Default)]
+struct Claimant {
+    /// Its stored inventory has been read, so its objects are in `owners`.
+    restored: bool,
+    /// The newest generation of its spec, and the newest that has had a verdict.
+    generation: i64,
+    examined: i64,
+    /// What it asked for and was refused. These are handed over, not pruned.
+    wants: HashSet<ObjectId>,
+}
+
+impl Claims {
+    pub fn subscribe(&self) -> watch::Receiver<Register> {
+        self.0.subscribe()
+    }
+
+    fn update(&self, release: &str, change: impl FnOnce(&mut Claimant) -> bool) {
+        self.0.send_if_modified(|register| register.releases.get_mut(release).is_some_and(change));
+    }
+
+    pub fn announce(&self, release: &Arc<str>, generation: i64) {
+        self.0.send_if_modified(|register| {
+            let claimant = register.releases.entry(release.clone()).or_default();
+            if std::mem::replace(&mut claimant.generation, generation) != generation {
+                claimant.wants.clear();
+            }
+            false
+        });
+    }
+
+    pub fn mark_restored(&self, release: &str) {
+        self.update(release, |claimant| !std::mem::replace(&mut claimant.restored, true));
+    }
+
+    pub fn mark_examined(&self, release: &str, generation: i64) {
+        self.update(release, |claimant| std::mem::replace(&mut claimant.examined, generation) != generation);
+    }
+
+    pub fn forget(&self, release: &str) {
+        self.0.send_modify(|register| {
+            register.releases.remove(release);
+            register.owners.retain(|_, owner| **owner != *release);
+        });
+    }
+
+    /// Claims all of these objects or none, and then answers who has which.
+    pub async fn reserve(
+        &self,
+        release: &Arc<str>,
+        ids: HashSet<ObjectId>,
+    ) -> Result<(), HashMap<ObjectId, Arc<str>>> {
+        let all_restored = |register: &Register| register.releases.values().all(|claimant| claimant.restored);
+        drop(self.subscribe().wait_for(all_restored).await);
+        let mut taken = HashMap::new();
+        self.0.send_if_modified(|register| {
+            taken.extend(ids.iter().filter_map(|id| Some((id.clone(), register.rival(release, id)?))));
+            let Some(claimant) = register.releases.get_mut(release) else { return false };
+            if taken.is_empty() {
+                claimant.wants.clear();
+                register.owners.extend(ids.into_iter().map(|id| (id, release.clone())));
+            } else {
+                claimant.wants = ids;
+            }
+            false
+        });
+        if taken.is_empty() { Ok(()) } else { Err(taken) }
+    }
+
+    /// Keeps or takes those of these objects that are free, and lets all others go.
+    pub fn settle(&self, release: &Arc<str>, ids: HashSet<ObjectId>) {
+        self.0.send_if_modified(|register| {
+            let before = register.owners.len();
+            register.owners.retain(|id, owner| owner != release || ids.contains(id));
+            let let_go = register.owners.len() < before;
+            for id in ids {
+                register.owners.entry(id).or_insert_with(|| release.clone());
+            }
+            let_go
+        });
+    }
+
+    /// The other ClusterVersion that has this object.
+    pub fn rival(&self, release: &str, id: &ObjectId) -> Option<Arc<str>> {
+        self.0.borrow().rival(release, id)
+    }
+
+    /// Whether another ClusterVersion has this object or is waiting for it.
+    pub fn is_wanted_elsewhere(&self, release: &str, id: &ObjectId) -> bool {
+        let register = self.0.borrow();
+        register.rival(release, id).is_some()
+            || register
+                .releases
+                .iter()
+                .any(|(name, claimant)| **name != *release && claimant.wants.contains(id))
+    }
+
+    /// Until every spec has had its verdict, some release may be about to claim what another dropped.
+    pub fn are_all_examined(&self) -> bool {
+        self.0.borrow().releases.values().all(|claimant| claimant.examined == claimant.generation)
+    }
+}
+
+impl Register {
+    fn rival(&self, release: &str, id: &ObjectId) -> Option<Arc<str>> {
+        self.owners.get(id).filter(|owner| ***owner != *release).cloned()
+    }
+}

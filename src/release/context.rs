@@ -1,0 +1,44 @@
+//! What every release's reconciler shares.
+
+use std::{path::PathBuf, sync::Arc};
+
+use super::{cache::Cache, claims::Claims};
+use crate::{
+    cluster::{connection::Connection, discovery::Discovery, events::Events},
+    telemetry::metrics::Metrics,
+};
+
+#[derive(Clone, clap::Args)]
+pub struct Settings {
+    /// The folder that holds <ClusterVersion name>/<version>/
+    #[arg(long, env = "MAINSTAY_RELEASE_DIR", default_value = "/releases")]
+    pub release_dir: PathBuf,
+    /// How many objects of one release are written at a time
+    #[arg(long, env = "MAINSTAY_CONCURRENCY", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=256))]
+    pub concurrency: u16,
+}
+
+pub struct Context {
+    pub(super) settings: Settings,
+    /// Where inventories are stored.
+    pub(super) namespace: String,
+    pub(super) connection: Connection,
+    pub(super) events: Events,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) discovery: Discovery,
+    pub(super) cache: Cache,
+    pub(super) claims: Claims,
+}
+
+impl Context {
+    pub fn new(
+        settings: Settings,
+        namespace: String,
+        connection: Connection,
+        events: Events,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let (discovery, cache) = (Discovery::new(connection.clone()), Cache::new(connection.clone()));
+        Self { settings, namespace, connection, events, metrics, discovery, cache, claims: Claims::default() }
+    }
+}

@@ -1,0 +1,140 @@
+//! Watches ClusterVersions and runs one reconciler for each.
+//!
+//! kube-runtime's `Controller` runs one reconcile of an object at a time, to its end. A release must
+//! repair objects one by one while it waits at a gate, and give way to a new target at once, so
+//! each ClusterVersion gets a long-lived task instead.
+
+use std::{collections::HashMap, sync::Arc};
+
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{
+    sync::{mpsc, watch},
+    task::{AbortHandle, JoinError, JoinSet},
+};
+use tracing::Instrument;
+
+use super::{context::Context, reconciler::Reconciler};
+use crate::{
+    api::{cluster_version::ClusterVersion, object_id::ObjectId},
+    cluster::{
+        discovery::Resource,
+        error::Class,
+        watch::{Change, Filter, Summary, watch},
+    },
+};
+
+type Parsed = Result<Arc<ClusterVersion>, String>;
+
+impl Summary for Parsed {
+    fn of(object: &Value) -> Self {
+        let mut parsed = ClusterVersion::deserialize(object).map_err(|error| error.to_string())?;
+        parsed.metadata.managed_fields = None;
+        Ok(Arc::new(parsed))
+    }
+}
+
+struct Running {
+    object: watch::Sender<Arc<ClusterVersion>>,
+    task: AbortHandle,
+}
+
+struct Controller {
+    context: Arc<Context>,
+    running: HashMap<Arc<str>, Running>,
+    tasks: JoinSet<()>,
+}
+
+/// Runs until a reconciler crashes. `readiness` holds the reason until ClusterVersions are listed.
+pub async fn run(context: Arc<Context>, readiness: watch::Sender<Result<(), String>>) -> JoinError {
+    let (sender, mut changes) = mpsc::unbounded_channel();
+    let report = move |change: Change<Parsed>| drop(sender.send(change));
+    let mut watching = std::pin::pin!(watch(
+        context.connection.clone(),
+        Resource::of::<ClusterVersion>(),
+        Filter::All,
+        report
+    ));
+    let mut controller = Controller { context, running: HashMap::new(), tasks: JoinSet::new() };
+    loop {
+        tokio::select! {
+            () = &mut watching => {}
+            Some(Err(error)) = controller.tasks.join_next() => if error.is_panic() { return error },
+            Some(change) = changes.recv() => match change {
+                Change::Listed(objects) => {
+                    controller.replace_all(objects);
+                    readiness.send_modify(|readiness| *readiness = Ok(()));
+                }
+                Change::Applied(id, object) => controller.update(&id, object),
+                Change::Deleted(id, _) => controller.stop(id.name()),
+                Change::Failed(error) if readiness.borrow().is_err() => {
+                    let why = match error.class {
+                        Class::NotFound => "the CRD is missing; run `mainstay crds | kubectl apply --server-side -f -`".into(),
+                        _ => format!("cannot list ClusterVersions: {error}"),
+                    };
+                    if readiness.send_replace(Err(why.clone())) != Err(why.clone()) {
+                        tracing::warn!("{why}");
+                    }
+                }
+                Change::Failed(_) => {}
+            },
+        }
+    }
+}
+
+impl Controller {
+    fn replace_all(&mut self, objects: Vec<(ObjectId, Parsed)>) {
+        let is_gone = |name: &&Arc<str>| !objects.iter().any(|(id, _)| id.name() == &***name);
+        for name in self.running.keys().filter(is_gone).cloned().collect::<Vec<_>>() {
+            self.stop(&name);
+        }
+        // All are announced before any starts, so that none claims what another has stored.
+        for (id, object) in &objects {
+            if let Ok(object) = object {
+                self.context
+                    .claims
+                    .announce(&id.name().into(), object.metadata.generation.unwrap_or_default());
+            }
+        }
+        for (id, object) in objects {
+            self.update(&id, object);
+        }
+    }
+
+    fn update(&mut self, id: &ObjectId, object: Parsed) {
+        let name: Arc<str> = id.name().into();
+        let object = match object {
+            Ok(object) if object.metadata.deletion_timestamp.is_none() => object,
+            Ok(_) => return self.stop(&name),
+            Err(error) => return tracing::error!(release = &*name, error, "cannot read this ClusterVersion"),
+        };
+        if self
+            .running
+            .get(&name)
+            .is_some_and(|running| running.object.borrow().metadata.uid != object.metadata.uid)
+        {
+            self.stop(&name);
+        }
+        self.context.claims.announce(&name, object.metadata.generation.unwrap_or_default());
+        if let Some(running) = self.running.get(&name) {
+            running.object.send_replace(object);
+            return;
+        }
+        let (object, receiver) = watch::channel(object);
+        let span = tracing::info_span!("reconcile", release = &*name);
+        let task = self
+            .tasks
+            .spawn(Reconciler::new(self.context.clone(), name.clone(), receiver).run().instrument(span));
+        self.running.insert(name, Running { object, task });
+    }
+
+    /// Leaves the release's objects as they are.
+    fn stop(&mut self, name: &str) {
+        if let Some(running) = self.running.remove(name) {
+            running.task.abort();
+            tracing::info!(release = name, "no longer held; its objects stay");
+        }
+        self.context.claims.forget(name);
+        self.context.metrics.set_status(name, None);
+    }
+}

@@ -1,0 +1,297 @@
+//! What a ClusterVersion has accepted and how far it has got. Stored, so that it outlives the
+//! process and the release folder.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::object_id::ObjectId,
+    digest::Digest,
+    payload::{
+        manifest::{Intent, Manifest},
+        selection::Selection,
+        stage::Stage,
+    },
+};
+
+#[derive(Clone)]
+pub struct Inventory {
+    pub progress: Progress,
+    pub contents: Arc<Contents>,
+}
+
+/// The large part, written once for each accepted release.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Contents {
+    /// In stage order.
+    pub target: Vec<Arc<Manifest>>,
+    /// Objects of the target that were already in force exactly as it states them.
+    unchanged: Vec<ObjectId>,
+    /// Earlier manifests, in force until the target's stage replaces them or pruning begins.
+    carried: Vec<Arc<Manifest>>,
+    /// Earlier manifests that only await pruning.
+    abandoned: Vec<Arc<Manifest>>,
+}
+
+/// The small part, written before each step is taken.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    pub version: String,
+    /// The digest of the whole release, and of the part selected for this cluster.
+    pub source: Digest,
+    pub selected: Digest,
+    /// Counts accepted releases.
+    pub serial: u64,
+    /// False for a ClusterVersion's first release.
+    pub upgrade: bool,
+    pub started: Timestamp,
+    pub phase: Phase,
+    /// When the phase began.
+    pub since: Timestamp,
+    #[serde(with = "pairs")]
+    pub runs: BTreeMap<ObjectId, Run>,
+    /// Dropped objects that pruning kept.
+    pub retained: BTreeSet<ObjectId>,
+    pub known_capabilities: BTreeSet<String>,
+    pub enabled_capabilities: BTreeSet<String>,
+}
+
+/// A rollout moves through these in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    Applying(Stage),
+    Pruning,
+    Completed,
+}
+
+/// How a Job ended. It outlives the Job.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub spec: Digest,
+    pub uid: Box<str>,
+    /// The rollout that it ended in.
+    pub serial: u64,
+    pub failure: Option<String>,
+}
+
+/// A release that passed every check.
+pub struct Candidate {
+    pub version: String,
+    pub source: Digest,
+    pub selection: Selection,
+}
+
+impl Candidate {
+    pub fn selected(&self) -> Digest {
+        let manifests = self.selection.manifests.iter();
+        let mut parts: Vec<String> =
+            manifests.map(|manifest| format!("{} {}", manifest.stage, manifest.digest)).collect();
+        parts.sort();
+        Digest::of(parts.iter().chain(&self.selection.enabled_capabilities))
+    }
+}
+
+/// A manifest that the cluster must match now.
+pub struct InForce {
+    pub manifest: Arc<Manifest>,
+    /// It belongs to a stage of the target that has started, so the rollout waits for it.
+    pub opened: bool,
+}
+
+/// An object that the target no longer has.
+pub struct Dropped {
+    pub id: ObjectId,
+    pub stage: Stage,
+    /// Its manifest forbids pruning it.
+    pub keep: bool,
+}
+
+impl Inventory {
+    /// Starts a rollout. Whatever an interrupted one may have written stays listed.
+    pub fn accept(previous: Option<&Self>, candidate: Candidate, upgrade: bool, now: Timestamp) -> Self {
+        let selected = candidate.selected();
+        let Candidate { version, source, selection } = candidate;
+        let mut contents = Contents { target: selection.manifests, ..Contents::default() };
+        let digests: HashMap<ObjectId, Digest> =
+            contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
+        if let Some(previous) = previous {
+            let in_force = previous.in_force();
+            let settled = previous.progress.phase >= Phase::Pruning;
+            let unheld = previous.contents.carried.iter().chain(&previous.contents.abandoned);
+            contents
+                .abandoned
+                .extend(unheld.filter(|manifest| !in_force.contains_key(&manifest.id)).cloned());
+            for InForce { manifest, .. } in in_force.into_values() {
+                if manifest.intent == Intent::Delete {
+                    contents.abandoned.extend((!settled).then_some(manifest));
+                } else if digests.get(&manifest.id) == Some(&manifest.digest) {
+                    contents.unchanged.push(manifest.id.clone());
+                } else {
+                    contents.carried.push(manifest);
+                }
+            }
+        }
+        let previous = previous.map(|previous| &previous.progress);
+        let progress = Progress {
+            version,
+            source,
+            selected,
+            serial: previous.map_or(1, |previous| previous.serial + 1),
+            upgrade,
+            started: now,
+            phase: Phase::Applying(contents.target.first().map_or(Stage::Last, |manifest| manifest.stage)),
+            since: now,
+            runs: previous.map(|previous| previous.runs.clone()).unwrap_or_default(),
+            retained: previous.map(|previous| previous.retained.clone()).unwrap_or_default(),
+            known_capabilities: selection.known_capabilities,
+            enabled_capabilities: selection.enabled_capabilities,
+        };
+        Self::new(progress, contents)
+    }
+
+    pub fn new(progress: Progress, mut contents: Contents) -> Self {
+        if progress.phase == Phase::Completed {
+            contents = Contents { target: contents.target, ..Contents::default() };
+        }
+        Self { progress, contents: Arc::new(contents) }
+    }
+
+    pub fn has_started(&self, stage: Stage) -> bool {
+        Phase::Applying(stage) <= self.progress.phase
+    }
+
+    pub fn in_force(&self) -> BTreeMap<ObjectId, InForce> {
+        let Contents { target, unchanged, carried, .. } = &*self.contents;
+        let unchanged: HashSet<&ObjectId> = unchanged.iter().collect();
+        let carried =
+            carried.iter().filter(|_| self.progress.phase < Phase::Pruning).map(|manifest| (manifest, false));
+        let target = target.iter().map(|manifest| (manifest, self.has_started(manifest.stage)));
+        let target = target.filter(|(manifest, opened)| *opened || unchanged.contains(&manifest.id));
+        let entry = |(manifest, opened): (&Arc<Manifest>, bool)| {
+            (manifest.id.clone(), InForce { manifest: manifest.clone(), opened })
+        };
+        let mut in_force: BTreeMap<_, _> = carried.map(entry).collect();
+        in_force.extend(target.map(entry));
+        in_force
+    }
+
+    /// The next stage, or pruning after the last.
+    pub fn advanced(&self, now: Timestamp) -> Self {
+        let next = self
+            .contents
+            .target
+            .iter()
+            .map(|manifest| manifest.stage)
+            .find(|stage| !self.has_started(*stage));
+        let phase = next.map_or(Phase::Pruning, Phase::Applying);
+        Self {
+            progress: Progress { phase, since: now, ..self.progress.clone() },
+            contents: self.contents.clone(),
+        }
+    }
+
+    pub fn dropped(&self) -> Vec<Dropped> {
+        let mut seen: HashSet<&ObjectId> = self.contents.target.iter().map(|manifest| &manifest.id).collect();
+        let earlier = self.contents.carried.iter().chain(&self.contents.abandoned);
+        let earlier = earlier.map(|manifest| {
+            (&manifest.id, manifest.stage, manifest.keep || manifest.intent == Intent::CreateOnly)
+        });
+        let retained = self.progress.retained.iter().map(|id| (id, Stage::Last, true));
+        let dropped = earlier.chain(retained).filter(|(id, ..)| seen.insert(id));
+        dropped.map(|(id, stage, keep)| Dropped { id: id.clone(), stage, keep }).collect()
+    }
+
+    pub fn completed(&self, retained: BTreeSet<ObjectId>, now: Timestamp) -> Self {
+        let target = self.contents.target.clone();
+        let jobs: HashSet<&ObjectId> =
+            target.iter().filter(|manifest| manifest.run.is_some()).map(|manifest| &manifest.id).collect();
+        let mut progress =
+            Progress { phase: Phase::Completed, since: now, retained, ..self.progress.clone() };
+        progress.runs.retain(|id, _| jobs.contains(id));
+        Self::new(progress, Contents { target, ..Contents::default() })
+    }
+}
+
+/// JSON keys are strings, and an object's identity is not.
+mod pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::{BTreeMap, Deserialize, ObjectId, Run};
+
+    pub fn serialize<S: Serializer>(
+        runs: &BTreeMap<ObjectId, Run>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(runs)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<BTreeMap<ObjectId, Run>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?.into_iter().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::payload::tests::select_files;
+
+    /// Object number to stage and content.
+    type Release = BTreeMap<u8, (u8, u8)>;
+
+    fn candidate(release: &Release) -> Candidate {
+        let files: Vec<(String, String)> = release
+            .iter()
+            .map(|(name, (stage, content))| {
+                let text = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c{name}}}, data: {{a: c{content}}}}}");
+                (format!("{stage}-x/{name}.yaml"), text)
+            })
+            .collect();
+        Candidate { version: "1".into(), source: Digest::of([""]), selection: select_files(&files).unwrap() }
+    }
+
+    proptest! {
+        /// Rollouts are interrupted at any phase. Nothing changes before its stage, and nothing
+        /// that was ever written is forgotten before it is pruned.
+        #[test]
+        fn interrupted_rollouts_keep_order_and_lose_nothing(
+            rollouts in prop::collection::vec((prop::collection::btree_map(0u8..8, (8u8..12, 0u8..2), 1..6), 0usize..7), 1..6)
+        ) {
+            let now = Timestamp::UNIX_EPOCH;
+            let mut cluster: BTreeMap<ObjectId, Digest> = BTreeMap::new();
+            let mut last: Option<Inventory> = None;
+            for (release, steps) in &rollouts {
+                let mut inventory = Inventory::accept(last.as_ref(), candidate(release), true, now);
+                for step in 0..=*steps {
+                    if step > 0 && inventory.progress.phase == Phase::Pruning {
+                        inventory.dropped().iter().for_each(|dropped| _ = cluster.remove(&dropped.id));
+                        inventory = inventory.completed(BTreeSet::new(), now);
+                        let target = inventory.contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest));
+                        prop_assert_eq!(&cluster, &target.collect());
+                        break;
+                    } else if step > 0 {
+                        let next = inventory.advanced(now);
+                        prop_assert!(next.progress.phase > inventory.progress.phase);
+                        inventory = next;
+                    }
+                    for (id, InForce { manifest, opened }) in inventory.in_force() {
+                        let before = cluster.insert(id, manifest.digest);
+                        prop_assert!(opened || before == Some(manifest.digest));
+                        prop_assert!(!opened || inventory.has_started(manifest.stage));
+                    }
+                }
+                last = Some(inventory);
+            }
+        }
+    }
+}

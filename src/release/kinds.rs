@@ -1,0 +1,55 @@
+//! The few things that differ by kind when applying, replacing and pruning.
+
+use crate::api::object_id::{
+    ADMISSION, API_SERVICE, CRD, GroupKind, JOB, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT,
+};
+
+/// The order of first attempts inside a stage; pruning goes the other way. Only the first wave is
+/// ever waited for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wave {
+    Definitions,
+    /// What a pod reads as it starts, so that new pods see the new release.
+    Configuration,
+    Workloads,
+    /// Custom resources, which are pruned while their controller still runs.
+    Dependents,
+    /// What may refuse other writes until its backend is up.
+    Interceptors,
+}
+
+pub fn wave(kind: GroupKind) -> Wave {
+    match kind {
+        NAMESPACE | CRD => Wave::Definitions,
+        API_SERVICE | (ADMISSION, _) => Wave::Interceptors,
+        SECRET | SERVICE_ACCOUNT | ("", "ConfigMap") | (RBAC | "scheduling.k8s.io" | "storage.k8s.io", _) => {
+            Wave::Configuration
+        }
+        ("" | "apps" | "batch" | "policy" | "autoscaling" | "networking.k8s.io", _) => Wave::Workloads,
+        _ => Wave::Dependents,
+    }
+}
+
+/// Deleting these destroys data, so only a delete manifest may.
+pub fn holds_data(kind: GroupKind) -> bool {
+    matches!(kind, NAMESPACE | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
+}
+
+/// These lose nothing by being deleted and created again.
+pub fn is_disposable(kind: GroupKind) -> bool {
+    matches!(kind, JOB | (RBAC, "RoleBinding" | "ClusterRoleBinding"))
+}
+
+/// Fields that stay when a manifest omits them, even if a person added them. The path has no list keys.
+pub fn is_tolerated(kind: GroupKind, path: &[&str]) -> bool {
+    match (kind, path) {
+        // Includes the annotation that `kubectl rollout restart` leaves.
+        (_, ["metadata" | "status" | "apiVersion" | "kind"] | [.., "template", "metadata"]) => true,
+        (_, ["spec", "replicas"] | ["spec", "caBundle"] | [.., "clientConfig", "caBundle"]) => true,
+        (("", "ConfigMap") | SECRET, ["immutable"]) => true,
+        (SERVICE_ACCOUNT, ["secrets" | "imagePullSecrets"]) => true,
+        ((_, "ClusterVersion"), ["spec", "overrides" | "capabilities"]) => true,
+        (NAMESPACE | ("", "PersistentVolume" | "PersistentVolumeClaim"), ["spec"]) => true,
+        _ => false,
+    }
+}

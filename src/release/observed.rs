@@ -1,0 +1,78 @@
+//! What the cache keeps of a live object.
+
+use serde_json::{Value, json};
+
+use super::ownership::Ownership;
+use crate::{api::RELEASE_LABEL, cluster::watch::Summary, digest::Digest, json::Json};
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    /// Whether it carries the release label, and so shows in the labelled watch.
+    pub labelled: bool,
+    pub terminating: bool,
+    /// Nobody but mainstay owns anything outside status, so an apply needs no closer look.
+    pub undisputed: bool,
+    /// Covers the UID and the values that mainstay or a person owns. It moves with every drift,
+    /// and not with status or with what controllers add.
+    pub fingerprint: Digest,
+    /// Covers everything but status and bookkeeping; tells a changed object from an unchanged one.
+    pub content: Digest,
+    /// What health gates read, as JSON text.
+    vitals: Box<str>,
+}
+
+impl Summary for Observed {
+    fn of(object: &Value) -> Self {
+        let metadata = &object["metadata"];
+        let ownership = Ownership::of(object);
+        let body = object.as_object().into_iter().flatten();
+        let body =
+            body.filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"));
+        let content = Digest::of(body.map(|(key, value)| format!("{key}{value}")).chain(
+            ["labels", "annotations", "finalizers", "ownerReferences"].map(|key| metadata[key].to_string()),
+        ));
+        let uid = metadata["uid"].text();
+        let fingerprint = if ownership.ours().is_empty() {
+            Digest::of([uid, &content.to_string()])
+        } else {
+            let by_hand = Some(ownership.by_hand()).filter(|fields| !fields.is_empty());
+            let by_hand = by_hand.map(|fields| fields.project(object)).unwrap_or_default();
+            Digest::of([uid, &ownership.ours().project(object).to_string(), &by_hand.to_string()])
+        };
+        Self {
+            uid: uid.into(),
+            resource_version: metadata["resourceVersion"].text().into(),
+            labelled: metadata["labels"][RELEASE_LABEL].is_string(),
+            terminating: !metadata["deletionTimestamp"].is_null(),
+            undisputed: ownership.is_undisputed(),
+            fingerprint,
+            content,
+            vitals: vitals(object).into(),
+        }
+    }
+}
+
+fn vitals(object: &Value) -> String {
+    if object["status"].is_null() {
+        return String::new();
+    }
+    let spec = object["spec"].as_object().into_iter().flatten();
+    let spec =
+        spec.filter(|(key, value)| value.is_number() || value.is_boolean() || *key == "updateStrategy");
+    let spec: Value = spec.map(|(key, value)| (key.clone(), value.clone())).collect();
+    json!({"metadata": {"generation": object["metadata"]["generation"]}, "spec": spec, "status": object["status"]}).to_string()
+}
+
+impl Observed {
+    /// The object's generation and status, with the numbers, flags and `updateStrategy` of its spec.
+    pub fn vitals(&self) -> Value {
+        serde_json::from_str(&self.vitals).unwrap_or_default()
+    }
+}
+
+/// Resource versions of one kind are ordered as numbers. Any others count as newer.
+pub fn is_older(version: &str, than: &str) -> bool {
+    matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(version), Ok(than)) if version < than)
+}

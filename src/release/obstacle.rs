@@ -1,0 +1,53 @@
+//! Why an object does not yet count as ready.
+
+use std::time::Instant;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// From the most to the least telling: status lists obstacles in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    /// The server keeps refusing the manifest.
+    ApplyFailed,
+    /// A Job failed, or a Deployment passed its own deadline.
+    WorkloadFailed,
+    /// Another ClusterVersion has the object.
+    OwnershipConflict,
+    PruneFailed,
+    /// Another controller keeps changing the object.
+    Contested,
+    /// A write failed in a way that time may cure.
+    Retrying,
+    /// A health gate is shut.
+    NotHealthy,
+    /// The object's kind, namespace or watch is not there yet.
+    MissingPrerequisite,
+    /// A write is queued or under way.
+    Applying,
+}
+
+impl Reason {
+    /// Sets `Failing` without waiting for the deadline.
+    pub fn is_failure(self) -> bool {
+        self <= Self::Contested
+    }
+
+    /// A contested object has had its manifest applied, and its rival must not hold up an upgrade.
+    pub fn shuts_gate(self) -> bool {
+        self != Self::Contested
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Obstacle {
+        Obstacle { reason: self, message: message.into() }
+    }
+}
+
+/// An obstacle, and since when its object has had one.
+pub struct Standing {
+    pub obstacle: Obstacle,
+    pub since: Instant,
+}

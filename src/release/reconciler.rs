@@ -1,0 +1,299 @@
+//! The task that drives one ClusterVersion: it waits for something to happen, then takes every step
+//! that has become possible.
+
+mod rollout;
+mod summary;
+
+use std::{sync::Arc, time::Instant};
+
+use futures::future::OptionFuture;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::Resource;
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::{
+    cache::Feed,
+    context::Context,
+    holdings::{Holdings, Ticket},
+    intake::{self, Request, Verdict},
+    inventory::{Inventory, Phase},
+    obstacle::{Obstacle, Reason},
+    order::{Outcome, Written},
+    overrides::Overrides,
+    prune::Pruned,
+    publish::publish,
+    report,
+    status::{Refusal, RefusalReason},
+    store::Store,
+    write::write,
+};
+use crate::{
+    api::{
+        cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryEntry},
+        object_id::ObjectId,
+    },
+    backoff::{Backoff, Retry},
+    cluster::{error::ApiError, events::Note},
+};
+
+const INTAKE_RETRY: Backoff = Backoff::new(1000, 30);
+const DISCOVERY_RETRY: Backoff = Backoff::new(20, 15);
+const STEP_RETRY: Backoff = Backoff::new(200, 30);
+/// The API server may blink without that being news.
+const UNAVAILABLE_TRIES: u32 = 3;
+
+type Task<T> = Option<AbortOnDropHandle<T>>;
+
+pub struct Reconciler {
+    context: Arc<Context>,
+    release: Arc<str>,
+    reference: ObjectReference,
+    updates: watch::Receiver<Arc<ClusterVersion>>,
+    /// The generation being acted on.
+    object: Arc<ClusterVersion>,
+    overrides: Overrides,
+
+    store: Store,
+    store_retry: Retry,
+    inventory: Option<Inventory>,
+    history: Vec<HistoryEntry>,
+    holdings: Holdings,
+    warm_feeds: Vec<Arc<Feed>>,
+
+    /// `None` until this generation has been examined.
+    verdict: Option<Result<(), Refusal>>,
+    intake: Task<Result<Verdict, Refusal>>,
+    intake_retry: Retry,
+    discovery: Task<()>,
+    discovery_retry: Retry,
+    pruning: Task<Pruned>,
+    prune_retry: Retry,
+    /// What stands in the way of pruning or of storing progress.
+    setbacks: Vec<(ObjectId, Obstacle)>,
+    writes: JoinSet<(Ticket, Result<Written, ApiError>)>,
+
+    summary: summary::Summary,
+}
+
+fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
+    Some(AbortOnDropHandle::new(tokio::spawn(work.in_current_span())))
+}
+
+/// A crash in a subtask is a crash of the reconciler, which ends the process.
+fn joined<T>(result: Result<T, tokio::task::JoinError>) -> T {
+    result.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+}
+
+/// Kubernetes stores times in whole seconds.
+fn wall_clock() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}
+
+impl Reconciler {
+    pub fn new(
+        context: Arc<Context>,
+        release: Arc<str>,
+        updates: watch::Receiver<Arc<ClusterVersion>>,
+    ) -> Self {
+        let object = updates.borrow().clone();
+        let status: ClusterVersionStatus = object.status.clone().unwrap_or_default();
+        Self {
+            reference: object.object_ref(&()),
+            overrides: Overrides::new(&object.spec.overrides),
+            store: Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default()),
+            store_retry: Retry::new(STEP_RETRY),
+            inventory: None,
+            history: status.history.clone(),
+            holdings: Holdings::new(context.clone(), release.clone()),
+            warm_feeds: Vec::new(),
+            verdict: None,
+            intake: None,
+            intake_retry: Retry::new(INTAKE_RETRY),
+            discovery: None,
+            discovery_retry: Retry::new(DISCOVERY_RETRY),
+            pruning: None,
+            prune_retry: Retry::new(STEP_RETRY),
+            setbacks: Vec::new(),
+            writes: JoinSet::new(),
+            summary: summary::Summary::new(status),
+            context,
+            release,
+            updates,
+            object,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let _publisher = spawn(publish(self.context.clone(), self.updates.clone(), self.summary.subscribe()));
+        let inbox = self.context.cache.subscribe();
+        let mut claims = self.context.claims.subscribe();
+        self.restore().await;
+        loop {
+            let wake_at = self.step().await;
+            let timer = OptionFuture::from(wake_at.map(|time| tokio::time::sleep_until(time.into())));
+            tokio::select! {
+                Ok(()) = self.updates.changed() => self.take_spec(),
+                changes = inbox.next() => self.holdings.touch(changes),
+                Some(result) = self.writes.join_next() => self.finish_write(joined(result)),
+                Some(result) = OptionFuture::from(self.intake.as_mut()) => self.finish_intake(joined(result)).await,
+                Some(result) = OptionFuture::from(self.pruning.as_mut()) => self.finish_pruning(joined(result)).await,
+                Some(result) = OptionFuture::from(self.discovery.as_mut()) => {
+                    joined(result);
+                    self.discovery = None;
+                    self.discovery_retry.fail(Instant::now());
+                    self.holdings.touch_unserved();
+                }
+                Ok(()) = claims.changed() => self.review_claims(),
+                Some(()) = timer => {}
+            }
+        }
+    }
+
+    /// Starts whatever is due, and answers when something next will be.
+    async fn step(&mut self) -> Option<Instant> {
+        let (began, unserved) = (Instant::now(), self.holdings.unserved());
+        self.start_writes();
+        while self.advance().await {
+            self.start_writes();
+        }
+        let now = Instant::now();
+        let wants_intake = self.intake.is_none() && self.verdict != Some(Ok(()));
+        if wants_intake && self.intake_retry.is_due(now) {
+            let (release, spec) = (self.release.clone(), self.object.spec.clone());
+            let request =
+                Request { release, spec, inventory: self.inventory.clone(), history: self.history.clone() };
+            self.intake = spawn(intake::examine(self.context.clone(), request));
+        }
+        if self.holdings.unserved() > unserved {
+            self.discovery_retry.reset();
+        }
+        if self.holdings.unserved() > 0 && self.discovery.is_none() && self.discovery_retry.is_due(now) {
+            let context = self.context.clone();
+            self.discovery = spawn(async move { drop(context.discovery.refresh().await) });
+        }
+        let retries = [&self.intake_retry, &self.discovery_retry, &self.store_retry, &self.prune_retry];
+        let retry = retries.into_iter().filter_map(|retry| retry.pending(began)).min();
+        [retry, self.summarize(now), self.holdings.next_timer()].into_iter().flatten().min()
+    }
+
+    fn take_spec(&mut self) {
+        let object = self.updates.borrow_and_update().clone();
+        if object.metadata.generation != self.object.metadata.generation {
+            self.overrides = Overrides::new(&object.spec.overrides);
+            self.object = object;
+            (self.verdict, self.intake, self.pruning) = (None, None, None);
+            self.intake_retry.reset();
+            self.prune_retry.reset();
+            self.follow_inventory();
+        }
+    }
+
+    async fn finish_intake(&mut self, result: Result<Verdict, Refusal>) {
+        self.intake = None;
+        let verdict = match result {
+            Ok(Verdict::Current) => Ok(()),
+            Ok(Verdict::Accepted(candidate, feeds)) => {
+                self.accept(*candidate, feeds).await.map_err(Refusal::from)
+            }
+            Err(refusal) => Err(refusal),
+        };
+        self.settle_claims();
+        self.give_verdict(verdict);
+    }
+
+    fn give_verdict(&mut self, verdict: Result<(), Refusal>) {
+        if let Err(refusal) = &verdict {
+            let failures = self.intake_retry.fail(Instant::now());
+            if refusal.reason == RefusalReason::ClusterUnavailable && failures < UNAVAILABLE_TRIES {
+                return tracing::warn!(error = refusal.message, "cannot examine the release yet");
+            }
+        }
+        self.verdict = Some(verdict);
+        self.context.claims.mark_examined(&self.release, self.generation());
+    }
+
+    fn generation(&self) -> i64 {
+        self.object.metadata.generation.unwrap_or_default()
+    }
+
+    fn settle_claims(&self) {
+        let target = self.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
+        self.context.claims.settle(&self.release, self.overrides.managed(target));
+    }
+
+    /// Another release let go of something, which this one may have been waiting for.
+    fn review_claims(&mut self) {
+        if matches!(&self.verdict, Some(Err(refusal)) if refusal.reason == RefusalReason::OwnershipConflict) {
+            self.intake_retry.reset();
+        }
+        if self
+            .holdings
+            .obstacles()
+            .values()
+            .any(|standing| standing.obstacle.reason == Reason::OwnershipConflict)
+        {
+            // A running intake holds a reservation, and settles when it ends.
+            if self.intake.is_none() {
+                self.settle_claims();
+            }
+            self.holdings.touch_all();
+        }
+    }
+
+    fn start_writes(&mut self) {
+        let Some(inventory) = &self.inventory else { return };
+        for ticket in self.holdings.due(&inventory.progress, Instant::now()) {
+            let context = self.context.clone();
+            let work = async move {
+                let _timer = context
+                    .metrics
+                    .reconcile_seconds
+                    .with_label_values(&[&*ticket.order.release])
+                    .start_timer();
+                let result = write(&context.connection, &ticket.order, false).await;
+                (ticket, result)
+            };
+            self.writes.spawn(work.in_current_span());
+        }
+    }
+
+    fn finish_write(&mut self, (ticket, result): (Ticket, Result<Written, ApiError>)) {
+        self.holdings.finish(&ticket, &result, Instant::now());
+        let (order, metrics) = (&ticket.order, &self.context.metrics);
+        let object = &order.manifest.id;
+        metrics
+            .reconciles
+            .with_label_values(&[&*self.release, if result.is_ok() { "success" } else { "error" }])
+            .inc();
+        match result {
+            Ok(Written::Done(done)) => {
+                let outcome = done.outcome.as_str();
+                metrics.applies.with_label_values(&[&*self.release, outcome]).inc();
+                if done.outcome == Outcome::Unchanged {
+                    tracing::debug!(%object, outcome, "applied");
+                } else {
+                    tracing::info!(%object, outcome, "applied");
+                }
+                // After a restart there is no baseline, yet a completed release can only have drifted.
+                let is_complete = self
+                    .inventory
+                    .as_ref()
+                    .is_some_and(|inventory| inventory.progress.phase == Phase::Completed);
+                let is_repair = order.plan.drifted || (is_complete && !order.plan.held_before);
+                if is_repair && done.outcome != Outcome::Unchanged {
+                    metrics.repairs.with_label_values(&[&*self.release]).inc();
+                }
+                report::notes(order, &done, is_repair).into_iter().for_each(|note| self.announce(note));
+            }
+            Ok(Written::Postponed(why)) => tracing::debug!(%object, why, "postponed"),
+            Err(error) => tracing::warn!(%object, %error, "cannot apply; will try again"),
+        }
+    }
+
+    fn announce(&self, note: Note) {
+        self.context.events.publish(&self.reference, note);
+    }
+}

@@ -1,0 +1,185 @@
+//! Moves a rollout from phase to phase. Each move is stored before anything is done about it, so a
+//! restart at any point resumes where the cluster really is.
+
+use std::{sync::Arc, time::Instant};
+
+use super::{Reconciler, spawn, wall_clock};
+use crate::{
+    api::object_id::{ObjectId, SECRET},
+    cluster::{error::ApiError, events::Note},
+    release::{
+        cache::Feed,
+        history,
+        inventory::{Candidate, Inventory, Phase},
+        obstacle::Reason,
+        prune::{Pruned, Pruner},
+    },
+    text::{counted, some_of},
+};
+
+impl Reconciler {
+    /// Reads the inventory. Nothing else may happen until that has worked.
+    pub(super) async fn restore(&mut self) {
+        let loaded = loop {
+            let context = self.context.clone();
+            match tokio::try_join!(self.store.load(), context.discovery.refresh()) {
+                Ok((loaded, _)) => break loaded,
+                Err(error) => {
+                    self.give_verdict(Err(error.with_advice("the inventory cannot be read").into()))
+                }
+            }
+            let now = Instant::now();
+            self.derive(false);
+            tokio::time::sleep_until(self.intake_retry.pending(now).unwrap_or(now).into()).await;
+            self.take_spec();
+        };
+        if loaded.damaged || (loaded.inventory.is_none() && !self.history.is_empty()) {
+            let message = "The stored inventory is missing or damaged. The release is adopted afresh, and nothing older is pruned";
+            self.announce(Note::warning("InventoryLost", message.into()));
+        }
+        self.verdict = None;
+        self.intake_retry.reset();
+        self.inventory = loaded.inventory;
+        self.follow_inventory();
+        self.context.claims.mark_restored(&self.release);
+    }
+
+    pub(super) fn follow_inventory(&mut self) {
+        self.settle_claims();
+        self.refresh_holdings();
+    }
+
+    fn refresh_holdings(&mut self) {
+        let Some(inventory) = &self.inventory else { return };
+        let progress = &inventory.progress;
+        let completed = (progress.phase == Phase::Completed).then_some(progress.since);
+        history::record(&mut self.history, &progress.version, progress.started, completed);
+        self.holdings.follow(inventory, &self.overrides);
+    }
+
+    async fn commit(&mut self, inventory: Inventory) -> Result<(), ApiError> {
+        self.setbacks.clear();
+        if let Err(error) = self.store.save(&inventory).await {
+            tracing::warn!(%error, "cannot store the inventory");
+            self.store_retry.fail(Instant::now());
+            let secret = ObjectId::new(SECRET, &self.context.namespace, &self.store.head_name());
+            self.setbacks.push((secret, Reason::Retrying.because(error.to_string())));
+            return Err(error.with_advice("the inventory cannot be stored"));
+        }
+        self.store_retry.reset();
+        self.inventory = Some(inventory);
+        self.refresh_holdings();
+        Ok(())
+    }
+
+    pub(super) async fn accept(
+        &mut self,
+        candidate: Candidate,
+        feeds: Vec<Arc<Feed>>,
+    ) -> Result<(), ApiError> {
+        self.pruning = None;
+        let selection = &candidate.selection;
+        selection.skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
+        let skipped = if selection.skipped.is_empty() {
+            String::new()
+        } else {
+            format!(", {} skipped", selection.skipped.len())
+        };
+        let message = format!(
+            "Accepted {}: {}{skipped}",
+            candidate.version,
+            counted(selection.manifests.len(), "object")
+        );
+        let upgrade = self.history.iter().any(|entry| entry.version != candidate.version);
+        let accepted =
+            self.commit(Inventory::accept(self.inventory.as_ref(), candidate, upgrade, wall_clock())).await;
+        // The refusal reports a failure here.
+        self.setbacks.clear();
+        accepted?;
+        self.warm_feeds = feeds;
+        self.announce(Note::normal("ReleaseAccepted", message));
+        Ok(())
+    }
+
+    /// Takes one step if the way is clear, and answers whether the inventory changed.
+    pub(super) async fn advance(&mut self) -> bool {
+        let now = Instant::now();
+        let Some(inventory) = self.inventory.as_ref().filter(|_| self.store_retry.is_due(now)) else {
+            return false;
+        };
+        if !self.holdings.ended.is_empty() {
+            let mut inventory = inventory.clone();
+            inventory.progress.runs.extend(self.holdings.ended.clone());
+            return self.commit(inventory).await.is_ok();
+        }
+        // While a new request is examined, the old rollout goes no further.
+        if inventory.progress.phase == Phase::Completed
+            || self.verdict.is_none()
+            || inventory.contents.target.is_empty()
+            || self.holdings.obstacles().values().any(|standing| standing.obstacle.reason.shuts_gate())
+        {
+            return false;
+        }
+        if inventory.progress.phase == Phase::Pruning {
+            let dropped = inventory.dropped();
+            let is_safe =
+                dropped.is_empty() || (self.holdings.is_idle() && self.context.claims.are_all_examined());
+            if is_safe && self.pruning.is_none() && self.prune_retry.is_due(now) {
+                let (context, release, overrides) =
+                    (self.context.clone(), self.release.clone(), self.overrides.clone());
+                self.pruning = spawn(
+                    Pruner { context, release, overrides, staying: self.holdings.live_uids() }.prune(dropped),
+                );
+            }
+            return false;
+        }
+        let next = inventory.advanced(wall_clock());
+        let started = match next.progress.phase {
+            Phase::Applying(stage) => Some(format!("Started stage {stage} of {}", next.progress.version)),
+            _ => None,
+        };
+        let advanced = self.commit(next).await.is_ok();
+        if let Some(message) = started.filter(|_| advanced) {
+            self.announce(Note::normal("StageStarted", message));
+        }
+        advanced
+    }
+
+    pub(super) async fn finish_pruning(&mut self, pruned: Pruned) {
+        self.pruning = None;
+        let Pruned { deleted, retained, failures } = pruned;
+        for object in &deleted {
+            tracing::info!(%object, outcome = "pruned", "applied");
+            self.context.metrics.applies.with_label_values(&[&*self.release, "pruned"]).inc();
+        }
+        if !deleted.is_empty() {
+            self.announce(Note::normal("Pruned", format!("Pruned {}", some_of(&deleted, 10, ", "))));
+        }
+        if !failures.is_empty() {
+            let reason = if self.prune_retry.fail(Instant::now()) > 3 {
+                Reason::PruneFailed
+            } else {
+                Reason::Retrying
+            };
+            self.setbacks = failures
+                .into_iter()
+                .map(|(id, error)| (id, reason.because(format!("cannot be pruned: {error}"))))
+                .collect();
+            return;
+        }
+        self.prune_retry.reset();
+        let Some(inventory) = &self.inventory else { return };
+        let newly_retained = some_of(retained.difference(&inventory.progress.retained), 10, ", ");
+        let message = format!("Cluster version is {}", inventory.progress.version);
+        if self.commit(inventory.completed(retained, wall_clock())).await.is_ok() {
+            self.warm_feeds.clear();
+            if !newly_retained.is_empty() {
+                self.announce(Note::warning(
+                    "Retained",
+                    format!("Kept, though no longer in the release: {newly_retained}"),
+                ));
+            }
+            self.announce(Note::normal("Completed", message));
+        }
+    }
+}

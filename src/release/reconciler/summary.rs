@@ -1,0 +1,106 @@
+//! When a reconciler derives its status.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::{Reconciler, wall_clock};
+use crate::{
+    api::cluster_version::ClusterVersionStatus,
+    release::{
+        inventory::Phase,
+        obstacle::Reason,
+        status::{self, Situation},
+    },
+};
+
+/// Deriving walks the whole release, so it is not done for every event.
+const INTERVAL: Duration = Duration::from_millis(100);
+/// A completed release reports nothing while it is only writing, for up to this long, so that
+/// `Ready` does not flicker with each repair or restart.
+const REPAIR_GRACE: Duration = Duration::from_secs(15);
+const DEFAULT_DEADLINE_SECONDS: i32 = 600;
+
+pub struct Summary {
+    latest: ClusterVersionStatus,
+    derived: watch::Sender<Option<ClusterVersionStatus>>,
+    derived_at: Option<Instant>,
+    repairing_since: Option<Instant>,
+}
+
+impl Summary {
+    pub fn new(stored: ClusterVersionStatus) -> Self {
+        Self { latest: stored, derived: watch::Sender::new(None), derived_at: None, repairing_since: None }
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Option<ClusterVersionStatus>> {
+        self.derived.subscribe()
+    }
+}
+
+impl Reconciler {
+    /// Derives the status if it is time to, and answers when to try again.
+    pub(super) fn summarize(&mut self, now: Instant) -> Option<Instant> {
+        let is_complete =
+            self.inventory.as_ref().is_some_and(|inventory| inventory.progress.phase == Phase::Completed);
+        let just_completed = is_complete && self.summary.latest.history != self.history;
+        if let Some(next) =
+            self.summary.derived_at.map(|time| time + INTERVAL).filter(|next| now < *next && !just_completed)
+        {
+            return Some(next);
+        }
+        if is_complete
+            && self.holdings.obstacles().values().any(|standing| standing.obstacle.reason == Reason::Applying)
+        {
+            let end = *self.summary.repairing_since.get_or_insert(now) + REPAIR_GRACE;
+            if now < end {
+                return Some(end);
+            }
+        } else {
+            self.summary.repairing_since = None;
+        }
+        self.summary.derived_at = Some(now);
+        let deadline = self.deadline(now);
+        self.derive(deadline.is_some_and(|deadline| deadline <= now));
+        deadline.filter(|deadline| now < *deadline)
+    }
+
+    /// When waiting becomes failing. A rollout counts from the stored start of its stage, so a restart
+    /// does not reset the clock.
+    fn deadline(&self, now: Instant) -> Option<Instant> {
+        let seconds = self.object.spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS);
+        let allowed = Duration::from_secs(seconds.unsigned_abs().into());
+        let progress = &self.inventory.as_ref()?.progress;
+        if progress.phase == Phase::Completed {
+            return self.holdings.obstacles().values().map(|standing| standing.since + allowed).min();
+        }
+        // The stored time was rounded down to a second.
+        let spent = Duration::try_from(Timestamp::now().duration_since(progress.since)).unwrap_or_default();
+        Some(now + (allowed + Duration::from_secs(1)).saturating_sub(spent))
+    }
+
+    /// Says nothing about a generation until it has a verdict, so that no reader mistakes old news for new.
+    pub(super) fn derive(&mut self, overdue: bool) {
+        let Some(verdict) = &self.verdict else { return };
+        let obstacles = self.holdings.obstacles().iter().map(|(id, standing)| (id, &standing.obstacle));
+        let situation = Situation {
+            generation: self.generation(),
+            requested: &self.object.spec.desired_update.version,
+            refusal: verdict.as_ref().err(),
+            inventory: self.inventory.as_ref(),
+            history: &self.history,
+            obstacles: obstacles.chain(self.setbacks.iter().map(|(id, obstacle)| (id, obstacle))).collect(),
+            overdue,
+        };
+        let status = status::derive(situation, &self.summary.latest, wall_clock());
+        if self.summary.derived.borrow().as_ref() != Some(&status) {
+            status::transitions(&self.summary.latest, &status)
+                .into_iter()
+                .for_each(|note| self.announce(note));
+            self.context.metrics.set_status(&self.release, Some(status.clone()));
+            self.summary.derived.send_replace(Some(status.clone()));
+            self.summary.latest = status;
+        }
+    }
+}

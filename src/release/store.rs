@@ -1,0 +1,199 @@
+//! Keeps an inventory in Secrets, because a release may hold Secrets itself.
+//!
+//! The contents are gzipped JSON, cut into parts that are named by their digest and never change.
+//! One head names the parts and holds the progress, so that writing the head commits everything.
+
+use std::{io::Read, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use k8s_openapi::{
+    api::core::v1::{Namespace, Secret},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{
+    context::Context,
+    inventory::{Contents, Inventory, Progress},
+};
+use crate::{
+    cluster::{
+        discovery::Resource,
+        error::{ApiError, Class},
+        object::Objects,
+    },
+    digest::Digest,
+    json::Json,
+    payload::limits,
+};
+
+const FORMAT: &str = "1";
+const FORMAT_ANNOTATION: &str = "mainstay.dev/format";
+const INVENTORY_LABEL: &str = "mainstay.dev/inventory";
+const CONTENTS_LABEL: &str = "mainstay.dev/contents";
+/// A Secret holds 1 MiB.
+const PART_BYTES: usize = 900 << 10;
+/// Above two releases of the largest size, with their escaping.
+const UNPACKED_BYTES: u64 = 8 * limits::BYTES as u64;
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    /// The ClusterVersion's UID. A new one of the same name starts with no inventory.
+    owner: String,
+    #[serde(flatten)]
+    parts: Parts,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Parts {
+    contents: Digest,
+    parts: usize,
+}
+
+pub struct Store {
+    context: Arc<Context>,
+    secrets: Objects,
+    owner: OwnerReference,
+    /// The parts that the stored head names, and the serial they were written for.
+    stored: Option<(Parts, u64)>,
+}
+
+#[derive(Default)]
+pub struct Loaded {
+    pub inventory: Option<Inventory>,
+    /// Part or all of the inventory is lost, so what it listed can no longer be pruned.
+    pub damaged: bool,
+}
+
+impl Store {
+    pub fn new(context: Arc<Context>, owner: OwnerReference) -> Self {
+        let secrets = context.connection.objects(&Resource::of::<Secret>(), &context.namespace);
+        Self { context, secrets, owner, stored: None }
+    }
+
+    pub fn head_name(&self) -> String {
+        format!("inventory-{}", self.owner.name)
+    }
+
+    fn part_name(&self, contents: Digest, index: usize) -> String {
+        format!("inventory-{}-{contents}-{index}", self.owner.name)
+    }
+
+    pub async fn load(&mut self) -> Result<Loaded, ApiError> {
+        let Some(secret) = self.secrets.get(&self.head_name()).await? else { return Ok(Loaded::default()) };
+        if let Some(format) =
+            secret["metadata"]["annotations"][FORMAT_ANNOTATION].as_str().filter(|format| *format != FORMAT)
+        {
+            let message =
+                format!("Secret {} has format {format}, which needs a newer mainstay", self.head_name());
+            return Err(ApiError::new(Class::Malformed, message));
+        }
+        let Some(Head { owner, parts, progress }) = unpack(&data(&secret)) else {
+            return Ok(Loaded { inventory: None, damaged: true });
+        };
+        if owner != self.owner.uid {
+            return Ok(Loaded::default());
+        }
+        let mut packed = Vec::new();
+        for index in 0..parts.parts {
+            let Some(part) = self.secrets.get(&self.part_name(parts.contents, index)).await? else { break };
+            packed.extend(data(&part));
+        }
+        let contents: Option<Contents> = off_thread(move || unpack(&packed)).await?;
+        self.stored = Some((parts, progress.serial));
+        // Even without its contents, the head still says which Jobs have run.
+        Ok(Loaded {
+            damaged: contents.is_none(),
+            inventory: Some(Inventory::new(progress, contents.unwrap_or_default())),
+        })
+    }
+
+    pub async fn save(&mut self, inventory: &Inventory) -> Result<(), ApiError> {
+        let serial = inventory.progress.serial;
+        let known = self.stored.filter(|(_, stored)| *stored == serial).map(|(parts, _)| parts);
+        let parts = match known {
+            Some(parts) => parts,
+            None => self.save_parts(inventory.contents.clone()).await?,
+        };
+        let head = Head { owner: self.owner.uid.clone(), parts, progress: inventory.progress.clone() };
+        self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head)?).await?;
+        self.stored = Some((parts, serial));
+        if known.is_none() {
+            let outdated = format!(
+                "{INVENTORY_LABEL}={},{CONTENTS_LABEL},{CONTENTS_LABEL}!={}",
+                self.owner.name, parts.contents
+            );
+            if let Err(error) = self.secrets.delete_labelled(&outdated).await {
+                tracing::warn!(%error, "outdated parts of the inventory stay until the next upgrade");
+            }
+        }
+        Ok(())
+    }
+
+    async fn save_parts(&self, contents: Arc<Contents>) -> Result<Parts, ApiError> {
+        let packed = off_thread(move || pack(&contents)).await??;
+        let digest = Digest::of([&packed]);
+        for (index, part) in packed.chunks(PART_BYTES).enumerate() {
+            let labels = json!({INVENTORY_LABEL: self.owner.name, CONTENTS_LABEL: digest});
+            self.put(&self.part_name(digest, index), labels, part).await?;
+        }
+        Ok(Parts { contents: digest, parts: packed.len().div_ceil(PART_BYTES) })
+    }
+
+    async fn put(&self, name: &str, labels: Value, bytes: &[u8]) -> Result<(), ApiError> {
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": INVENTORY_LABEL,
+            "metadata": {
+                "name": name,
+                "labels": labels,
+                "annotations": {FORMAT_ANNOTATION: FORMAT},
+                "ownerReferences": [self.owner],
+            },
+            "data": {"data": BASE64_STANDARD.encode(bytes)},
+        });
+        match self.secrets.apply(name, &secret).await {
+            Err(error) if error.class == Class::NotFound => {
+                let namespace = json!({"metadata": {"name": self.context.namespace}});
+                match self
+                    .context
+                    .connection
+                    .objects(&Resource::of::<Namespace>(), "")
+                    .create(&namespace)
+                    .await
+                {
+                    Err(error) if error.class != Class::AlreadyExists => Err(error),
+                    _ => self.secrets.apply(name, &secret).await.map(drop),
+                }
+            }
+            result => result.map(drop),
+        }
+    }
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| ApiError::new(Class::ServerFault, error.to_string()))
+}
+
+fn data(secret: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(secret["data"]["data"].text()).unwrap_or_default()
+}
+
+fn pack(value: &impl Serialize) -> Result<Vec<u8>, ApiError> {
+    let write = || {
+        let mut writer = std::io::BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(3)));
+        serde_json::to_writer(&mut writer, value)?;
+        writer.into_inner()?.finish()
+    };
+    write().map_err(|error: std::io::Error| ApiError::new(Class::ServerFault, error.to_string()))
+}
+
+fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(bytes).take(UNPACKED_BYTES))).ok()
+}

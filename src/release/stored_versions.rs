@@ -1,0 +1,62 @@
+//! Lets a CRD drop a version that objects were once stored in, by rewriting them first.
+
+use futures::TryStreamExt;
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::{
+        connection::Connection,
+        discovery::Resource,
+        error::{ApiError, Class},
+        object::Objects,
+    },
+    json::Json,
+};
+
+const CONCURRENCY: usize = 4;
+
+pub fn is_only_fault(refusal: &ApiError) -> bool {
+    refusal.fields.iter().all(|field| field.starts_with("status.storedVersions"))
+}
+
+fn storage_version(crd: &Value) -> &Value {
+    crd["spec"]["versions"].items().iter().find(|version| version["storage"] == true).unwrap_or(&Value::Null)
+}
+
+/// Objects can be rewritten only into the live storage version, so the new definition must keep it.
+pub fn check(live: &Value, desired: &Value, refusal: ApiError) -> Result<(), ApiError> {
+    let storage = storage_version(live);
+    if storage["served"] == true
+        && desired["spec"]["versions"].items().iter().any(|version| version["name"] == storage["name"])
+    {
+        return Ok(());
+    }
+    Err(refusal.with_advice("first upgrade to a release that serves both versions and stores the new one"))
+}
+
+pub async fn migrate(connection: &Connection, crds: &Objects, crd: &Value) -> Result<(), ApiError> {
+    let (spec, version) = (&crd["spec"], storage_version(crd)["name"].text());
+    let resource = &Resource {
+        group: spec["group"].text().into(),
+        version: version.into(),
+        kind: spec["names"]["kind"].text().into(),
+        plural: spec["names"]["plural"].text().into(),
+        namespaced: spec["scope"] == "Namespaced",
+    };
+    // Even an empty patch is stored anew when the stored version differs.
+    let rewrite = |object: Value| async move {
+        let objects = connection.objects(resource, object["metadata"]["namespace"].text());
+        match objects.patch(object["metadata"]["name"].text(), &json!({})).await {
+            Err(error) if error.class != Class::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    };
+    connection.objects(resource, "").list().try_for_each_concurrent(CONCURRENCY, rewrite).await?;
+    let trim = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": crd["metadata"]["resourceVersion"]},
+        {"op": "replace", "path": "/status/storedVersions", "value": [version]},
+    ]);
+    crds.patch_status(crd["metadata"]["name"].text(), &trim).await?;
+    tracing::info!(kind = resource.kind, version, "rewrote stored objects");
+    Ok(())
+}

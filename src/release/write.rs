@@ -1,0 +1,287 @@
+//! Makes one live object match its manifest.
+
+use futures::TryStreamExt;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use serde_json::{Value, json};
+
+use super::{
+    field_set::Path,
+    leftovers::{self, Shed},
+    merge,
+    observed::Observed,
+    order::{Done, Order, Outcome, Written},
+    ownership::Ownership,
+    replace, stored_versions, tailor,
+};
+use crate::{
+    api::{
+        RELEASE_LABEL,
+        object_id::{CRD, SERVICE_ACCOUNT},
+    },
+    cluster::{
+        connection::Connection,
+        discovery::Resource,
+        error::{ApiError, Class},
+        object::{Objects, Propagation},
+        watch::Summary,
+    },
+    json::Json,
+    payload::manifest::Intent,
+};
+
+/// How often one write starts over because the object changed under it.
+const PASSES: usize = 8;
+
+/// Carries out an order. A dry run writes nothing and answers what would happen.
+pub async fn write(connection: &Connection, order: &Order, dry_run: bool) -> Result<Written, ApiError> {
+    let id = &order.manifest.id;
+    let objects = connection.objects(&order.resource, id.namespace()).dry_run(dry_run);
+    let mut writer = Writer { connection, order, objects, dry_run, name: id.name(), trail: Trail::default() };
+    match order.manifest.intent {
+        Intent::Delete => {
+            let found = writer.objects.delete(id.name(), Value::Null, Propagation::Background).await?;
+            Ok(done(if found.is_some() { Outcome::Deleted } else { Outcome::Unchanged }, None))
+        }
+        Intent::CreateOnly => writer.create_only().await,
+        Intent::Hold => writer.hold().await,
+    }
+}
+
+fn done(outcome: Outcome, live: Option<&Value>) -> Written {
+    Written::Done(Done::new(outcome, live.map(Observed::of)))
+}
+
+struct Writer<'a> {
+    connection: &'a Connection,
+    order: &'a Order,
+    objects: Objects,
+    dry_run: bool,
+    name: &'a str,
+    trail: Trail,
+}
+
+/// What earlier passes of one write learnt and did.
+#[derive(Default)]
+struct Trail {
+    /// The object as it was found.
+    first: Option<Value>,
+    /// The server's reasons for calling the merged object invalid.
+    refusals: Vec<ApiError>,
+    removed: Vec<Path>,
+    irremovable: Vec<Path>,
+    deleted: bool,
+}
+
+impl Writer<'_> {
+    fn desired(&self) -> Value {
+        let mut desired = self.order.manifest.object();
+        desired.set(&["metadata", "labels", RELEASE_LABEL], (*self.order.release).into());
+        if self.order.plan.terms.withhold_ttl {
+            desired.remove_at("/spec", "ttlSecondsAfterFinished");
+        }
+        desired
+    }
+
+    async fn create_only(&self) -> Result<Written, ApiError> {
+        match self.objects.get(self.name).await? {
+            Some(live) => Ok(done(Outcome::Unchanged, Some(&live))),
+            None => Ok(done(Outcome::Created, Some(&self.objects.create(&self.desired()).await?))),
+        }
+    }
+
+    async fn hold(&mut self) -> Result<Written, ApiError> {
+        match self.apply_from_cache().await {
+            Ok(Some(written)) => return Ok(written),
+            Err(error) if !matches!(error.class, Class::Conflict | Class::Invalid | Class::Unmergeable) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        for _ in 0..PASSES {
+            match self.pass().await {
+                Ok(Some(written)) => return Ok(written),
+                Err(error) if error.class != Class::Conflict => return Err(error),
+                _ => {}
+            }
+        }
+        Err(ApiError::new(Class::Conflict, "the object keeps changing while it is written"))
+    }
+
+    /// One request, where the cache shows that there is nothing to look at first. Preconditions make
+    /// it fail if the cache was wrong.
+    async fn apply_from_cache(&self) -> Result<Option<Written>, ApiError> {
+        let Order { plan, live, manifest, .. } = self.order;
+        let mut desired = self.desired();
+        let needs_live = plan.drifted
+            || !plan.terms.ignored_fields.is_empty()
+            || manifest.id.is(SERVICE_ACCOUNT) && desired.get("imagePullSecrets").is_some();
+        match live {
+            _ if plan.discard.is_some() => return Ok(None),
+            // No stored object has this version, and the server ignores it when it creates one.
+            None if !plan.never_create => desired.set(&["metadata", "resourceVersion"], "1".into()),
+            Some(live) if live.undisputed && !needs_live => {
+                require(&mut desired, &live.uid, &live.resource_version)
+            }
+            _ => return Ok(None),
+        }
+        let (created, stored) = self.objects.apply(self.name, &desired).await?;
+        let stored = Observed::of(&stored);
+        let outcome = match live {
+            _ if created => Outcome::Created,
+            Some(live) if live.content == stored.content => Outcome::Unchanged,
+            _ => Outcome::Changed,
+        };
+        Ok(Some(Written::Done(Done::new(outcome, Some(stored)))))
+    }
+
+    /// Reads the object, settles who owns what, and applies. `None` asks for another pass.
+    async fn pass(&mut self) -> Result<Option<Written>, ApiError> {
+        let Order { plan, manifest, .. } = self.order;
+        let Some(mut live) = self.objects.get(self.name).await? else {
+            if plan.never_create {
+                return Ok(Some(Written::Postponed("has ended and is gone")));
+            }
+            let (_, stored) = self.objects.apply(self.name, &self.desired()).await?;
+            return Ok(Some(done(
+                if self.trail.deleted { Outcome::Replaced } else { Outcome::Created },
+                Some(&stored),
+            )));
+        };
+        if !live["metadata"]["deletionTimestamp"].is_null() {
+            return Ok(Some(Written::Postponed("is being deleted")));
+        }
+        if plan.discard.as_deref() == Some(live["metadata"]["uid"].text()) {
+            return self.delete_to_replace(&live).await;
+        }
+        self.trail.first.get_or_insert_with(|| live.clone());
+        let found = Ownership::of(&live);
+        let mut desired = self.tailored(&live, &found).await?;
+        let mut ownership = found.clone();
+        if found.ours().is_empty() && !plan.held_before {
+            ownership.adopt(&desired);
+        }
+        ownership.disown_adopted(&desired);
+
+        let additions = ownership.additions(manifest.id.group_kind(), &desired);
+        let refused = self.trail.refusals.len();
+        let mut shed = Shed::default();
+        if refused < 2 && (refused == 1 || !additions.is_empty()) {
+            shed = leftovers::search(&self.objects, &manifest.id, &live, &desired, &ownership, additions)
+                .await?;
+        }
+        if let Some(refusal) = self.trail.refusals.last().filter(|_| shed.removed.is_empty()) {
+            return match replace::check(&self.objects, manifest, &self.desired(), refusal.clone()).await? {
+                () if !self.dry_run && replace::is_running_job(manifest, &live) => Ok(Some(
+                    Written::Postponed("still runs its earlier spec; delete the Job to stop waiting"),
+                )),
+                () => self.delete_to_replace(&live).await,
+            };
+        }
+        if self.dry_run && !shed.removed.is_empty() {
+            return Ok(Some(done(Outcome::Changed, None)));
+        }
+        ownership.seize(&shed.removed);
+        ownership.tolerate(&shed.irremovable);
+        if ownership != found && !self.dry_run {
+            let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": ownership.to_json()});
+            live = self.objects.patch(self.name, &json!({"metadata": metadata})).await?;
+            self.trail.removed.extend(shed.removed);
+            self.trail.irremovable.extend(shed.irremovable);
+        }
+
+        require(&mut desired, live["metadata"]["uid"].text(), live["metadata"]["resourceVersion"].text());
+        match self.objects.apply(self.name, &desired).await {
+            Ok((_, stored)) => Ok(Some(self.finish(&stored))),
+            Err(error) => self.recover(error, &live, &desired, &ownership).await,
+        }
+    }
+
+    /// Clears the way for another pass, where a refusal allows it.
+    async fn recover(
+        &mut self,
+        error: ApiError,
+        live: &Value,
+        desired: &Value,
+        ownership: &Ownership,
+    ) -> Result<Option<Written>, ApiError> {
+        match error.class {
+            Class::Invalid if self.order.manifest.id.is(CRD) && stored_versions::is_only_fault(&error) => {
+                stored_versions::check(live, desired, error)?;
+                if !self.dry_run {
+                    stored_versions::migrate(self.connection, &self.objects, live).await?;
+                }
+            }
+            Class::Invalid => {
+                self.trail.refusals.push(error);
+                return Ok(None);
+            }
+            // A CRD changed a field's type under the stored object. An update needs no merge.
+            Class::Unmergeable => {
+                let merged = merge::predict(live, desired, &ownership.shape(), &ownership.dropped(desired));
+                self.objects.update(self.name, &merged).await?;
+            }
+            _ => return Err(error),
+        }
+        Ok(self.dry_run.then(|| done(Outcome::Changed, None)))
+    }
+
+    async fn delete_to_replace(&mut self, live: &Value) -> Result<Option<Written>, ApiError> {
+        if self.dry_run {
+            return Ok(Some(done(Outcome::Replaced, None)));
+        }
+        self.objects
+            .delete(self.name, json!({"uid": live["metadata"]["uid"]}), replace::propagation(live))
+            .await?;
+        self.trail = Trail { deleted: true, ..Trail::default() };
+        Ok(None)
+    }
+
+    fn finish(&mut self, stored: &Value) -> Written {
+        let Trail { first, removed, irremovable, .. } = std::mem::take(&mut self.trail);
+        let first = first.unwrap_or_default();
+        let live = Observed::of(stored);
+        let outcome =
+            if Observed::of(&first).content == live.content { Outcome::Unchanged } else { Outcome::Changed };
+        let drift = Ownership::of(&first).drift(&Ownership::of(stored), &removed);
+        Written::Done(Done { drift, irremovable, ..Done::new(outcome, Some(live)) })
+    }
+
+    async fn tailored(&self, live: &Value, ownership: &Ownership) -> Result<Value, ApiError> {
+        let mut desired = self.desired();
+        let (stated, count) = (&desired["spec"]["replicas"], &live["spec"]["replicas"]);
+        // An autoscaler leaves a workload at zero alone, so only a repair can bring it back.
+        let rescaled = !stated.is_null()
+            && stated != count
+            && *count != 0
+            && !ownership.ours().at(&["f:spec", "f:replicas"]).member;
+        if ownership.is_autoscaled() || (rescaled && self.has_autoscaler().await?) {
+            desired.remove_at("/spec", "replicas");
+        }
+        if self.order.manifest.id.is(SERVICE_ACCOUNT) {
+            tailor::keep_added_pull_secrets(&mut desired, live);
+        }
+        for pointer in &self.order.plan.terms.ignored_fields {
+            tailor::keep_live(&mut desired, live, pointer);
+        }
+        // An ignored `/metadata` must not take the label or bring in the server's bookkeeping.
+        desired.remove_at("/metadata", "managedFields");
+        desired.set(&["metadata", "labels", RELEASE_LABEL], (*self.order.release).into());
+        Ok(desired)
+    }
+
+    async fn has_autoscaler(&self) -> Result<bool, ApiError> {
+        let id = &self.order.manifest.id;
+        let autoscalers = self.connection.objects(&Resource::of::<HorizontalPodAutoscaler>(), id.namespace());
+        let targets_this = |autoscaler: Value| {
+            let target = &autoscaler["spec"]["scaleTargetRef"];
+            std::future::ready(target["kind"] == id.group_kind().1 && target["name"] == id.name())
+        };
+        autoscalers.list().try_any(targets_this).await
+    }
+}
+
+/// Makes an apply fail unless the object is exactly the one that was looked at.
+fn require(desired: &mut Value, uid: &str, resource_version: &str) {
+    desired.set(&["metadata", "uid"], uid.into());
+    desired.set(&["metadata", "resourceVersion"], resource_version.into());
+}

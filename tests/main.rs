@@ -1,0 +1,23 @@
+//! The integration tests: the real binary against a real API server.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod adoption;
+mod command_line;
+mod drift;
+mod gates;
+mod jobs;
+mod kinds;
+mod leftovers;
+mod objects;
+mod outages;
+mod pruning;
+mod reading;
+#[cfg(feature = "real-data")]
+mod real_data;
+mod refusal;
+mod selection;
+mod servers;
+mod support;
+mod upgrades;
+mod world;

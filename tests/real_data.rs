@@ -1,0 +1,147 @@
+//! Upstream's own manifests, unedited, from the folder that MAINSTAY_REAL_DATA names.
+
+use std::path::PathBuf;
+
+use mainstay::json::Json;
+use serde_json::{Value, json};
+
+use crate::{
+    gates::check_cluster_operator,
+    kinds::extensions::{check_openshift_cluster_version, check_security_context_constraints},
+    objects::Objects,
+    servers::Https,
+    support::{eventually, operator::mainstay},
+    world::World,
+};
+
+fn data(path: &str) -> PathBuf {
+    std::path::absolute(std::env::var("MAINSTAY_REAL_DATA").expect("MAINSTAY_REAL_DATA is set"))
+        .unwrap()
+        .join(path)
+}
+
+/// Installs the older version, upgrades to the newer, and checks that the operator then goes silent.
+/// `meanwhile` does what the add-on's own pods would do, had they run.
+fn check_add_on<T>(
+    name: &str,
+    versions: [&str; 2],
+    objects: i64,
+    meanwhile: impl FnOnce(&World) -> T,
+) -> World {
+    let w = World::disposable();
+    std::os::unix::fs::symlink(data("addons").join(name), w.scratch.path.join(name)).unwrap();
+    let release = w.release_named(name);
+    release.request(versions[0]).reaches("ReleaseAccepted", "True", &[]);
+    let _running = meanwhile(&w);
+    release.ready().request(versions[1]).ready();
+    assert_eq!(release.history(), [1, 0].map(|index| format!("{} Completed", versions[index])));
+    assert_eq!(
+        release.status()["stages"],
+        json!([{"name": "last", "started": true, "ready": objects, "total": objects}])
+    );
+    w.settle();
+    assert_eq!(w.requests_during(|| std::thread::sleep(std::time::Duration::from_secs(5))), [""; 0]);
+    assert_eq!(w.repairs(), 0.0, "{:?}", release.events());
+    w
+}
+
+/// Binds port 443 on a loopback address, which takes root or `net.ipv4.ip_unprivileged_port_start=0`.
+fn serve_metrics_api(w: &World, namespace: &str, name: &str) -> Https {
+    let service = Objects { ns: namespace.into() }.service(name);
+    eventually("the Service exists", || w.api.exists(&service));
+    Https::aggregated_api(&w.api.get(&service))
+}
+
+#[test]
+fn every_add_on_has_a_test() {
+    let mut found: Vec<_> =
+        data("addons").read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    found.sort();
+    assert_eq!(
+        found,
+        ["calico", "cloudnative-pg", "gateway-api", "ingress-nginx", "kube-prometheus", "metrics-server"]
+    );
+}
+
+#[test]
+fn calico() {
+    let w = check_add_on("calico", ["v3.31.7", "v3.32.1"], 38, |_| ());
+    let retained = w.release_named("calico").status()["retained"].take();
+    assert!(
+        retained.items().len() == 2
+            && retained.items().iter().all(|crd| crd.text().contains("adminnetworkpolicies")),
+        "{retained}"
+    );
+}
+
+#[test]
+fn cloudnative_pg() {
+    check_add_on("cloudnative-pg", ["1.29.2", "1.30.0"], 26, |_| ());
+}
+
+#[test]
+fn gateway_api() {
+    check_add_on("gateway-api", ["v1.4.1", "v1.5.1"], 10, |_| ());
+}
+
+#[test]
+fn ingress_nginx() {
+    let w = check_add_on("ingress-nginx", ["v1.14.5", "v1.15.1"], 19, |w| {
+        w.release_named("ingress-nginx").waits_for(&["18 of 19 objects ready; waiting for Deployment"]);
+        w.api.create_as(
+            "kube-webhook-certgen",
+            &Objects { ns: "ingress-nginx".into() }.secret("ingress-nginx-admission", json!({})),
+        );
+    });
+    assert_eq!(w.applies("created") + w.applies("replaced"), 21.0, "each Job runs once for each version");
+}
+
+#[test]
+fn kube_prometheus() {
+    check_add_on("kube-prometheus", ["v0.17.0", "v0.18.0"], 131, |w| {
+        serve_metrics_api(w, "monitoring", "prometheus-adapter")
+    });
+}
+
+#[test]
+fn metrics_server() {
+    check_add_on("metrics-server", ["v0.8.1", "v0.9.0"], 9, |w| {
+        serve_metrics_api(w, "kube-system", "metrics-server")
+    });
+}
+
+#[test]
+fn openshifts_own_definitions() {
+    let definition = |name: &str| -> Value {
+        serde_saphyr::from_str(
+            &std::fs::read_to_string(data(&format!("openshift/crds/{name}.crd.yaml"))).unwrap(),
+        )
+        .unwrap()
+    };
+    check_security_context_constraints(&World::disposable(), &definition("securitycontextconstraints"));
+    check_openshift_cluster_version(&World::disposable(), &definition("clusterversions"));
+    check_cluster_operator(&World::disposable(), &definition("clusteroperators"));
+}
+
+#[test]
+fn cvo_payloads() {
+    for (payload, flag, texts) in [
+        ("payloadtest", "--objects", &["Test file-json", "OK: 4 objects in 2 stages"][..]),
+        ("payloadtest", "--profile=exclude-test", &["select no object"]),
+        ("paralleltest", "--objects", &["in 2 stages"]),
+        ("featuregatetest", "--objects", &["needs feature gate ExperimentalFeature on", "OK: 2 objects"]),
+        (
+            "featuregatetest",
+            "--feature-gates=ExperimentalFeature,LegacyFeature",
+            &["needs feature gate LegacyFeature off"],
+        ),
+        ("payload-unknown-template", "--objects", &["0000_50_unknown-field.yaml:9: unknown template action"]),
+    ] {
+        let output = mainstay(
+            "unused".as_ref(),
+            &["release", "lint", data("openshift/payloads").join(payload).to_str().unwrap(), flag],
+        );
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(texts.iter().all(|text| said.contains(text)), "{payload}: {said}");
+    }
+}

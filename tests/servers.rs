@@ -1,0 +1,163 @@
+//! Loopback servers that the API server calls, and a proxy that loses connections.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinSet,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    objects::{With, cluster_object},
+    support::RUNTIME,
+};
+
+pub struct Https {
+    address: SocketAddr,
+    /// The certificate as a `caBundle`.
+    pub ca_bundle: String,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct TlsListener(TcpListener, TlsAcceptor);
+
+impl axum::serve::Listener for TlsListener {
+    type Io = TlsStream<TcpStream>;
+    type Addr = SocketAddr;
+
+    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
+        loop {
+            let (stream, address) = self.0.accept().await.unwrap();
+            if let Ok(stream) = self.1.accept(stream).await {
+                return (stream, address);
+            }
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<SocketAddr> {
+        self.0.local_addr()
+    }
+}
+
+impl Https {
+    /// Answers each request from its path and JSON body; `None` is a 404.
+    pub fn serve(
+        address: &str,
+        answer: impl Fn(&str, Value) -> Option<Value> + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let listener =
+            RUNTIME.block_on(TcpListener::bind(address)).unwrap_or_else(|error| panic!("{address}: {error}"));
+        let address = listener.local_addr().unwrap();
+        assert!(address.ip().is_loopback());
+        let issued = rcgen::generate_simple_self_signed([address.ip().to_string()]).unwrap();
+        let key = issued.signing_key.serialize_der().try_into().unwrap();
+        #[expect(deprecated, reason = "the alternative names the ring provider, which is deprecated too")]
+        let config = tokio_rustls::rustls::ServerConfig::builder()
+            .with_no_client_auth()
+            .with_single_cert(vec![issued.cert.der().clone()], key);
+        let handler = move |uri: http::Uri, body: String| async move {
+            let answer = answer(uri.path(), serde_json::from_str(&body).unwrap_or_default());
+            answer
+                .map(|answer| ([("content-type", "application/json")], answer.to_string()))
+                .ok_or(http::StatusCode::NOT_FOUND)
+        };
+        let listener = TlsListener(listener, Arc::new(config.unwrap()).into());
+        let task = RUNTIME
+            .spawn(async { axum::serve(listener, axum::Router::new().fallback(handler)).await.unwrap() });
+        Self {
+            address,
+            ca_bundle: BASE64_STANDARD.encode(issued.cert.pem()),
+            _task: AbortOnDropHandle::new(task),
+        }
+    }
+
+    /// A backend for an APIService, with no resources, on its Service's ClusterIP.
+    pub fn aggregated_api(service: &Value) -> Self {
+        let address = format!(
+            "{}:{}",
+            service["spec"]["clusterIP"].as_str().unwrap(),
+            service["spec"]["ports"][0]["port"]
+        );
+        Self::serve(&address, |path, _| {
+            let group_version = path.strip_prefix("/apis/")?;
+            Some(
+                json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group_version, "resources": []}),
+            )
+        })
+    }
+
+    /// A mutating webhook for one resource in one namespace, and its configuration.
+    /// `review` answers an object with a JSON patch or a denial.
+    pub fn webhook(
+        namespace: &str,
+        resource: &str,
+        review: fn(&Value) -> Result<Value, String>,
+    ) -> (Self, Value) {
+        let server = Self::serve("127.0.0.1:0", move |_, request| {
+            let response = match review(&request["request"]["object"]) {
+                Ok(patch) => {
+                    json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
+                }
+                Err(message) => json!({"allowed": false, "status": {"message": message}}),
+            };
+            let response = response.with(json!({"uid": request["request"]["uid"]}));
+            Some(
+                json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+            )
+        });
+        let webhook = json!({
+            "name": "test.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"url": format!("https://{}/", server.address), "caBundle": server.ca_bundle},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource]}],
+        });
+        let configuration =
+            cluster_object("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", namespace);
+        (server, configuration.with(json!({"webhooks": [webhook]})))
+    }
+}
+
+pub struct Proxy {
+    pub port: u16,
+    /// Whether new connections get through.
+    open: watch::Sender<bool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Proxy {
+    pub fn to(target: u16) -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let (open, mut state) = watch::channel(true);
+        let task = RUNTIME.spawn(async move {
+            let mut connections = JoinSet::new();
+            loop {
+                let (mut client, _) = listener.accept().await.unwrap();
+                let is_open = *state.borrow_and_update();
+                let mut state = state.clone();
+                connections.spawn(async move {
+                    let mut server = TcpStream::connect(("127.0.0.1", target)).await.unwrap();
+                    tokio::select! {
+                        _ = tokio::io::copy_bidirectional(&mut client, &mut server), if is_open => return,
+                        _ = state.changed() => {}
+                    }
+                    // Both sockets stay open and nothing moves, as behind a NAT that forgot them.
+                    std::future::pending::<()>().await;
+                });
+            }
+        });
+        Self { port, open, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Every existing connection goes silent for good, with no reset. So do new ones while not open.
+    pub fn set_open(&self, open: bool) {
+        self.open.send_replace(open);
+    }
+}

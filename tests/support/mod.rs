@@ -1,0 +1,28 @@
+//! A real control plane and the real binary, for tests, the benchmark and the demo.
+
+pub mod api;
+pub mod control_plane;
+pub mod kubelet;
+pub mod operator;
+pub mod process;
+
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+/// Only a bound on failure: tests do not assert speed.
+pub const PATIENCE: Duration = Duration::from_secs(45);
+
+#[track_caller]
+pub fn eventually(what: &str, mut check: impl FnMut() -> bool) {
+    let (start, mut pause) = (Instant::now(), Duration::from_millis(5));
+    while !check() {
+        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}

@@ -1,0 +1,76 @@
+//! The real `mainstay` binary.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
+
+use super::{
+    eventually,
+    process::{Process, free_port},
+};
+
+/// Cargo names the binary to tests and benchmarks; an example finds it one folder up.
+pub fn binary() -> PathBuf {
+    let beside_examples = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("mainstay");
+    option_env!("CARGO_BIN_EXE_mainstay").map_or_else(beside_examples, PathBuf::from)
+}
+
+pub fn mainstay(kubeconfig: &Path, arguments: &[&str]) -> Output {
+    let mut command = Command::new(binary());
+    command
+        .env("KUBECONFIG", kubeconfig)
+        .env_remove("HTTPS_PROXY")
+        .env_remove("https_proxy")
+        .args(arguments)
+        .output()
+        .unwrap()
+}
+
+pub struct Operator {
+    pub process: Process,
+    pub metrics_port: u16,
+}
+
+impl Operator {
+    /// Returns once the operator answers probes, ready or not.
+    pub fn launch(kubeconfig: &Path, releases: &Path, log: PathBuf, flags: &[&str]) -> Self {
+        let metrics_port = free_port();
+        let address = format!("--metrics-addr=127.0.0.1:{metrics_port}");
+        let arguments: Vec<String> = ["run", &address].iter().chain(flags).map(ToString::to_string).collect();
+        let environment = [("KUBECONFIG", kubeconfig), ("MAINSTAY_RELEASE_DIR", releases)];
+        let mut operator =
+            Self { process: Process::start(&binary(), &arguments, &environment, log), metrics_port };
+        eventually("the operator answers", || {
+            operator.process.assert_running();
+            operator.http("/healthz").0 == 200
+        });
+        operator
+    }
+
+    pub fn ready(self) -> Self {
+        eventually("the operator is ready", || self.http("/readyz").0 == 200);
+        self
+    }
+
+    pub fn http(&self, path: &str) -> (u16, String) {
+        let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.metrics_port)) else {
+            return (0, String::new());
+        };
+        let mut response = String::new();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut response).unwrap();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
+    }
+
+    /// The sum of a metric's series whose labels contain this text.
+    pub fn metric(&self, name: &str, labels: &str) -> f64 {
+        let (_, text) = self.http("/metrics");
+        let series =
+            text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name) && line.contains(labels));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+}

@@ -1,0 +1,124 @@
+//! Child processes that cannot outlive this one, even if it is killed.
+
+use std::{
+    io::{BufRead, BufReader},
+    net::TcpListener,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+/// Runs the program, prints its id, and kills it once standard input closes.
+const GUARD: &str = r#"
+trap '' INT HUP
+log=$1; shift
+exec 3<&0
+"$@" >>"$log" 2>&1 </dev/null 3<&- &
+program=$!
+echo "$program"
+{ read -r _ <&3; kill -9 "$program"; } &
+watchdog=$!
+wait "$program"; code=$?
+kill "$watchdog"
+exit "$code"
+"#;
+
+pub struct Process {
+    guard: Child,
+    pub id: u32,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn start(program: &Path, arguments: &[String], environment: &[(&str, &Path)], log: PathBuf) -> Self {
+        assert!(program.exists(), "{} does not exist", program.display());
+        let mut guard = Command::new("sh")
+            .args(["-c", GUARD, "sh"])
+            .args([&log, program])
+            .args(arguments)
+            .envs(environment.iter().copied())
+            .env_remove("HTTPS_PROXY")
+            .env_remove("https_proxy")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut id = String::new();
+        BufReader::new(guard.stdout.take().unwrap()).read_line(&mut id).unwrap();
+        Self { guard, id: id.trim().parse().unwrap(), log }
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    pub fn log_tail(&self) -> String {
+        let log = self.log();
+        let lines: Vec<&str> = log.lines().collect();
+        lines[lines.len().saturating_sub(40)..].join("\n")
+    }
+
+    #[track_caller]
+    pub fn assert_running(&mut self) {
+        assert!(self.guard.try_wait().unwrap().is_none(), "a process ended:\n{}", self.log_tail());
+    }
+
+    /// Sends SIGTERM and answers the exit code.
+    pub fn terminate(&mut self) -> Option<i32> {
+        assert!(Command::new("sh").args(["-c", &format!("kill {}", self.id)]).status().unwrap().success());
+        super::eventually("the process exits", || self.guard.try_wait().unwrap().is_some());
+        self.guard.wait().unwrap().code()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // Waiting closes the guard's standard input first.
+        self.guard.wait().unwrap();
+    }
+}
+
+/// A temporary folder that is removed even if this process is killed or keeps it in a static.
+pub struct Scratch {
+    pub path: PathBuf,
+    janitor: Child,
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        let path = tempfile::Builder::new().prefix("mainstay-").tempdir().unwrap().keep();
+        let script = r#"trap '' INT HUP; read -r _; rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#;
+        let mut janitor = Command::new("sh");
+        janitor
+            .args(["-c", script, "sh"])
+            .arg(&path)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        Self { janitor: janitor.spawn().unwrap(), path }
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path.join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.janitor.wait().unwrap();
+    }
+}
+
+/// Below the range that outgoing connections use, so that none takes the port before its server does.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidate = || {
+        (10_000 + (std::process::id().wrapping_mul(997) + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000)
+            as u16
+    };
+    std::iter::repeat_with(candidate).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}

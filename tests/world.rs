@@ -1,0 +1,370 @@
+//! One test's cluster, operator, namespace and ClusterVersion.
+//!
+//! Control planes take seconds to start, so tests take turns on a pool of them.
+
+use std::{
+    ops::Deref,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
+
+use mainstay::json::Json;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{
+    objects::{Objects, With, cluster_object, namespace},
+    support::{
+        api::{Api, condition},
+        control_plane::ControlPlane,
+        eventually,
+        operator::Operator,
+        process::Scratch,
+    },
+};
+
+static POOL: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
+/// Longer than the operator holds back a status write.
+const QUIET: Duration = Duration::from_millis(1500);
+
+pub struct World {
+    pub api: Api,
+    objects: Objects,
+    operator: Option<Operator>,
+    plane: Option<ControlPlane>,
+    reusable: bool,
+    pub scratch: Scratch,
+}
+
+impl Deref for World {
+    type Target = Objects;
+
+    fn deref(&self) -> &Objects {
+        &self.objects
+    }
+}
+
+/// A ClusterVersion and its release folders.
+pub struct Release<'a> {
+    world: &'a World,
+    pub object: Value,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::with_flags(&[])
+    }
+
+    pub fn with_flags(flags: &[&str]) -> Self {
+        let pooled = POOL.lock().pop();
+        let mut world = Self::on(pooled.unwrap_or_else(|| ControlPlane::start().with_workloads()));
+        world.reusable = true;
+        world.start(flags);
+        world
+    }
+
+    /// For a test that leaves the cluster unfit for others.
+    pub fn disposable() -> Self {
+        let mut world = Self::new();
+        world.reusable = false;
+        world
+    }
+
+    /// With no operator yet.
+    pub fn on(plane: ControlPlane) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let objects = Objects { ns: format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed)) };
+        plane.api.create_as("setup", &namespace(&objects.ns));
+        Self {
+            api: plane.api.clone(),
+            objects,
+            operator: None,
+            plane: Some(plane),
+            reusable: false,
+            scratch: Scratch::new(),
+        }
+    }
+
+    pub fn plane(&self) -> &ControlPlane {
+        self.plane.as_ref().unwrap()
+    }
+
+    pub fn operator(&self) -> &Operator {
+        self.operator.as_ref().unwrap()
+    }
+
+    /// Kills the operator, if one runs, and starts another that reaches the server through this port.
+    pub fn launch(&mut self, port: u16, flags: &[&str]) -> &mut Operator {
+        self.kill();
+        let (kubeconfig, log) = (self.plane().operator_kubeconfig(port), self.scratch.path.join(".log"));
+        self.operator.insert(Operator::launch(&kubeconfig, &self.scratch.path, log, flags))
+    }
+
+    pub fn start(&mut self, flags: &[&str]) {
+        self.launch(self.plane().port, flags);
+        self.operator = self.operator.take().map(Operator::ready);
+    }
+
+    pub fn kill(&mut self) {
+        self.operator = None;
+    }
+
+    /// The test's own ClusterVersion, named like its namespace.
+    pub fn release(&self) -> Release<'_> {
+        self.release_named(&self.ns)
+    }
+
+    pub fn release_named(&self, name: &str) -> Release<'_> {
+        Release { world: self, object: cluster_object("mainstay.dev/v1alpha1", "ClusterVersion", name) }
+    }
+
+    /// Rolls out a release of one file and waits until it is ready.
+    #[track_caller]
+    pub fn rollout(&self, version: &str, objects: &[&Value]) {
+        self.release().begin(version, &[objects]).ready();
+    }
+
+    /// Runs kubectl in the test's namespace. Arguments are split at spaces.
+    #[track_caller]
+    pub fn kubectl(&self, command: &str) -> String {
+        let output =
+            self.plane().kubectl(&["-n", &self.ns].into_iter().chain(command.split(' ')).collect::<Vec<_>>());
+        assert!(output.status.success(), "kubectl {command}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn kubectl_with(&self, command: &str, object: &Value) {
+        self.kubectl(&format!(
+            "{command} -f {}",
+            self.scratch.write("input.json", object.to_string()).display()
+        ));
+    }
+
+    #[track_caller]
+    pub fn edit(&self, object: &Value, patch: Value) -> Value {
+        self.api.patch_as("kubectl-edit", object, &patch)
+    }
+
+    /// Checks that a change is undone, in the same object.
+    #[track_caller]
+    pub fn undoes(&self, object: &Value, change: impl FnOnce()) {
+        let before = self.api.get(object);
+        let repairs = self.repairs();
+        change();
+        eventually("the change is repaired", || {
+            self.repairs() > repairs && content(&self.api.get(object)) == content(&before)
+        });
+        assert_eq!(self.api.uid(object), before["metadata"]["uid"]);
+    }
+
+    /// Checks that a patch made by hand is undone.
+    #[track_caller]
+    pub fn restores(&self, object: &Value, patch: Value) {
+        self.undoes(object, || drop(self.edit(object, patch)));
+    }
+
+    /// Checks that a patch survives a repair of the same object.
+    #[track_caller]
+    pub fn keeps(&self, manager: &str, object: &Value, patch: Value) {
+        let before = content(&self.api.get(object));
+        let patched = content(&self.api.patch_as(manager, object, &patch));
+        assert_ne!(patched, before, "the patch changes nothing");
+        self.force_repair(object);
+        assert_eq!(content(&self.api.get(object)), patched);
+    }
+
+    /// Makes the operator look at an object and apply it, and waits until it has.
+    #[track_caller]
+    pub fn force_repair(&self, object: &Value) {
+        self.edit(object, json!({"metadata": {"labels": {"mainstay.dev/release": "tampered"}}}));
+        eventually("the label is repaired", || {
+            self.api.get(object)["metadata"]["labels"]["mainstay.dev/release"] != "tampered"
+        });
+    }
+
+    #[track_caller]
+    pub fn recreates(&self, object: &Value) {
+        let uid = self.api.uid(object);
+        self.api.delete(object);
+        eventually("the object is back", || {
+            self.api.get(object)["metadata"]["uid"].as_str().is_some_and(|now| now != uid)
+        });
+    }
+
+    pub fn repairs(&self) -> f64 {
+        self.operator().metric("mainstay_repairs_total", "")
+    }
+
+    pub fn applies(&self, outcome: &str) -> f64 {
+        self.operator().metric("mainstay_applies_total", &format!("outcome=\"{outcome}\""))
+    }
+
+    /// Waits for a spell in which the operator sends nothing but watches.
+    #[track_caller]
+    pub fn settle(&self) {
+        eventually("the operator is silent", || self.requests_during(|| {}).is_empty());
+    }
+
+    /// The operator's requests, other than watches, during an action and a while after it.
+    pub fn requests_during(&self, action: impl FnOnce()) -> Vec<String> {
+        let mark = self.plane().audit_mark();
+        action();
+        std::thread::sleep(QUIET);
+        self.plane()
+            .requests_since(mark)
+            .into_iter()
+            .map(|request| format!("{} {}", request.verb, request.uri))
+            .collect()
+    }
+
+    /// Checks that an action makes the operator write nothing but status and events.
+    #[track_caller]
+    pub fn writes_nothing(&self, action: impl FnOnce()) {
+        self.settle();
+        let mut writes = self.requests_during(action);
+        let harmless = ["get /", "list /", "dryRun=All", "/clusterversions/", "/events?"];
+        writes.retain(|request| !harmless.iter().any(|sign| request.contains(sign)));
+        assert_eq!(writes, [""; 0]);
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        const ALL: &str = "/apis/mainstay.dev/v1alpha1/clusterversions";
+        if std::thread::panicking() {
+            eprintln!(
+                "{}",
+                self.operator.as_ref().map(|operator| operator.process.log_tail()).unwrap_or_default()
+            );
+            eprintln!(
+                "{}",
+                String::from_utf8_lossy(
+                    &self.plane().kubectl(&["get", "clusterversions.mainstay.dev"]).stdout
+                )
+            );
+        } else if self.reusable {
+            self.kill();
+            assert_eq!(self.api.call("DELETE", ALL, "json", &Value::Null).0, 200);
+            POOL.lock().extend(self.plane.take());
+        }
+    }
+}
+
+/// An object without status and bookkeeping.
+pub fn content(object: &Value) -> Value {
+    let mut content = object.clone();
+    content.remove_at("", "status");
+    for key in ["uid", "resourceVersion", "generation", "managedFields", "creationTimestamp"] {
+        content.remove_at("/metadata", key);
+    }
+    if let Some(Value::Object(annotations)) = content.pointer_mut("/metadata/annotations") {
+        let bookkeeping = ["/revision", "daemonset.template.generation", "last-applied-configuration"];
+        annotations.retain(|key, _| !bookkeeping.iter().any(|suffix| key.ends_with(suffix)));
+        if annotations.is_empty() {
+            content.remove_at("/metadata", "annotations");
+        }
+    }
+    content
+}
+
+impl Release<'_> {
+    pub fn write(&self, version: &str, file: &str, text: impl AsRef<[u8]>) -> &Self {
+        self.world
+            .scratch
+            .write(&format!("{}/{version}/{file}", self.object["metadata"]["name"].text()), text);
+        self
+    }
+
+    /// Writes one file for each stage: `1-stage.yaml` and so on.
+    pub fn publish(&self, version: &str, stages: &[&[&Value]]) -> &Self {
+        for (index, objects) in stages.iter().enumerate() {
+            let documents: Vec<String> = objects.iter().map(ToString::to_string).collect();
+            self.write(version, &format!("{}-stage.yaml", index + 1), documents.join("\n---\n"));
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn set(&self, spec: Value) -> &Self {
+        if self.world.api.exists(&self.object) {
+            self.world.edit(&self.object, json!({"spec": spec}));
+        } else {
+            self.world.api.create_as("kubectl-create", &self.object.with(json!({"spec": spec})));
+        }
+        self
+    }
+
+    #[track_caller]
+    pub fn request(&self, version: &str) -> &Self {
+        self.set(json!({"desiredUpdate": {"version": version}}))
+    }
+
+    #[track_caller]
+    pub fn begin(&self, version: &str, stages: &[&[&Value]]) -> &Self {
+        self.publish(version, stages).request(version)
+    }
+
+    pub fn status(&self) -> Value {
+        self.world.api.get(&self.object)["status"].take()
+    }
+
+    /// `version State` for each entry, newest first.
+    pub fn history(&self) -> Vec<String> {
+        self.status()["history"]
+            .items()
+            .iter()
+            .map(|entry| format!("{} {}", entry["version"].text(), entry["state"].text()))
+            .collect()
+    }
+
+    /// Waits for a condition of the current generation, with these texts in its reason or message.
+    #[track_caller]
+    pub fn reaches(&self, kind: &str, status: &str, texts: &[&str]) -> &Self {
+        eventually(&format!("{kind} is {status} with {texts:?}"), || {
+            let object = self.world.api.get(&self.object);
+            let found = condition(&object, kind);
+            let said = format!("{} {}", found["reason"].text(), found["message"].text());
+            found["observedGeneration"] == object["metadata"]["generation"]
+                && found["status"] == status
+                && texts.iter().all(|text| said.contains(text))
+        });
+        self
+    }
+
+    #[track_caller]
+    pub fn ready(&self) -> &Self {
+        self.reaches("Ready", "True", &[])
+    }
+
+    #[track_caller]
+    pub fn waits_for(&self, texts: &[&str]) -> &Self {
+        self.reaches("Progressing", "True", texts)
+    }
+
+    #[track_caller]
+    pub fn refused(&self, texts: &[&str]) -> &Self {
+        self.reaches("ReleaseAccepted", "False", texts)
+    }
+
+    /// `Reason: note` for each event.
+    pub fn events(&self) -> Vec<String> {
+        let name = self.object["metadata"]["name"].text();
+        let events = self
+            .world
+            .api
+            .read(&format!("/apis/events.k8s.io/v1/events?fieldSelector=regarding.name={name}"));
+        events["items"]
+            .items()
+            .iter()
+            .map(|event| format!("{}: {}", event["reason"].text(), event["note"].text()))
+            .collect()
+    }
+
+    #[track_caller]
+    pub fn announces(&self, texts: &[&str]) -> &Self {
+        let matches = |event: &String| texts.iter().all(|text| event.contains(text));
+        eventually(&format!("an event says {texts:?}"), || self.events().iter().any(matches));
+        self
+    }
+}
