@@ -251,7 +251,8 @@ fn every_way_of_editing_is_noticed() {
         ))
     });
     w.undoes(&map, || drop(w.api.patch_as("other-controller", &map, &json!({"data": {"key": "edited"}}))));
-    let cleared = json!([{"op": "replace", "path": "/metadata/managedFields", "value": [{}]}, {"op": "add", "path": "/data", "value": edited["data"]}]);
+    w.keeps("injector", &map, json!({"data": {"ca": "pem"}}));
+    let cleared = json!([{"op": "replace", "path": "/metadata/managedFields", "value": [{}]}, {"op": "add", "path": "/data/added", "value": "1"}]);
     w.restores(&map, cleared);
     w.recreates(&map);
     w.release().announces(&["/map: it was deleted"]).announces(&["data.key was changed by other-controller"]);

@@ -57,11 +57,12 @@ fn a_controllers_leftovers_give_way_to_a_repair_and_its_other_fields_stay() {
         w.api.patch_as(
             manager,
             &service,
-            &json!([{"op": "replace", "path": "/spec/ports/0/port", "value": 81}]),
+            &json!({"spec": {"ports": [{"port": 80, "$patch": "delete"}, {"name": "http", "port": 81}]}}),
         );
         eventually("the port is back", || {
             let ports = w.api.get(&service)["spec"]["ports"].take();
-            ports.as_array().unwrap().len() == 2 && ports[0]["port"] == 80 && ports[1]["port"] == 9090
+            let numbers = json!([ports[0]["port"], ports[1]["port"], ports[2]["port"]]);
+            numbers == json!([80, 9090, null]) || numbers == json!([9090, 80, null])
         });
     }
 }

@@ -91,7 +91,7 @@ fn pitfall_19_a_group_that_does_not_answer_is_not_taken_for_gone() {
         &["Widget", "cannot be pruned"],
     );
     assert!(w.api.exists(&w.marker("new")));
-    w.edit(&api, json!({"spec": {"service": null}}));
+    w.api.delete(&api);
     w.release().ready();
     assert!(!w.api.exists(&widget));
 }

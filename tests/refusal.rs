@@ -21,8 +21,11 @@ fn bad_releases_are_refused_alike_by_the_operator_and_by_lint() {
     }));
     let bomb: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
     let early = w.marker("early").to_string();
-    let cases: [(Vec<(&str, String)>, Vec<&str>); 7] = [
-        (vec![("README.md", "nothing".into()), ("a.yaml", "# none\n---\n".into())], vec!["holds no objects"]),
+    let cases = [
+        (
+            vec![("README.md", "nothing".to_owned()), ("a.yaml", "# none\n---\n".into())],
+            vec!["holds no objects"],
+        ),
         (
             vec![
                 ("1-a.json", early.clone()),

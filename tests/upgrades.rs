@@ -147,8 +147,8 @@ fn pitfall_18_an_upgrade_resumes_after_kills_at_any_point() {
             let maps = w.api.read(&list)["items"].take();
             let upgraded = |stage: usize| {
                 let is_done = |map: &&Value| {
-                    map["metadata"]["labels"]["stage"] == stage.to_string()
-                        && map["data"]["v"] == version.to_string()
+                    map["metadata"]["labels"]["stage"].text().parse() == Ok(stage)
+                        && map["data"]["v"].text().parse() == Ok(version)
                 };
                 maps.items().iter().filter(is_done).count()
             };

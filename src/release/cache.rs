@@ -26,11 +26,12 @@ use crate::{
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(600);
 const TOMBSTONES: usize = 4096;
 
+type FeedKey = (Arc<Resource>, Filter);
 type Inboxes = Arc<Mutex<Vec<Weak<Inbox>>>>;
 
 pub struct Cache {
     connection: Connection,
-    feeds: Mutex<HashMap<(Arc<Resource>, Filter), Weak<Feed>>>,
+    feeds: Mutex<HashMap<FeedKey, Weak<Feed>>>,
     inboxes: Inboxes,
 }
 
@@ -176,6 +177,7 @@ impl Table {
                 None
             }
             Change::Applied(id, observed) => {
+                let observed = observed.following(self.entries.get(&id).map(|known| &*known.observed));
                 self.store(&id, entry(observed, false));
                 Some(id)
             }

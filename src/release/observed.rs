@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::ownership::Ownership;
+use super::{field_set::FieldSet, ownership::Ownership};
 use crate::{api::RELEASE_LABEL, cluster::watch::Summary, digest::Digest, json::Json};
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Observed {
     pub fingerprint: Digest,
     /// Covers everything but status and bookkeeping; tells a changed object from an unchanged one.
     pub content: Digest,
+    /// See `Ownership::foreign`; as JSON text.
+    foreign: Option<Box<str>>,
     /// What health gates read, as JSON text.
     vitals: Box<str>,
 }
@@ -49,6 +51,7 @@ impl Summary for Observed {
             undisputed: ownership.is_undisputed(),
             fingerprint,
             content,
+            foreign: ownership.foreign().map(|fields| fields.to_json().to_string().into()),
             vitals: vitals(object).into(),
         }
     }
@@ -66,6 +69,19 @@ fn vitals(object: &Value) -> String {
 }
 
 impl Observed {
+    /// Remembers who owned what from before someone cleared `managedFields`.
+    pub fn following(mut self, earlier: Option<&Self>) -> Self {
+        if self.foreign.is_none() {
+            self.foreign =
+                earlier.filter(|earlier| earlier.uid == self.uid).and_then(|earlier| earlier.foreign.clone());
+        }
+        self
+    }
+
+    pub fn foreign(&self) -> Option<FieldSet> {
+        Some(FieldSet::parse(&serde_json::from_str(self.foreign.as_ref()?).ok()?))
+    }
+
     /// The object's generation and status, with the numbers, flags and `updateStrategy` of its spec.
     pub fn vitals(&self) -> Value {
         serde_json::from_str(&self.vitals).unwrap_or_default()

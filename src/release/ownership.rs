@@ -17,8 +17,10 @@ use crate::{
 };
 
 /// Tools that people edit with, besides `kubectl*`. Browser consoles call themselves `Mozilla`.
-/// `before-first-apply` inherits every field after someone clears `managedFields`.
-const HAND_MANAGERS: [&str; 6] = ["k9s", "headlamp", "Mozilla", "curl", "before-first-apply", FIELD_MANAGER];
+const HAND_MANAGERS: [&str; 6] = ["k9s", "headlamp", "Mozilla", "curl", HEIR, FIELD_MANAGER];
+
+/// After someone clears `managedFields`, the next apply gives every other field to this manager.
+const HEIR: &str = "before-first-apply";
 
 /// An edit moves a field to its editor. A copy of the adopted fields under this step, which no
 /// object has, keeps an edit of one of them from passing for an addition.
@@ -108,6 +110,30 @@ impl Ownership {
     /// Every manager's fields together.
     pub fn shape(&self) -> FieldSet {
         self.union(|_| true)
+    }
+
+    /// What controllers own outside status, with what was there at adoption. `None` if the record
+    /// was cleared.
+    pub fn foreign(&self) -> Option<FieldSet> {
+        let is_foreign =
+            |entry: &Entry| !entry.is_ours() && !entry.is_hand() && entry.subresource().is_empty();
+        (!self.entries.is_empty() && !self.has_heir()).then(|| self.union(is_foreign))
+    }
+
+    pub fn has_heir(&self) -> bool {
+        self.entries.iter().any(|entry| entry.manager() == HEIR)
+    }
+
+    /// After the record was cleared, shields what was foreign before. If that is unknown, shields all.
+    pub fn settle_inheritance(&mut self, foreign: Option<&FieldSet>) {
+        let mut shielded = FieldSet::default();
+        for entry in self.entries.iter_mut().filter(|entry| entry.manager() == HEIR) {
+            let unexplained = foreign.map(|foreign| entry.fields.minus(foreign)).unwrap_or_default();
+            shielded.add(&entry.fields.minus(&unexplained));
+            entry.fields = unexplained;
+            entry.header.set(&["manager"], FIELD_MANAGER.into());
+        }
+        self.set_aside(&shielded);
     }
 
     /// Nobody else has written anything but status.

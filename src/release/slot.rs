@@ -122,7 +122,7 @@ impl Slot {
         }
         let (ended, discard) = self.last_run(facts);
         if let Some(run) =
-            self.unrecorded_end(facts).filter(|run| ended.is_none() && discard != Some(&run.uid))
+            self.unrecorded_end(facts).filter(|run| ended.is_none() && discard != Some(&*run.uid))
         {
             return Decision {
                 action: Some(Action::Record(run)),
@@ -135,13 +135,13 @@ impl Slot {
             .applied()
             .filter(|baseline| baseline.terms == terms)
             .and_then(|baseline| baseline.live.as_ref());
-        let discard = discard.filter(|uid| facts.live.is_some_and(|live| live.uid == **uid));
+        let discard = discard.filter(|uid| facts.live.is_some_and(|live| *live.uid == **uid));
         let plan = Plan {
             terms,
             held_before: self.baseline.is_some(),
             drifted: settled.is_some() && discard.is_none(),
             never_create: ended.is_some(),
-            discard: discard.cloned(),
+            discard: discard.map(Box::from),
         };
         match facts.live {
             _ if self.manifest.run.is_some() && !self.opened => Decision::default(),
@@ -161,7 +161,7 @@ impl Slot {
     }
 
     /// The recorded end of this Job, if it still counts, and the UID of a failed Job to run again.
-    fn last_run<'a>(&self, facts: &Facts<'a>) -> (Option<&'a Run>, Option<&'a Box<str>>) {
+    fn last_run<'a>(&self, facts: &Facts<'a>) -> (Option<&'a Run>, Option<&'a str>) {
         let Some(run) = facts.progress.runs.get(&self.manifest.id) else { return (None, None) };
         if run.failure.is_some() && run.serial != facts.progress.serial {
             return (None, Some(&run.uid));

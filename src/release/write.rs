@@ -160,6 +160,11 @@ impl Writer<'_> {
         if found.ours().is_empty() && !plan.held_before {
             ownership.adopt(&desired);
         }
+        if ownership.has_heir() {
+            let known =
+                self.order.live.as_ref().filter(|known| *known.uid == *live["metadata"]["uid"].text());
+            ownership.settle_inheritance(known.and_then(|known| known.foreign()).as_ref());
+        }
         ownership.disown_adopted(&desired);
 
         let additions = ownership.additions(manifest.id.group_kind(), &desired);
@@ -191,6 +196,7 @@ impl Writer<'_> {
 
         require(&mut desired, live["metadata"]["uid"].text(), live["metadata"]["resourceVersion"].text());
         match self.objects.apply(self.name, &desired).await {
+            Ok((_, stored)) if !self.dry_run && Ownership::of(&stored).has_heir() => Ok(None),
             Ok((_, stored)) => Ok(Some(self.finish(&stored))),
             Err(error) => self.recover(error, &live, &desired, &ownership).await,
         }

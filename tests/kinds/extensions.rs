@@ -108,6 +108,7 @@ pub fn check_security_context_constraints(w: &World, definition: &Value) {
     let scc = cluster_object("security.openshift.io/v1", "SecurityContextConstraints", &w.ns).with(json!({
         "priority": 5, "users": ["a"], "volumes": ["secret"], "readOnlyRootFilesystem": true, "runAsUser": any, "seLinuxContext": any,
         "allowHostDirVolumePlugin": false, "allowHostIPC": false, "allowHostNetwork": false, "allowHostPID": false,
+        "allowedCapabilities": [], "defaultAddCapabilities": [], "requiredDropCapabilities": ["ALL"],
         "allowHostPorts": false, "allowPrivilegedContainer": false,
     }));
     w.rollout("1", &[&scc, definition]);

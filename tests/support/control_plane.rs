@@ -101,7 +101,7 @@ impl ControlPlane {
             let file = Kubeconfig::read_from(&kubeconfig).unwrap();
             let mut config =
                 kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
-            config.proxy_url = None;
+            (config.proxy_url, config.default_retry) = (None, false);
             Api(config.try_into().unwrap())
         });
         let mut plane =

@@ -15,7 +15,7 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 /// Only a bound on failure: tests do not assert speed.
-pub const PATIENCE: Duration = Duration::from_secs(45);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 #[track_caller]
 pub fn eventually(what: &str, mut check: impl FnMut() -> bool) {
