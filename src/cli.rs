@@ -73,7 +73,7 @@ fn table(rows: &[Vec<String>], indent: &str) -> anyhow::Result<String> {
     let mut writer = tabwriter::TabWriter::new(Vec::new()).padding(3);
     for row in rows {
         let cells: Vec<String> = row.iter().map(|cell| crate::text::printable(cell)).collect();
-        writeln!(writer, "{indent}{}", cells.join("\t").trim_end())?;
+        writeln!(writer, "{indent}{}", cells.join("\t"))?;
     }
-    Ok(String::from_utf8(writer.into_inner()?)?)
+    Ok(String::from_utf8(writer.into_inner()?)?.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
 }

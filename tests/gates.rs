@@ -130,7 +130,7 @@ fn a_gate_past_its_deadline_is_failing_and_still_waited_for() {
     assert_eq!(failing(&w), before);
     w.release().waits_for(&["/web"]).reaches("Available", "False", &[]);
     w.api.create_as("setup", &w.marker("key"));
-    w.release().ready().reaches("Failing", "False", &[]);
+    w.release().ready().reaches("Failing", "False", &[]).announces(&["Recovered"]);
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn ready_follows_health_after_completion_and_repairs_go_on() {
     );
     w.restores(&map, json!({"data": {"key": "edited"}}));
     w.api.create_as("setup", &key);
-    w.release().ready().announces(&["NotReady"]).announces(&["Recovered"]);
+    w.release().ready();
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod real_data;
 mod refusal;
 mod selection;
 mod servers;
+mod stored;
 mod support;
 mod upgrades;
 mod world;

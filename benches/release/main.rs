@@ -30,6 +30,8 @@ use support::{
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+/// The server delays each create by two seconds while its CRD is under five seconds old.
+const WARM_UP: Duration = Duration::from_secs(6);
 const ROUNDS: usize = 5;
 const CONCURRENCY: usize = 16;
 const DRIFT_SAMPLES: usize = 200;
@@ -135,12 +137,14 @@ fn apply_all(api: &Api, objects: impl Iterator<Item = Value>) {
 fn floor(objects: &[Value]) -> Duration {
     let plane = ControlPlane::start();
     let (_reporter, mut rolled_out) = report_rollouts(&plane.api);
+    // As the operator's user, so that the server audits both runs alike.
+    let audited = Api::connect(&plane.operator_kubeconfig(plane.port));
     let deployments = objects.iter().filter(|object| object["kind"] == "Deployment").count();
     let (namespaces, rest): (Vec<Value>, Vec<Value>) =
         objects.iter().cloned().partition(|object| object["kind"] == "Namespace");
-    std::thread::sleep(Duration::from_secs(1));
+    std::thread::sleep(WARM_UP);
     let start = Instant::now();
-    apply_all(&plane.api, namespaces.into_iter().chain(rest));
+    apply_all(&audited, namespaces.into_iter().chain(rest));
     within_patience(async { drop(rolled_out.wait_for(|paths| paths.len() == deployments).await.unwrap()) });
     start.elapsed()
 }
@@ -169,7 +173,7 @@ fn install(plane: &ControlPlane, stages: &[Vec<Value>]) -> (Operator, Duration) 
             .and_then(|object| object.status.as_ref()?.condition("Ready"))
             .is_some_and(|ready| ready.status == "True")
     };
-    std::thread::sleep(Duration::from_secs(1));
+    std::thread::sleep(WARM_UP);
     let start = Instant::now();
     plane.api.create_as("bench", &object);
     within_patience(kube::runtime::wait::await_condition(

@@ -208,23 +208,14 @@ pub fn transitions(previous: &ClusterVersionStatus, current: &ClusterVersionStat
         let before = previous.condition(&condition.type_);
         let flipped = before.is_none_or(|before| before.status != condition.status);
         let message = condition.message.clone();
-        let is_holding = || {
-            [previous, current].iter().all(|status| {
-                let is = |kind: &str, value: &str| {
-                    status.condition(kind).is_some_and(|condition| condition.status == value)
-                };
-                is("Progressing", "False")
-                    && is("ReleaseAccepted", "True")
-                    && status.desired == current.desired
-            })
-        };
         notes.extend(match (condition.type_.as_str(), condition.status.as_str()) {
             ("ReleaseAccepted", "False") if before.is_none_or(|before| before.message != message) => {
                 Some(Note::warning("ReleaseRefused", message))
             }
             ("Failing", "True") if flipped => Some(Note::warning("Failing", message)),
-            ("Ready", "False") if flipped && is_holding() => Some(Note::warning("NotReady", message)),
-            ("Ready", "True") if flipped && is_holding() => Some(Note::normal("Recovered", message)),
+            ("Failing", "False") if flipped && before.is_some() => {
+                Some(Note::normal("Recovered", "No longer failing".into()))
+            }
             _ => None,
         });
     }

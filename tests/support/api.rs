@@ -1,7 +1,9 @@
 //! A plain client for untyped objects, which shares no code with the operator's.
 
+use std::path::Path;
+
 use http::Request;
-use kube::client::Body;
+use kube::{client::Body, config::Kubeconfig};
 use mainstay::json::Json;
 use serde_json::{Value, json};
 
@@ -30,6 +32,15 @@ pub fn path(object: &Value) -> String {
 }
 
 impl Api {
+    pub fn connect(kubeconfig: &Path) -> Self {
+        RUNTIME.block_on(async {
+            let file = Kubeconfig::read_from(kubeconfig).unwrap();
+            let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
+            (config.proxy_url, config.default_retry) = (None, false);
+            Self(config.try_into().unwrap())
+        })
+    }
+
     /// Answers the status code, or 0 if the server cannot be reached.
     pub async fn send(&self, method: &str, url: &str, media: &str, body: &Value) -> (u16, Value) {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };

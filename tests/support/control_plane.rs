@@ -7,13 +7,11 @@ use std::{
     sync::LazyLock,
 };
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use mainstay::json::Json;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    RUNTIME,
     api::Api,
     eventually, kubelet,
     process::{Process, Scratch, free_port},
@@ -97,13 +95,7 @@ impl ControlPlane {
             ),
         );
         let kubeconfig = write_kubeconfig(&scratch, "admin", &tokens[0], port);
-        let api = RUNTIME.block_on(async {
-            let file = Kubeconfig::read_from(&kubeconfig).unwrap();
-            let mut config =
-                kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
-            (config.proxy_url, config.default_retry) = (None, false);
-            Api(config.try_into().unwrap())
-        });
+        let api = Api::connect(&kubeconfig);
         let mut plane =
             Self { api, port, kubeconfig, tokens, kubelet: None, processes: vec![server, etcd], scratch };
         eventually("the API server is ready", || {

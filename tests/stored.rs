@@ -1,0 +1,47 @@
+//! What an earlier mainstay stored must still open. The files in `stored/` never change.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use mainstay::json::Json;
+use serde_json::{Value, json};
+
+use crate::{
+    objects::{Objects, With, namespace},
+    world::World,
+};
+
+#[test]
+fn an_inventory_of_format_1_is_resumed() {
+    let stored: Value = serde_json::from_str(include_str!("stored/inventory-1.json")).unwrap();
+    let mut w = World::disposable();
+    w.kill();
+    let release = w.release_named("release").object;
+    w.release_named("release")
+        .write("1", "10-base.yaml", include_str!("stored/release/1/10-base.yaml"))
+        .request("1");
+    w.api.apply_as("setup", &namespace("mainstay-system"));
+    for (name, content) in stored.as_object().unwrap() {
+        let json = content.to_string().replace("OWNER", &w.api.uid(&release));
+        let mut packed = Vec::new();
+        std::io::copy(&mut flate2::read::GzEncoder::new(json.as_bytes(), Default::default()), &mut packed)
+            .unwrap();
+        let secret = Objects { ns: "mainstay-system".into() }.secret(name, json!({}));
+        let secret = secret.with(
+            json!({"type": "mainstay.dev/inventory", "data": {"data": BASE64_STANDARD.encode(packed)}}),
+        );
+        w.api.create_as("mainstay", &secret.annotated("mainstay.dev/format", "1"));
+    }
+    w.start(&[]);
+
+    let (objects, release) = (Objects { ns: "stored".into() }, w.release_named("release"));
+    let held = objects.secret("held", json!({}));
+    release.ready();
+    assert_eq!(
+        release.status()["history"][0]["startedTime"],
+        stored["inventory-release"]["progress"]["started"]
+    );
+    assert_eq!(w.api.get(&held)["data"]["key"].text(), BASE64_STANDARD.encode("value"));
+    assert_eq!(w.applies("created"), 2.0, "the Job has run already");
+    assert!(!release.events().concat().contains("Accepted"), "the same files must give the same digests");
+    release.begin("2", &[&[&w.marker("other")]]).ready();
+    assert!(!w.api.exists(&held));
+}
