@@ -13,9 +13,9 @@ demo:
 test:
 	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)
 
-# ONLY=secrets runs the large memory benchmark instead.
+# ONLY=release or ONLY=admission runs one part; ONLY=secrets runs the large memory benchmark.
 bench:
-	@$(RUN) cargo bench --locked --bench release -- $(ONLY)
+	@$(RUN) cargo bench --locked --bench figures -- $(ONLY)
 
 lint:
 	cargo fmt --check

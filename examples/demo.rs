@@ -1,4 +1,4 @@
-//! `make demo`: installs, upgrades and repairs `examples/releases` on a throwaway control plane.
+//! `make demo`: installs, upgrades and repairs a release, then places pods, on a throwaway control plane.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
@@ -17,6 +17,7 @@ use support::{
     PATIENCE,
     control_plane::{ControlPlane, PROGRAMS},
     eventually,
+    kubelet::node,
     operator::{Operator, binary, mainstay},
 };
 
@@ -37,8 +38,13 @@ fn main() {
         )
     };
     let (releases, log) = (Path::new("examples/releases"), plane.scratch.path.join("mainstay.log"));
-    let _operator =
-        Operator::launch(&plane.operator_kubeconfig(plane.port), releases, log.clone(), &[]).ready();
+    let _operator = Operator::launch(
+        &plane.operator_kubeconfig(plane.port),
+        releases,
+        log.clone(),
+        &["--webhook-url=$WEBHOOK"],
+    )
+    .ready();
 
     println!("== Installing 1.0.0\n");
     kubectl("apply -f examples/clusterversion.yaml");
@@ -69,6 +75,32 @@ fn main() {
     };
     eventually("the repair is announced", repairs);
     kubectl(events);
+    let refusal = plane.kubectl(&["delete", "namespace", "platform", "--dry-run=server"]);
+    assert!(!refusal.status.success());
+    println!(
+        "$ kubectl delete namespace platform --dry-run=server\n{}",
+        String::from_utf8_lossy(&refusal.stderr)
+    );
+
+    println!("== Placing pods by subnet: there are nodes in three zones, and subnets in two\n");
+    for zone in ["zone-a", "zone-b", "zone-c"] {
+        plane.api.create_as("kubelet", &node(&format!("node-in-{zone}"), Some(zone)));
+    }
+    kubectl("apply -f examples/subnets/subnets.yaml");
+    kubectl("wait --for=condition=Ready --timeout=2m psts/shop");
+    let scale_to = |replicas: u32| {
+        kubectl(&format!("scale deployment shop --replicas={replicas}"));
+        kubectl(&format!(
+            "wait --for=jsonpath={{.status.podAffectedCount}}={replicas} --timeout=2m psts/shop"
+        ));
+        kubectl("get pods -o custom-columns=POD:.metadata.name,NODE:.spec.nodeName --sort-by=.spec.nodeName");
+    };
+    kubectl("create deployment shop --image=nginx:1.28 --replicas=0");
+    scale_to(4);
+    println!("== Disabling a subnet: new pods avoid its zone\n");
+    kubectl(r#"patch subnet pods-a --type=merge -p '{"spec":{"disabled":true}}'"#);
+    scale_to(6);
+    kubectl("get subnets,psts");
 
     if std::env::args().any(|argument| argument == "--keep") {
         println!("== The cluster stays up. In another terminal:\n");

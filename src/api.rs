@@ -1,7 +1,13 @@
 //! mainstay's own kinds, and the names that users and stored objects rely on.
 
 pub mod cluster_version;
+pub mod condition;
+pub mod field_error;
+pub mod names;
 pub mod object_id;
+pub mod selector;
+pub mod spread;
+pub mod subnet;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
@@ -13,9 +19,21 @@ pub const ADOPTED_MANAGER: &str = "mainstay-adopted";
 /// The label that names the ClusterVersion an object belongs to.
 pub const RELEASE_LABEL: &str = "mainstay.dev/release";
 
+/// The parts that `--enable` names.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Module {
+    Releases,
+    Subnets,
+}
+
 /// Every CustomResourceDefinition that mainstay needs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![cluster_version::ClusterVersion::crd()]
+    vec![
+        cluster_version::ClusterVersion::crd(),
+        subnet::Subnet::crd(),
+        spread::PodSubnetTopologySpread::crd(),
+        spread::PodSubnetTopologySpreadTable::crd(),
+    ]
 }
 
 /// One definition as the YAML document committed in `crds/`.

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod admit;
 mod lint;
 mod run;
 mod status;
@@ -22,7 +23,9 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the operator against the cluster of the kubeconfig or the pod's service account
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
+    /// Run the admission rules offline; exits 1 if any object is denied
+    Admit(admit::Arguments),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Show versions, conditions, stage progress and what blocks
@@ -41,7 +44,8 @@ enum ReleaseCommand {
 impl Cli {
     pub fn execute(self) -> anyhow::Result<ExitCode> {
         match self.command {
-            Command::Run(arguments) => block_on(run::execute(arguments))?,
+            Command::Run(arguments) => block_on(run::execute(*arguments))?,
+            Command::Admit(arguments) => return admit::execute(arguments),
             Command::Status(arguments) => block_on(status::execute(arguments))?,
             Command::Release(ReleaseCommand::Lint(arguments)) => return lint::execute(arguments),
             Command::Crds => {

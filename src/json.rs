@@ -6,6 +6,8 @@ use serde_json::Value;
 pub trait Json {
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
+    /// The UID of the owner that controls this object.
+    fn controller_uid(&self) -> &str;
     /// The list at a JSON pointer.
     fn items_mut(&mut self, pointer: &str) -> &mut [Value];
     /// Removes a key from the map at a JSON pointer.
@@ -15,6 +17,11 @@ pub trait Json {
 }
 
 impl Json for Value {
+    fn controller_uid(&self) -> &str {
+        let owners = self["metadata"]["ownerReferences"].items();
+        owners.iter().find(|owner| owner["controller"] == true).map_or("", |owner| owner["uid"].text())
+    }
+
     fn text(&self) -> &str {
         self.as_str().unwrap_or_default()
     }

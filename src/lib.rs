@@ -4,11 +4,13 @@
 //! folder --> payload --> release::intake --> inventory
 //!                                               |
 //! API server --watches--> release::cache --> release::slot --> release::write --> API server
+//!                    \--> spread::index --> admission rules, spread::reconcile
 //! ```
 //!
 //! The `mainstay` binary is the product; this library's interface may change at any time.
 //! `docs/architecture.md` has the full map.
 
+mod admission;
 pub mod api;
 mod backoff;
 pub mod cli;
@@ -18,5 +20,7 @@ pub mod json;
 mod operator;
 pub mod payload;
 mod release;
+mod spread;
 mod telemetry;
 mod text;
+mod tls;

@@ -18,7 +18,7 @@ mod yaml;
 
 use std::{collections::HashMap, sync::Arc};
 
-pub use documents::{Document, documents};
+pub use documents::{Document, decode, documents};
 use manifest::Manifest;
 use metadata::Metadata;
 use problem::{Problem, Problems};

@@ -27,6 +27,7 @@ mod queue;
 // Effects.
 mod context;
 pub mod controller;
+mod delete;
 mod intake;
 mod leftovers;
 mod preflight;
@@ -40,3 +41,4 @@ mod stored_versions;
 mod write;
 
 pub use context::{Context, Settings};
+pub use overrides::Overrides;

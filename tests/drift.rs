@@ -287,7 +287,9 @@ fn pitfall_23_unrelated_objects_are_never_fetched_and_a_lost_label_is_repaired()
     w.undoes(&secret, || drop(w.kubectl("label secret/ours mainstay.dev/release-")));
     let mut reads = w.plane().audited_since(mark);
     reads.retain(|request| {
-        ["list", "watch"].contains(&request.verb.as_str()) && request.uri.contains("/secrets")
+        ["list", "watch"].contains(&request.verb.as_str())
+            && request.uri.contains("/secrets")
+            && !request.uri.contains("mainstay-webhook-tls")
     });
     assert!(
         !reads.is_empty()

@@ -195,3 +195,29 @@ fn an_object_waits_for_a_kind_that_something_else_defines() {
     w.api.install_crd(&w.widget_crd());
     assert_eq!(w.release().ready().status()["stages"][0]["name"].text(), "1");
 }
+
+#[test]
+fn a_fight_does_not_open_the_gate_of_an_unhealthy_object() {
+    let w = World::new();
+    let web = w.locked(w.deployment("web"), "key").with(json!({"metadata": {"labels": {"team": "a"}}}));
+    let later = w.marker("later");
+    w.release().begin("1", &[&[&web], &[&later]]).waits_for(&["0 of 1 pods available"]);
+    eventually("the fight is named", || {
+        w.api.patch_as("rival", &web, &json!({"metadata": {"labels": {"team": "b"}}}));
+        w.release().status()["blockers"][0]["reason"] == "Contested"
+    });
+    w.settle();
+    assert!(!w.api.exists(&later));
+}
+
+#[test]
+fn ready_is_false_while_a_kind_cannot_be_watched() {
+    let w = World::disposable();
+    let versions = |served: bool| json!({"spec": {"versions": [crd_version("v1", true).with(json!({"served": served})), crd_version("v2", false)]}});
+    w.api.install_crd(&w.widget_crd().with(versions(true)));
+    w.rollout("1", &[&w.widget("w", json!({}))]);
+    w.edit(&w.widget_crd(), versions(false));
+    w.release().reaches("Ready", "False", &["Widget", "cannot be watched"]);
+    w.edit(&w.widget_crd(), versions(true));
+    w.release().ready();
+}

@@ -3,8 +3,12 @@
 use serde_json::{Value, json};
 
 use crate::{
-    objects::With,
-    support::{api::condition, eventually},
+    objects::{With, container},
+    servers::Https,
+    support::{
+        api::{collection, condition},
+        eventually,
+    },
     world::World,
 };
 
@@ -89,4 +93,30 @@ fn a_job_that_cannot_start_is_replaced_and_one_that_runs_is_awaited() {
     release.begin("3", &[&[&w.job("job", "task")]]).waits_for(&["still runs its earlier spec"]);
     w.api.delete(&running);
     release.ready();
+}
+
+#[test]
+fn a_job_that_a_webhook_changed_at_creation_is_not_replaced() {
+    let mut w = World::new();
+    let (_server, mut hook) = Https::webhook(&w.ns, "jobs", |_| {
+        Ok(
+            json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "mirror/task"}]),
+        )
+    });
+    hook["webhooks"][0]["rules"][0]["operations"] = json!(["CREATE"]);
+    w.api.create_as("setup", &hook);
+    let job = w.locked(w.job("job", "task"), "key").with(json!({"spec": {"ttlSecondsAfterFinished": 999}}));
+    let rehearsal = format!("{}?dryRun=All", collection(&job));
+    eventually("the webhook is in force", || {
+        container(&w.api.call("POST", &rehearsal, "json", &job).1)["image"] == "mirror/task"
+    });
+    w.release().begin("1", &[&[&job]]).waits_for(&["1 active"]);
+    let uid = w.api.uid(&job);
+    w.start(&[]);
+    w.api.create_as("setup", &w.marker("key"));
+    w.release().ready();
+    assert_eq!(
+        (w.api.uid(&job), w.api.get(&job)["spec"]["ttlSecondsAfterFinished"].take()),
+        (uid, json!(999))
+    );
 }

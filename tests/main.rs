@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod adoption;
+mod certificates;
 mod command_line;
 mod drift;
 mod gates;
@@ -10,6 +11,7 @@ mod jobs;
 mod kinds;
 mod leftovers;
 mod objects;
+mod offline;
 mod outages;
 mod pruning;
 mod reading;
@@ -19,6 +21,8 @@ mod refusal;
 mod selection;
 mod servers;
 mod stored;
+mod subnets;
 mod support;
 mod upgrades;
+mod webhook;
 mod world;

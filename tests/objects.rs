@@ -107,6 +107,24 @@ impl Objects {
         workload.with_pod(json!({"volumes": [{"name": "key", "configMap": {"name": key}}]}))
     }
 
+    pub fn pod(&self, name: &str) -> Value {
+        self.object("v1", "Pod", name).with(json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "app", "image": "app:1"}]}}))
+    }
+
+    pub fn spread(&self, name: &str, subnets: &[&str]) -> Value {
+        let subnets: Value = subnets.iter().map(|subnet| (*subnet, json!({}))).collect();
+        self.object("mainstay.dev/v1alpha1", "PodSubnetTopologySpread", name)
+            .with(json!({"spec": {"subnets": subnets}}))
+    }
+
+    /// Each entry is a name and its one subnet.
+    pub fn table(&self, name: &str, entries: &[(&str, &str)]) -> Value {
+        let entries: Value =
+            entries.iter().map(|(name, subnet)| json!({"name": name, "subnets": {*subnet: {}}})).collect();
+        self.object("mainstay.dev/v1alpha1", "PodSubnetTopologySpreadTable", name)
+            .with(json!({"spec": entries}))
+    }
+
     pub fn group(&self) -> String {
         format!("{}.example.com", self.ns)
     }

@@ -15,7 +15,7 @@ const SHORT_TIMEOUTS: &[&str] = &["--watch-timeout=2s", "--request-timeout=2s"];
 #[test]
 fn pitfall_20_a_watch_that_dies_silently_is_noticed() {
     let mut w = World::new();
-    let proxy = Proxy::to(w.plane().port);
+    let proxy = Proxy::to(&[w.plane().port]);
     w.launch(proxy.port, SHORT_TIMEOUTS);
     let map = w.marker("map");
     w.rollout("1", &[&map]);
@@ -37,8 +37,8 @@ fn pitfall_20_a_watch_that_dies_silently_is_noticed() {
 fn pitfall_20_a_deletion_is_found_by_listing_again_after_a_watch_expires() {
     // Without its watch cache, the server can replay only what etcd has not compacted.
     let mut w = World::on(ControlPlane::start_with("--watch-cache=false --etcd-compaction-interval=300ms"));
-    let proxy = Proxy::to(w.plane().port);
-    w.launch(proxy.port, &["--watch-timeout=2s"]);
+    let proxy = Proxy::to(&[w.plane().port]);
+    w.launch(proxy.port, SHORT_TIMEOUTS);
     let (map, other) = (w.marker("map"), w.marker("other"));
     w.rollout("1", &[&map]);
     let version = w.api.create_as("setup", &other)["metadata"]["resourceVersion"].take();

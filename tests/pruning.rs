@@ -98,7 +98,7 @@ fn pitfall_19_a_group_that_does_not_answer_is_not_taken_for_gone() {
 
 #[test]
 fn a_resource_with_a_finalizer_is_pruned_before_its_controller() {
-    let w = World::new();
+    let mut w = World::new();
     let (controller, widget) = (w.deployment("controller"), w.widget("w", json!({})));
     w.rollout("1", &[&w.widget_crd(), &controller, &widget]);
     w.api.patch_as("its-controller", &widget, &json!({"metadata": {"finalizers": ["example.com/clean-up"]}}));
@@ -106,6 +106,8 @@ fn a_resource_with_a_finalizer_is_pruned_before_its_controller() {
     eventually("the resource is being deleted", || {
         w.api.get(&widget)["metadata"]["deletionTimestamp"].is_string()
     });
+    w.release().waits_for(&["/w: is pruned and waits for its finalizers"]);
+    w.start(&[]);
     w.settle();
     assert!(w.api.exists(&controller));
     w.api.patch_as("its-controller", &widget, &json!({"metadata": {"finalizers": null}}));
@@ -183,7 +185,9 @@ fn an_inventory_holds_ten_thousand_objects() {
     let maps: Vec<Value> =
         (0..10_000).map(|n| w.config_map(&format!("map-{n}"), json!({"noise": noise(n)}))).collect();
     w.rollout("1", &maps.iter().chain([&definition]).collect::<Vec<_>>());
-    let secrets = |w: &World| w.kubectl("get secrets -n mainstay-system -o name").lines().count();
+    let secrets = |w: &World| {
+        w.kubectl("get secrets -n mainstay-system -l mainstay.dev/inventory -o name").lines().count()
+    };
     assert!(secrets(&w) > 2);
 
     std::fs::remove_dir_all(w.scratch.path.join(&w.ns).join("1")).unwrap();

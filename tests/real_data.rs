@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 use crate::{
     gates::check_cluster_operator,
     kinds::extensions::{check_openshift_cluster_version, check_security_context_constraints},
-    objects::Objects,
+    objects::{Objects, With},
     servers::Https,
+    subnets::{backends, cce},
     support::{eventually, operator::mainstay},
+    webhook::{place_pods, try_pod},
     world::World,
 };
 
@@ -112,12 +114,7 @@ fn metrics_server() {
 
 #[test]
 fn openshifts_own_definitions() {
-    let definition = |name: &str| -> Value {
-        serde_saphyr::from_str(
-            &std::fs::read_to_string(data(&format!("openshift/crds/{name}.crd.yaml"))).unwrap(),
-        )
-        .unwrap()
-    };
+    let definition = |name: &str| read(&format!("openshift/crds/{name}.crd.yaml"));
     check_security_context_constraints(&World::disposable(), &definition("securitycontextconstraints"));
     check_openshift_cluster_version(&World::disposable(), &definition("clusterversions"));
     check_cluster_operator(&World::disposable(), &definition("clusteroperators"));
@@ -144,4 +141,92 @@ fn cvo_payloads() {
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(texts.iter().all(|text| said.contains(text)), "{payload}: {said}");
     }
+}
+
+fn read(path: &str) -> Value {
+    serde_saphyr::from_str(&std::fs::read_to_string(data(path)).unwrap()).unwrap()
+}
+
+fn cni_definition(name: &str) -> Value {
+    read(&format!("subnets/{}/{name}.yaml", if name.ends_with("cce.io") { "cce-v1alpha1" } else { "cni" }))
+}
+
+#[test]
+fn pools_of_calico() {
+    backends::check_calico(cni_definition);
+}
+
+#[test]
+fn pools_of_cilium() {
+    backends::check_cilium(cni_definition);
+}
+
+#[test]
+fn pools_of_kube_ovn() {
+    backends::check_kube_ovn(cni_definition);
+}
+
+#[test]
+fn pools_of_spiderpool() {
+    backends::check_spiderpool(cni_definition);
+}
+
+#[test]
+fn subnets_of_cce() {
+    cce::check_cce(cni_definition);
+}
+
+#[test]
+fn cces_examples_work_with_only_their_api_version_changed() {
+    let (w, cloud, _server) = cce::start_signed(cni_definition);
+    for (id, zone, third) in [
+        ("sbn-xcee24pjj0p1", "f", 100),
+        ("sbn-e8rk4zxn2ys6", "c", 101),
+        ("sbn-mxxvp4gfdjyv", "c", 78),
+        ("sbn-s985prieeicc", "f", 79),
+    ] {
+        cloud.lock().add(id, zone, &format!("192.168.{third}.0/24"), 200);
+        w.api.create_as(
+            "kubelet",
+            &crate::support::kubelet::node(id, Some(&format!("zone{}", zone.to_uppercase()))),
+        );
+    }
+    let kubectl = |command: &str| {
+        String::from_utf8(w.plane().kubectl(&command.split(' ').collect::<Vec<_>>()).stdout).unwrap()
+    };
+    let apply = |names: &[&str]| {
+        for name in names {
+            let text = std::fs::read_to_string(data(&format!("subnets/examples/{name}.yaml"))).unwrap();
+            let file = w
+                .scratch
+                .write("example.yaml", text.replace("apiVersion: cce.io/", "apiVersion: mainstay.dev/"));
+            assert!(kubectl(&format!("apply -f {}", file.display())).contains("created"), "{name}");
+        }
+    };
+    let column = |name: &str| {
+        kubectl(&format!("get podsubnettopologyspreads.mainstay.dev -o jsonpath={{.items[*].status.{name}}}"))
+    };
+    apply(&["default_psts", "fixed-ip-pstt", "munual-ip-pstt"]);
+    eventually("all four are ready", || column("conditions[0].status") == "True True True True");
+    apply(&["elastic-deploy", "normal-sts", "fixip-sts", "fixip-sts-ttl", "manual-deploy"]);
+    eventually("each has its pods", || column("podAffectedCount") == "33 3 3 5");
+    let mirror =
+        w.api.get(&cce::mirror_of(&Objects { ns: "default".into() }.spread("fixed-ip-psts-test", &[])));
+    assert_eq!(mirror["spec"]["subnets"]["sbn-mxxvp4gfdjyv"]["releaseStrategy"], "Never");
+    w.settle();
+}
+
+/// Here because it too binds port 443.
+#[test]
+fn the_webhook_is_reached_through_its_service() {
+    let mut w = World::disposable();
+    let service = w.api.create_as(
+        "user",
+        &Objects { ns: "mainstay-system".into() }
+            .service("mainstay")
+            .with(json!({"spec": {"ports": [{"port": 443}]}})),
+    );
+    w.start(&[&format!("--webhook-addr={}:443", service["spec"]["clusterIP"].text())]);
+    place_pods(&w);
+    assert_eq!(try_pod(&w, &w.pod("p")), (201, true));
 }

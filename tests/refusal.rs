@@ -122,6 +122,47 @@ fn a_completed_version_whose_files_changed_is_refused_unless_forced() {
     w.recreates(&second);
     w.release().set(json!({"desiredUpdate": {"force": true}})).ready();
     assert!(!w.api.exists(&second));
+
+    // The force that is left in the spec is used up.
+    w.release().publish("1", &[&[&second]]);
+    w.start(&[]);
+    w.release().refused(&["changed since it was completed"]);
+    // Going back to a version is checked against what it was, too.
+    w.release()
+        .publish("2", &[&[&first]])
+        .set(json!({"desiredUpdate": {"version": "2", "force": null}}))
+        .ready();
+    w.release().request("1").refused(&["changed since it was completed"]);
+    assert!(w.api.exists(&first));
+}
+
+#[test]
+fn a_release_may_not_delete_what_its_own_objects_need() {
+    let w = World::new();
+    let doomed = [namespace(&w.ns), w.widget_crd().with(json!({"spec": null}))]
+        .map(|object| object.annotated("mainstay.dev/delete", "true"));
+    let elsewhere = w.widget("w", json!({})).with(json!({"metadata": {"namespace": "default"}}));
+    w.release().begin("1", &[&[&w.claim("data"), &elsewhere], &doomed.each_ref()]);
+    w.release().refused(&[
+        "/data: needs Namespace",
+        "default/w: needs CustomResourceDefinition",
+        "2-stage.yaml:3 deletes",
+    ]);
+}
+
+#[test]
+fn an_inventory_of_an_unknown_format_is_named_to_other_releases() {
+    let mut w = World::new();
+    w.rollout("1", &[&w.marker("map")]);
+    w.kubectl(&format!(
+        "annotate -n mainstay-system secret inventory-{} mainstay.dev/format=2 --overwrite",
+        w.ns
+    ));
+    w.start(&[]);
+    w.release().refused(&["has format 2"]);
+    w.release_named(&format!("{}-b", w.ns))
+        .begin("1", &[&[&w.marker("other")]])
+        .refused(&[&format!("inventory of ClusterVersion {} ", w.ns)]);
 }
 
 #[test]

@@ -112,3 +112,39 @@ fn capabilities_can_be_turned_on_and_never_off() {
         .set(json!({"capabilities": {"baselineCapabilitySet": "typo"}}))
         .refused(&["no capability set \"typo\""]);
 }
+
+#[test]
+fn a_delete_manifest_is_idle_until_something_has_completed_and_is_not_repeated_by_a_restart() {
+    let mut w = World::new();
+    let (foreign, gate) = (w.marker("foreign"), w.locked(w.deployment("gate"), "key"));
+    let deleting = foreign.annotated("mainstay.dev/delete", "true");
+    w.api.create_as("user", &foreign);
+    w.release().begin("1", &[&[&deleting, &gate]]).waits_for(&["/gate: 0 of 1"]);
+    w.rollout("2", &[&deleting, &w.marker("map")]);
+    for version in ["3", "4"] {
+        assert!(w.api.exists(&foreign));
+        w.release()
+            .begin(version, &[&[&deleting, &gate]])
+            .waits_for(&["1 of 2 objects ready; waiting for Deployment"]);
+        assert!(!w.api.exists(&foreign));
+        w.api.create_as("user", &foreign);
+    }
+    w.start(&[]);
+    w.settle();
+    assert!(w.api.exists(&foreign));
+}
+
+#[test]
+fn keep_counts_though_its_stage_never_started_and_a_create_only_object_is_adopted_when_held() {
+    let w = World::new();
+    let (precious, seeded) = (w.marker("precious"), w.marker("seeded"));
+    w.rollout("1", &[&precious, &seeded.annotated("mainstay.dev/create-only", "true")]);
+    w.edit(&seeded, json!({"data": {"users": "1"}}));
+    let gate = w.locked(w.deployment("gate"), "key");
+    w.release()
+        .begin("2", &[&[&gate], &[&precious.annotated("mainstay.dev/keep", "true")]])
+        .waits_for(&["/gate"]);
+    w.rollout("3", &[&seeded]);
+    assert!(w.api.exists(&precious));
+    assert_eq!(w.api.get(&seeded)["data"]["users"], "1");
+}

@@ -18,7 +18,7 @@ use crate::{
 };
 
 pub struct Https {
-    address: SocketAddr,
+    pub address: SocketAddr,
     /// The certificate as a `caBundle`.
     pub ca_bundle: String,
     _task: AbortOnDropHandle<()>,
@@ -50,6 +50,16 @@ impl Https {
         address: &str,
         answer: impl Fn(&str, Value) -> Option<Value> + Clone + Send + Sync + 'static,
     ) -> Self {
+        let handler = move |uri: http::Uri, body: String| async move {
+            let answer = answer(uri.path(), serde_json::from_str(&body).unwrap_or_default());
+            answer
+                .map(|answer| ([("content-type", "application/json")], answer.to_string()))
+                .ok_or(http::StatusCode::NOT_FOUND)
+        };
+        Self::route(address, axum::Router::new().fallback(handler))
+    }
+
+    pub fn route(address: &str, routes: axum::Router) -> Self {
         let listener =
             RUNTIME.block_on(TcpListener::bind(address)).unwrap_or_else(|error| panic!("{address}: {error}"));
         let address = listener.local_addr().unwrap();
@@ -57,18 +67,11 @@ impl Https {
         let issued = rcgen::generate_simple_self_signed([address.ip().to_string()]).unwrap();
         let key = issued.signing_key.serialize_der().try_into().unwrap();
         #[expect(deprecated, reason = "the alternative names the ring provider, which is deprecated too")]
-        let config = tokio_rustls::rustls::ServerConfig::builder()
+        let config = rustls::ServerConfig::builder()
             .with_no_client_auth()
             .with_single_cert(vec![issued.cert.der().clone()], key);
-        let handler = move |uri: http::Uri, body: String| async move {
-            let answer = answer(uri.path(), serde_json::from_str(&body).unwrap_or_default());
-            answer
-                .map(|answer| ([("content-type", "application/json")], answer.to_string()))
-                .ok_or(http::StatusCode::NOT_FOUND)
-        };
         let listener = TlsListener(listener, Arc::new(config.unwrap()).into());
-        let task = RUNTIME
-            .spawn(async { axum::serve(listener, axum::Router::new().fallback(handler)).await.unwrap() });
+        let task = RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() });
         Self {
             address,
             ca_bundle: BASE64_STANDARD.encode(issued.cert.pem()),
@@ -132,13 +135,15 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub fn to(target: u16) -> Self {
+    /// Sends connections to these ports in turn.
+    pub fn to(targets: &[u16]) -> Self {
+        let targets = targets.to_vec();
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
         let (open, mut state) = watch::channel(true);
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
-            loop {
+            for &target in targets.iter().cycle() {
                 let (mut client, _) = listener.accept().await.unwrap();
                 let is_open = *state.borrow_and_update();
                 let mut state = state.clone();

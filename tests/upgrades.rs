@@ -190,3 +190,76 @@ fn status_that_someone_wipes_comes_back() {
     w.api.set_status(&w.release().object, Value::Null);
     eventually("the status is back", || w.release().status() == status);
 }
+
+#[test]
+fn a_repair_never_replaces_an_object_even_if_upgrades_may() {
+    let mut w = World::new();
+    let size = json!({"type": "integer", "x-kubernetes-validations": [{"rule": "self >= oldSelf"}]});
+    let schema = json!({"properties": {"spec": {"type": "object", "properties": {"size": size}}}});
+    let version = crd_version("v1", true).with(json!({"schema": {"openAPIV3Schema": schema}}));
+    let database = w.widget("db", json!({"size": 10})).annotated("mainstay.dev/replace", "true");
+    w.rollout("1", &[&w.widget_crd().with(json!({"spec": {"versions": [version]}})), &database]);
+    let uid = w.api.uid(&database);
+    w.edit(&database, json!({"spec": {"size": 20}}));
+    w.release().reaches("Failing", "True", &["spec.size", "a repair never deletes"]);
+    w.start(&[]);
+    eventually("it has been tried again", || {
+        w.operator().metric("mainstay_reconciles_total", "error") >= 2.0
+    });
+    assert_eq!(w.api.uid(&database), uid);
+}
+
+#[test]
+fn a_stateful_set_that_owns_its_claims_goes_with_its_pods_and_without_them() {
+    let w = World::new();
+    // Its pods never start, for want of a volume, so its gate is off.
+    let claim = w.claim("data").with(json!({"metadata": {"namespace": null}}));
+    let spec = json!({"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"}, "volumeClaimTemplates": [claim]});
+    w.rollout(
+        "1",
+        &[&w.workload("StatefulSet", "db")
+            .with(json!({"spec": spec}))
+            .annotated("mainstay.dev/wait-for", "none")],
+    );
+    let (claim, pod) = (w.claim("data-db-0"), w.object("v1", "Pod", "db-0"));
+    eventually("the claim is owned", || {
+        w.api.get(&claim)["metadata"]["ownerReferences"].is_array() && w.api.exists(&pod)
+    });
+    w.rollout("2", &[&w.marker("other")]);
+    eventually("only the claim is left", || {
+        !w.api.exists(&pod) && w.api.get(&claim)["metadata"]["ownerReferences"].is_null()
+    });
+    assert!(w.api.exists(&claim) && w.api.get(&claim)["metadata"]["deletionTimestamp"].is_null());
+}
+
+#[test]
+fn a_node_port_can_move_to_a_replacement() {
+    let w = World::new();
+    let fixed = |name: &str| {
+        w.service(name)
+            .with(json!({"spec": {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30007}]}}))
+    };
+    w.rollout("1", &[&fixed("old")]);
+    w.release()
+        .begin("2", &[&[&fixed("old").annotated("mainstay.dev/delete", "true")], &[&fixed("new")]])
+        .ready();
+    let moved = fixed("new")
+        .with(json!({"spec": {"clusterIP": "127.77.0.77"}}))
+        .annotated("mainstay.dev/replace", "true");
+    w.rollout("3", &[&moved]);
+    assert_eq!(w.api.get(&moved)["spec"]["clusterIP"], "127.77.0.77");
+}
+
+#[test]
+fn a_release_that_drops_its_autoscaler_gets_the_count_back() {
+    let w = World::new();
+    let web = w.deployment("web").with(json!({"spec": {"replicas": 1}}));
+    let spec = json!({"minReplicas": 3, "maxReplicas": 5, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
+    w.rollout(
+        "1",
+        &[&web, &w.object("autoscaling/v1", "HorizontalPodAutoscaler", "web").with(json!({"spec": spec}))],
+    );
+    eventually("the autoscaler acts", || w.api.get(&web)["spec"]["replicas"] == 3);
+    w.rollout("2", &[&web]);
+    eventually("the count is the release's", || w.api.get(&web)["spec"]["replicas"] == 1);
+}

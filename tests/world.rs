@@ -70,6 +70,15 @@ impl World {
         world
     }
 
+    /// A fresh cluster whose API server calls the operator's webhook.
+    pub fn hooked(flags: &[&str]) -> Self {
+        let mut world = Self::on(ControlPlane::start().with_workloads());
+        world.start(&[flags, &["--webhook-url=$WEBHOOK"]].concat());
+        let account = world.object("v1", "ServiceAccount", "default");
+        eventually("pods can be created", || world.api.exists(&account));
+        world
+    }
+
     /// With no operator yet.
     pub fn on(plane: ControlPlane) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
@@ -192,6 +201,19 @@ impl World {
         });
     }
 
+    /// Waits for a condition of the current generation, with these texts in its reason or message.
+    #[track_caller]
+    pub fn condition(&self, object: &Value, kind: &str, status: &str, texts: &[&str]) {
+        eventually(&format!("{kind} is {status} with {texts:?}"), || {
+            let object = self.api.get(object);
+            let found = condition(&object, kind);
+            let said = format!("{} {}", found["reason"].text(), found["message"].text());
+            found["observedGeneration"] == object["metadata"]["generation"]
+                && found["status"] == status
+                && texts.iter().all(|text| said.contains(text))
+        });
+    }
+
     pub fn repairs(&self) -> f64 {
         self.operator().metric("mainstay_repairs_total", "")
     }
@@ -239,9 +261,7 @@ impl Drop for World {
             );
             eprintln!(
                 "{}",
-                String::from_utf8_lossy(
-                    &self.plane().kubectl(&["get", "clusterversions.mainstay.dev"]).stdout
-                )
+                String::from_utf8_lossy(&self.plane().kubectl(&["get", "mainstay", "-A"]).stdout)
             );
         } else if self.reusable {
             self.kill();
@@ -318,17 +338,9 @@ impl Release<'_> {
             .collect()
     }
 
-    /// Waits for a condition of the current generation, with these texts in its reason or message.
     #[track_caller]
     pub fn reaches(&self, kind: &str, status: &str, texts: &[&str]) -> &Self {
-        eventually(&format!("{kind} is {status} with {texts:?}"), || {
-            let object = self.world.api.get(&self.object);
-            let found = condition(&object, kind);
-            let said = format!("{} {}", found["reason"].text(), found["message"].text());
-            found["observedGeneration"] == object["metadata"]["generation"]
-                && found["status"] == status
-                && texts.iter().all(|text| said.contains(text))
-        });
+        self.world.condition(&self.object, kind, status, texts);
         self
     }
 

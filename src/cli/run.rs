@@ -6,14 +6,14 @@ use crate::{operator, telemetry::logs};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[command(flatten)]
-    operator: operator::Options,
     /// How logs are written to standard error
     #[arg(long, env = "MAINSTAY_LOG_FORMAT", default_value = "text")]
     log_format: logs::Format,
     /// The least severe level to log: error, warn, info or debug
     #[arg(long, env = "MAINSTAY_LOG_LEVEL", default_value = "info")]
     log_level: LevelFilter,
+    #[command(flatten)]
+    operator: operator::Options,
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {

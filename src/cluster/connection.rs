@@ -7,6 +7,7 @@ use kube::{
     Client, Config,
     client::{Body, ClientBuilder},
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tower::{BoxError, ServiceExt};
 
@@ -24,7 +25,7 @@ pub struct Timeouts {
 }
 
 /// kube refuses a watch timeout of 295 seconds or more.
-fn seconds(text: &str) -> Result<Duration, String> {
+pub fn seconds(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
     (1..=290).contains(&duration.as_secs()).then_some(duration).ok_or("must be from 1s to 290s".into())
 }
@@ -45,12 +46,15 @@ impl Connection {
             .headers
             .push((USER_AGENT, HeaderValue::from_static(concat!("mainstay/", env!("CARGO_PKG_VERSION")))));
         let client = || {
-            let client = ClientBuilder::try_from(config.clone())?.build();
-            let (client_namespace, metrics) = (config.default_namespace.clone(), metrics.clone());
-            let service = tower::service_fn(move |request| {
-                measured(client.clone(), request, timeouts.request_timeout, metrics.clone())
+            let client = Mutex::new(ClientBuilder::try_from(config.clone())?.build());
+            let pool = Arc::new(Pool {
+                client,
+                config: config.clone(),
+                deadline: timeouts.request_timeout,
+                metrics: metrics.clone(),
             });
-            Ok::<_, kube::Error>(Client::new(service.boxed_clone(), client_namespace))
+            let service = tower::service_fn(move |request| pool.clone().send(request));
+            Ok::<_, kube::Error>(Client::new(service.boxed_clone(), &config.default_namespace))
         };
         Ok(Self { requests: client()?, watches: client()?, timeouts })
     }
@@ -62,12 +66,9 @@ impl Connection {
         secret: bool,
     ) -> Result<(StatusCode, T), ApiError> {
         let request = request.map_err(|error| ApiError::unanswered(&error))?;
-        let exchange = async {
-            let (head, body) = self.requests.send(request.map(Body::from)).await?.into_parts();
-            Ok::<_, kube::Error>((head.status, body.collect_bytes().await?))
-        };
-        let timed = tokio::time::timeout(self.timeouts.request_timeout, exchange).await;
-        let (code, body) = timed.map_err(|error| ApiError::unanswered(&error))??;
+        let (head, body) = self.requests.send(request.map(Body::from)).await?.into_parts();
+        let timed = tokio::time::timeout(self.timeouts.request_timeout, body.collect_bytes()).await;
+        let (code, body) = (head.status, timed.map_err(|error| ApiError::unanswered(&error))??);
         if !code.is_success() {
             return Err(ApiError::refusal(code.as_u16(), &body, secret));
         }
@@ -77,24 +78,33 @@ impl Connection {
     }
 }
 
-/// The deadline here ends at the response's head, so it also covers the opening of a watch.
-async fn measured(
-    client: Client,
-    request: Request<Body>,
+struct Pool {
+    client: Mutex<Client>,
+    config: Config,
     deadline: Duration,
     metrics: Arc<Metrics>,
-) -> Result<Response<Body>, BoxError> {
-    let is_watch =
-        request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-    let verb = if is_watch { "WATCH".to_owned() } else { request.method().to_string() };
-    let response = tokio::time::timeout(deadline, client.send(request)).await;
-    let status = response.as_ref().ok().and_then(|sent| sent.as_ref().ok()).map(Response::status);
-    metrics
-        .api_requests
-        .with_label_values(&[verb.as_str(), status.as_ref().map_or("none", StatusCode::as_str)])
-        .inc();
-    if status.is_some_and(|status| status.is_success()) {
-        metrics.last_contact.set(jiff::Timestamp::now().as_duration().as_secs_f64());
+}
+
+impl Pool {
+    /// The deadline ends at the response's head, so it also covers the opening of a watch.
+    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let (client, metrics) = (self.client.lock().clone(), &self.metrics);
+        let is_watch =
+            request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let verb = if is_watch { "WATCH".to_owned() } else { request.method().to_string() };
+        let response = tokio::time::timeout(self.deadline, client.send(request)).await;
+        // Where one idle connection died silently its neighbours did too, and each would cost a deadline.
+        if response.is_err() {
+            *self.client.lock() = ClientBuilder::try_from(self.config.clone())?.build();
+        }
+        let status = response.as_ref().ok().and_then(|sent| sent.as_ref().ok()).map(Response::status);
+        metrics
+            .api_requests
+            .with_label_values(&[verb.as_str(), status.as_ref().map_or("none", StatusCode::as_str)])
+            .inc();
+        if status.is_some_and(|status| status.is_success()) {
+            metrics.last_contact.set(jiff::Timestamp::now().as_duration().as_secs_f64());
+        }
+        Ok(response??)
     }
-    Ok(response??)
 }

@@ -47,9 +47,23 @@ impl ApiError {
         Self { message: format!("{}; {advice}", self.message), ..self }
     }
 
+    /// Why one of mainstay's own kinds cannot be listed.
+    pub fn about_listing(&self, kind: &str) -> String {
+        match self.class {
+            Class::NotFound => {
+                "a CRD is missing; run `mainstay crds | kubectl apply --server-side -f -`".into()
+            }
+            _ => format!("cannot list {kind}s: {self}"),
+        }
+    }
+
+    /// The innermost error, which is the one that says what happened.
+    pub fn cause(error: &(dyn Error + 'static)) -> String {
+        std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+    }
+
     pub(super) fn unanswered(error: &(dyn Error + 'static)) -> Self {
-        let root = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-        Self::new(Class::Unavailable, format!("no answer from the API server: {root}"))
+        Self::new(Class::Unavailable, format!("no answer from the API server: {}", Self::cause(error)))
     }
 
     /// serde's own text would quote the value.

@@ -39,6 +39,23 @@ pub enum Propagation {
 }
 
 impl Connection {
+    /// Makes a write into a namespace, which it creates if the write finds it missing.
+    pub async fn creating_namespace<T, F: Future<Output = Result<T, ApiError>>>(
+        &self,
+        namespace: &str,
+        write: impl Fn() -> F,
+    ) -> Result<T, ApiError> {
+        match write().await {
+            Err(error) if error.class == Class::NotFound => {}
+            result => return result,
+        }
+        let namespaces = self.objects(&Resource::of::<k8s_openapi::api::core::v1::Namespace>(), "");
+        match namespaces.create(&json!({"metadata": {"name": namespace}})).await {
+            Err(error) if error.class != Class::AlreadyExists => Err(error),
+            _ => write().await,
+        }
+    }
+
     pub fn objects(&self, resource: &Resource, namespace: &str) -> Objects {
         let version = escape(&resource.version);
         let mut path = match resource.group.as_str() {
@@ -102,6 +119,20 @@ impl Objects {
     pub async fn patch_status(&self, name: &str, operations: &Value) -> Result<Value, ApiError> {
         let url = format!("{}/status?", self.url(name));
         Ok(self.write(Method::PATCH, url, "application/json-patch+json", operations).await?.1)
+    }
+
+    /// Fails with a conflict unless the object is still at this version.
+    pub async fn replace_status(
+        &self,
+        name: &str,
+        resource_version: &Value,
+        status: &Value,
+    ) -> Result<(), ApiError> {
+        let operations = json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        self.patch_status(name, &operations).await.map(drop)
     }
 
     /// Deletes the object only if it still meets the preconditions. Answers `None` if it was absent.

@@ -1,6 +1,6 @@
 //! The one watch mechanism: kube-runtime's watcher, with each object reduced as it is read.
 
-use std::{borrow::Cow, fmt::Debug, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use futures::StreamExt;
 use kube::{
@@ -11,6 +11,7 @@ use kube::{
 };
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, value::RawValue};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     connection::Connection,
@@ -22,12 +23,6 @@ use crate::{api::object_id::ObjectId, backoff::Backoff};
 const RETRY: Backoff = Backoff::new(100, 10);
 /// A page is held in memory as text, and one CRD can take a megabyte.
 const PAGE_SIZE: u32 = 100;
-
-/// What a cache keeps of an object.
-pub trait Summary: Clone + Debug + Send + 'static {
-    /// The items of a list may lack `kind` and `apiVersion`.
-    fn of(object: &Value) -> Self;
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Filter {
@@ -46,17 +41,18 @@ pub enum Change<T> {
     Failed(ApiError),
 }
 
-/// Reports changes for ever.
-pub async fn watch<T: Summary>(
+/// Reports changes for ever. The objects that `reduce` gets may lack `kind` and `apiVersion`.
+pub async fn watch<T>(
     connection: Connection,
     resource: Arc<Resource>,
     filter: Filter,
+    reduce: impl Fn(&Value) -> T,
     mut report: impl FnMut(Change<T>),
 ) {
     let timeouts = connection.timeouts;
     let config =
         watcher::Config::default().page_size(PAGE_SIZE).timeout(timeouts.watch_timeout.as_secs() as u32);
-    let everywhere = Api::<Item<T>>::all_with(connection.watches.clone(), &resource);
+    let everywhere = Api::<Item>::all_with(connection.watches.clone(), &resource);
     let (api, config) = match &filter {
         Filter::All => (everywhere, config),
         Filter::Label(selector) => (everywhere, config.labels(selector)),
@@ -69,7 +65,7 @@ pub async fn watch<T: Summary>(
             (api, config.fields(&format!("metadata.name={name}")))
         }
     };
-    let id = |item: &Item<T>| {
+    let id = |item: &Item| {
         let ObjectMeta { namespace, name, .. } = &item.metadata;
         ObjectId::new(
             resource.group_kind(),
@@ -94,11 +90,11 @@ pub async fn watch<T: Summary>(
             match event {
                 Some(Ok(Event::Init)) => listing = Some(Vec::new()),
                 Some(Ok(Event::InitApply(item))) => {
-                    listing.get_or_insert_default().push((id(&item), item.summary))
+                    listing.get_or_insert_default().push((id(&item), reduce(&item.object())))
                 }
                 Some(Ok(Event::InitDone)) => report(Change::Listed(listing.take().unwrap_or_default())),
-                Some(Ok(Event::Apply(item))) => report(Change::Applied(id(&item), item.summary)),
-                Some(Ok(Event::Delete(item))) => report(Change::Deleted(id(&item), item.summary)),
+                Some(Ok(Event::Apply(item))) => report(Change::Applied(id(&item), reduce(&item.object()))),
+                Some(Ok(Event::Delete(item))) => report(Change::Deleted(id(&item), reduce(&item.object()))),
                 Some(Err(error)) => break classify(error),
                 None => break ApiError::new(Class::Unavailable, "the list did not arrive in time"),
             }
@@ -114,6 +110,41 @@ pub async fn watch<T: Summary>(
     }
 }
 
+/// The latest state of one object.
+pub struct Single {
+    pub resource: Arc<Resource>,
+    state: tokio::sync::watch::Receiver<Option<Value>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Single {
+    pub fn watch(connection: &Connection, resource: Arc<Resource>, namespace: &str, name: &str) -> Self {
+        let (sender, state) = tokio::sync::watch::channel(None);
+        let report = move |change: Change<Value>| {
+            sender.send_replace(Some(match change {
+                Change::Listed(mut objects) => objects.pop().map(|(_, object)| object).unwrap_or_default(),
+                Change::Applied(_, object) => object,
+                Change::Deleted(..) => Value::Null,
+                Change::Failed(_) => return,
+            }));
+        };
+        let filter = Filter::Single(ObjectId::new(resource.group_kind(), namespace, name));
+        let task = tokio::spawn(watch(connection.clone(), resource.clone(), filter, Value::clone, report));
+        Self { resource, state, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// `None` until it has been listed, and null while it does not exist.
+    pub fn current(&mut self) -> Option<Value> {
+        self.state.borrow_and_update().clone()
+    }
+
+    pub async fn changed(&mut self) {
+        if self.state.changed().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}
+
 fn classify(error: watcher::Error) -> ApiError {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
     match error {
@@ -124,12 +155,12 @@ fn classify(error: watcher::Error) -> ApiError {
 }
 
 #[derive(Clone, Debug)]
-struct Item<T> {
+struct Item {
     metadata: ObjectMeta,
-    summary: T,
+    raw: Box<RawValue>,
 }
 
-impl<'de, T: Summary> Deserialize<'de> for Item<T> {
+impl<'de> Deserialize<'de> for Item {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(Deserialize)]
         struct Head {
@@ -145,15 +176,20 @@ impl<'de, T: Summary> Deserialize<'de> for Item<T> {
         let raw = Box::<RawValue>::deserialize(deserializer)?;
         let Head { metadata: Identity { namespace, name, resource_version } } =
             serde_json::from_str(raw.get()).map_err(serde::de::Error::custom)?;
-        // One object nested too deeply to read must not end the watch of its whole kind.
-        let object = serde_json::from_str(raw.get())
-            .unwrap_or_else(|_| serde_json::json!({"metadata": {"resourceVersion": resource_version}}));
         let metadata = ObjectMeta { namespace, name, resource_version, ..ObjectMeta::default() };
-        Ok(Self { metadata, summary: T::of(&object) })
+        Ok(Self { metadata, raw })
     }
 }
 
-impl<T> kube::Resource for Item<T> {
+impl Item {
+    /// One object nested too deeply to read must not end the watch of its whole kind.
+    fn object(&self) -> Value {
+        serde_json::from_str(self.raw.get())
+            .unwrap_or_else(|_| serde_json::json!({"metadata": self.metadata}))
+    }
+}
+
+impl kube::Resource for Item {
     type DynamicType = Arc<Resource>;
     type Scope = DynamicResourceScope;
 

@@ -167,6 +167,10 @@ impl Manifest {
         printable(&format!("{kind} in {group}{}{}", if group.is_empty() { "" } else { "/" }, self.version))
     }
 
+    pub fn kept(&self) -> Self {
+        Self { keep: true, ..self.clone() }
+    }
+
     /// `file:line`.
     pub fn origin(&self) -> String {
         format!("{}:{}", printable(&self.file), self.line)

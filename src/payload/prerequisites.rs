@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::manifest::{Intent, Manifest};
+use super::{
+    manifest::{Intent, Manifest},
+    problem::Problem,
+};
 use crate::api::object_id::{CRD, NAMESPACE, ObjectId};
 
 #[derive(Default)]
@@ -58,4 +61,23 @@ pub fn out_of_order(manifests: &[Arc<Manifest>]) -> Vec<(&Manifest, &Manifest)> 
         );
     }
     pairs
+}
+
+/// Objects that a delete manifest of the same release would take with it.
+pub fn doomed(manifests: &[Manifest]) -> Vec<Problem> {
+    let (deleting, held): (Vec<_>, Vec<_>) =
+        manifests.iter().partition(|manifest| manifest.intent == Intent::Delete);
+    let deleting: HashMap<&ObjectId, &Manifest> =
+        deleting.into_iter().map(|manifest| (&manifest.id, manifest)).collect();
+    let problem = |manifest: &Manifest| {
+        // A delete manifest may be a bare name, which gives the plural and not the kind.
+        let (group, kind) = (manifest.id.group_kind().0, manifest.id.group_kind().1.to_lowercase());
+        let plurals =
+            [format!("{kind}s"), format!("{kind}es"), format!("{}ies", kind.trim_end_matches('y')), kind];
+        let definitions = plurals.map(|plural| ObjectId::new(CRD, "", &format!("{plural}.{group}")));
+        let namespace = ObjectId::new(NAMESPACE, "", manifest.id.namespace());
+        let needed = definitions.iter().chain([&namespace]).find_map(|id| deleting.get(id))?;
+        Some(manifest.problem(format!("needs {}, which {} deletes", needed.id, needed.origin())))
+    };
+    held.into_iter().filter(|_| !deleting.is_empty()).filter_map(problem).collect()
 }

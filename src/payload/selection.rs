@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{
     Payload,
     manifest::{Intent, Manifest},
+    prerequisites::doomed,
     problem::{Problem, Problems},
 };
 use crate::{
@@ -94,7 +95,7 @@ pub fn select(
     });
 
     manifests.sort_by_key(|manifest| manifest.stage);
-    let mut problems = repeated(&manifests);
+    let mut problems = [repeated(&manifests), doomed(&manifests)].concat();
     if manifests.is_empty() {
         problems.push(Problem::general("the profile, features and capabilities select no object"));
         problems.append(&mut skipped);

@@ -146,18 +146,21 @@ fn cvo_layout_renders_templates_only_in_manifests() {
 }
 
 fn any_json() -> impl Strategy<Value = Value> {
+    json_with_keys(
+        "metadata annotations labels spec template containers env name data stringData webhooks clientConfig caBundle versions \
+         version schema validation openAPIV3Schema properties items conversion webhookClientConfig serviceAccount imagePullSecrets status",
+    )
+}
+
+/// Any JSON whose keys are among these words, so that it reaches the code that reads them.
+pub fn json_with_keys(keys: &'static str) -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
         any::<bool>().prop_map(Value::from),
         any::<i64>().prop_map(Value::from),
         "\\PC{0,8}".prop_map(Value::from)
     ];
-    let key = prop::sample::select(
-        "metadata annotations labels spec template containers env name data stringData webhooks clientConfig caBundle versions \
-         version schema validation openAPIV3Schema properties items conversion webhookClientConfig serviceAccount imagePullSecrets status"
-            .split_whitespace()
-            .collect::<Vec<_>>(),
-    );
+    let key = prop::sample::select(keys.split_whitespace().collect::<Vec<_>>());
     leaf.prop_recursive(6, 48, 4, move |inner| {
         prop_oneof![
             1 => prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),

@@ -25,6 +25,8 @@ use crate::{
 /// Job's last state is still there to read.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(600);
 const TOMBSTONES: usize = 4096;
+/// About three seconds of retries. After that, what the feed holds is no longer believed.
+const FAILURES_UNTIL_STALE: u32 = 6;
 
 type FeedKey = (Arc<Resource>, Filter);
 type Inboxes = Arc<Mutex<Vec<Weak<Inbox>>>>;
@@ -47,6 +49,8 @@ struct Table {
     entries: HashMap<ObjectId, Entry>,
     deletions: VecDeque<(Instant, ObjectId)>,
     lists: u64,
+    /// Since the last list.
+    failures: u32,
     error: Option<String>,
 }
 
@@ -113,8 +117,9 @@ impl Cache {
             }
         };
         let span = tracing::info_span!(parent: None, "watch", kind = resource.kind);
-        let task =
-            tokio::spawn(watch(self.connection.clone(), resource.clone(), filter, report).instrument(span));
+        let task = tokio::spawn(
+            watch(self.connection.clone(), resource.clone(), filter, Observed::of, report).instrument(span),
+        );
         let feed = Arc::new(Feed { resource, table, _task: AbortOnDropHandle::new(task) });
         feeds.retain(|_, feed| feed.strong_count() > 0);
         feeds.insert(key, Arc::downgrade(&feed));
@@ -135,10 +140,14 @@ fn announce(inboxes: &Inboxes, changed: Option<ObjectId>, resource: &Arc<Resourc
 }
 
 impl Feed {
-    /// How many lists have arrived; before the first, the last error if there was one.
+    /// How many lists have arrived. Before the first, and while the watch stays broken, its last error.
     pub fn lists(&self) -> Result<u64, Option<String>> {
         let table = self.table.lock();
-        if table.lists == 0 { Err(table.error.clone()) } else { Ok(table.lists) }
+        if table.lists == 0 || table.failures >= FAILURES_UNTIL_STALE {
+            Err(table.error.clone())
+        } else {
+            Ok(table.lists)
+        }
     }
 
     pub fn entry(&self, id: &ObjectId) -> Option<Entry> {
@@ -173,7 +182,7 @@ impl Table {
                 None
             }
             Change::Failed(error) => {
-                self.error = Some(error.to_string());
+                (self.error, self.failures) = (Some(error.to_string()), self.failures.saturating_add(1));
                 None
             }
             Change::Applied(id, observed) => {

@@ -9,6 +9,8 @@ use tokio::sync::watch;
 
 use crate::api::object_id::ObjectId;
 
+const RESTORE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+
 /// Subscribers wake when an object is let go or a release gets further.
 #[derive(Default)]
 pub struct Claims(watch::Sender<Register>);
@@ -64,14 +66,27 @@ impl Claims {
         });
     }
 
+    /// Waits until every inventory has been read, and otherwise answers whose has not.
+    pub async fn await_restored(&self) -> Result<(), Arc<str>> {
+        let unread = |register: &Register| {
+            register.releases.iter().find(|(_, claimant)| !claimant.restored).map(|(name, _)| name.clone())
+        };
+        drop(
+            tokio::time::timeout(
+                RESTORE_PATIENCE,
+                self.subscribe().wait_for(|register| unread(register).is_none()),
+            )
+            .await,
+        );
+        unread(&self.0.borrow()).map_or(Ok(()), Err)
+    }
+
     /// Claims all of these objects or none, and then answers who has which.
-    pub async fn reserve(
+    pub fn reserve(
         &self,
         release: &Arc<str>,
         ids: HashSet<ObjectId>,
     ) -> Result<(), HashMap<ObjectId, Arc<str>>> {
-        let all_restored = |register: &Register| register.releases.values().all(|claimant| claimant.restored);
-        drop(self.subscribe().wait_for(all_restored).await);
         let mut taken = HashMap::new();
         self.0.send_if_modified(|register| {
             taken.extend(ids.iter().filter_map(|id| Some((id.clone(), register.rival(release, id)?))));
@@ -98,6 +113,10 @@ impl Claims {
             }
             let_go
         });
+    }
+
+    pub fn is_owner(&self, release: &str, id: &ObjectId) -> bool {
+        self.0.borrow().owners.get(id).is_some_and(|owner| **owner == *release)
     }
 
     /// The other ClusterVersion that has this object.

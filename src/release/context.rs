@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use super::{cache::Cache, claims::Claims};
 use crate::{
+    api::object_id::ObjectId,
     cluster::{connection::Connection, discovery::Discovery, events::Events},
     telemetry::metrics::Metrics,
 };
@@ -31,6 +32,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// Whether the object is in that ClusterVersion's release and not overridden as unmanaged.
+    pub fn holds(&self, release: &str, id: &ObjectId) -> bool {
+        self.claims.is_owner(release, id)
+    }
+
     pub fn new(
         settings: Settings,
         namespace: String,

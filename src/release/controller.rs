@@ -19,19 +19,17 @@ use crate::{
     api::{cluster_version::ClusterVersion, object_id::ObjectId},
     cluster::{
         discovery::Resource,
-        error::Class,
-        watch::{Change, Filter, Summary, watch},
+        watch::{Change, Filter, watch},
     },
+    telemetry::probes::Part,
 };
 
 type Parsed = Result<Arc<ClusterVersion>, String>;
 
-impl Summary for Parsed {
-    fn of(object: &Value) -> Self {
-        let mut parsed = ClusterVersion::deserialize(object).map_err(|error| error.to_string())?;
-        parsed.metadata.managed_fields = None;
-        Ok(Arc::new(parsed))
-    }
+fn parse(object: &Value) -> Parsed {
+    let mut parsed = ClusterVersion::deserialize(object).map_err(|error| error.to_string())?;
+    parsed.metadata.managed_fields = None;
+    Ok(Arc::new(parsed))
 }
 
 struct Running {
@@ -45,14 +43,15 @@ struct Controller {
     tasks: JoinSet<()>,
 }
 
-/// Runs until a reconciler crashes. `readiness` holds the reason until ClusterVersions are listed.
-pub async fn run(context: Arc<Context>, readiness: watch::Sender<Result<(), String>>) -> JoinError {
+/// Runs until a reconciler crashes.
+pub async fn run(context: Arc<Context>, readiness: Part) -> JoinError {
     let (sender, mut changes) = mpsc::unbounded_channel();
     let report = move |change: Change<Parsed>| drop(sender.send(change));
     let mut watching = std::pin::pin!(watch(
         context.connection.clone(),
         Resource::of::<ClusterVersion>(),
         Filter::All,
+        parse,
         report
     ));
     let mut controller = Controller { context, running: HashMap::new(), tasks: JoinSet::new() };
@@ -63,20 +62,11 @@ pub async fn run(context: Arc<Context>, readiness: watch::Sender<Result<(), Stri
             Some(change) = changes.recv() => match change {
                 Change::Listed(objects) => {
                     controller.replace_all(objects);
-                    readiness.send_modify(|readiness| *readiness = Ok(()));
+                    readiness.done();
                 }
                 Change::Applied(id, object) => controller.update(&id, object),
                 Change::Deleted(id, _) => controller.stop(id.name()),
-                Change::Failed(error) if readiness.borrow().is_err() => {
-                    let why = match error.class {
-                        Class::NotFound => "the CRD is missing; run `mainstay crds | kubectl apply --server-side -f -`".into(),
-                        _ => format!("cannot list ClusterVersions: {error}"),
-                    };
-                    if readiness.send_replace(Err(why.clone())) != Err(why.clone()) {
-                        tracing::warn!("{why}");
-                    }
-                }
-                Change::Failed(_) => {}
+                Change::Failed(error) => readiness.stuck(error.about_listing("ClusterVersion")),
             },
         }
     }

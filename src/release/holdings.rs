@@ -10,7 +10,7 @@ use std::{
 use super::{
     cache::{Changes, Feed},
     context::Context,
-    inventory::{InForce, Inventory, Progress, Run},
+    inventory::{Inventory, Progress, Run},
     obstacle::{Reason, Standing},
     order::{Order, Written},
     overrides::Overrides,
@@ -38,7 +38,7 @@ pub struct Holdings {
     obstacles: BTreeMap<ObjectId, Standing>,
     /// Objects whose kind discovery does not show.
     unserved: HashSet<ObjectId>,
-    /// Jobs that have ended and are not yet in the inventory.
+    /// Jobs and deletions that have ended and are not yet in the inventory.
     pub ended: BTreeMap<ObjectId, Run>,
 }
 
@@ -54,6 +54,7 @@ pub struct Ticket {
     pub order: Order,
     feed: Arc<Feed>,
     lists: u64,
+    serial: u64,
 }
 
 impl Holdings {
@@ -79,14 +80,14 @@ impl Holdings {
         self.overrides = overrides.clone();
         self.prerequisites = Prerequisites::of(&inventory.contents.target);
         let mut before = std::mem::take(&mut self.held);
-        for (id, InForce { manifest, opened }) in inventory.in_force() {
+        for (id, in_force) in inventory.in_force() {
             let held = match before.remove(&id) {
                 Some(mut held) => {
-                    held.feed.take_if(|feed| feed.resource.version != *manifest.version);
-                    held.slot.reassign(manifest, opened);
+                    held.feed.take_if(|feed| feed.resource.version != *in_force.manifest.version);
+                    held.slot.reassign(in_force);
                     held
                 }
-                None => Held { slot: Slot::new(manifest, opened), feed: None, usable: false },
+                None => Held { slot: Slot::new(in_force), feed: None, usable: false },
             };
             self.held.insert(id, held);
         }
@@ -160,7 +161,7 @@ impl Holdings {
         self.queue.finish(id);
         self.dirty.insert(id.clone());
         let Some(held) = self.held.get_mut(id) else { return };
-        held.slot.note(&ticket.order, result, now);
+        held.slot.note(&ticket.order, ticket.serial, result, now);
         if let Ok(Written::Done(done)) = result
             && let Some(live) = &done.live
         {
@@ -181,7 +182,7 @@ impl Holdings {
             // The write under way may be of an earlier manifest, so the gate stays shut.
             let applying = || Standing { obstacle: Reason::Applying.because("is being applied"), since: now };
             if opened {
-                self.obstacles.entry(id.clone()).or_insert_with(applying);
+                self.obstacles.entry(id.clone()).or_insert_with(applying).obstacle.shuts_gate = true;
             }
             return None;
         }
@@ -218,7 +219,7 @@ impl Holdings {
                             };
                             let (release, resource) = (self.release.clone(), feed.resource.clone());
                             let order = Order { release, manifest, resource, live: live.cloned(), plan };
-                            ticket = Some((Ticket { order, feed, lists }, lane));
+                            ticket = Some((Ticket { order, feed, lists, serial: progress.serial }, lane));
                         }
                     },
                     None => {}

@@ -5,7 +5,6 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     cache::Feed,
     context::Context,
-    history,
     inventory::{Candidate, Inventory},
     overrides::Overrides,
     preflight,
@@ -20,6 +19,7 @@ use crate::{
 
 pub struct Request {
     pub release: Arc<str>,
+    pub generation: i64,
     pub spec: ClusterVersionSpec,
     pub inventory: Option<Inventory>,
     pub history: Vec<HistoryEntry>,
@@ -43,8 +43,13 @@ impl From<ApiError> for Refusal {
 }
 
 pub async fn examine(context: Arc<Context>, request: Request) -> Result<Verdict, Refusal> {
-    let Request { release, spec, inventory, history } = request;
-    let (version, force) = (&spec.desired_update.version, spec.desired_update.force);
+    let Request { release, generation, spec, inventory, history } = request;
+    let version = &spec.desired_update.version;
+    // A `force` that is left in the spec must not wave through whatever a later restart finds on disk.
+    let force = spec.desired_update.force
+        && inventory
+            .as_ref()
+            .is_none_or(|inventory| inventory.progress.forced_generation != Some(generation));
     let mut payload = load(&context, &release, &spec).await?;
     if let Some(declared) =
         payload.metadata.version.as_ref().filter(|declared| !versions::is_same(declared, version))
@@ -53,7 +58,8 @@ pub async fn examine(context: Arc<Context>, request: Request) -> Result<Verdict,
         return Err(Refusal { reason: RefusalReason::VerifyPayloadVersion, message });
     }
     let unless_forced = |message: String| {
-        let message = format!("{message}; set spec.desiredUpdate.force to apply it all the same");
+        let message =
+            format!("{message}; set spec.desiredUpdate.force, anew if it is set, to apply it all the same");
         if force { Ok(()) } else { Err(Refusal { reason: RefusalReason::PreconditionChecks, message }) }
     };
     versions::check(&history, version, payload.metadata.previous.as_deref().unwrap_or_default())
@@ -70,14 +76,21 @@ pub async fn examine(context: Arc<Context>, request: Request) -> Result<Verdict,
         .map_err(refuse(RefusalReason::LoadPayload))?;
     let candidate = Candidate { version: version.clone(), source, selection };
 
-    if let Some(Inventory { progress, contents }) =
-        inventory.as_ref().filter(|inventory| inventory.progress.version == *version)
-    {
-        if progress.selected == candidate.selected() && !contents.target.is_empty() {
+    if let Some(Inventory { progress, contents }) = &inventory {
+        let is_accepted = progress.version == *version && progress.source == source;
+        if progress.version == *version
+            && progress.selected == candidate.selected()
+            && !contents.target.is_empty()
+        {
             return Ok(Verdict::Current);
         }
         // A half-copied folder looks like a release that dropped objects.
-        if progress.source != source && history::completed(&history).next() == Some(version) {
+        if !is_accepted
+            && progress
+                .completed_sources
+                .iter()
+                .any(|(completed, digest)| completed == version && *digest != source)
+        {
             unless_forced(
                 "its files have changed since it was completed; give the change a new version".into(),
             )?;
@@ -86,7 +99,13 @@ pub async fn examine(context: Arc<Context>, request: Request) -> Result<Verdict,
 
     let overrides = Overrides::new(&spec.overrides);
     let manifests = &candidate.selection.manifests;
-    if let Err(taken) = context.claims.reserve(&release, overrides.managed(manifests)).await {
+    context.claims.await_restored().await.map_err(|other| Refusal {
+        reason: RefusalReason::ClusterUnavailable,
+        message: format!(
+            "the inventory of ClusterVersion {other} cannot be read, so its objects are unknown"
+        ),
+    })?;
+    if let Err(taken) = context.claims.reserve(&release, overrides.managed(manifests)) {
         let problems = manifests.iter().filter_map(|manifest| {
             let rival = taken.get(&manifest.id)?;
             Some(manifest.problem(format!(

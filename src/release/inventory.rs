@@ -19,6 +19,9 @@ use crate::{
     },
 };
 
+/// As many as history holds.
+const COMPLETED_SOURCES: usize = 100;
+
 #[derive(Clone)]
 pub struct Inventory {
     pub progress: Progress,
@@ -46,9 +49,15 @@ pub struct Progress {
     /// The digest of the whole release, and of the part selected for this cluster.
     pub source: Digest,
     pub selected: Digest,
+    /// The `source` of the most recently completed versions, oldest first.
+    #[serde(default)]
+    pub completed_sources: Vec<(String, Digest)>,
+    /// The last generation of the spec whose `force` has been used up.
+    #[serde(default)]
+    pub forced_generation: Option<i64>,
     /// Counts accepted releases.
     pub serial: u64,
-    /// False for a ClusterVersion's first release.
+    /// Some other version has completed before.
     pub upgrade: bool,
     pub started: Timestamp,
     pub phase: Phase,
@@ -71,7 +80,7 @@ pub enum Phase {
     Completed,
 }
 
-/// How a Job ended. It outlives the Job.
+/// How a Job ended, or that a delete manifest has acted. It outlives the object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub spec: Digest,
@@ -103,6 +112,8 @@ pub struct InForce {
     pub manifest: Arc<Manifest>,
     /// It belongs to a stage of the target that has started, so the rollout waits for it.
     pub opened: bool,
+    /// Its stage is the one under way, and it differs from what was in force before.
+    pub arriving: bool,
 }
 
 /// An object that the target no longer has.
@@ -123,6 +134,13 @@ impl Inventory {
             contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
         if let Some(previous) = previous {
             let in_force = previous.in_force();
+            let kept: HashSet<&ObjectId> = previous
+                .contents
+                .target
+                .iter()
+                .filter(|manifest| manifest.keep)
+                .map(|manifest| &manifest.id)
+                .collect();
             let settled = previous.progress.phase >= Phase::Pruning;
             let unheld = previous.contents.carried.iter().chain(&previous.contents.abandoned);
             contents
@@ -134,7 +152,13 @@ impl Inventory {
                 } else if digests.get(&manifest.id) == Some(&manifest.digest) {
                     contents.unchanged.push(manifest.id.clone());
                 } else {
-                    contents.carried.push(manifest);
+                    // A wish to keep an object holds even if its stage never started.
+                    let keep = manifest.keep || kept.contains(&manifest.id);
+                    contents.carried.push(if keep == manifest.keep {
+                        manifest
+                    } else {
+                        Arc::new(manifest.kept())
+                    });
                 }
             }
         }
@@ -144,6 +168,10 @@ impl Inventory {
             source,
             selected,
             serial: previous.map_or(1, |previous| previous.serial + 1),
+            completed_sources: previous
+                .map(|previous| previous.completed_sources.clone())
+                .unwrap_or_default(),
+            forced_generation: None,
             upgrade,
             started: now,
             phase: Phase::Applying(contents.target.first().map_or(Stage::Last, |manifest| manifest.stage)),
@@ -174,8 +202,14 @@ impl Inventory {
             carried.iter().filter(|_| self.progress.phase < Phase::Pruning).map(|manifest| (manifest, false));
         let target = target.iter().map(|manifest| (manifest, self.has_started(manifest.stage)));
         let target = target.filter(|(manifest, opened)| *opened || unchanged.contains(&manifest.id));
+        let is_arriving = |manifest: &Manifest| {
+            self.progress.phase == Phase::Applying(manifest.stage) && !unchanged.contains(&manifest.id)
+        };
         let entry = |(manifest, opened): (&Arc<Manifest>, bool)| {
-            (manifest.id.clone(), InForce { manifest: manifest.clone(), opened })
+            (
+                manifest.id.clone(),
+                InForce { manifest: manifest.clone(), opened, arriving: opened && is_arriving(manifest) },
+            )
         };
         let mut in_force: BTreeMap<_, _> = carried.map(entry).collect();
         in_force.extend(target.map(entry));
@@ -198,7 +232,13 @@ impl Inventory {
     }
 
     pub fn dropped(&self) -> Vec<Dropped> {
-        let mut seen: HashSet<&ObjectId> = self.contents.target.iter().map(|manifest| &manifest.id).collect();
+        // On an install, delete manifests do nothing, so what an earlier attempt made is pruned instead.
+        let accounted = self
+            .contents
+            .target
+            .iter()
+            .filter(|manifest| self.progress.upgrade || manifest.intent != Intent::Delete);
+        let mut seen: HashSet<&ObjectId> = accounted.map(|manifest| &manifest.id).collect();
         let earlier = self.contents.carried.iter().chain(&self.contents.abandoned);
         let earlier = earlier.map(|manifest| {
             (&manifest.id, manifest.stage, manifest.keep || manifest.intent == Intent::CreateOnly)
@@ -215,6 +255,10 @@ impl Inventory {
         let mut progress =
             Progress { phase: Phase::Completed, since: now, retained, ..self.progress.clone() };
         progress.runs.retain(|id, _| jobs.contains(id));
+        let sources = &mut progress.completed_sources;
+        sources.retain(|(version, _)| *version != progress.version);
+        sources.push((progress.version.clone(), progress.source));
+        sources.drain(..sources.len().saturating_sub(COMPLETED_SOURCES));
         Self::new(progress, Contents { target, ..Contents::default() })
     }
 }
@@ -284,7 +328,7 @@ mod tests {
                         prop_assert!(next.progress.phase > inventory.progress.phase);
                         inventory = next;
                     }
-                    for (id, InForce { manifest, opened }) in inventory.in_force() {
+                    for (id, InForce { manifest, opened, .. }) in inventory.in_force() {
                         let before = cluster.insert(id, manifest.digest);
                         prop_assert!(opened || before == Some(manifest.digest));
                         prop_assert!(!opened || inventory.has_started(manifest.stage));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{field_set::FieldSet, ownership::Ownership};
-use crate::{api::RELEASE_LABEL, cluster::watch::Summary, digest::Digest, json::Json};
+use crate::{api::RELEASE_LABEL, digest::Digest, json::Json};
 
 #[derive(Clone, Debug)]
 pub struct Observed {
@@ -25,8 +25,8 @@ pub struct Observed {
     vitals: Box<str>,
 }
 
-impl Summary for Observed {
-    fn of(object: &Value) -> Self {
+impl Observed {
+    pub fn of(object: &Value) -> Self {
         let metadata = &object["metadata"];
         let ownership = Ownership::of(object);
         let body = object.as_object().into_iter().flatten();

@@ -6,6 +6,8 @@ use std::time::Instant;
 pub struct Obstacle {
     pub reason: Reason,
     pub message: String,
+    /// False only for a healthy object that a rival keeps changing, which must not hold up an upgrade.
+    pub shuts_gate: bool,
 }
 
 /// From the most to the least telling: status lists obstacles in this order.
@@ -36,13 +38,8 @@ impl Reason {
         self <= Self::Contested
     }
 
-    /// A contested object has had its manifest applied, and its rival must not hold up an upgrade.
-    pub fn shuts_gate(self) -> bool {
-        self != Self::Contested
-    }
-
     pub fn because(self, message: impl Into<String>) -> Obstacle {
-        Obstacle { reason: self, message: message.into() }
+        Obstacle { reason: self, message: message.into(), shuts_gate: true }
     }
 }
 

@@ -21,6 +21,8 @@ pub struct Plan {
     pub held_before: bool,
     /// The object has moved away from what this very manifest produced.
     pub drifted: bool,
+    /// The rollout under way brings this manifest, and it has not been applied yet.
+    pub new_manifest: bool,
     /// A Job that has ended must not be created again.
     pub never_create: bool,
     /// The UID of a Job that failed in an earlier rollout, to delete so that it runs again.

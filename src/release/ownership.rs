@@ -147,6 +147,13 @@ impl Ownership {
         self.entries.iter().any(|entry| entry.subresource() == "scale" && !entry.is_hand())
     }
 
+    /// Turns an autoscaler's count into one set by hand, which the next repair undoes.
+    pub fn end_autoscaling(&mut self) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.subresource() == "scale") {
+            entry.header.set(&["manager"], FIELD_MANAGER.into());
+        }
+    }
+
     /// What people added, short of anything that a controller shares or the object had when adopted.
     pub fn additions(&self, kind: GroupKind, desired: &Value) -> Vec<Path> {
         let hand = self.union(|entry| entry.is_hand() && entry.subresource().is_empty());
@@ -215,13 +222,9 @@ impl Ownership {
         let mut fields = after.ours().minus(self.ours()).roots();
         fields.extend_from_slice(removed);
         let lost = |entry: &&Entry| {
-            let is_same = |other: &&Entry| {
-                (other.manager(), other.subresource(), other.is_ours())
-                    == (entry.manager(), entry.subresource(), false)
-            };
-            let mut kept = FieldSet::default();
-            after.entries.iter().filter(is_same).for_each(|other| kept.add(&other.fields));
-            !entry.is_ours() && !entry.fields.minus(&kept).is_empty()
+            !entry.is_ours()
+                && entry.subresource() != "status"
+                && fields.iter().any(|path| !entry.fields.at(path).is_empty())
         };
         let culprits: Vec<&Entry> = self.entries.iter().filter(lost).collect();
         Drift {

@@ -64,6 +64,8 @@ pub async fn check(
     let _ = tokio::time::timeout(FEED_PATIENCE, listed).await;
     drop(inbox);
 
+    let frees_ports =
+        manifests.iter().any(|manifest| manifest.intent == Intent::Delete && manifest.id.is(("", "Service")));
     let mut problems = Vec::new();
     let mut outcomes: HashMap<ObjectId, Outcome> = HashMap::new();
     let prerequisites = Prerequisites::of(manifests);
@@ -87,7 +89,7 @@ pub async fn check(
                 manifest,
                 resource,
                 live,
-                plan: Plan { terms, ..Plan::default() },
+                plan: Plan { terms, new_manifest: true, ..Plan::default() },
             }
         };
         let orders: Vec<Order> = batch.into_iter().map(order).collect();
@@ -97,6 +99,7 @@ pub async fn check(
         while let Some((manifest, result)) = results.try_next().await? {
             match result {
                 Ok(Written::Done(done)) => drop(outcomes.insert(manifest.id.clone(), done.outcome)),
+                Err(error) if frees_ports && error.to_string().contains("already allocated") => {}
                 Err(error) if matches!(error.class, Class::Invalid | Class::Malformed) => {
                     problems.push(manifest.problem(error))
                 }

@@ -4,19 +4,18 @@ use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
-    time::Duration,
 };
 
 use futures::{StreamExt, stream};
-use serde_json::json;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
 use super::{
-    cache::Feed,
     context::Context,
+    delete::delete,
     inventory::Dropped,
     kinds::{holds_data, wave},
     overrides::Overrides,
-    replace,
 };
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
@@ -28,7 +27,7 @@ use crate::{
 };
 
 /// How long finalizers get before the objects that came earlier, such as their controller, go too.
-const FINALIZER_PATIENCE: Duration = Duration::from_secs(60);
+const FINALIZER_PATIENCE: SignedDuration = SignedDuration::from_secs(60);
 
 pub struct Pruner {
     pub context: Arc<Context>,
@@ -38,23 +37,25 @@ pub struct Pruner {
     pub staying: HashSet<Box<str>>,
 }
 
+/// Pruning is finished if nothing failed and nothing is being finalized. Otherwise it is run again.
 #[derive(Default)]
 pub struct Pruned {
     pub deleted: Vec<ObjectId>,
     pub retained: BTreeSet<ObjectId>,
+    pub finalizing: Vec<ObjectId>,
     pub failures: BTreeMap<ObjectId, ApiError>,
 }
 
-enum Fate {
-    /// Gone already, or no longer this release's.
-    Forgotten,
-    Retained,
-    /// With the feed to wait on, if finalizers hold it.
-    Deleted(Option<Arc<Feed>>),
+/// The default is an object that is gone already, or no longer this release's.
+#[derive(Default)]
+struct Fate {
+    deleted: bool,
+    retained: bool,
+    finalizing: bool,
 }
 
 impl Pruner {
-    /// Works in the reverse of the order of installation.
+    /// Works in the reverse of the order of installation, and stops at a wave that is not done.
     pub async fn prune(self, dropped: Vec<Dropped>) -> Pruned {
         let mut pruned = Pruned::default();
         let Some(first) = dropped.first() else { return pruned };
@@ -66,23 +67,23 @@ impl Pruner {
         for object in dropped {
             waves.entry(Reverse((object.stage, wave(object.id.group_kind())))).or_default().push(object);
         }
-        let mut lingering = Vec::new();
-        for objects in waves.into_values() {
-            self.await_deletion(std::mem::take(&mut lingering)).await;
+        while let Some((_, objects)) = waves.pop_first() {
             let (pruner, catalog) = (&self, &catalog);
             let fates = stream::iter(objects)
                 .map(|object| async move { (pruner.remove(&object, catalog).await, object.id) });
             let mut fates = fates.buffer_unordered(self.context.settings.concurrency.into());
             while let Some((fate, id)) = fates.next().await {
                 match fate {
-                    Ok(Fate::Forgotten) => {}
-                    Ok(Fate::Retained) => drop(pruned.retained.insert(id)),
-                    Ok(Fate::Deleted(feed)) => {
-                        lingering.extend(feed.map(|feed| (id.clone(), feed)));
-                        pruned.deleted.push(id);
+                    Ok(Fate { deleted, retained, finalizing }) => {
+                        pruned.deleted.extend(deleted.then(|| id.clone()));
+                        pruned.retained.extend(retained.then(|| id.clone()));
+                        pruned.finalizing.extend((finalizing && !waves.is_empty()).then_some(id));
                     }
                     Err(error) => drop(pruned.failures.insert(id, error)),
                 }
+            }
+            if !pruned.failures.is_empty() || !pruned.finalizing.is_empty() {
+                break;
             }
         }
         pruned
@@ -93,43 +94,37 @@ impl Pruner {
         let keep = dropped.keep || holds_data(id.group_kind()) || self.overrides.is_unmanaged(id);
         let Some(resource) = catalog.preferred(id.group_kind()) else {
             return match (catalog.is_stale(id.group_kind().0), keep) {
-                (false, _) => Ok(Fate::Forgotten),
-                (true, true) => Ok(Fate::Retained),
                 (true, false) => Err(ApiError::new(Class::Unavailable, "its API group does not answer")),
+                (retained, _) => Ok(Fate { retained, ..Fate::default() }),
             };
         };
         if resource.namespaced && id.namespace().is_empty() {
-            return Ok(Fate::Forgotten);
+            return Ok(Fate::default());
         }
-        let objects = context.connection.objects(&resource, id.namespace());
-        let Some(live) = objects.get(id.name()).await? else { return Ok(Fate::Forgotten) };
+        let Some(live) = context.connection.objects(&resource, id.namespace()).get(id.name()).await? else {
+            return Ok(Fate::default());
+        };
         let metadata = &live["metadata"];
         if metadata["labels"][RELEASE_LABEL] != *self.release
             || self.staying.contains(metadata["uid"].text())
             || context.claims.is_wanted_elsewhere(&self.release, id)
-            || !metadata["deletionTimestamp"].is_null()
         {
-            return Ok(Fate::Forgotten);
+            Ok(Fate::default())
+        } else if !metadata["deletionTimestamp"].is_null() {
+            Ok(Fate { finalizing: !keep && is_freshly_deleted(&live), ..Fate::default() })
         } else if keep {
-            return Ok(Fate::Retained);
+            Ok(Fate { retained: true, ..Fate::default() })
+        } else {
+            Ok(Fate {
+                deleted: true,
+                retained: false,
+                finalizing: delete(&context.connection, &resource, &live).await?.is_some(),
+            })
         }
-        let answer =
-            objects.delete(id.name(), json!({"uid": metadata["uid"]}), replace::propagation(&live)).await?;
-        let lingers = answer.is_some_and(|answer| !answer["metadata"]["deletionTimestamp"].is_null());
-        Ok(Fate::Deleted(lingers.then(|| context.cache.labelled(resource))))
     }
+}
 
-    async fn await_deletion(&self, mut lingering: Vec<(ObjectId, Arc<Feed>)>) {
-        let inbox = self.context.cache.subscribe();
-        let gone = async {
-            loop {
-                lingering.retain(|(id, feed)| feed.lists().is_err() || feed.live(id).is_some());
-                if lingering.is_empty() {
-                    break;
-                }
-                inbox.next().await;
-            }
-        };
-        let _ = tokio::time::timeout(FINALIZER_PATIENCE, gone).await;
-    }
+fn is_freshly_deleted(object: &Value) -> bool {
+    let deleted = object["metadata"]["deletionTimestamp"].text().parse::<Timestamp>();
+    deleted.is_ok_and(|time| Timestamp::now().duration_since(time) < FINALIZER_PATIENCE)
 }

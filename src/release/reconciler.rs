@@ -7,7 +7,6 @@ mod summary;
 use std::{sync::Arc, time::Instant};
 
 use futures::future::OptionFuture;
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Resource;
 use tokio::{sync::watch, task::JoinSet};
@@ -33,6 +32,7 @@ use super::{
 use crate::{
     api::{
         cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryEntry},
+        condition::wall_clock,
         object_id::ObjectId,
     },
     backoff::{Backoff, Retry},
@@ -85,11 +85,6 @@ fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T
 /// A crash in a subtask is a crash of the reconciler, which ends the process.
 fn joined<T>(result: Result<T, tokio::task::JoinError>) -> T {
     result.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
-}
-
-/// Kubernetes stores times in whole seconds.
-fn wall_clock() -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 
 impl Reconciler {
@@ -163,8 +158,13 @@ impl Reconciler {
         let wants_intake = self.intake.is_none() && self.verdict != Some(Ok(()));
         if wants_intake && self.intake_retry.is_due(now) {
             let (release, spec) = (self.release.clone(), self.object.spec.clone());
-            let request =
-                Request { release, spec, inventory: self.inventory.clone(), history: self.history.clone() };
+            let request = Request {
+                release,
+                generation: self.generation(),
+                spec,
+                inventory: self.inventory.clone(),
+                history: self.history.clone(),
+            };
             self.intake = spawn(intake::examine(self.context.clone(), request));
         }
         if self.holdings.unserved() > unserved {
@@ -194,7 +194,7 @@ impl Reconciler {
     async fn finish_intake(&mut self, result: Result<Verdict, Refusal>) {
         self.intake = None;
         let verdict = match result {
-            Ok(Verdict::Current) => Ok(()),
+            Ok(Verdict::Current) => self.use_up_force().await.map_err(Refusal::from),
             Ok(Verdict::Accepted(candidate, feeds)) => {
                 self.accept(*candidate, feeds).await.map_err(Refusal::from)
             }

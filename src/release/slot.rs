@@ -8,7 +8,7 @@ use std::{
 use super::{
     fight::Fight,
     health::{self, Health, Subject},
-    inventory::{Phase, Progress, Run},
+    inventory::{InForce, Phase, Progress, Run},
     observed::Observed,
     obstacle::{Obstacle, Reason},
     order::{Order, Outcome, Plan, Terms, Written},
@@ -32,6 +32,7 @@ pub struct Slot {
     pub manifest: Arc<Manifest>,
     /// The rollout waits for this object.
     pub opened: bool,
+    arriving: bool,
     baseline: Option<Baseline>,
     setback: Option<Box<Setback>>,
     fight: Option<Box<Fight>>,
@@ -42,6 +43,8 @@ pub struct Slot {
 /// What the last successful write sent and got back.
 struct Baseline {
     manifest: Digest,
+    /// The rollout that it was made in.
+    serial: u64,
     terms: Terms,
     live: Option<(Box<str>, Digest)>,
 }
@@ -89,15 +92,28 @@ impl Decision {
 }
 
 impl Slot {
-    pub fn new(manifest: Arc<Manifest>, opened: bool) -> Self {
-        Self { manifest, opened, baseline: None, setback: None, fight: None, idle_looks: 0, not_before: None }
+    pub fn new(InForce { manifest, opened, arriving }: InForce) -> Self {
+        Self {
+            manifest,
+            opened,
+            arriving,
+            baseline: None,
+            setback: None,
+            fight: None,
+            idle_looks: 0,
+            not_before: None,
+        }
     }
 
-    pub fn reassign(&mut self, manifest: Arc<Manifest>, opened: bool) {
+    pub fn reassign(&mut self, InForce { manifest, opened, arriving }: InForce) {
         if manifest.digest != self.manifest.digest {
             (self.setback, self.fight) = (None, None);
         }
-        (self.manifest, self.opened) = (manifest, opened);
+        // What someone added to a create-only object is theirs, so it is adopted like any other.
+        if self.manifest.intent == Intent::CreateOnly && manifest.intent == Intent::Hold {
+            self.baseline = None;
+        }
+        (self.manifest, self.opened, self.arriving) = (manifest, opened, arriving);
     }
 
     pub fn is_retrying(&self) -> bool {
@@ -109,7 +125,7 @@ impl Slot {
         self.manifest.intent == Intent::Delete
             && (!progress.upgrade
                 || progress.phase != Phase::Applying(self.manifest.stage)
-                || self.applied().is_some())
+                || progress.runs.get(&self.manifest.id).is_some_and(|run| run.serial == progress.serial))
     }
 
     fn applied(&self) -> Option<&Baseline> {
@@ -118,7 +134,16 @@ impl Slot {
 
     pub fn decide(&self, facts: &Facts) -> Decision {
         if self.manifest.intent == Intent::Delete {
-            return self.attempt(Plan::default(), facts);
+            let Some(deleted) = self.applied().filter(|baseline| baseline.serial == facts.progress.serial)
+            else {
+                return self.attempt(Plan::default(), facts);
+            };
+            let run =
+                Run { spec: deleted.manifest, uid: Box::default(), serial: deleted.serial, failure: None };
+            return Decision {
+                action: Some(Action::Record(run)),
+                ..Decision::blocked(Reason::Applying.because("is deleted"))
+            };
         }
         let (ended, discard) = self.last_run(facts);
         if let Some(run) =
@@ -129,7 +154,8 @@ impl Slot {
                 ..Decision::blocked(Reason::Applying.because("has ended"))
             };
         }
-        let withhold_ttl = self.manifest.run.is_some() && ended.is_none();
+        let withhold_ttl =
+            self.manifest.run.is_some() && ended.is_none() && self.manifest.intent == Intent::Hold;
         let terms = Terms { ignored_fields: facts.ignored_fields.to_vec(), withhold_ttl };
         let settled = self
             .applied()
@@ -140,6 +166,7 @@ impl Slot {
             terms,
             held_before: self.baseline.is_some(),
             drifted: settled.is_some() && discard.is_none(),
+            new_manifest: self.arriving && self.applied().is_none(),
             never_create: ended.is_some(),
             discard: discard.map(Box::from),
         };
@@ -209,21 +236,24 @@ impl Slot {
         })
     }
 
-    /// The object matches its manifest, so all that is left is its health.
-    fn at_rest(&self, facts: &Facts, ended: Option<&Run>) -> Decision {
+    fn gate(&self, facts: &Facts, ended: Option<&Run>) -> Health {
         let expects = self.manifest.expects.as_deref().cloned().unwrap_or_default();
-        let health = match (ended, facts.live) {
+        match (ended, facts.live) {
             _ if expects.ungated => Health::Healthy,
             (Some(run), _) => run.failure.clone().map_or(Health::Healthy, Health::Failed),
             (None, Some(live)) => self.health(live, &expects, facts),
             (None, None) => Health::Healthy,
-        };
+        }
+    }
+
+    /// The object matches its manifest, so all that is left is its health.
+    fn at_rest(&self, facts: &Facts, ended: Option<&Run>) -> Decision {
         let fight = self.fight.as_ref().and_then(|fight| Some((fight, fight.reported_until()?)));
-        match (health, fight) {
+        match (self.gate(facts, ended), fight) {
             (Health::Waiting(why), _) => Decision::blocked(Reason::NotHealthy.because(why)),
             (Health::Failed(why), _) => Decision::blocked(Reason::WorkloadFailed.because(why)),
             (Health::Healthy, Some((fight, until))) if facts.now < until => {
-                Decision::blocked(contested(fight)).until(until)
+                Decision::blocked(contested(fight, true)).until(until)
             }
             (Health::Healthy, _) => Decision::default(),
         }
@@ -241,7 +271,10 @@ impl Slot {
             (Some(setback), _) => {
                 (setback.obstacle.clone(), setback.is_about(facts.live).then_some(setback.retry_at))
             }
-            (None, Some((fight, next_repair))) => (contested(fight), Some(next_repair)),
+            (None, Some((fight, next_repair))) => (
+                contested(fight, facts.live.is_some() && self.gate(facts, None) == Health::Healthy),
+                Some(next_repair),
+            ),
             (None, None) => (Reason::Applying.because("is being applied"), self.not_before),
         };
         match not_before.filter(|time| facts.now < *time) {
@@ -256,13 +289,17 @@ impl Slot {
     }
 
     /// Takes in the result of a write.
-    pub fn note(&mut self, order: &Order, result: &Result<Written, ApiError>, now: Instant) {
+    pub fn note(&mut self, order: &Order, serial: u64, result: &Result<Written, ApiError>, now: Instant) {
         let count = self.setback.take().map_or(1, |setback| setback.count.saturating_add(1));
         let (obstacle, pause) = match result {
             Ok(Written::Done(done)) => {
                 let live = done.live.as_ref().map(|live| (live.uid.clone(), live.fingerprint));
-                self.baseline =
-                    Some(Baseline { manifest: order.manifest.digest, terms: order.plan.terms.clone(), live });
+                self.baseline = Some(Baseline {
+                    manifest: order.manifest.digest,
+                    serial,
+                    terms: order.plan.terms.clone(),
+                    live,
+                });
                 let was_idle = order.plan.drifted && done.outcome == Outcome::Unchanged;
                 self.idle_looks = if was_idle { self.idle_looks.saturating_add(1) } else { 0 };
                 self.not_before = (self.idle_looks > IDLE_LOOKS).then(|| now + IDLE_PAUSE);
@@ -306,6 +343,7 @@ impl Setback {
     }
 }
 
-fn contested(fight: &Fight) -> Obstacle {
-    Reason::Contested.because(format!("{}, again after each repair", report::drift(&fight.drift)))
+fn contested(fight: &Fight, healthy: bool) -> Obstacle {
+    let message = format!("{}, again after each repair", report::drift(&fight.drift));
+    Obstacle { shuts_gate: !healthy, ..Reason::Contested.because(message) }
 }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::{
     history,
@@ -15,17 +14,16 @@ use crate::{
         cluster_version::{
             AcceptedRelease, Blocker, CapabilitiesStatus, ClusterVersionStatus, HistoryEntry, StageStatus,
         },
+        condition::{Finding, condition, finding},
         object_id::ObjectId,
     },
     cluster::events::Note,
     payload::stage::Stage,
-    text::{counted, elide, printable, some_of},
+    text::{counted, some_of},
 };
 
 const BLOCKERS: usize = 20;
 const RETAINED: usize = 100;
-/// Half of what a condition's message may hold.
-const MESSAGE_BYTES: usize = 16 << 10;
 
 /// Why the requested release was not accepted.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,13 +54,6 @@ pub struct Situation<'a> {
     pub overdue: bool,
 }
 
-/// A condition's status, reason and message.
-type Finding = (bool, String, String);
-
-fn finding(status: bool, reason: &str, message: impl Into<String>) -> Finding {
-    (status, reason.into(), message.into())
-}
-
 pub fn derive(
     mut situation: Situation,
     previous: &ClusterVersionStatus,
@@ -88,18 +79,8 @@ pub fn derive(
         ("Failing", failing),
         ("ReleaseAccepted", accepted),
     ];
-    let condition = |(kind, (status, reason, message)): (&str, Finding)| {
-        let status = if status { "True" } else { "False" };
-        let unchanged = previous.condition(kind).filter(|condition| condition.status == status);
-        Condition {
-            type_: kind.into(),
-            status: status.into(),
-            reason,
-            message: elide(&printable(&message), MESSAGE_BYTES),
-            last_transition_time: unchanged
-                .map_or(Time(now), |condition| condition.last_transition_time.clone()),
-            observed_generation: Some(situation.generation),
-        }
+    let condition = |(kind, found): (&str, Finding)| {
+        condition(kind, found, &previous.conditions, situation.generation, now)
     };
     let blocker = |(id, obstacle): &(&ObjectId, &Obstacle)| Blocker {
         object: id.to_string(),

@@ -7,10 +7,7 @@ use std::{io::Read, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
-use k8s_openapi::{
-    api::core::v1::{Namespace, Secret},
-    apimachinery::pkg::apis::meta::v1::OwnerReference,
-};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -156,22 +153,11 @@ impl Store {
             },
             "data": {"data": BASE64_STANDARD.encode(bytes)},
         });
-        match self.secrets.apply(name, &secret).await {
-            Err(error) if error.class == Class::NotFound => {
-                let namespace = json!({"metadata": {"name": self.context.namespace}});
-                match self
-                    .context
-                    .connection
-                    .objects(&Resource::of::<Namespace>(), "")
-                    .create(&namespace)
-                    .await
-                {
-                    Err(error) if error.class != Class::AlreadyExists => Err(error),
-                    _ => self.secrets.apply(name, &secret).await.map(drop),
-                }
-            }
-            result => result.map(drop),
-        }
+        self.context
+            .connection
+            .creating_namespace(&self.context.namespace, || self.secrets.apply(name, &secret))
+            .await
+            .map(drop)
     }
 }
 

@@ -26,12 +26,12 @@ pub fn check(history: &[HistoryEntry], target: &str, previous: &[String]) -> Res
     {
         return Err(format!("{target} is lower than {current} and is not the last Completed version"));
     }
-    // A fix for a stuck upgrade is made for the version that the upgrade started from.
-    let mut origins = [current].into_iter().chain(completed(history).next());
-    if previous.is_empty() || origins.any(|origin| previous.iter().any(|allowed| is_same(allowed, origin))) {
+    // A version that never completed may not have run its migrations.
+    let Some(origin) = completed(history).next().filter(|origin| *origin != target) else { return Ok(()) };
+    if previous.is_empty() || previous.iter().any(|allowed| is_same(allowed, origin)) {
         return Ok(());
     }
-    Err(format!("{target} upgrades only from {}, not from {current}", some_of(previous, 10, ", ")))
+    Err(format!("{target} upgrades only from {}, not from {origin}", some_of(previous, 10, ", ")))
 }
 
 #[cfg(test)]
@@ -55,8 +55,8 @@ mod tests {
         assert!(check(&history, "v1.9", &[]).unwrap_err().contains("lower than 2.0.0"));
         assert_eq!(check(&history, "2.0.1", &["v1.10.0".into()]), Ok(()));
         assert_eq!(
-            check(&history, "3.0.0", &["2.5.0".into()]).unwrap_err(),
-            "3.0.0 upgrades only from 2.5.0, not from 2.0.0"
+            check(&history, "3.0.0", &["2.0.0".into()]).unwrap_err(),
+            "3.0.0 upgrades only from 2.0.0, not from 1.10.0"
         );
     }
 }

@@ -5,6 +5,7 @@ use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use serde_json::{Value, json};
 
 use super::{
+    delete::delete,
     field_set::Path,
     leftovers::{self, Shed},
     merge,
@@ -16,14 +17,13 @@ use super::{
 use crate::{
     api::{
         RELEASE_LABEL,
-        object_id::{CRD, SERVICE_ACCOUNT},
+        object_id::{CRD, JOB, SERVICE_ACCOUNT},
     },
     cluster::{
         connection::Connection,
         discovery::Resource,
         error::{ApiError, Class},
-        object::{Objects, Propagation},
-        watch::Summary,
+        object::Objects,
     },
     json::Json,
     payload::manifest::Intent,
@@ -31,6 +31,8 @@ use crate::{
 
 /// How often one write starts over because the object changed under it.
 const PASSES: usize = 8;
+/// Says which spec a live Job was made from, whatever admission did to it.
+const RUN_ANNOTATION: &str = "mainstay.dev/run";
 
 /// Carries out an order. A dry run writes nothing and answers what would happen.
 pub async fn write(connection: &Connection, order: &Order, dry_run: bool) -> Result<Written, ApiError> {
@@ -38,10 +40,12 @@ pub async fn write(connection: &Connection, order: &Order, dry_run: bool) -> Res
     let objects = connection.objects(&order.resource, id.namespace()).dry_run(dry_run);
     let mut writer = Writer { connection, order, objects, dry_run, name: id.name(), trail: Trail::default() };
     match order.manifest.intent {
-        Intent::Delete => {
-            let found = writer.objects.delete(id.name(), Value::Null, Propagation::Background).await?;
-            Ok(done(if found.is_some() { Outcome::Deleted } else { Outcome::Unchanged }, None))
-        }
+        Intent::Delete => match writer.objects.get(id.name()).await? {
+            Some(live) if !dry_run => {
+                delete(connection, &order.resource, &live).await.map(|_| done(Outcome::Deleted, None))
+            }
+            found => Ok(done(if found.is_some() { Outcome::Deleted } else { Outcome::Unchanged }, None)),
+        },
         Intent::CreateOnly => writer.create_only().await,
         Intent::Hold => writer.hold().await,
     }
@@ -69,6 +73,8 @@ struct Trail {
     refusals: Vec<ApiError>,
     removed: Vec<Path>,
     irremovable: Vec<Path>,
+    /// A webhook changed the Job as it was created, and its template cannot be changed back.
+    keeps_template: bool,
     deleted: bool,
 }
 
@@ -76,6 +82,9 @@ impl Writer<'_> {
     fn desired(&self) -> Value {
         let mut desired = self.order.manifest.object();
         desired.set(&["metadata", "labels", RELEASE_LABEL], (*self.order.release).into());
+        if let Some(run) = self.order.manifest.run {
+            desired.set(&["metadata", "annotations", RUN_ANNOTATION], run.to_string().into());
+        }
         if self.order.plan.terms.withhold_ttl {
             desired.remove_at("/spec", "ttlSecondsAfterFinished");
         }
@@ -175,12 +184,13 @@ impl Writer<'_> {
                 .await?;
         }
         if let Some(refusal) = self.trail.refusals.last().filter(|_| shed.removed.is_empty()) {
-            return match replace::check(&self.objects, manifest, &self.desired(), refusal.clone()).await? {
-                () if !self.dry_run && replace::is_running_job(manifest, &live) => Ok(Some(
-                    Written::Postponed("still runs its earlier spec; delete the Job to stop waiting"),
-                )),
-                () => self.delete_to_replace(&live).await,
-            };
+            replace::check(&self.objects, self.order, &live, self.desired(), refusal.clone()).await?;
+            if manifest.id.is(JOB) && !self.dry_run && replace::is_running(self.connection, &live).await? {
+                return Ok(Some(Written::Postponed(
+                    "still runs its earlier spec; delete the Job to stop waiting",
+                )));
+            }
+            return self.delete_to_replace(&live).await;
         }
         if self.dry_run && !shed.removed.is_empty() {
             return Ok(Some(done(Outcome::Changed, None)));
@@ -217,6 +227,10 @@ impl Writer<'_> {
                     stored_versions::migrate(self.connection, &self.objects, live).await?;
                 }
             }
+            Class::Invalid if is_same_run(live, desired) && !self.trail.keeps_template => {
+                self.trail.keeps_template = true;
+                return Ok(None);
+            }
             Class::Invalid => {
                 self.trail.refusals.push(error);
                 return Ok(None);
@@ -235,9 +249,7 @@ impl Writer<'_> {
         if self.dry_run {
             return Ok(Some(done(Outcome::Replaced, None)));
         }
-        self.objects
-            .delete(self.name, json!({"uid": live["metadata"]["uid"]}), replace::propagation(live))
-            .await?;
+        delete(self.connection, &self.order.resource, live).await?;
         self.trail = Trail { deleted: true, ..Trail::default() };
         Ok(None)
     }
@@ -266,6 +278,9 @@ impl Writer<'_> {
         if self.order.manifest.id.is(SERVICE_ACCOUNT) {
             tailor::keep_added_pull_secrets(&mut desired, live);
         }
+        if self.trail.keeps_template {
+            tailor::keep_live(&mut desired, live, "/spec/template");
+        }
         for pointer in &self.order.plan.terms.ignored_fields {
             tailor::keep_live(&mut desired, live, pointer);
         }
@@ -284,6 +299,11 @@ impl Writer<'_> {
         };
         autoscalers.list().try_any(targets_this).await
     }
+}
+
+fn is_same_run(live: &Value, desired: &Value) -> bool {
+    let [live, desired] = [live, desired].map(|job| &job["metadata"]["annotations"][RUN_ANNOTATION]);
+    live.is_string() && live == desired
 }
 
 /// Makes an apply fail unless the object is exactly the one that was looked at.

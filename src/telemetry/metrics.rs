@@ -1,6 +1,6 @@
-//! Every metric. Labels hold release names and fixed words, never an object's name.
+//! Every metric. Labels hold fixed words and the names of releases and Subnets, which only administrators make.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
 use prometheus::{
@@ -8,7 +8,11 @@ use prometheus::{
     core::Collector,
 };
 
-use crate::api::cluster_version::{ClusterVersionStatus, HistoryState};
+use crate::api::{
+    cluster_version::{ClusterVersionStatus, HistoryState},
+    object_id::ObjectId,
+    subnet::SubnetStatus,
+};
 
 pub struct Metrics {
     registry: Registry,
@@ -20,6 +24,12 @@ pub struct Metrics {
     pub reconcile_seconds: HistogramVec,
     pub applies: IntCounterVec,
     pub repairs: IntCounterVec,
+    pub admissions: IntCounterVec,
+    pub admission_seconds: HistogramVec,
+    pub subnet_reconciles: IntCounterVec,
+    subnet_free: IntGaugeVec,
+    subnet_enabled: IntGaugeVec,
+    spreads: Mutex<HashMap<ObjectId, bool>>,
 }
 
 fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: C) -> prometheus::Result<C> {
@@ -41,6 +51,9 @@ impl Metrics {
             .set(1);
         let durations =
             HistogramOpts::new("mainstay_reconcile_duration_seconds", "Time to reconcile one object.");
+        let latencies =
+            HistogramOpts::new("mainstay_admission_duration_seconds", "Time to answer an admission request.")
+                .buckets(prometheus::exponential_buckets(0.0001, 3.0, 11)?);
         let last_contact = Gauge::new(
             "mainstay_api_last_contact_timestamp_seconds",
             "When the API server last answered a request with success.",
@@ -56,6 +69,25 @@ impl Metrics {
             reconcile_seconds: register(&registry, HistogramVec::new(durations, &["release"])?)?,
             applies: counters("mainstay_applies_total", "Writes by what they did.", &["release", "outcome"])?,
             repairs: counters("mainstay_repairs_total", "Objects restored after drift.", &["release"])?,
+            admissions: counters(
+                "mainstay_admission_requests_total",
+                "Admission requests.",
+                &["hook", "outcome"],
+            )?,
+            admission_seconds: register(&registry, HistogramVec::new(latencies, &["hook"])?)?,
+            subnet_reconciles: counters(
+                "mainstay_subnet_reconciles_total",
+                "Objects reconciled.",
+                &["kind", "result"],
+            )?,
+            subnet_free: gauges(&registry, "mainstay_subnet_free_addresses", "Free addresses.", &["subnet"])?,
+            subnet_enabled: gauges(
+                &registry,
+                "mainstay_subnet_enabled",
+                "1 if enabled, else 0.",
+                &["subnet"],
+            )?,
+            spreads: Mutex::default(),
             statuses: Mutex::default(),
             registry,
         })
@@ -69,8 +101,28 @@ impl Metrics {
         };
     }
 
+    pub fn set_subnet(&self, name: &str, status: Option<&SubnetStatus>) {
+        let values = status.map(|status| (status.available_ip_num, status.enable.into())).unzip();
+        for (gauges, value) in [(&self.subnet_free, values.0), (&self.subnet_enabled, values.1)] {
+            match value {
+                Some(value) => gauges.with_label_values(&[name]).set(value),
+                None => drop(gauges.remove_label_values(&[name])),
+            }
+        }
+    }
+
+    pub fn set_spread_ready(&self, id: &ObjectId, ready: Option<bool>) {
+        let mut spreads = self.spreads.lock();
+        match ready {
+            Some(ready) => spreads.insert(id.clone(), ready),
+            None => spreads.remove(id),
+        };
+    }
+
     pub fn render(&self) -> prometheus::Result<String> {
         let derived = Registry::new();
+        let spreads = gauges(&derived, "mainstay_spreads", "PodSubnetTopologySpreads.", &["ready"])?;
+        self.spreads.lock().values().for_each(|ready| spreads.with_label_values(&[ready.to_string()]).inc());
         let versions = gauges(
             &derived,
             "cluster_version",

@@ -21,16 +21,18 @@ use super::{
     api::{Api, path},
 };
 
+pub fn node(name: &str, zone: Option<&str>) -> Value {
+    let room = json!({"cpu": "1000", "memory": "1000Gi", "pods": "5000", "cce.baidubce.com/ip": "5000"});
+    let mut labels = json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": name});
+    zone.into_iter().for_each(|zone| labels.set(&["topology.kubernetes.io/zone"], zone.into()));
+    let status =
+        json!({"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels}, "status": status})
+}
+
 pub fn start(api: &Api) -> AbortOnDropHandle<()> {
     for name in ["node-a", "node-b"] {
-        let room = json!({"cpu": "1000", "memory": "1000Gi", "pods": "5000"});
-        let node = json!({
-            "apiVersion": "v1",
-            "kind": "Node",
-            "metadata": {"name": name, "labels": {"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}},
-            "status": {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]},
-        });
-        api.create_as("kubelet", &node);
+        api.create_as("kubelet", &node(name, None));
     }
     AbortOnDropHandle::new(RUNTIME.spawn(run(api.clone())))
 }

@@ -5,6 +5,7 @@ pub mod control_plane;
 pub mod kubelet;
 pub mod operator;
 pub mod process;
+pub mod webhook;
 
 use std::{
     sync::LazyLock,

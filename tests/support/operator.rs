@@ -32,17 +32,28 @@ pub fn mainstay(kubeconfig: &Path, arguments: &[&str]) -> Output {
 pub struct Operator {
     pub process: Process,
     pub metrics_port: u16,
+    pub webhook_port: u16,
 }
 
 impl Operator {
-    /// Returns once the operator answers probes, ready or not.
+    /// Returns once the operator answers probes, ready or not. `$WEBHOOK` in a flag is its own URL.
     pub fn launch(kubeconfig: &Path, releases: &Path, log: PathBuf, flags: &[&str]) -> Self {
         let metrics_port = free_port();
-        let address = format!("--metrics-addr=127.0.0.1:{metrics_port}");
-        let arguments: Vec<String> = ["run", &address].iter().chain(flags).map(ToString::to_string).collect();
+        let given = flags
+            .iter()
+            .find_map(|flag| flag.strip_prefix("--webhook-addr=")?.rsplit(':').next()?.parse().ok());
+        let webhook_port = given.unwrap_or_else(free_port);
+        let mut arguments = vec!["run".to_owned(), format!("--metrics-addr=127.0.0.1:{metrics_port}")];
+        arguments.extend(given.is_none().then(|| format!("--webhook-addr=127.0.0.1:{webhook_port}")));
+        arguments.extend(
+            flags.iter().map(|flag| flag.replace("$WEBHOOK", &format!("https://127.0.0.1:{webhook_port}"))),
+        );
         let environment = [("KUBECONFIG", kubeconfig), ("MAINSTAY_RELEASE_DIR", releases)];
-        let mut operator =
-            Self { process: Process::start(&binary(), &arguments, &environment, log), metrics_port };
+        let mut operator = Self {
+            process: Process::start(&binary(), &arguments, &environment, log),
+            metrics_port,
+            webhook_port,
+        };
         eventually("the operator answers", || {
             operator.process.assert_running();
             operator.http("/healthz").0 == 200

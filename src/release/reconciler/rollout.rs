@@ -90,15 +90,33 @@ impl Reconciler {
             candidate.version,
             counted(selection.manifests.len(), "object")
         );
-        let upgrade = self.history.iter().any(|entry| entry.version != candidate.version);
-        let accepted =
-            self.commit(Inventory::accept(self.inventory.as_ref(), candidate, upgrade, wall_clock())).await;
+        let upgrade = history::completed(&self.history).any(|version| version != candidate.version);
+        let mut inventory = Inventory::accept(self.inventory.as_ref(), candidate, upgrade, wall_clock());
+        inventory.progress.forced_generation = self.forced_generation();
+        let accepted = self.commit(inventory).await;
         // The refusal reports a failure here.
         self.setbacks.clear();
         accepted?;
         self.warm_feeds = feeds;
         self.announce(Note::normal("ReleaseAccepted", message));
         Ok(())
+    }
+
+    fn forced_generation(&self) -> Option<i64> {
+        self.object.spec.desired_update.force.then(|| self.generation())
+    }
+
+    pub(super) async fn use_up_force(&mut self) -> Result<(), ApiError> {
+        let forced = self.forced_generation();
+        let Some(mut inventory) = self
+            .inventory
+            .clone()
+            .filter(|inventory| forced.is_some() && inventory.progress.forced_generation != forced)
+        else {
+            return Ok(());
+        };
+        inventory.progress.forced_generation = forced;
+        self.commit(inventory).await
     }
 
     /// Takes one step if the way is clear, and answers whether the inventory changed.
@@ -116,7 +134,7 @@ impl Reconciler {
         if inventory.progress.phase == Phase::Completed
             || self.verdict.is_none()
             || inventory.contents.target.is_empty()
-            || self.holdings.obstacles().values().any(|standing| standing.obstacle.reason.shuts_gate())
+            || self.holdings.obstacles().values().any(|standing| standing.obstacle.shuts_gate)
         {
             return false;
         }
@@ -147,7 +165,7 @@ impl Reconciler {
 
     pub(super) async fn finish_pruning(&mut self, pruned: Pruned) {
         self.pruning = None;
-        let Pruned { deleted, retained, failures } = pruned;
+        let Pruned { deleted, retained, finalizing, failures } = pruned;
         for object in &deleted {
             tracing::info!(%object, outcome = "pruned", "applied");
             self.context.metrics.applies.with_label_values(&[&*self.release, "pruned"]).inc();
@@ -155,7 +173,7 @@ impl Reconciler {
         if !deleted.is_empty() {
             self.announce(Note::normal("Pruned", format!("Pruned {}", some_of(&deleted, 10, ", "))));
         }
-        if !failures.is_empty() {
+        if !failures.is_empty() || !finalizing.is_empty() {
             let reason = if self.prune_retry.fail(Instant::now()) > 3 {
                 Reason::PruneFailed
             } else {
@@ -165,6 +183,9 @@ impl Reconciler {
                 .into_iter()
                 .map(|(id, error)| (id, reason.because(format!("cannot be pruned: {error}"))))
                 .collect();
+            self.setbacks.extend(finalizing.into_iter().map(|id| {
+                (id, Reason::MissingPrerequisite.because("is pruned and waits for its finalizers"))
+            }));
             return;
         }
         self.prune_retry.reset();

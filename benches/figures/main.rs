@@ -1,7 +1,8 @@
-//! `make bench`: the release reconciler against the API server's own floor, in one run.
+//! `make bench`: the release reconciler against the API server's own floor, and the pod hook.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod admission;
 mod generated;
 #[allow(dead_code)]
 #[path = "../../tests/support/mod.rs"]
@@ -39,9 +40,19 @@ const DRIFT_SAMPLES: usize = 200;
 const REST: Duration = Duration::from_secs(90);
 
 fn main() {
-    if std::env::args().any(|argument| argument == "secrets") {
-        return unrelated_secrets();
+    match std::env::args().skip(1).find(|argument| !argument.starts_with('-')).as_deref() {
+        None => {
+            release();
+            admission::run();
+        }
+        Some("release") => release(),
+        Some("admission") => admission::run(),
+        Some("secrets") => unrelated_secrets(),
+        Some(other) => panic!("there is no benchmark named {other}"),
     }
+}
+
+fn release() {
     let stages = generated::stages();
     let objects: Vec<Value> = stages.concat();
     let (mut floors, mut installs, mut last) = (Vec::new(), Vec::new(), None);
@@ -155,7 +166,8 @@ fn within_patience<T>(work: impl Future<Output = T>) -> T {
 
 fn start_operator(plane: &ControlPlane) -> Operator {
     let (releases, log) = (plane.scratch.path.join("releases"), plane.scratch.path.join("mainstay.log"));
-    Operator::launch(&plane.operator_kubeconfig(plane.port), &releases, log, &[]).ready()
+    Operator::launch(&plane.operator_kubeconfig(plane.port), &releases, log, &["--webhook-url=$WEBHOOK"])
+        .ready()
 }
 
 /// From creating the ClusterVersion until a watch shows it Ready.

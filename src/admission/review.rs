@@ -1,0 +1,121 @@
+//! What a rule gets and gives, and their form on the wire.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    api::object_id::{GroupKind, ObjectId},
+    json::Json,
+    spread::{self, Pin, index::Index},
+    text::printable,
+};
+
+/// The part of an `admission.k8s.io/v1` request that rules read. Objects stay as raw JSON, so that
+/// a patch cannot drop a field that mainstay does not know.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Request {
+    pub uid: String,
+    pub kind: Kind,
+    pub operation: Operation,
+    #[serde(default)]
+    pub namespace: String,
+    #[serde(default)]
+    pub sub_resource: String,
+    #[serde(default)]
+    pub user_info: User,
+    #[serde(default)]
+    pub object: Value,
+    #[serde(default)]
+    pub old_object: Value,
+    pub dry_run: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Kind {
+    #[serde(default)]
+    pub group: String,
+    pub kind: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    #[default]
+    Create,
+    Update,
+    Delete,
+    Connect,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub username: String,
+    pub groups: Vec<String>,
+}
+
+impl Request {
+    pub fn group_kind(&self) -> GroupKind<'_> {
+        (&self.kind.group, &self.kind.kind)
+    }
+}
+
+/// A read-only view of the caches.
+pub struct View<'a> {
+    pub subnets: &'a Index,
+    pub settings: &'a spread::Settings,
+    /// mainstay's own.
+    pub namespace: &'a str,
+    /// Whether the named ClusterVersion holds an object.
+    pub is_held_by: &'a dyn Fn(&ObjectId, &str) -> bool,
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    pub denial: Option<String>,
+    pub warnings: Vec<String>,
+    /// The whole object as it should be.
+    pub mutated: Option<Value>,
+    /// The caches lack something that may be about to arrive, so it is worth asking again.
+    pub provisional: bool,
+    /// A choice to count until the pod shows up.
+    pub pin: Option<Pin>,
+}
+
+impl Verdict {
+    pub fn deny(message: impl Into<String>) -> Self {
+        Self { denial: Some(printable(&message.into())), ..Self::default() }
+    }
+
+    pub fn provisionally(self) -> Self {
+        Self { provisional: true, ..self }
+    }
+
+    /// Answers the AdmissionReview, and a word for what it does.
+    pub fn into_review(self, request: &Request) -> (Value, &'static str) {
+        let mut response = json!({"uid": request.uid, "allowed": self.denial.is_none()});
+        let mut outcome = "allowed";
+        if !self.warnings.is_empty() {
+            response.set(&["warnings"], self.warnings.iter().map(|warning| printable(warning)).collect());
+            outcome = "warned";
+        }
+        let patch = self
+            .mutated
+            .map(|mutated| json_patch::diff(&request.object, &mutated))
+            .filter(|patch| !patch.is_empty());
+        if let Some(message) = self.denial {
+            response.set(&["status"], json!({"code": 403, "reason": "Forbidden", "message": message}));
+            outcome = "denied";
+        } else if let Some(patch) = patch {
+            response.set(&["patchType"], "JSONPatch".into());
+            response.set(&["patch"], BASE64_STANDARD.encode(patch.to_string()).into());
+            outcome = "patched";
+        }
+        (
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+            outcome,
+        )
+    }
+}

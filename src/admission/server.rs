@@ -1,0 +1,53 @@
+//! The webhook's HTTPS listener.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::Notify,
+};
+use tokio_rustls::TlsAcceptor;
+
+use super::Endpoint;
+use crate::tls::Certificates;
+
+/// For the handshake, and again for the head of the first request.
+const GREETING_DEADLINE: Duration = Duration::from_secs(5);
+/// Longer than the API server keeps an idle connection, so that it is never caught reusing a closed one.
+const IDLE_DEADLINE: Duration = Duration::from_secs(120);
+const HEAD_BYTES: usize = 64 << 10;
+
+pub async fn serve(listener: TcpListener, certificates: Arc<Certificates>, endpoint: Endpoint) {
+    let endpoint = Arc::new(endpoint);
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(converse(stream, certificates.clone(), endpoint.clone()))),
+            // Out of file descriptors, most likely, which the deadlines will free.
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a webhook connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+/// Each connection gets the certificate of its moment and keeps it, so a rotation breaks none.
+async fn converse(stream: TcpStream, certificates: Arc<Certificates>, endpoint: Arc<Endpoint>) -> Option<()> {
+    stream.set_nodelay(true).ok()?;
+    let acceptor = TlsAcceptor::from(certificates.serving.borrow().clone()?);
+    let stream = tokio::time::timeout(GREETING_DEADLINE, acceptor.accept(stream)).await.ok()?.ok()?;
+    let greeted = Notify::new();
+    let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
+        greeted.notify_one();
+        let endpoint = endpoint.clone();
+        async move { Ok::<_, Infallible>(endpoint.answer(request.map(axum::body::Body::new)).await) }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE).max_buf_size(HEAD_BYTES);
+    tokio::select! {
+        _ = builder.serve_connection(TokioIo::new(stream), service) => Some(()),
+        Err(_) = tokio::time::timeout(GREETING_DEADLINE, greeted.notified()) => None,
+    }
+}

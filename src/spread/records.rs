@@ -1,0 +1,219 @@
+//! The kinds that subnets depend on, and what is kept of each.
+
+use std::{net::IpAddr, sync::Arc};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{
+    OPT_OUT_ANNOTATION, SPREAD_ANNOTATION, TICKET_ANNOTATION,
+    cni::{Backend, Pool},
+};
+use crate::{
+    api::{
+        field_error::FieldErrors,
+        object_id::{GroupKind, ObjectId},
+        selector::{Labels, Selector},
+        spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable},
+        subnet::Subnet,
+    },
+    cluster::discovery::Resource,
+    json::Json,
+};
+
+/// A kind to watch, and how to reduce its objects.
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub kind: GroupKind<'static>,
+    version: &'static str,
+    plural: &'static str,
+    pub namespaced: bool,
+    pub reduce: Reduce,
+}
+
+type Reduce = fn(&Value, &Backend) -> Option<Record>;
+
+const OURS: &str = "mainstay.dev";
+pub const SUBNET: Source = Source::cluster(OURS, "v1alpha1", "Subnet", "subnets", |object, _| {
+    Some(Record::Subnet(typed::<Subnet>(object)?.into()))
+});
+pub const SPREAD: Source =
+    Source::cluster(OURS, "v1alpha1", "PodSubnetTopologySpread", "podsubnettopologyspreads", spread)
+        .in_namespaces();
+pub const TABLE: Source = Source::cluster(
+    OURS,
+    "v1alpha1",
+    "PodSubnetTopologySpreadTable",
+    "podsubnettopologyspreadtables",
+    |object, _| Some(Record::Table(typed::<PodSubnetTopologySpreadTable>(object)?.into())),
+)
+.in_namespaces();
+pub const POD: Source = Source::cluster("", "v1", "Pod", "pods", pod).in_namespaces();
+pub const NODE: Source = Source::cluster("", "v1", "Node", "nodes", node);
+pub const CLAIM: Source =
+    Source::cluster("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", |object, _| {
+        Some(Record::Claim(object["spec"]["volumeName"].as_str()?.into()))
+    })
+    .in_namespaces();
+pub const VOLUME: Source = Source::cluster("", "v1", "PersistentVolume", "persistentvolumes", |object, _| {
+    Some(Record::Volume(Selector::of_node_terms(&object["spec"]["nodeAffinity"]["required"])?.into()))
+});
+pub const CCE_SUBNET: Source =
+    Source::cluster("cce.io", "v1alpha1", "Subnet", "subnets", mirror).in_namespaces();
+pub const CCE_SPREAD: Source =
+    Source::cluster("cce.io", "v1alpha1", "PodSubnetTopologySpread", "podsubnettopologyspreads", mirror)
+        .in_namespaces();
+
+pub const OWN_SOURCES: [Source; 3] = [SUBNET, SPREAD, TABLE];
+
+/// Watched only once a cluster has a Subnet or a PodSubnetTopologySpread.
+pub fn foreign_sources(backend: &Backend) -> Vec<Source> {
+    let mut sources = vec![POD, NODE];
+    sources.extend(backend.pools.iter().flat_map(|pools| pools.sources));
+    if backend.pins() {
+        sources.extend([CLAIM, VOLUME]);
+    }
+    if backend.is_cce() {
+        sources.extend([CCE_SUBNET, CCE_SPREAD]);
+    }
+    sources
+}
+
+impl Source {
+    pub const fn cluster(
+        group: &'static str,
+        version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+        reduce: Reduce,
+    ) -> Self {
+        Self { kind: (group, kind), version, plural, namespaced: false, reduce }
+    }
+
+    const fn in_namespaces(self) -> Self {
+        Self { namespaced: true, ..self }
+    }
+
+    pub fn id(&self, namespace: &str, name: &str) -> ObjectId {
+        ObjectId::new(self.kind, if self.namespaced { namespace } else { "" }, name)
+    }
+
+    pub fn resource(&self) -> Arc<Resource> {
+        let [group, kind, version, plural] =
+            [self.kind.0, self.kind.1, self.version, self.plural].map(String::from);
+        Arc::new(Resource { group, version, kind, plural, namespaced: self.namespaced })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Record {
+    Subnet(Arc<Subnet>),
+    Spread(Arc<Spread>),
+    Table(Arc<PodSubnetTopologySpreadTable>),
+    Pod(Arc<Pod>),
+    Node(Arc<Node>),
+    Pool(Arc<Pool>),
+    /// A number of addresses in use, and one of them.
+    Block(IpAddr, u32),
+    /// The name of a claim's volume.
+    Claim(Arc<str>),
+    /// The nodes that can reach a volume.
+    Volume(Arc<[Selector]>),
+    /// One of CCE's own objects.
+    Mirror(Arc<Value>),
+}
+
+#[derive(Debug)]
+pub struct Spread {
+    pub object: PodSubnetTopologySpread,
+    /// `None` if it is invalid, and so selects nothing.
+    pub selector: Option<Selector>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Pod {
+    pub labels: Labels,
+    pub uid: Box<str>,
+    /// Empty for a pod on the host's network, and once it has ended.
+    pub addresses: Box<[IpAddr]>,
+    pub placed: Option<Box<Placed>>,
+}
+
+/// What the pod hook left on a pod that has not ended.
+#[derive(Debug, PartialEq)]
+pub struct Placed {
+    pub spread: Box<str>,
+    pub opted_out: bool,
+    pub has_pool: bool,
+    /// For a pinned pod that is not being deleted: its controller's UID and its pool.
+    pub pinned: Option<(Box<str>, Box<str>)>,
+    pub ticket: Option<Box<str>>,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    pub labels: Labels,
+    /// Key, value and effect of the taints that keep pods off.
+    pub taints: Vec<[String; 3]>,
+}
+
+fn typed<K: DeserializeOwned + kube::Resource>(object: &Value) -> Option<K> {
+    let mut typed = K::deserialize(object).ok()?;
+    typed.meta_mut().managed_fields = None;
+    Some(typed)
+}
+
+fn spread(object: &Value, _: &Backend) -> Option<Record> {
+    let object: PodSubnetTopologySpread = typed(object)?;
+    let selector =
+        Selector::parse(&object.spec.selector.clone().unwrap_or_default(), "", &mut FieldErrors::default());
+    Some(Record::Spread(Spread { object, selector }.into()))
+}
+
+fn pod(object: &Value, backend: &Backend) -> Option<Record> {
+    let (metadata, status) = (&object["metadata"], &object["status"]);
+    let annotations = &metadata["annotations"];
+    let is_networked =
+        object["spec"]["hostNetwork"] != true && !matches!(status["phase"].text(), "Succeeded" | "Failed");
+    let mut addresses: Vec<IpAddr> =
+        status["podIPs"].items().iter().filter_map(|entry| entry["ip"].text().parse().ok()).collect();
+    addresses.extend(status["podIP"].text().parse().ok().filter(|address| !addresses.contains(address)));
+    let pool = backend.pools.as_ref().filter(|_| backend.pins() && metadata["deletionTimestamp"].is_null());
+    let placed = annotations[SPREAD_ANNOTATION].as_str().filter(|_| is_networked).map(|spread| Placed {
+        spread: spread.into(),
+        opted_out: annotations.get(OPT_OUT_ANNOTATION).is_some(),
+        has_pool: backend.own_choice(annotations).is_some(),
+        pinned: pool
+            .and_then(|pools| (pools.named_by)(annotations).pop())
+            .map(|pool| (object.controller_uid().into(), pool.into())),
+        ticket: annotations[TICKET_ANNOTATION].as_str().map(Box::from),
+    });
+    let addresses = if is_networked { addresses.into() } else { Box::default() };
+    Some(Record::Pod(
+        Pod {
+            labels: Labels::of(object),
+            uid: metadata["uid"].text().into(),
+            addresses,
+            placed: placed.map(Box::new),
+        }
+        .into(),
+    ))
+}
+
+fn node(object: &Value, _: &Backend) -> Option<Record> {
+    let taints =
+        object["spec"]["taints"].items().iter().filter(|taint| taint["effect"] != "PreferNoSchedule");
+    let mut taints: Vec<_> =
+        taints.map(|taint| ["key", "value", "effect"].map(|field| taint[field].text().to_owned())).collect();
+    if object["spec"]["unschedulable"] == true {
+        taints.push(["node.kubernetes.io/unschedulable", "", "NoSchedule"].map(String::from));
+    }
+    Some(Record::Node(Node { labels: Labels::of(object), taints }.into()))
+}
+
+fn mirror(object: &Value, _: &Backend) -> Option<Record> {
+    let mut kept =
+        json!({"metadata": object["metadata"], "spec": object["spec"], "status": object["status"]});
+    kept.remove_at("/metadata", "managedFields");
+    Some(Record::Mirror(kept.into()))
+}

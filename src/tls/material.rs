@@ -1,0 +1,99 @@
+//! Issues and checks certificates.
+
+use std::{
+    error::Error,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::{
+    RootCertStore, ServerConfig,
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+};
+
+/// An API server's clock may be behind.
+const BACKDATING: Duration = Duration::from_secs(3600);
+
+/// A serving certificate and its key, as PEM.
+#[derive(Clone, Default, PartialEq)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+#[expect(
+    deprecated,
+    reason = "rustls deprecates ring for lacking post-quantum key exchange; kube uses it too"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// Answers a new CA and the one certificate it signs. The CA's key is not kept, so it cannot leak.
+pub fn issue(host: &str, now: SystemTime, lifetime: Duration) -> Result<(String, Pair), rcgen::Error> {
+    let parameters = |names: Vec<String>, subject: String| {
+        let mut parameters = CertificateParams::new(names)?;
+        parameters.distinguished_name.push(DnType::CommonName, subject);
+        (parameters.not_before, parameters.not_after) = ((now - BACKDATING).into(), (now + lifetime).into());
+        Ok::<_, rcgen::Error>(parameters)
+    };
+    let (authority_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+    let serial = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+    let mut authority = parameters(Vec::new(), format!("mainstay webhook CA {serial}"))?;
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let mut serving = parameters(vec![host.into()], "mainstay webhook".into())?;
+    serving.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    serving.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    serving.use_authority_key_identifier_extension = true;
+    let certificate = serving.signed_by(&key, &Issuer::from_params(&authority, &authority_key))?.pem();
+    Ok((authority.self_signed(&authority_key)?.pem(), Pair { certificate, key: key.serialize_pem() }))
+}
+
+/// The certificates of a bundle, each as PEM.
+pub fn split(bundle: &str) -> Vec<String> {
+    const END: &str = "-----END CERTIFICATE-----";
+    bundle
+        .split_inclusive(END)
+        .filter(|part| part.ends_with(END))
+        .map(|part| format!("{}\n", part.trim()))
+        .collect()
+}
+
+impl Pair {
+    /// Fails if the key is not the certificate's.
+    pub fn server_config(&self) -> Result<Arc<ServerConfig>, Box<dyn Error + Send + Sync>> {
+        let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).collect::<Result<_, _>>()?;
+        // The parser's own text may quote the key.
+        let key =
+            PrivateKeyDer::from_pem_slice(self.key.as_bytes()).map_err(|_| "no private key in PEM form")?;
+        let builder =
+            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Ok(Arc::new(config))
+    }
+
+    /// Whether a client that trusts `bundle` would accept this pair for `host` at that time.
+    pub fn is_valid(&self, bundle: &str, host: &str, time: SystemTime) -> bool {
+        let check = || {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
+            let verifier =
+                WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().ok()?;
+            let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).ok()?;
+            let time = UnixTime::since_unix_epoch(time.duration_since(SystemTime::UNIX_EPOCH).ok()?);
+            verifier
+                .verify_server_cert(&certificate, &[], &ServerName::try_from(host).ok()?, &[], time)
+                .ok()?;
+            self.server_config().ok()
+        };
+        check().is_some()
+    }
+}
