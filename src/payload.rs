@@ -18,6 +18,7 @@ mod yaml;
 
 use std::{collections::HashMap, sync::Arc};
 
+pub use builtin::misspelling;
 pub use documents::{Document, decode, documents};
 use manifest::Manifest;
 use metadata::Metadata;

@@ -200,6 +200,9 @@ fn read(path: &Path) -> anyhow::Result<Vec<Input>> {
             "{}",
             Problem::at(&name, document.line, "the document has no apiVersion or no kind")
         );
+        if let Some(fault) = payload::misspelling((split_api_version(api_version).0, kind)) {
+            return Err(anyhow!("{}", Problem::at(&name, document.line, fault)));
+        }
         let id = ObjectId::new(
             (split_api_version(api_version).0, kind),
             metadata["namespace"].text(),

@@ -121,6 +121,17 @@ fn schemas() -> &'static Schemas {
     })
 }
 
+/// What is wrong with the spelling of a kind, which no server would ever serve.
+pub fn misspelling((group, kind): GroupKind) -> Option<String> {
+    let mut kinds = schemas().kinds.iter().map(|known| known.group_kind);
+    match kinds.find(|known| known.0 == group && known.1.eq_ignore_ascii_case(kind)) {
+        Some((_, known)) => (known != kind).then(|| format!("the kind is written {known}")),
+        None => kind
+            .contains(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+            .then(|| format!("{kind:?} is not a valid kind")),
+    }
+}
+
 pub fn is_namespaced(group_kind: GroupKind) -> Option<bool> {
     schemas().kinds.iter().find(|kind| kind.group_kind == group_kind).map(|kind| kind.namespaced)
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     limits::Budget,
     problem::Problem,
+    scalar,
     yaml::{self, Fault, Parsed},
 };
 use crate::json::Json;
@@ -57,10 +58,11 @@ fn json_documents(text: &str, mut found: impl FnMut(Parsed) -> Result<(), Fault>
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut offset, mut line) = (0, 1);
     while let Some(value) = stream.next() {
-        let value = value.map_err(|error| (error.line(), format!("invalid JSON: {error}")))?;
+        let mut value = value.map_err(|error| (error.line(), format!("invalid JSON: {error}")))?;
         let source = &text.as_bytes()[offset..stream.byte_offset()];
         let start = line + newlines(source) - newlines(source.trim_ascii_start());
         yaml::measure(&value, 0, &mut |_| Ok(())).map_err(|message| (start, message))?;
+        scalar::make_whole_numbers_integers(&mut value);
         found(Parsed { value, line: start, item_lines: Vec::new() })?;
         line += newlines(source);
         offset = stream.byte_offset();

@@ -213,6 +213,9 @@ fn identify(object: &Value) -> Result<ObjectId, String> {
     if version.is_empty() || version.contains('/') {
         return Err("apiVersion must be `version` or `group/version`".into());
     }
+    if let Some(fault) = builtin::misspelling((group, object["kind"].text())) {
+        return Err(fault);
+    }
     let metadata = &object["metadata"];
     required("metadata.name", &metadata["name"])?;
     for field in ["name", "namespace"] {

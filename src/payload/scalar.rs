@@ -45,3 +45,15 @@ fn float(value: f64) -> Option<Number> {
         Number::from_f64(value)
     }
 }
+
+/// Gives JSON's `2.0` the same reading as YAML's.
+pub fn make_whole_numbers_integers(value: &mut Value) {
+    match value {
+        Value::Number(number) if number.is_f64() => {
+            *number = number.as_f64().and_then(float).unwrap_or(number.clone())
+        }
+        Value::Array(items) => items.iter_mut().for_each(make_whole_numbers_integers),
+        Value::Object(map) => map.values_mut().for_each(make_whole_numbers_integers),
+        _ => {}
+    }
+}

@@ -36,6 +36,8 @@ fn faults_are_named_by_file_and_line() {
     for (text, expected) in [
         (format!("{HEAD}{HEAD}"), "a.yaml:4: the key \"apiVersion\" is written twice; is a `---` missing?"),
         (format!("{HEAD}---\n\njust text"), "a.yaml:6: the document is not a Kubernetes object"),
+        (HEAD.replace("ConfigMap", "configmap"), "a.yaml:1: the kind is written ConfigMap"),
+        (HEAD.replace("ConfigMap", "Widget."), "a.yaml:1: \"Widget.\" is not a valid kind"),
         ("kind: Pod".into(), "a.yaml:1: the document has no apiVersion"),
         (
             "{apiVersion: v1, kind: Pod, metadata: {name: 7}}".into(),
@@ -67,6 +69,15 @@ fn faults_are_named_by_file_and_line() {
     assert_eq!(
         refusal("a.json", "{}\n\n {}"),
         "a.json:1: the document has no apiVersion; a.json:3: the document has no apiVersion"
+    );
+}
+
+#[test]
+fn a_whole_number_is_an_integer_in_json_too() {
+    let text = r#"{"apiVersion": "a/v1", "kind": "A", "metadata": {"name": "x"}, "spec": [2.0, 1e3, 0.5]}"#;
+    assert_eq!(
+        select_files(&[("a.json", text)]).unwrap().manifests[0].object()["spec"].to_string(),
+        "[2,1000,0.5]"
     );
 }
 
