@@ -94,6 +94,9 @@ spec:
                 default: false
                 description: No address is free.
                 type: boolean
+              message:
+                description: "CCE: why the cloud has not described it."
+                type: string
               reason:
                 description: Why it is not enabled.
                 type: string

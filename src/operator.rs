@@ -144,9 +144,9 @@ pub async fn run(config: kube::Config, options: Options) -> Result<(), Error> {
     let mut services = JoinSet::new();
     let (certified, span) = (readiness.part("getting the webhook's certificate"), info_span!("certificates"));
     match options.tls_dir {
-        Some(folder) => {
-            services.spawn(tls::files::follow(folder, certificates.clone(), certified).instrument(span))
-        }
+        Some(folder) => services.spawn(
+            tls::files::follow(folder, target.host(), certificates.clone(), certified).instrument(span),
+        ),
         None => {
             let policy = tls::secret::Policy { host: target.host(), lifetime: options.certificate_lifetime };
             services.spawn(

@@ -9,12 +9,13 @@ use serde_json::json;
 use crate::{
     objects::Objects,
     servers::Proxy,
+    subnets::subnet,
     support::{
         control_plane::ControlPlane,
         eventually,
         operator::Operator,
         process::free_port,
-        webhook::{Caller, ca_bundle},
+        webhook::{Caller, ca_bundle, configuration},
     },
     webhook::{place_pods, try_pod},
     world::World,
@@ -79,10 +80,10 @@ fn pitfall_22_two_replicas_share_one_ca_and_rotate_it() {
 #[test]
 fn mounted_files_are_reloaded() {
     let mut w = World::disposable();
-    let mount = |w: &World, generation: &str| {
-        let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let mount = |w: &World, generation: &str, host: &str| {
+        let issued = rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
         for (name, text) in [
-            ("ca.crt", issued.cert.pem()),
+            ("ca.crt", issued.signing_key.serialize_pem() + &issued.cert.pem()),
             ("tls.crt", issued.cert.pem()),
             ("tls.key", issued.signing_key.serialize_pem()),
         ] {
@@ -92,14 +93,43 @@ fn mounted_files_are_reloaded() {
         std::fs::rename(w.scratch.path.join("next"), w.scratch.path.join("tls")).unwrap();
         issued.cert.der().to_vec()
     };
-    let first = mount(&w, "one");
+    let first = mount(&w, "one", "127.0.0.1");
     w.start(&["--webhook-url=$WEBHOOK", &format!("--tls-dir={}", w.scratch.path.join("tls").display())]);
     place_pods(&w);
     let ports = [w.operator().webhook_port];
     assert_eq!(call_all(&w, &ports), [first]);
-    let second = [mount(&w, "two")];
+    let second = [mount(&w, "two", "127.0.0.1")];
     eventually("the new certificate is served", || call_all(&w, &ports) == second);
     w.scratch.write("two/tls.key", "half written");
     eventually("the fault is logged", || w.operator().process.log().contains("the last good one stays"));
+    mount(&w, "three", "elsewhere");
+    eventually("the wrong name is logged", || w.operator().process.log().contains("is not for 127.0.0.1"));
     assert_eq!(call_all(&w, &ports), second);
+    assert!(!ca_bundle(&w.api).contains("PRIVATE"));
+}
+
+#[test]
+fn without_a_ca_file_the_bundle_is_left_to_an_injector() {
+    let mut w = World::disposable();
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    w.scratch.write("tls.crt", issued.cert.pem());
+    w.scratch.write("tls.key", issued.signing_key.serialize_pem());
+    w.start(&["--webhook-url=$WEBHOOK", &format!("--tls-dir={}", w.scratch.path.display())]);
+    let (stored, spread) = (configuration("Mutating"), w.spread("s", &["a"]));
+    let uid = w.api.uid(&stored);
+    w.api.create_as("user", &subnet("a", 0));
+    w.api.create_as("user", &spread);
+    w.condition(&spread, "Ready", "False", &["does not call"]);
+    assert_eq!(try_pod(&w, &w.pod("p")), (201, false));
+    let bundle = BASE64_STANDARD.encode(issued.cert.pem());
+    w.api.patch_as(
+        "injector",
+        &stored,
+        &json!([{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": bundle}]),
+    );
+    w.condition(&spread, "Ready", "True", &[]);
+    assert_eq!(w.api.get(&stored)["webhooks"][0]["failurePolicy"], "Fail");
+    w.api.delete(&spread);
+    eventually("the entry is gone", || w.api.get(&stored)["webhooks"].is_null());
+    assert_eq!(w.api.uid(&stored), uid);
 }

@@ -189,6 +189,13 @@ fn b11_a_pod_that_is_tied_to_a_node_gets_no_scheduling_rules() {
     let daemon = |node: &str| {
         with_terms(json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]))
     };
+    // A node that has no zone yet may have one by the time of the binding.
+    assert_eq!(mutated(&daemon("new"), &all, &["--cni=cilium"]), daemon("new").annotated(SPREAD, "s"));
+    let binding = shop().object("v1", "Binding", "p").with(json!({"target": {"name": "in-z"}}));
+    assert_eq!(
+        mutated(&binding, &[&all[..], &[daemon("in-z").annotated(SPREAD, "s")]].concat(), &["--cni=cilium"]),
+        binding
+    );
     for tie in [&daemon as &dyn Fn(&str) -> Value, &|node| pod().with(json!({"spec": {"nodeName": node}}))] {
         assert_eq!(mutated(&tie("in-z"), &all, &["--cni=cilium"]), tie("in-z"));
         assert_eq!(
@@ -234,6 +241,8 @@ fn a_pool_that_the_user_chose_is_kept_and_its_zone_required() {
     for (cni, key, value) in [
         ("calico", "cni.projectcalico.org/ipv4pools", r#"["b"]"#),
         ("calico", "cni.projectcalico.org/ipv4pools", r#"["10.1.0.0/24"]"#),
+        ("calico", "cni.projectcalico.org/ipAddrs", r#"["10.1.0.9"]"#),
+        ("kube-ovn", "ovn.kubernetes.io/ip_address", "10.1.0.9"),
         ("cilium", "ipam.cilium.io/ipv4-pool", "b"),
         ("kube-ovn", "ovn.kubernetes.io/logical_switch", "b"),
         ("spiderpool", "ipam.spidernet.io/ippool", r#"{"ipv4":["b"]}"#),
@@ -245,6 +254,23 @@ fn a_pool_that_the_user_chose_is_kept_and_its_zone_required() {
             (value, vec!["b"])
         );
     }
+    let all = state(&[spread(json!({})), node("in-a", Some("a"))]);
+    let naming = |pools: &str| pod().annotated("cni.projectcalico.org/ipv4pools", pools);
+    says(
+        &admit(&naming(r#"["b"]"#).with(json!({"spec": {"nodeName": "in-a"}})), &all, &["--cni=calico"]),
+        "warnings",
+        &["NOT in the zone"],
+    );
+    says(
+        &admit(&naming(r#"["a","b"]"#), &all, &["--cni=calico"]),
+        "warnings",
+        &["may be in different zones"],
+    );
+    says(
+        &admit(&subnet("c", 2).with(json!({"spec": {"pool": "a"}})), &all, &["--cni=calico"]),
+        "message",
+        &["spec.pool: Subnet a puts"],
+    );
     let fixed = pod().annotated("ovn.kubernetes.io/ip_address", "10.9.9.9");
     assert_eq!(
         mutated(&fixed, &state(&[spread(json!({}))]), &["--cni=kube-ovn"]),

@@ -214,3 +214,13 @@ fn the_guard_warns_of_edits_and_denies_what_repair_cannot_undo() {
     w.rollout("2", &[&map, &crd.annotated("mainstay.dev/delete", "true")]);
     eventually("a delete manifest gets past the guard", || !w.api.exists(&crd));
 }
+
+#[test]
+fn pods_are_placed_without_the_table_crd() {
+    let mut w = World::hooked(&[]);
+    w.kubectl("delete crd podsubnettopologyspreadtables.mainstay.dev");
+    w.launch(w.plane().port, &["--webhook-url=$WEBHOOK"]);
+    place_pods(&w);
+    assert_eq!(try_pod(&w, &w.pod("p")), (201, true));
+    assert!(w.operator().http("/readyz").1.contains("a CRD is missing"));
+}

@@ -63,7 +63,7 @@ impl Endpoint {
             .iter()
             .find(|hook| request.uri().path().ends_with(hook.path) && self.modules.contains(&hook.module));
         let Some(hook) = hook else { return (StatusCode::NOT_FOUND, "no such hook\n").into_response() };
-        let (response, outcome) = match self.read(request).await {
+        let (response, outcome) = match self.read(hook, request).await {
             Ok(request) => {
                 let (review, outcome) = self.judge(hook, &request).await.into_review(&request);
                 (([(header::CONTENT_TYPE, "application/json")], review.to_string()).into_response(), outcome)
@@ -80,7 +80,7 @@ impl Endpoint {
         response
     }
 
-    async fn read(&self, request: http::Request<Body>) -> Result<Request, Rejection> {
+    async fn read(&self, hook: &Hook, request: http::Request<Body>) -> Result<Request, Rejection> {
         let too_large =
             || (StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", BODY_BYTES >> 20));
         if request.method() != Method::POST {
@@ -108,6 +108,14 @@ impl Endpoint {
         tokio::time::timeout(BODY_DEADLINE, receive)
             .await
             .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body is too slow".into()))??;
+        // Until it is listed, the index shows no PodSubnetTopologySpread and would let any pod by.
+        // An error, unlike a denial, leaves the outcome to the entry's failure policy.
+        let mut namespaces = self.subnets.namespaces.subscribe();
+        if hook.mutating
+            && tokio::time::timeout(CACHE_PATIENCE, namespaces.wait_for(Option::is_some)).await.is_err()
+        {
+            return Err((StatusCode::SERVICE_UNAVAILABLE, "mainstay is starting".into()));
+        }
         let parse = || serde_json::from_slice::<Review>(&bytes);
         let review = if permits.is_empty() { parse() } else { tokio::task::block_in_place(parse) };
         // serde's own text would quote the value.
@@ -130,10 +138,6 @@ impl Endpoint {
 
     /// Choosing a zone and counting the choice happen under one lock, so a burst stays balanced.
     fn judge_now(&self, hook: &Hook, request: &Request) -> Verdict {
-        // An index that has not been listed would show no PodSubnetTopologySpread, and let any pod by.
-        if hook.mutating && self.subnets.namespaces.borrow().is_none() {
-            return Verdict::deny("mainstay is starting; try again").provisionally();
-        }
         let (mut index, now) = (self.subnets.index.lock(), Instant::now());
         index.pins.expire(now);
         let is_held_by = &|id: &_, release: &str| self.releases.holds(release, id);

@@ -12,7 +12,7 @@ use crate::{
     json::Json,
     spread::{
         PROBE_ANNOTATION, PROBE_ANSWER, TICKET_ANNOTATION, exempt_namespaces,
-        placement::{Placement, Unbound, bind, place},
+        placement::{Placement, Unbound, bind, place, select},
         records::{POD, SPREAD},
     },
 };
@@ -102,8 +102,8 @@ fn admit_pod(request: &Request, view: &View) -> Verdict {
     }
     let (mut pod, mut verdict) = (original.clone(), Verdict::default());
     if settings.enable_pod_subnet_topology_webhook {
-        if !view.subnets.synced && view.subnets.spreads(&request.namespace).next().is_some() {
-            return Verdict::deny("mainstay has not finished listing pods and pools; try again")
+        if !view.subnets.synced && select(view.subnets, &request.namespace, original).is_some() {
+            return Verdict::deny("mainstay has not finished listing Subnets, pods and pools; try again")
                 .provisionally();
         }
         let placement = match place(

@@ -30,7 +30,7 @@ use crate::{
     json::Json,
     spread,
     telemetry::probes::Part,
-    tls::{Certificates, Trust},
+    tls::Certificates,
 };
 
 /// An administrator's way out while mainstay runs: it leaves such a configuration alone.
@@ -86,7 +86,7 @@ impl Registration {
                     subnets: &self.subnets.settings,
                     namespaces: &namespaces,
                 };
-                let mut outdated = Vec::new();
+                let (mut outdated, mut is_published) = (Vec::new(), true);
                 for (is_mutating, single, stored) in
                     [(true, &mutating, &stored_mutating), (false, &validating, &stored_validating)]
                 {
@@ -96,13 +96,29 @@ impl Registration {
                         &self.target,
                         &trust.bundle(&webhooks::stored_bundle(stored), now),
                     );
-                    if stored["webhooks"].items() != entries
-                        && stored["metadata"]["annotations"][SUSPENDED] != "true"
-                    {
-                        outdated.push((single, stored, entries));
+                    // An injector's annotation lives on the configuration, which must then exist even if empty.
+                    let is_injected = reachable && trust.authorities.is_empty();
+                    if stored["webhooks"].items() == entries && !(is_injected && stored.is_null()) {
+                        continue;
+                    } else if stored["metadata"]["annotations"][SUSPENDED] != "true" {
+                        outdated.push((
+                            single,
+                            stored,
+                            (is_injected || !entries.is_empty()).then_some(entries),
+                        ));
+                    } else {
+                        is_published &= stored["webhooks"].items().is_empty()
+                            || webhooks::stored_bundle(stored) == trust.authorities;
                     }
                 }
-                self.report(&trust, outdated.is_empty(), &stored_mutating);
+                self.report_hooked(&stored_mutating);
+                if outdated.is_empty() {
+                    self.readiness.done();
+                    let authorities = if is_published { trust.authorities.clone() } else { String::new() };
+                    self.certificates
+                        .published
+                        .send_if_modified(|known| std::mem::replace(known, authorities) != *known);
+                }
                 if !outdated.is_empty() && pace.is_due(now) {
                     for (single, stored, entries) in outdated {
                         match self.write(single, stored, entries).await {
@@ -134,8 +150,7 @@ impl Registration {
         }
     }
 
-    /// Tells the others what the API server has stored.
-    fn report(&self, trust: &Trust, is_current: bool, mutating: &Value) {
+    fn report_hooked(&self, mutating: &Value) {
         let entry = mutating["webhooks"]
             .items()
             .iter()
@@ -144,18 +159,21 @@ impl Registration {
         let names = entry["namespaceSelector"]["matchExpressions"][0]["values"].items();
         let hooked: Option<BTreeSet<String>> = Some(names.iter().map(|name| name.text().into()).collect());
         self.subnets.hooked.send_if_modified(|known| std::mem::replace(known, hooked) != *known);
-        if is_current {
-            self.readiness.done();
-            self.certificates.published.send_if_modified(|published| {
-                std::mem::replace(published, trust.authorities.clone()) != *published
-            });
-        }
     }
 
-    async fn write(&self, single: &Single, stored: &Value, entries: Vec<Value>) -> Result<(), ApiError> {
+    async fn write(
+        &self,
+        single: &Single,
+        stored: &Value,
+        entries: Option<Vec<Value>>,
+    ) -> Result<(), ApiError> {
         let objects = self.connection.objects(&single.resource, "");
-        tracing::info!(kind = single.resource.kind, hooks = entries.len(), "registering webhooks");
-        if entries.is_empty() {
+        tracing::info!(
+            kind = single.resource.kind,
+            hooks = entries.as_ref().map_or(0, Vec::len),
+            "registering webhooks"
+        );
+        if entries.is_none() {
             return objects
                 .delete(NAME, json!({"uid": stored["metadata"]["uid"]}), Propagation::Background)
                 .await

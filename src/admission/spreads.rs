@@ -57,9 +57,9 @@ fn admit(request: &Request, view: &View) -> Verdict {
         return Verdict::default();
     }
     let findings: Result<Findings, FieldErrors> = match request.group_kind() {
-        kind if kind == SUBNET.kind => {
-            parse(object).map(|Object::<SubnetSpec> { spec }| validation::subnet(&spec, index))
-        }
+        kind if kind == SUBNET.kind => parse(object).map(|Object::<SubnetSpec> { spec }| {
+            validation::subnet(object["metadata"]["name"].text(), &spec, index)
+        }),
         kind if kind == TABLE.kind => {
             parse(object).map(|Object::<Vec<SpreadSpec>> { spec }| validation::table(&spec, index))
         }

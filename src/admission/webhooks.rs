@@ -77,6 +77,10 @@ pub fn entries(mutating: bool, scope: &Scope, target: &Target, ca_bundle: &str) 
             entry.set(&["clientConfig", "caBundle"], BASE64_STANDARD.encode(ca_bundle).into());
         }
         json_patch::merge(&mut entry, &particular);
+        // Until an injector supplies the bundle, no call can succeed.
+        if ca_bundle.is_empty() {
+            entry.set(&["failurePolicy"], "Ignore".into());
+        }
         entry
     };
     hooks

@@ -61,6 +61,9 @@ pub struct SubnetStatus {
     /// Why it is not enabled.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
+    /// CCE: why the cloud has not described it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
     /// The ranges in use, from the pool if there is one.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub cidr: String,

@@ -33,7 +33,7 @@ pub struct Pools {
     pub counts_pods: bool,
     /// Every annotation by which a pod can choose its pool or address.
     pub annotations: &'static [&'static str],
-    /// The pools that a pod's annotations name, by name or CIDR.
+    /// The pools that a pod's annotations name: by an address, a CIDR or, last in the list, a name.
     pub named_by: fn(&Value) -> Vec<String>,
     /// The annotations for these subnets of one zone, which come most free first.
     pub annotate: fn(&[&Usable]) -> Vec<(&'static str, String)>,

@@ -16,7 +16,7 @@ use tracing::Instrument;
 pub use super::reconcile::Context;
 use super::{
     exempt_namespaces,
-    records::{OWN_SOURCES, Record, SPREAD, SUBNET, Source, foreign_sources},
+    records::{OWN_SOURCES, Record, SPREAD, SUBNET, Source, TABLE, foreign_sources},
     work::Work,
 };
 use crate::{
@@ -146,8 +146,9 @@ impl Controller {
             self.watches_foreign_kinds = true;
             foreign_sources(index.backend).into_iter().for_each(|source| self.watch(source));
         }
-        let was_synced = std::mem::replace(&mut index.synced, self.unlisted.is_empty());
-        if index.synced && !was_synced {
+        // Placing a pod needs no Table.
+        index.synced = self.unlisted.iter().all(|kind| *kind == TABLE.kind);
+        if self.unlisted.is_empty() {
             self.readiness.done();
         }
         if source.kind == SPREAD.kind {
@@ -185,7 +186,7 @@ impl Controller {
 
     /// Starts what is due, and answers when something next will be.
     fn dispatch(&mut self, now: Instant) -> Option<Instant> {
-        if !self.unlisted.is_empty() || self.hooked.is_none() {
+        if !self.context.shared.index.lock().synced || self.hooked.is_none() {
             return None;
         }
         while self.retry_at.first().is_some_and(|(time, _)| *time <= now) {

@@ -207,11 +207,12 @@ impl Index {
         self.subnets.get(name).map_or(&[], |measured| &measured.cidrs)
     }
 
-    /// The zones of the Subnets that stand for a pool, which is given by name or CIDR.
+    /// The zones of the Subnets that stand for a pool, which is given by name, CIDR or an address in it.
     pub fn zones_of_pool(&self, pool: &str) -> Vec<&str> {
-        let range = cni::cidr(pool);
-        let stands_for = move |measured: &&Measured| {
-            pool_name(&measured.object) == pool || range.is_some_and(|range| measured.cidrs.contains(&range))
+        let address = pool.trim().parse().ok().or(cni::cidr(pool).map(|range| range.network()));
+        let stands_for = |measured: &&Measured| {
+            pool_name(&measured.object) == pool
+                || address.is_some_and(|address| contains(&measured.cidrs, address))
         };
         self.subnets
             .values()
@@ -227,8 +228,12 @@ impl Index {
         let stored = status.as_ref().filter(|_| self.trusts_status || self.backend.is_cce());
         let (free, fault) = match (stored, &measured.pool, measured.cidrs.first()) {
             (Some(status), ..) => {
-                let reason = if status.reason.is_empty() { "Disabled" } else { &status.reason };
-                (status.available_ip_num.max(0).unsigned_abs(), (!status.enable).then_some(reason))
+                // Whether it is `Disabled` is for the spec to say, however old the status.
+                let reason = if status.reason.is_empty() { "NotEnabled" } else { &status.reason };
+                (
+                    status.available_ip_num.max(0).unsigned_abs(),
+                    (!status.enable && status.reason != "Disabled").then_some(reason),
+                )
             }
             (None, Some(pool), _) => {
                 (pool.free.saturating_sub(measured.used), pool.disabled.then_some("PoolDisabled"))
@@ -252,6 +257,7 @@ impl Index {
         Some(SubnetStatus {
             enable: fault.is_none(),
             reason: fault.unwrap_or_default().into(),
+            message: measured.object.status.as_ref().map(|status| status.message.clone()).unwrap_or_default(),
             cidr: measured.cidrs.iter().map(ToString::to_string).collect::<Vec<_>>().join(","),
             available_ip_num: free as i64,
             has_no_more_ip: free == 0,

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     api::{
+        FIELD_MANAGER,
         spread::{PodSubnetTopologySpread, SpreadStatus},
         subnet::{SubnetSpec, SubnetStatus},
     },
@@ -20,6 +21,7 @@ use crate::{
 
 /// The only namespace whose Subnets CCE reads.
 const SUBNET_NAMESPACE: &str = "default";
+const RETIRED: &str = "Deleted";
 
 fn stored(context: &Context, source: &Source, namespace: &str, name: &str) -> Option<Arc<Value>> {
     if let Record::Mirror(object) = context.shared.index.lock().get(source, namespace, name)? {
@@ -55,7 +57,30 @@ async fn put(
     })
 }
 
-/// CCE's Subnet holds only what the cloud says, so one that exists is brought up to date.
+/// Whether an administrator had made CCE's own Subnet exclusive, and whether they had disabled it.
+pub fn subnet_switches(context: &Context, name: &str) -> (bool, bool) {
+    stored(context, &CCE_SUBNET, SUBNET_NAMESPACE, name).map_or((false, false), |live| {
+        let status = &live["status"];
+        (
+            live["spec"]["exclusive"] == true,
+            status["enable"] != true && !matches!(status["reason"].text(), "NoSuchObject" | RETIRED),
+        )
+    })
+}
+
+/// Disables the copy of a deleted Subnet, whose count nothing refreshes any more.
+pub async fn retire_subnet(context: &Context, name: &str) -> Result<(), ApiError> {
+    let live = stored(context, &CCE_SUBNET, SUBNET_NAMESPACE, name);
+    if live.is_some_and(|live| live["status"]["source"] == FIELD_MANAGER && live["status"]["enable"] == true)
+    {
+        context
+            .objects(&CCE_SUBNET, SUBNET_NAMESPACE)
+            .patch(name, &json!({"status": {"enable": false, "reason": RETIRED}}))
+            .await?;
+    }
+    Ok(())
+}
+
 pub async fn subnet(
     context: &Context,
     name: &str,
@@ -66,7 +91,7 @@ pub async fn subnet(
     let object = json!({
         "metadata": {"namespace": SUBNET_NAMESPACE, "name": name},
         "spec": {"id": id, "name": spec.name, "availabilityZone": spec.availability_zone, "cidr": spec.cidr, "exclusive": spec.exclusive},
-        "status": {"enable": status.enable, "reason": status.reason, "availableIPNum": status.available_ip_num, "hasNoMoreIP": status.has_no_more_ip},
+        "status": {"source": FIELD_MANAGER, "enable": status.enable, "reason": status.reason, "availableIPNum": status.available_ip_num, "hasNoMoreIP": status.has_no_more_ip},
     });
     let live = stored(context, &CCE_SUBNET, SUBNET_NAMESPACE, name);
     if live.as_ref().is_none_or(|live| live["spec"] != object["spec"] || live["status"] != object["status"]) {

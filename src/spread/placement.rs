@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     api::{object_id::ObjectId, selector::Selector},
+    digest::Digest,
     json::Json,
     text::some_of,
 };
@@ -76,8 +77,14 @@ impl<'a> Zones<'a> {
     }
 }
 
+/// Whether any zone could take a pod now.
+pub fn has_room(index: &Index, spread: &Spread) -> bool {
+    let zones = Zones::of(index, spread);
+    zones.0.keys().any(|zone| zones.has_room(zone))
+}
+
 /// The highest priority wins, then the oldest, then the first by name.
-fn select<'a>(index: &'a Index, namespace: &'a str, pod: &Value) -> Option<(&'a ObjectId, &'a Spread)> {
+pub fn select<'a>(index: &'a Index, namespace: &'a str, pod: &Value) -> Option<(&'a ObjectId, &'a Spread)> {
     let labels = &pod["metadata"]["labels"];
     let matching = index.spreads(namespace).filter(|(_, spread)| {
         spread.selector.as_ref().is_some_and(|selector| selector.matches(|key| labels[key].as_str()))
@@ -107,20 +114,44 @@ pub fn place<'a>(
         ));
     }
     let mut placement = Placement { spread: Some((id.name(), spread)), ..Placement::default() };
-    let (zones, own_choice) = (Zones::of(index, spread), backend.own_choice(annotations));
-    if let Some(node) = tied_node(pod) {
-        let zone = index.zone_of(node).unwrap_or_default();
-        if !zones.0.contains_key(zone) {
-            // A DaemonSet's pod may be created the moment its node is.
-            let provisional = index.zone_of(node).is_none() && pod["spec"]["nodeName"].is_null();
-            return Ok(Placement { provisional, ..Placement::default() });
-        } else if own_choice.is_none() {
-            placement.annotations = zones.annotations(index, zone);
+    let zones = Zones::of(index, spread);
+    let has_rules = schedules && annotations.get(OPT_OUT_ANNOTATION).is_none();
+    if let Some((key, pools)) = backend.own_choice(annotations).zip(backend.pools.as_ref()) {
+        let chosen: BTreeSet<&str> =
+            (pools.named_by)(annotations).iter().flat_map(|pool| index.zones_of_pool(pool)).collect();
+        let is_free_to_move = has_rules && tied_node(pod).is_none();
+        let effect = match (chosen.len(), tied_node(pod).and_then(|node| index.zone_of(node))) {
+            (0, _) => "it is in no Subnet, so its zone is unknown",
+            (1, Some(zone)) if chosen.contains(zone) => "it is in the zone of the pod's node",
+            (1, Some(_)) => "it is NOT in the zone of the pod's node",
+            (1, None) if is_free_to_move => "its zone is required",
+            _ => "the pod's address and its node may be in different zones",
+        };
+        if annotations.get(TICKET_ANNOTATION).is_none() {
+            placement
+                .warnings
+                .push(format!("the pod's own {key} is kept in place of the subnets of {id}; {effect}"));
         }
+        placement.zones = chosen.into_iter().filter(|_| is_free_to_move).collect();
         return Ok(placement);
     }
-    if !schedules || annotations.get(OPT_OUT_ANNOTATION).is_some() {
-        if backend.pins() && own_choice.is_none() {
+    if let Some(node) = tied_node(pod) {
+        let (zone, will_be_bound) = (index.zone_of(node), pod["spec"]["nodeName"].is_null());
+        return Ok(match zone.unwrap_or_default() {
+            zone if zones.0.contains_key(zone) => {
+                Placement { annotations: zones.annotations(index, zone), ..placement }
+            }
+            // A DaemonSet's pod may be created the moment its node is, before the node has its labels.
+            "" if will_be_bound && backend.chooses_at_binding() => placement,
+            "" => {
+                let warnings = vec![format!("node {node} has no known zone, so {id} does not apply")];
+                Placement { warnings, provisional: will_be_bound && zone.is_none(), ..Placement::default() }
+            }
+            _ => Placement::default(),
+        });
+    }
+    if !has_rules {
+        if backend.pins() {
             placement.warnings.push(format!(
                 "with zone rules off, the pod gets {}'s default subnet and not one of {id}",
                 backend.name
@@ -128,29 +159,13 @@ pub fn place<'a>(
         }
         return Ok(placement);
     }
-    if let Some((key, pools)) = own_choice.zip(backend.pools.as_ref()) {
-        let named = (pools.named_by)(annotations);
-        let zones: BTreeSet<&str> = named.iter().flat_map(|pool| index.zones_of_pool(pool)).collect();
-        placement.zones = zones.into_iter().collect();
-        if annotations.get(TICKET_ANNOTATION).is_none() {
-            let effect = if placement.zones.is_empty() {
-                "it names no Subnet's pool, so no zone is required"
-            } else {
-                "its zone is required"
-            };
-            placement
-                .warnings
-                .push(format!("the pod's own {key} is kept in place of the subnets of {id}; {effect}"));
-        }
-        return Ok(placement);
-    }
     if zones.0.is_empty() {
-        let reasons = spread
-            .object
-            .spec
-            .subnets
-            .keys()
-            .map(|name| format!("{name}: {}", index.usable(name).err().unwrap_or("OneFamilyOnly")));
+        let reasons = spread.object.spec.subnets.keys().map(|name| {
+            format!(
+                "{name}: {}",
+                index.usable(name).err().unwrap_or("its zone lacks a subnet of the other address family")
+            )
+        });
         return Err(format!("{id} has no enabled subnet ({})", some_of(reasons, 10, ", ")));
     }
 
@@ -204,7 +219,9 @@ pub fn bind<'a>(
 ) -> Result<Placement<'a>, Unbound> {
     let (metadata, node) = (&binding["metadata"], binding["target"]["name"].text());
     let pod = match index.get(&POD, namespace, metadata["name"].text()) {
-        Some(Record::Pod(pod)) if metadata["uid"].as_str().is_none_or(|uid| *uid == *pod.uid) => pod,
+        Some(Record::Pod(pod)) if metadata["uid"].as_str().is_none_or(|uid| Digest::of([uid]) == pod.uid) => {
+            pod
+        }
         _ => return Err(Unbound::NotSeen("pod")),
     };
     let placed = pod
@@ -219,7 +236,7 @@ pub fn bind<'a>(
     let (zones, zone) = (Zones::of(index, spread), index.zone_of(node).ok_or(Unbound::NotSeen("node"))?);
     if zones.0.contains_key(zone) {
         Ok(Placement { annotations: zones.annotations(index, zone), ..Placement::default() })
-    } else if placed.opted_out || !schedules {
+    } else if placed.runs_anywhere || !schedules {
         Ok(Placement::default())
     } else {
         Err(Unbound::NoSubnet(format!(
@@ -239,7 +256,7 @@ fn required_affinity(pod: &Value) -> &Value {
 }
 
 /// The one node that a pod can run on: named outright, or as the DaemonSet controller names it.
-fn tied_node(pod: &Value) -> Option<&str> {
+pub fn tied_node(pod: &Value) -> Option<&str> {
     fn named(term: &Value) -> Option<&str> {
         let field = term["matchFields"]
             .items()

@@ -107,7 +107,7 @@ impl Context {
                 return Err(error.clone());
             }
             Err((reason, error)) => finding(false, reason, error.to_string()),
-            Ok(fault) => fault.clone().unwrap_or_else(|| status::readiness(&status)),
+            Ok(fault) => fault.clone().unwrap_or_else(|| snapshot.readiness(&status)),
         };
         self.metrics.set_spread_ready(id, Some(found.0));
         let previous = object.status.clone().unwrap_or_default();

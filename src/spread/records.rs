@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     OPT_OUT_ANNOTATION, SPREAD_ANNOTATION, TICKET_ANNOTATION,
     cni::{Backend, Pool},
+    placement::tied_node,
 };
 use crate::{
     api::{
@@ -18,6 +19,7 @@ use crate::{
         subnet::Subnet,
     },
     cluster::discovery::Resource,
+    digest::Digest,
     json::Json,
 };
 
@@ -133,7 +135,8 @@ pub struct Spread {
 #[derive(Debug, PartialEq)]
 pub struct Pod {
     pub labels: Labels,
-    pub uid: Box<str>,
+    /// A digest of it, which takes a third of the memory.
+    pub uid: Digest,
     /// Empty for a pod on the host's network, and once it has ended.
     pub addresses: Box<[IpAddr]>,
     pub placed: Option<Box<Placed>>,
@@ -143,7 +146,8 @@ pub struct Pod {
 #[derive(Debug, PartialEq)]
 pub struct Placed {
     pub spread: Box<str>,
-    pub opted_out: bool,
+    /// It was given no zone rules, so it may be bound where there is no subnet.
+    pub runs_anywhere: bool,
     pub has_pool: bool,
     /// For a pinned pod that is not being deleted: its controller's UID and its pool.
     pub pinned: Option<(Box<str>, Box<str>)>,
@@ -181,7 +185,7 @@ fn pod(object: &Value, backend: &Backend) -> Option<Record> {
     let pool = backend.pools.as_ref().filter(|_| backend.pins() && metadata["deletionTimestamp"].is_null());
     let placed = annotations[SPREAD_ANNOTATION].as_str().filter(|_| is_networked).map(|spread| Placed {
         spread: spread.into(),
-        opted_out: annotations.get(OPT_OUT_ANNOTATION).is_some(),
+        runs_anywhere: annotations.get(OPT_OUT_ANNOTATION).is_some() || tied_node(object).is_some(),
         has_pool: backend.own_choice(annotations).is_some(),
         pinned: pool
             .and_then(|pools| (pools.named_by)(annotations).pop())
@@ -192,7 +196,7 @@ fn pod(object: &Value, backend: &Backend) -> Option<Record> {
     Some(Record::Pod(
         Pod {
             labels: Labels::of(object),
-            uid: metadata["uid"].text().into(),
+            uid: Digest::of([metadata["uid"].text()]),
             addresses,
             placed: placed.map(Box::new),
         }

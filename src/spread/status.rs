@@ -6,6 +6,7 @@ use ipnet::IpNet;
 
 use super::{
     index::{Index, contains},
+    placement,
     records::{POD, Pod, Record, Spread},
     validation,
 };
@@ -29,6 +30,7 @@ pub struct Snapshot {
     pub spread: Arc<Spread>,
     subnets: Vec<(SubnetUse, Vec<IpNet>)>,
     pods: Vec<(ObjectId, Arc<Pod>)>,
+    has_room: bool,
     pub invalid: Option<Finding>,
 }
 
@@ -51,9 +53,26 @@ impl Snapshot {
                     if let Record::Pod(pod) = record { Some((id.clone(), pod.clone())) } else { None }
                 })
                 .collect(),
+            has_room: placement::has_room(index, &spread),
             invalid: (!errors.is_empty()).then(|| finding(false, "InvalidSpec", errors.to_string())),
             spread,
         })
+    }
+
+    /// Readiness, given that the spec is valid and the hook is in force.
+    pub fn readiness(&self, status: &SpreadStatus) -> Finding {
+        let message = format!(
+            "{} of {} available",
+            status.available_subnets.len(),
+            counted(self.subnets.len(), "subnet")
+        );
+        match (self.has_room, status.available_subnets.is_empty()) {
+            (true, _) => finding(true, "Ready", message),
+            (false, true) => finding(false, "NoAvailableSubnet", message),
+            (false, false) => {
+                finding(false, "NoAvailableSubnet", message + ", but no zone has room in each address family")
+            }
+        }
     }
 
     /// Everything but the conditions.
@@ -122,20 +141,9 @@ fn subnet_use(index: &Index, name: &str) -> SubnetUse {
 /// Empty if new pods can use the subnet.
 fn trouble(status: &SubnetStatus) -> String {
     match (status.enable, status.has_no_more_ip) {
-        (false, _) => format!("is not enabled: {}", status.reason),
+        (false, _) => format!("is not enabled: {} {}", status.reason, status.message).trim_end().into(),
         (true, true) => FULL.into(),
         (true, false) => String::new(),
-    }
-}
-
-/// Readiness, given that the spec is valid and the hook is in force.
-pub fn readiness(status: &SpreadStatus) -> Finding {
-    let total = status.available_subnets.len() + status.unavailable_subnets.len();
-    let message = format!("{} of {} available", status.available_subnets.len(), counted(total, "subnet"));
-    if status.available_subnets.is_empty() {
-        finding(false, "NoAvailableSubnet", message)
-    } else {
-        finding(true, "Ready", message)
     }
 }
 

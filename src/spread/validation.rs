@@ -5,7 +5,11 @@ use std::{collections::HashSet, net::IpAddr};
 
 use ipnet::IpNet;
 
-use super::{cni, index::Index};
+use super::{
+    cni,
+    index::{Index, pool_name},
+    records::SUBNET,
+};
 use crate::api::{
     field_error::FieldErrors,
     names::{is_label_value, is_subdomain},
@@ -25,7 +29,7 @@ pub struct Findings {
     addresses: Vec<(IpNet, String)>,
 }
 
-pub fn subnet(spec: &SubnetSpec, index: &Index) -> Findings {
+pub fn subnet(name: &str, spec: &SubnetSpec, index: &Index) -> Findings {
     let mut found = Findings::default();
     let (errors, backend) = (&mut found.errors, index.backend);
     let zone = backend.zone_label(&spec.availability_zone);
@@ -44,6 +48,14 @@ pub fn subnet(spec: &SubnetSpec, index: &Index) -> Findings {
         );
     }
     errors.check(spec.pool.is_empty() || is_subdomain(&spec.pool), "spec.pool", "must be an object's name");
+    let pool = if spec.pool.is_empty() { name } else { &spec.pool };
+    for (other, _) in index.all(&SUBNET).filter(|(id, _)| backend.pools.is_some() && id.name() != name) {
+        if index.subnet(other.name()).is_some_and(|subnet| {
+            pool_name(subnet) == pool && subnet.spec.availability_zone != spec.availability_zone
+        }) {
+            errors.add("spec.pool", format!("{other} puts this pool in another zone"));
+        }
+    }
     found
 }
 

@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Certificates, Trust, material::Pair};
+use super::{
+    Certificates, Trust,
+    material::{Pair, split},
+};
 use crate::telemetry::probes::Part;
 
 /// The kubelet swaps a link to update a mount, which file notifications follow poorly.
@@ -17,12 +20,12 @@ const KEEP_OTHERS: Duration = Duration::from_secs(600);
 const PUBLISH_PATIENCE: Duration = Duration::from_secs(30);
 const PROPAGATION: Duration = Duration::from_secs(2);
 
-pub async fn follow(folder: PathBuf, certificates: Arc<Certificates>, readiness: Part) {
+pub async fn follow(folder: PathBuf, host: String, certificates: Arc<Certificates>, readiness: Part) {
     let mut last = None;
     loop {
         let read = read(&folder).await;
         if last.as_ref() != Some(&read) {
-            match async { load(&certificates, read.clone()?).await }.await {
+            match async { load(&certificates, &host, read.clone()?).await }.await {
                 Ok(()) => {
                     tracing::info!(folder = %folder.display(), "loaded the webhook's certificate");
                     readiness.done();
@@ -46,7 +49,7 @@ async fn read(folder: &Path) -> Result<(String, Pair), String> {
     };
     let authorities = match file("ca.crt").await {
         Err((std::io::ErrorKind::NotFound, _)) => Ok(String::new()),
-        other => other,
+        other => other.map(|text| split(&text).concat()),
     };
     let all = async {
         Ok((authorities?, Pair { certificate: file("tls.crt").await?, key: file("tls.key").await? }))
@@ -54,8 +57,15 @@ async fn read(folder: &Path) -> Result<(String, Pair), String> {
     all.await.map_err(|(_, message): (std::io::ErrorKind, String)| message)
 }
 
-async fn load(certificates: &Certificates, (authorities, pair): (String, Pair)) -> Result<(), String> {
+async fn load(
+    certificates: &Certificates,
+    host: &str,
+    (authorities, pair): (String, Pair),
+) -> Result<(), String> {
     let config = pair.server_config().map_err(|error| error.to_string())?;
+    if !pair.names(host) {
+        return Err(format!("tls.crt is not for {host}"));
+    }
     let known = certificates.trust.borrow().as_ref().map(|trust| trust.authorities.clone());
     if known.as_ref() != Some(&authorities) {
         certificates.set_trust(Trust {

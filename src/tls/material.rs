@@ -12,9 +12,10 @@ use rcgen::{
 };
 use rustls::{
     RootCertStore, ServerConfig,
-    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
 };
 
 /// An API server's clock may be behind.
@@ -56,13 +57,14 @@ pub fn issue(host: &str, now: SystemTime, lifetime: Duration) -> Result<(String,
     Ok((authority.self_signed(&authority_key)?.pem(), Pair { certificate, key: key.serialize_pem() }))
 }
 
-/// The certificates of a bundle, each as PEM.
+/// The certificates of a bundle, each as PEM, and nothing else that the text may hold.
 pub fn split(bundle: &str) -> Vec<String> {
+    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
     bundle
-        .split_inclusive(END)
-        .filter(|part| part.ends_with(END))
-        .map(|part| format!("{}\n", part.trim()))
+        .split(BEGIN)
+        .skip(1)
+        .filter_map(|rest| Some(format!("{BEGIN}{}{END}\n", rest.split_once(END)?.0)))
         .collect()
 }
 
@@ -78,6 +80,18 @@ impl Pair {
         let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
         config.alpn_protocols = vec![b"http/1.1".to_vec()];
         Ok(Arc::new(config))
+    }
+
+    pub fn names(&self, host: &str) -> bool {
+        let check = || {
+            let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).ok()?;
+            verify_server_name(
+                &ParsedCertificate::try_from(&certificate).ok()?,
+                &ServerName::try_from(host).ok()?,
+            )
+            .ok()
+        };
+        check().is_some()
     }
 
     /// Whether a client that trusts `bundle` would accept this pair for `host` at that time.

@@ -4,6 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use super::material::{Pair, issue, split};
 
+/// For a certificate that would expire during a full overlap, as after a long outage.
+const HURRIED_OVERLAP: Duration = Duration::from_secs(1);
+
 /// The contents of the Secret.
 #[derive(Clone, Default, PartialEq)]
 pub struct Stored {
@@ -45,7 +48,10 @@ impl Policy {
             (None, None) => issue(&self.host, now, self.lifetime)
                 .map(|(authorities, serving)| Some(Stored { authorities, serving, next: None }))?,
             (None, promoted) => promoted,
-            (Some(_), Some(promoted)) => (settled >= self.overlap()).then_some(promoted),
+            (Some(_), Some(promoted)) => {
+                let can_wait = is_valid(&stored.serving, now + self.overlap());
+                (settled >= if can_wait { self.overlap() } else { HURRIED_OVERLAP }).then_some(promoted)
+            }
             (Some(issuer), None) if authorities.len() > 1 => (settled >= self.overlap()).then(|| Stored {
                 authorities: issuer.clone(),
                 serving: stored.serving.clone(),
@@ -84,6 +90,16 @@ mod tests {
             (stored, settled) = (next, Duration::ZERO);
         }
         assert_eq!(switches, 3);
+    }
+
+    #[test]
+    fn a_certificate_that_is_about_to_expire_does_not_wait_out_the_overlap() {
+        let (policy, issued) =
+            (Policy { host: "host".into(), lifetime: Duration::from_secs(1200) }, SystemTime::now());
+        let late = issued + Duration::from_secs(1190);
+        let first = policy.step(&Stored::default(), issued, Duration::ZERO).unwrap().unwrap();
+        let staged = policy.step(&first, late, Duration::ZERO).unwrap().unwrap();
+        assert!(Some(policy.step(&staged, late, HURRIED_OVERLAP).unwrap().unwrap().serving) == staged.next);
     }
 
     #[test]

@@ -39,7 +39,7 @@ pub async fn maintain(
     let (mut in_use, mut settled_since, mut write_after) = (Stored::default(), None, Instant::now());
     loop {
         // Expiry is checked against the wall clock, which a suspended machine does not stop.
-        let mut pause = policy.overlap() / 4;
+        let mut pause = (policy.overlap() / 4).min(Duration::from_secs(2));
         if let Some(live) = secret.current() {
             let (stored, now) = (decode(&live), SystemTime::now());
             if stored != in_use && stored.serving.is_valid(&stored.authorities, &policy.host, now) {

@@ -151,14 +151,41 @@ fn cce() {
 }
 
 #[test]
-fn a_wrong_key_creates_nothing_and_a_foreign_mirror_is_left_alone() {
+fn a_wrong_key_is_reported_and_cces_own_objects_are_left_alone() {
     let (w, cloud, _server) = start(lenient, "wrong");
     cloud.lock().add("a", "a", "10.0.0.0/24", 9);
     let spread = w.spread("s", &["a"]);
-    let foreign = w.api.create_as("user", &mirror_of(&spread));
+    let in_use = mirror_of(&subnet("a", 0)).with(json!({"status": {"enable": true}}));
+    let foreign = [mirror_of(&spread), in_use].map(|object| w.api.create_as("user", &object));
     w.api.create_as("user", &spread);
     w.condition(&spread, "Ready", "False", &["MirrorFailed", "not mainstay's"]);
-    eventually("the refusal is logged", || w.operator().process.log().contains("403 SignatureDoesNotMatch"));
-    assert!(!w.api.exists(&subnet("a", 0)));
-    assert_eq!(w.api.get(&foreign), foreign);
+    eventually("the refusal is shown", || {
+        w.api.get(&spread)["status"]["unavailableSubnets"]["a"]["message"]
+            .text()
+            .contains("403 SignatureDoesNotMatch")
+    });
+    w.settle();
+    assert_eq!(foreign.each_ref().map(|object| w.api.get(object)), foreign);
+}
+
+#[test]
+fn a_subnet_inherits_its_switches_from_cce_and_its_copy_is_retired_with_it() {
+    let (w, cloud, _server) = start_signed(lenient);
+    cloud.lock().add("a", "a", "10.0.0.0/24", 9);
+    let (ours, theirs, spread) = (subnet("a", 0), mirror_of(&subnet("a", 0)), w.spread("s", &["a"]));
+    w.api.create_as("user", &theirs.with(json!({"spec": {"exclusive": true}, "status": {"enable": false}})));
+    w.api.create_as("user", &spread);
+    w.condition(&spread, "Ready", "False", &["is exclusive"]);
+    assert_eq!(
+        json!([w.api.get(&ours)["spec"]["disabled"], w.api.get(&theirs)["status"]["enable"]]),
+        json!([true, false])
+    );
+    eventually("it is described", || w.api.get(&ours)["status"]["availableIPNum"] == 9);
+    cloud.lock().faults = vec![(403, "AccessDenied"); 1000];
+    w.edit(&ours, json!({"spec": {"disabled": null}}));
+    eventually("it is enabled though the cloud fails", || w.api.get(&theirs)["status"]["enable"] == true);
+    w.api.delete(&spread);
+    w.settle();
+    w.api.delete(&ours);
+    eventually("the copy is disabled", || w.api.get(&theirs)["status"]["reason"] == "Deleted");
 }

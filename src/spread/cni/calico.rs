@@ -12,6 +12,7 @@ use crate::{
 const GROUP: &str = "crd.projectcalico.org";
 const IPV4: &str = "cni.projectcalico.org/ipv4pools";
 const IPV6: &str = "cni.projectcalico.org/ipv6pools";
+const ADDRESSES: &str = "cni.projectcalico.org/ipAddrs";
 
 pub const BACKEND: Backend = Backend {
     name: "calico",
@@ -22,11 +23,11 @@ pub const BACKEND: Backend = Backend {
         ],
         assigns_at_creation: false,
         counts_pods: false,
-        annotations: &[IPV4, IPV6, "cni.projectcalico.org/ipAddrs", "cni.projectcalico.org/ipAddrsNoIpam"],
+        annotations: &[IPV4, IPV6, ADDRESSES, "cni.projectcalico.org/ipAddrsNoIpam"],
         named_by: |annotations| {
             let listed =
                 |key: &str| serde_json::from_str::<Vec<String>>(annotations[key].text()).unwrap_or_default();
-            [listed(IPV4), listed(IPV6)].concat()
+            [listed(ADDRESSES), listed(IPV4), listed(IPV6)].concat()
         },
         annotate: |subnets| {
             by_family(subnets)

@@ -10,6 +10,7 @@ use crate::{
 };
 
 const SWITCH: &str = "ovn.kubernetes.io/logical_switch";
+const ADDRESS: &str = "ovn.kubernetes.io/ip_address";
 
 pub const BACKEND: Backend = Backend {
     name: "kube-ovn",
@@ -17,8 +18,15 @@ pub const BACKEND: Backend = Backend {
         sources: &[Source::cluster("kubeovn.io", "v1", "Subnet", "subnets", pool)],
         assigns_at_creation: true,
         counts_pods: false,
-        annotations: &[SWITCH, "ovn.kubernetes.io/ip_address", "ovn.kubernetes.io/ip_pool"],
-        named_by: |annotations| annotations[SWITCH].as_str().map(String::from).into_iter().collect(),
+        annotations: &[SWITCH, ADDRESS, "ovn.kubernetes.io/ip_pool"],
+        named_by: |annotations| {
+            [ADDRESS, SWITCH]
+                .iter()
+                .filter_map(|key| annotations[key].as_str())
+                .flat_map(|list| list.split(','))
+                .map(String::from)
+                .collect()
+        },
         annotate: |subnets| subnets.iter().take(1).map(|subnet| (SWITCH, subnet.pool.into())).collect(),
     }),
 };

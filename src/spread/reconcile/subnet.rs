@@ -44,7 +44,12 @@ impl Context {
                     status = cloud_status(&object, found.as_ref(), status.cidr);
                 }
                 // What was last known stands.
-                Err(error) => described = Err(error),
+                Err(error) => {
+                    if status.reason == "NotDescribed" {
+                        status.message = format!("({error})");
+                    }
+                    described = Err(error);
+                }
             }
         }
         self.metrics.set_subnet(name, Some(&status));
@@ -54,7 +59,11 @@ impl Context {
                 .into_iter()
                 .for_each(|note| self.events.publish(&object.object_ref(&()), note));
         }
-        if self.cloud.is_some() {
+        // CCE may be using its own copy, which must not be overwritten with blanks.
+        if self.cloud.is_some()
+            && status.reason != "NotDescribed"
+            && !object.spec.availability_zone.is_empty()
+        {
             mirror::subnet(self, name, &object.spec, &status).await?;
         }
         described
@@ -76,12 +85,14 @@ impl Context {
             };
             users(&index, name).filter_map(lists_addresses).max()
         };
-        let Some(exclusive) = exclusive.filter(|_| is_subdomain(name)) else { return Ok(()) };
-        let spec = cloud.describe(name).await?.as_ref().map(described_spec).unwrap_or_default();
-        self.objects(&SUBNET, "")
-            .create(&json!(Subnet::new(name, SubnetSpec { id: name.into(), exclusive, ..spec })))
-            .await
-            .map(drop)
+        let Some(exclusive) = exclusive.filter(|_| is_subdomain(name)) else {
+            return mirror::retire_subnet(self, name).await;
+        };
+        // If the cloud fails, the new Subnet's status will say why.
+        let spec = cloud.describe(name).await.ok().flatten().as_ref().map(described_spec).unwrap_or_default();
+        let (was_exclusive, disabled) = mirror::subnet_switches(self, name);
+        let spec = SubnetSpec { id: name.into(), exclusive: exclusive || was_exclusive, disabled, ..spec };
+        self.objects(&SUBNET, "").create(&json!(Subnet::new(name, spec))).await.map(drop)
     }
 }
 
@@ -113,6 +124,7 @@ fn cloud_status(object: &Subnet, found: Option<&Described>, cidr: String) -> Sub
     SubnetStatus {
         enable: reason.is_empty(),
         reason: reason.into(),
+        message: String::new(),
         cidr,
         available_ip_num: free,
         has_no_more_ip: free == 0,
