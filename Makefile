@@ -11,6 +11,7 @@ demo:
 
 # ONLY=name runs the tests whose names contain it.
 test:
+	@$(RUN) scripts/grpcurl-program >/dev/null
 	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)
 
 # ONLY=release or ONLY=admission runs one part; ONLY=secrets runs the large memory benchmark.

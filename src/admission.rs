@@ -1,19 +1,23 @@
 //! The embedded webhook. A rule is a pure function of a request and a view of the caches.
 
 // Decisions.
+mod cnpg;
 mod guard;
+pub mod karmada;
 mod pod_edits;
 mod pods;
+mod rancher;
 pub mod review;
 mod spreads;
 mod webhooks;
 
 // Effects.
 mod endpoint;
+mod questions;
 pub mod registration;
 pub mod server;
 
-pub use endpoint::Endpoint;
+pub use endpoint::{Caches, Endpoint};
 use review::{Request, Verdict, View};
 use serde_json::Value;
 use webhooks::Scope;
@@ -34,4 +38,23 @@ pub struct Hook {
 }
 
 /// Drives serving, registration and `mainstay admit`. Mutating hooks come first.
-pub const HOOKS: &[Hook] = &[pods::HOOK, spreads::HOOK, guard::HOOK];
+pub const HOOKS: &[Hook] = &[
+    pods::HOOK,
+    karmada::MUTATE_CLUSTER,
+    karmada::MUTATE_NAMESPACED,
+    rancher::MUTATE,
+    cnpg::MUTATE,
+    spreads::HOOK,
+    guard::HOOK,
+    karmada::VALIDATE_CLUSTER,
+    karmada::VALIDATE_NAMESPACED,
+    rancher::VALIDATE,
+    cnpg::VALIDATE,
+];
+
+pub fn random_id() -> String {
+    uuid::Uuid::new_v4().to_string()
+}
+
+#[cfg(test)]
+mod tests;

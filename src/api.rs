@@ -24,6 +24,9 @@ pub const RELEASE_LABEL: &str = "mainstay.dev/release";
 pub enum Module {
     Releases,
     Subnets,
+    Karmada,
+    Rancher,
+    Cnpg,
 }
 
 /// Every CustomResourceDefinition that mainstay needs.

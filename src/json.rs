@@ -12,11 +12,19 @@ pub trait Json {
     fn items_mut(&mut self, pointer: &str) -> &mut [Value];
     /// Removes a key from the map at a JSON pointer.
     fn remove_at(&mut self, pointer: &str, key: &str) -> Option<Value>;
+    /// Adds to the list at a path, making it if need be.
+    fn append(&mut self, path: &[&str], item: Value);
     /// Sets a field, making maps of whatever lies on the way.
     fn set(&mut self, path: &[&str], value: Value);
 }
 
 impl Json for Value {
+    fn append(&mut self, path: &[&str], item: Value) {
+        let mut items = path.iter().fold(&*self, |value, key| &value[key]).items().to_vec();
+        items.push(item);
+        self.set(path, items.into());
+    }
+
     fn controller_uid(&self) -> &str {
         let owners = self["metadata"]["ownerReferences"].items();
         owners.iter().find(|owner| owner["controller"] == true).map_or("", |owner| owner["uid"].text())

@@ -10,13 +10,13 @@ use tokio::{
 use tracing::{Instrument, info_span};
 
 use crate::{
-    admission::{self, Endpoint, Target, registration::Registration},
+    admission::{self, Caches, Endpoint, Target, registration::Registration},
     api::Module,
     cluster::{
         connection::{Connection, Timeouts},
         events::Events,
     },
-    release,
+    plugin, rancher, release,
     spread::{self, cloud::Cloud},
     telemetry::{
         metrics::Metrics,
@@ -53,6 +53,10 @@ pub struct Options {
     #[command(flatten)]
     subnets: spread::Settings,
     #[command(flatten)]
+    karmada: admission::karmada::Settings,
+    #[command(flatten)]
+    plugin: plugin::Settings,
+    #[command(flatten)]
     timeouts: Timeouts,
     #[command(flatten)]
     cloud: spread::cloud::Settings,
@@ -79,7 +83,7 @@ pub enum Error {
     #[error("cannot set up the client")]
     Client(#[from] kube::Error),
     #[error("{0}")]
-    Cloud(String),
+    Settings(String),
     #[error("cannot set up metrics")]
     Metrics(#[from] prometheus::Error),
     #[error("cannot listen on {1}, as {0} asks")]
@@ -103,7 +107,7 @@ pub async fn run(config: kube::Config, options: Options) -> Result<(), Error> {
     let cloud = (has_subnets && options.subnets.cni.is_cce())
         .then(|| Cloud::new(options.cloud))
         .transpose()
-        .map_err(Error::Cloud)?;
+        .map_err(Error::Settings)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, metrics = %metrics_addr, webhook = %webhook_addr, ?modules, "starting");
 
     let (metrics, readiness) = (Arc::new(Metrics::new()?), Arc::new(Readiness::default()));
@@ -141,7 +145,19 @@ pub async fn run(config: kube::Config, options: Options) -> Result<(), Error> {
     } else {
         subnets.namespaces.send_replace(Some(Default::default()));
     }
+    let rancher = Arc::new(rancher::Shared::default());
+    if modules.contains(&Module::Rancher) {
+        controllers.spawn(rancher::controller::run(
+            rancher.clone(),
+            connection.clone(),
+            readiness.part("listing Rancher's objects"),
+        ));
+    }
     let mut services = JoinSet::new();
+    if options.plugin.is_wanted() && !modules.contains(&Module::Cnpg) {
+        return Err(Error::Settings("--plugin-socket and --plugin-addr need cnpg in --enable".into()));
+    }
+    plugin::start(options.plugin, metrics.clone(), &mut services).await.map_err(Error::Settings)?;
     let (certified, span) = (readiness.part("getting the webhook's certificate"), info_span!("certificates"));
     match options.tls_dir {
         Some(folder) => services.spawn(
@@ -161,8 +177,14 @@ pub async fn run(config: kube::Config, options: Options) -> Result<(), Error> {
             )
         }
     };
-    let endpoint =
-        Endpoint::new(modules.clone(), namespace.clone(), subnets.clone(), releases, metrics.clone());
+    let caches = Caches {
+        namespace: namespace.clone(),
+        subnets: subnets.clone(),
+        releases,
+        rancher,
+        karmada: options.karmada,
+    };
+    let endpoint = Endpoint::new(modules.clone(), caches, connection.clone(), metrics.clone());
     services.spawn(admission::server::serve(webhook_listener, certificates.clone(), endpoint));
     let registered = readiness.part("registering the webhooks");
     let registration =

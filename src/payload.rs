@@ -23,6 +23,7 @@ pub use documents::{Document, decode, documents};
 use manifest::Manifest;
 use metadata::Metadata;
 use problem::{Problem, Problems};
+pub use scalar::is_plain_text;
 use stage::Stage;
 
 use crate::{api::object_id::GroupKind, digest::Digest};

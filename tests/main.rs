@@ -3,17 +3,21 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod adoption;
+mod cases;
 mod certificates;
+mod cnpg;
 mod command_line;
 mod drift;
 mod gates;
 mod jobs;
+mod karmada;
 mod kinds;
 mod leftovers;
 mod objects;
 mod offline;
 mod outages;
 mod pruning;
+mod rancher;
 mod reading;
 #[cfg(feature = "real-data")]
 mod real_data;

@@ -54,7 +54,7 @@ fn run(object: &Value, state: &[Value], flags: &[&str]) -> (i32, String) {
     (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
-fn admit(object: &Value, state: &[Value], flags: &[&str]) -> Value {
+pub fn admit(object: &Value, state: &[Value], flags: &[&str]) -> Value {
     let (code, printed) = run(object, state, &[flags, &["-o", "json"]].concat());
     let result = serde_json::from_str::<Value>(&printed).unwrap_or_else(|_| panic!("{printed}"))[0].take();
     assert_eq!(code, if result["allowed"] == true { 0 } else { 1 });
@@ -63,7 +63,7 @@ fn admit(object: &Value, state: &[Value], flags: &[&str]) -> Value {
 
 /// The admitted object, which a second pass must leave as it is.
 #[track_caller]
-fn mutated(object: &Value, state: &[Value], flags: &[&str]) -> Value {
+pub fn mutated(object: &Value, state: &[Value], flags: &[&str]) -> Value {
     let result = admit(object, state, flags);
     assert_eq!(result["allowed"], true, "{result}");
     assert_eq!(admit(&result["object"], state, flags)["object"], result["object"]);

@@ -230,3 +230,31 @@ fn the_webhook_is_reached_through_its_service() {
     place_pods(&w);
     assert_eq!(try_pod(&w, &w.pod("p")), (201, true));
 }
+
+#[test]
+fn karmadas_definitions_and_samples() {
+    let w = crate::karmada::check_through_the_api_server(|plural| {
+        read(&format!("karmada/crds/policy.karmada.io_{plural}.yaml"))
+    });
+    for sample in data("karmada/samples").read_dir().unwrap() {
+        let stored =
+            w.kubectl(&format!("create --dry-run=server -o json -f {}", sample.unwrap().path().display()));
+        assert!(stored.contains("karmada.io/permanent-id"), "{stored}");
+    }
+}
+
+#[test]
+fn ranchers_definitions() {
+    crate::rancher::check_through_the_api_server(
+        ["provisioning.cattle.io_clusters", "rke.cattle.io_etcdsnapshots"]
+            .map(|name| read(&format!("rancher/{name}.yaml"))),
+    );
+}
+
+#[test]
+fn cloudnative_pgs_definition_cluster_and_pod() {
+    let [definition, cluster, pod] =
+        ["postgresql.cnpg.io_clusters.yaml", "cluster-with-plugins.yaml", "instance-pod.json"]
+            .map(|name| read(&format!("cnpg/{name}")));
+    crate::cnpg::check_with_the_api_server(&definition, &cluster, &pod);
+}

@@ -1,6 +1,7 @@
 //! Answers one HTTP request to the webhook.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,10 +16,12 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use super::{
-    HOOKS, Hook,
-    review::{Request, Verdict, View},
+    HOOKS, Hook, karmada, questions,
+    review::{Answer, Question, Request, Verdict, View},
 };
-use crate::{api::Module, release, spread, telemetry::metrics::Metrics};
+use crate::{
+    api::Module, cluster::connection::Connection, rancher, release, spread, telemetry::metrics::Metrics,
+};
 
 /// An object and its old version, each up to the API server's 3 MiB, with room for escaping.
 const BODY_BYTES: usize = 8 << 20;
@@ -28,12 +31,23 @@ const LARGE_BYTES: usize = 64 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(5);
 /// How long a rule may wait for a watch to deliver what it lacks.
 const CACHE_PATIENCE: Duration = Duration::from_secs(2);
+/// A request that needs more than this many, or one that goes unanswered, is denied.
+const QUESTIONS: usize = 64;
+const QUESTION_DEADLINE: Duration = Duration::from_secs(3);
+
+/// What the rules' view is made from.
+pub struct Caches {
+    pub namespace: String,
+    pub subnets: Arc<spread::Shared>,
+    pub releases: Arc<release::Context>,
+    pub rancher: Arc<rancher::Shared>,
+    pub karmada: karmada::Settings,
+}
 
 pub struct Endpoint {
     modules: Vec<Module>,
-    namespace: String,
-    subnets: Arc<spread::Shared>,
-    releases: Arc<release::Context>,
+    caches: Caches,
+    connection: Connection,
     metrics: Arc<Metrics>,
     large_bodies: Semaphore,
 }
@@ -46,14 +60,8 @@ struct Review {
 type Rejection = (StatusCode, String);
 
 impl Endpoint {
-    pub fn new(
-        modules: Vec<Module>,
-        namespace: String,
-        subnets: Arc<spread::Shared>,
-        releases: Arc<release::Context>,
-        metrics: Arc<Metrics>,
-    ) -> Self {
-        Self { modules, namespace, subnets, releases, metrics, large_bodies: Semaphore::new(LARGE_BYTES) }
+    pub fn new(modules: Vec<Module>, caches: Caches, connection: Connection, metrics: Arc<Metrics>) -> Self {
+        Self { modules, caches, connection, metrics, large_bodies: Semaphore::new(LARGE_BYTES) }
     }
 
     pub async fn answer(&self, request: http::Request<Body>) -> Response {
@@ -110,8 +118,9 @@ impl Endpoint {
             .map_err(|_| (StatusCode::REQUEST_TIMEOUT, "the body is too slow".into()))??;
         // Until it is listed, the index shows no PodSubnetTopologySpread and would let any pod by.
         // An error, unlike a denial, leaves the outcome to the entry's failure policy.
-        let mut namespaces = self.subnets.namespaces.subscribe();
+        let mut namespaces = self.caches.subnets.namespaces.subscribe();
         if hook.mutating
+            && hook.module == Module::Subnets
             && tokio::time::timeout(CACHE_PATIENCE, namespaces.wait_for(Option::is_some)).await.is_err()
         {
             return Err((StatusCode::SERVICE_UNAVAILABLE, "mainstay is starting".into()));
@@ -127,27 +136,52 @@ impl Endpoint {
 
     async fn judge(&self, hook: &Hook, request: &Request) -> Verdict {
         let deadline = tokio::time::Instant::now() + CACHE_PATIENCE;
-        let mut changes = self.subnets.changed.subscribe();
+        let (mut subnets, mut rancher) =
+            (self.caches.subnets.changed.subscribe(), self.caches.rancher.changed.subscribe());
+        let mut answers = HashMap::new();
         loop {
-            let verdict = self.judge_now(hook, request);
-            if !verdict.provisional || tokio::time::timeout_at(deadline, changes.changed()).await.is_err() {
-                return verdict;
+            let mut verdict = self.judge_now(hook, request, &answers);
+            if !verdict.questions.is_empty() && answers.len() + verdict.questions.len() <= QUESTIONS {
+                let ask = async |question: Question| {
+                    let answer = tokio::time::timeout(
+                        QUESTION_DEADLINE,
+                        questions::ask(&self.connection, &question, &request.user_info),
+                    )
+                    .await;
+                    (
+                        question,
+                        answer.unwrap_or(Answer::Failed("the API server did not answer in time".into())),
+                    )
+                };
+                answers.extend(futures::future::join_all(verdict.questions.drain(..).map(ask)).await);
+                continue;
+            }
+            tokio::select! {
+            biased;
+            () = std::future::ready(()), if !verdict.provisional => return verdict,
+            () = tokio::time::sleep_until(deadline) => return verdict,
+            _ = subnets.changed() => {}
+            _ = rancher.changed() => {}
             }
         }
     }
 
     /// Choosing a zone and counting the choice happen under one lock, so a burst stays balanced.
-    fn judge_now(&self, hook: &Hook, request: &Request) -> Verdict {
-        let (mut index, now) = (self.subnets.index.lock(), Instant::now());
+    fn judge_now(&self, hook: &Hook, request: &Request, answers: &HashMap<Question, Answer>) -> Verdict {
+        let Caches { namespace, subnets, releases, rancher, karmada } = &self.caches;
+        let (mut index, now) = (subnets.index.lock(), Instant::now());
         index.pins.expire(now);
-        let is_held_by = &|id: &_, release: &str| self.releases.holds(release, id);
         let mut verdict = (hook.rule)(
             request,
             &View {
                 subnets: &index,
-                settings: &self.subnets.settings,
-                namespace: &self.namespace,
-                is_held_by,
+                settings: &subnets.settings,
+                namespace,
+                is_held_by: &|id, release| releases.holds(release, id),
+                karmada,
+                rancher: &rancher.state.lock(),
+                answer: &|question| answers.get(question).cloned(),
+                new_id: super::random_id,
             },
         );
         if let Some(pin) = verdict.pin.take().filter(|_| request.dry_run != Some(true)) {

@@ -39,12 +39,6 @@ pub fn annotate(object: &mut Value, placement: &Placement) {
     }
 }
 
-fn append(parent: &mut Value, path: &[&str], item: Value) {
-    let mut items = path.iter().fold(&*parent, |value, key| &value[key]).items().to_vec();
-    items.push(item);
-    parent.set(path, items.into());
-}
-
 /// Terms are alternatives, so each must carry the requirement.
 fn require_zones(pod: &mut Value, zones: &[&str]) {
     let requirement = json!({"key": ZONE_LABEL, "operator": "In", "values": zones});
@@ -57,7 +51,7 @@ fn require_zones(pod: &mut Value, zones: &[&str]) {
         .iter_mut()
         .filter(|term| !is_empty_term(term) && !term["matchExpressions"].items().contains(&requirement))
     {
-        append(term, &["matchExpressions"], requirement.clone());
+        term.append(&["matchExpressions"], requirement.clone());
     }
 }
 
@@ -75,7 +69,7 @@ fn constrain(pod: &mut Value, name: &str, spread: &Spread) {
         json!({"matchLabels": {SPREAD_LABEL: name}})
     });
     let constraint = json!({"maxSkew": spec.max_skew, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": spec.when_unsatisfiable, "labelSelector": selector});
-    append(pod, &["spec", "topologySpreadConstraints"], constraint);
+    pod.append(&["spec", "topologySpreadConstraints"], constraint);
 }
 
 /// CCE's nodes publish how many addresses they can hold, and the scheduler counts them like memory.

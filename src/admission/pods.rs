@@ -150,6 +150,3 @@ fn admit_binding(request: &Request, view: &View) -> Verdict {
         }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -4,9 +4,14 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::karmada;
 use crate::{
-    api::object_id::{GroupKind, ObjectId},
+    api::{
+        field_error::FieldErrors,
+        object_id::{GroupKind, ObjectId},
+    },
     json::Json,
+    rancher,
     spread::{self, Pin, index::Index},
     text::printable,
 };
@@ -54,9 +59,20 @@ pub enum Operation {
 pub struct User {
     pub username: String,
     pub groups: Vec<String>,
+    pub uid: String,
+    pub extra: Value,
 }
 
 impl Request {
+    /// An update of an object that is being deleted, which touches no more than its finalizers and status.
+    pub fn is_finalizing(&self) -> bool {
+        let (new, old) = (&self.object, &self.old_object);
+        self.operation == Operation::Update
+            && !new["metadata"]["deletionTimestamp"].is_null()
+            && new["spec"] == old["spec"]
+            && ["labels", "annotations"].iter().all(|key| new["metadata"][key] == old["metadata"][key])
+    }
+
     pub fn group_kind(&self) -> GroupKind<'_> {
         (&self.kind.group, &self.kind.kind)
     }
@@ -70,6 +86,32 @@ pub struct View<'a> {
     pub namespace: &'a str,
     /// Whether the named ClusterVersion holds an object.
     pub is_held_by: &'a dyn Fn(&ObjectId, &str) -> bool,
+    pub karmada: &'a karmada::Settings,
+    pub rancher: &'a rancher::state::State,
+    /// `None` until the question has been asked; a rule asks through its verdict, and is then run again.
+    pub answer: &'a dyn Fn(&Question) -> Option<Answer>,
+    pub new_id: fn() -> String,
+}
+
+/// What only the API server can say about a Secret.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Question {
+    /// Whether the request's user may get it.
+    MayGet(ObjectId),
+    Exists(ObjectId),
+}
+
+#[derive(Clone)]
+pub enum Answer {
+    Yes,
+    No,
+    Failed(String),
+}
+
+impl From<bool> for Answer {
+    fn from(yes: bool) -> Self {
+        if yes { Self::Yes } else { Self::No }
+    }
 }
 
 #[derive(Default)]
@@ -82,11 +124,17 @@ pub struct Verdict {
     pub provisional: bool,
     /// A choice to count until the pod shows up.
     pub pin: Option<Pin>,
+    pub questions: Vec<Question>,
 }
 
 impl Verdict {
     pub fn deny(message: impl Into<String>) -> Self {
         Self { denial: Some(printable(&message.into())), ..Self::default() }
+    }
+
+    /// Allows unless there are errors.
+    pub fn unless(errors: &FieldErrors) -> Self {
+        if errors.is_empty() { Self::default() } else { Self::deny(errors.to_string()) }
     }
 
     pub fn provisionally(self) -> Self {

@@ -75,8 +75,5 @@ fn admit(request: &Request, view: &View) -> Verdict {
             request.namespace
         ));
     }
-    Verdict {
-        warnings,
-        ..if errors.is_empty() { Verdict::default() } else { Verdict::deny(errors.to_string()) }
-    }
+    Verdict { warnings, ..Verdict::unless(&errors) }
 }

@@ -30,11 +30,23 @@ impl std::fmt::Display for FieldErrors {
     }
 }
 
-/// Reads a typed view of an object, or names the field that does not fit.
+/// Reads a typed view of an object, or names the field that does not fit. A null counts as absent.
 pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, FieldErrors> {
-    serde_path_to_error::deserialize(object).map_err(|error| {
+    serde_path_to_error::deserialize(without_nulls(object)).map_err(|error| {
         let mut errors = FieldErrors::default();
         errors.add(&error.path().to_string(), error.inner());
         errors
     })
+}
+
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Object(map) => map
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key.clone(), without_nulls(value)))
+            .collect(),
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        other => other.clone(),
+    }
 }

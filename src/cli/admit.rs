@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use crate::{
     admission::{
-        HOOKS,
-        review::{Kind, Operation, Request, User, View},
+        HOOKS, karmada, random_id,
+        review::{Kind, Operation, Question, Request, User, View},
     },
     api::{
         cluster_version::ClusterVersion,
@@ -24,6 +24,7 @@ use crate::{
     },
     json::Json,
     payload::{self, limits, problem::Problem},
+    rancher,
     release::Overrides,
     spread::{
         self,
@@ -53,7 +54,7 @@ pub struct Arguments {
     /// A group of that user
     #[arg(long = "as-group")]
     groups: Vec<String>,
-    /// Answer no to any access review that a rule makes
+    /// Answer no to access reviews, which otherwise answer yes
     #[arg(long)]
     deny_access: bool,
     /// mainstay's own namespace, whose pods are never placed
@@ -64,6 +65,8 @@ pub struct Arguments {
     output: Output,
     #[command(flatten)]
     subnets: spread::Settings,
+    #[command(flatten)]
+    karmada: karmada::Settings,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -108,6 +111,18 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         releases.get(release).is_some_and(|overrides: &Overrides| !overrides.is_unmanaged(id))
     };
 
+    let mut rancher = rancher::state::State { synced: true, ..Default::default() };
+    for Input { id, object, .. } in &state {
+        let source = rancher::state::SOURCES.into_iter().find(|source| id.is(source.kind));
+        rancher.objects.extend(
+            source.map(|source| (source.id(namespace_of(id), id.name()), (source.reduce)(object).into())),
+        );
+    }
+    let answer = &|question: &Question| match question {
+        Question::MayGet(_) => Some((!arguments.deny_access).into()),
+        Question::Exists(secret) => Some(rancher.objects.contains_key(secret).into()),
+    };
+
     let mut results = Vec::new();
     for (position, Input { origin, id, object }) in inputs.iter().enumerate() {
         let (operation, object, old_object) = match old.get(id) {
@@ -122,7 +137,11 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
             uid: format!("offline-{position}"),
             kind: Kind { group: id.group_kind().0.into(), kind: id.group_kind().1.into() },
             namespace: namespace_of(id).into(),
-            user_info: User { username: arguments.user.clone(), groups: arguments.groups.clone() },
+            user_info: User {
+                username: arguments.user.clone(),
+                groups: arguments.groups.clone(),
+                ..User::default()
+            },
             operation,
             object,
             old_object,
@@ -137,6 +156,10 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
                     settings: &arguments.subnets,
                     namespace: &arguments.namespace,
                     is_held_by,
+                    karmada: &arguments.karmada,
+                    rancher: &rancher,
+                    answer,
+                    new_id: random_id,
                 },
             );
             warnings.extend(verdict.warnings);

@@ -102,7 +102,8 @@ pub async fn watch<T>(
         failures =
             if listing.is_none() && started.elapsed() > RETRY.after(u32::MAX) { 1 } else { failures + 1 };
         // The first failures are routine: an expired watch, or a new CRD whose storage is starting.
-        if failures == 5 {
+        // Whoever watches knows whether a missing kind is news.
+        if failures == 5 && error.class != Class::NotFound {
             tracing::warn!(kind = resource.kind, %error, "cannot watch; still trying");
         }
         report(Change::Failed(error));

@@ -13,6 +13,11 @@ pub fn resolve(text: &str) -> Result<Value, &'static str> {
     })
 }
 
+/// Whether the text, unquoted, is read as text.
+pub fn is_plain_text(text: &str) -> bool {
+    resolve(text).is_ok_and(|value| value.is_string())
+}
+
 fn number(text: &str) -> Option<Number> {
     if !text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) {
         return None;

@@ -101,9 +101,7 @@ impl Source {
     }
 
     pub fn resource(&self) -> Arc<Resource> {
-        let [group, kind, version, plural] =
-            [self.kind.0, self.kind.1, self.version, self.plural].map(String::from);
-        Arc::new(Resource { group, version, kind, plural, namespaced: self.namespaced })
+        Resource::named(self.kind, self.version, self.plural, self.namespaced)
     }
 }
 

@@ -11,11 +11,11 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::{
-    RootCertStore, ServerConfig,
+    ConfigBuilder, RootCertStore, ServerConfig,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier, verify_server_name},
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    server::{ParsedCertificate, WantsServerCert, WebPkiClientVerifier},
 };
 
 /// An API server's clock may be behind.
@@ -68,17 +68,38 @@ pub fn split(bundle: &str) -> Vec<String> {
         .collect()
 }
 
+type Configured = Result<Arc<ServerConfig>, Box<dyn Error + Send + Sync>>;
+
+fn roots(bundle: &str) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
+    roots.into()
+}
+
 impl Pair {
     /// Fails if the key is not the certificate's.
-    pub fn server_config(&self) -> Result<Arc<ServerConfig>, Box<dyn Error + Send + Sync>> {
+    pub fn server_config(&self) -> Configured {
+        let builder =
+            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        self.serve(builder.with_no_client_auth(), b"http/1.1")
+    }
+
+    /// For gRPC, over TLS 1.3, to clients that one of these certificates vouches for.
+    pub fn mutual_config(&self, client_authorities: &str) -> Configured {
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots(client_authorities), provider()).build()?;
+        let builder = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&rustls::version::TLS13])?;
+        self.serve(builder.with_client_cert_verifier(verifier), b"h2")
+    }
+
+    fn serve(&self, builder: ConfigBuilder<ServerConfig, WantsServerCert>, protocol: &[u8]) -> Configured {
         let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).collect::<Result<_, _>>()?;
         // The parser's own text may quote the key.
         let key =
             PrivateKeyDer::from_pem_slice(self.key.as_bytes()).map_err(|_| "no private key in PEM form")?;
-        let builder =
-            ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
-        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        let mut config = builder.with_single_cert(chain, key)?;
+        config.alpn_protocols = vec![protocol.to_vec()];
         Ok(Arc::new(config))
     }
 
@@ -97,10 +118,8 @@ impl Pair {
     /// Whether a client that trusts `bundle` would accept this pair for `host` at that time.
     pub fn is_valid(&self, bundle: &str, host: &str, time: SystemTime) -> bool {
         let check = || {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten());
             let verifier =
-                WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build().ok()?;
+                WebPkiServerVerifier::builder_with_provider(roots(bundle), provider()).build().ok()?;
             let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).ok()?;
             let time = UnixTime::since_unix_epoch(time.duration_since(SystemTime::UNIX_EPOCH).ok()?);
             verifier

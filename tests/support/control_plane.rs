@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Seek, SeekFrom},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, Output},
     sync::LazyLock,
 };
@@ -14,16 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{
     api::Api,
     eventually, kubelet,
-    process::{Process, Scratch, free_port},
+    process::{Process, Scratch, free_port, installed},
 };
 
-pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let found = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts/control-plane-programs"))
-        .output()
-        .unwrap();
-    assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
-    String::from_utf8(found.stdout).unwrap().trim().into()
-});
+pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| installed("control-plane-programs"));
 
 /// Fields drop in order: clients, then servers, then their files.
 pub struct ControlPlane {

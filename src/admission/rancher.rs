@@ -1,0 +1,202 @@
+//! Mutates and validates `clusters.provisioning.cattle.io`, on upstream's paths.
+
+mod directories;
+mod identity;
+mod placement;
+mod references;
+mod scheduling;
+
+use serde_json::{Value, json};
+
+use super::{
+    Hook,
+    review::{Operation, Request, Verdict, View},
+    webhooks::{Scope, not_finalizing, rule},
+};
+use crate::{
+    api::{Module, field_error::FieldErrors},
+    json::Json,
+    rancher::{
+        psa::{self, Fault},
+        state::CLUSTER,
+    },
+};
+
+pub const MUTATE: Hook = Hook {
+    name: "rancher-mutate",
+    path: "/v1/webhook/mutation/clusters.provisioning.cattle.io",
+    module: Module::Rancher,
+    mutating: true,
+    rule: mutate,
+    webhooks: |_| vec![entry(&["CREATE", "UPDATE"])],
+};
+
+pub const VALIDATE: Hook = Hook {
+    name: "rancher-validate",
+    path: "/v1/webhook/validation/clusters.provisioning.cattle.io",
+    module: Module::Rancher,
+    mutating: false,
+    rule: validate,
+    webhooks: |_: &Scope| vec![entry(&["CREATE", "UPDATE", "DELETE"])],
+};
+
+fn entry(operations: &[&str]) -> Value {
+    let rules: Vec<Value> =
+        operations.iter().map(|operation| rule(operation, CLUSTER.kind.0, &["clusters"])).collect();
+    json!({"name": "clusters.rancher.mainstay.dev", "failurePolicy": "Fail", "timeoutSeconds": 10, "rules": rules, "matchConditions": [not_finalizing()]})
+}
+
+/// One request as the rules see it, and what they have found. On a create, `old` is null.
+struct Review<'a> {
+    request: &'a Request,
+    view: &'a View<'a>,
+    new: &'a Value,
+    old: &'a Value,
+    is_create: bool,
+    errors: FieldErrors,
+    verdict: Verdict,
+}
+
+impl<'a> Review<'a> {
+    fn new(request: &'a Request, view: &'a View<'a>) -> Self {
+        let is_create = request.operation == Operation::Create;
+        let old = if is_create { &Value::Null } else { &request.old_object };
+        Self {
+            request,
+            view,
+            new: &request.object,
+            old,
+            is_create,
+            errors: FieldErrors::default(),
+            verdict: Verdict::default(),
+        }
+    }
+
+    /// The new and old values at a dotted path.
+    fn both(&self, path: &str) -> (&'a Value, &'a Value) {
+        let [new, old] =
+            [self.new, self.old].map(|object| path.split('.').fold(object, |value, key| &value[key]));
+        (new, old)
+    }
+
+    /// The new value, if it is there and differs from the old. What is already stored is not judged again.
+    fn changed(&self, path: &str) -> Option<&'a Value> {
+        let (new, old) = self.both(path);
+        Some(new).filter(|new| !new.is_null() && *new != old)
+    }
+
+    fn is_local(&self) -> bool {
+        self.new["metadata"]["name"] == "local"
+    }
+
+    fn has_rke(&self) -> (bool, bool) {
+        let (new, old) = self.both("spec.rkeConfig");
+        (new.is_object(), old.is_object())
+    }
+
+    /// For an object that a watch may be about to deliver.
+    fn missing(&mut self, path: &str, message: impl std::fmt::Display) {
+        self.errors.add(path, message);
+        self.verdict.provisional = true;
+    }
+
+    fn fault(&mut self, fault: Fault) {
+        self.errors.add(&fault.field, fault.message);
+        self.verdict.provisional |= fault.provisional;
+    }
+
+    fn finish(self) -> Verdict {
+        Verdict { denial: Verdict::unless(&self.errors).denial, ..self.verdict }
+    }
+}
+
+/// Rancher's own way past its webhook, for when a rule is in the way of a repair.
+fn is_exempt(request: &Request) -> bool {
+    let user = &request.user_info;
+    request.group_kind() != CLUSTER.kind
+        || (user.username == "system:serviceaccount:cattle-system:rancher-webhook-sudo"
+            && user.groups.iter().any(|group| group == "system:masters"))
+}
+
+fn unsynced() -> Verdict {
+    Verdict::deny("mainstay has not finished listing Rancher's objects; try again").provisionally()
+}
+
+fn mutate(request: &Request, view: &View) -> Verdict {
+    if is_exempt(request) || !request.object.is_object() || request.is_finalizing() {
+        return Verdict::default();
+    } else if !view.rancher.synced {
+        return unsynced();
+    }
+    let (mut review, mut cluster) = (Review::new(request, view), request.object.clone());
+    if review.is_create && cluster["metadata"]["annotations"].get(identity::NO_CREATOR).is_none() {
+        cluster
+            .set(&["metadata", "annotations", identity::CREATOR], request.user_info.username.as_str().into());
+    }
+    if psa::applies(&cluster) && !psa::is_too_old(&cluster) {
+        match psa::file(&cluster, view.rancher).and_then(|file| psa::mount(&mut cluster, file.as_ref())) {
+            Ok(warning) => review.verdict.warnings.extend(warning),
+            Err(fault) => review.fault(fault),
+        }
+    }
+    if !review.is_local()
+        && cluster["metadata"]["annotations"]["provisioning.cattle.io/allow-dynamic-schema-drop"] != "true"
+    {
+        restore_dynamic_schemas(&mut cluster, review.old);
+    }
+    Verdict { mutated: Some(cluster), ..review.finish() }
+}
+
+/// Tools that do not know this field drop it, which would replace every machine of the pool.
+fn restore_dynamic_schemas(cluster: &mut Value, old: &Value) {
+    let pools = old["spec"]["rkeConfig"]["machinePools"].items().iter();
+    let schemas: std::collections::HashMap<&str, &str> =
+        pools.map(|pool| (pool["name"].text(), pool["dynamicSchemaSpec"].text())).collect();
+    for pool in cluster
+        .items_mut("/spec/rkeConfig/machinePools")
+        .iter_mut()
+        .filter(|pool| pool["dynamicSchemaSpec"].text().is_empty())
+    {
+        if let Some(schema) = schemas.get(pool["name"].text()).filter(|schema| !schema.is_empty()) {
+            pool.set(&["dynamicSchemaSpec"], (*schema).into());
+        }
+    }
+}
+
+fn validate(request: &Request, view: &View) -> Verdict {
+    let mut review = Review::new(request, view);
+    match request.operation {
+        _ if is_exempt(request) => {}
+        Operation::Delete => review.errors.check(
+            review.old["metadata"]["name"] != "local",
+            "metadata.name",
+            "the local cluster cannot be deleted",
+        ),
+        _ if request.is_finalizing() => {}
+        _ if !view.rancher.synced => return unsynced(),
+        _ => {
+            for check in [
+                identity::check,
+                placement::check,
+                references::check,
+                directories::check,
+                scheduling::check,
+                check_pod_security,
+            ] {
+                check(&mut review);
+            }
+        }
+    }
+    review.finish()
+}
+
+fn check_pod_security(review: &mut Review) {
+    if psa::applies(review.new) {
+        match psa::file(review.new, review.view.rancher) {
+            Ok(file) => psa::check_mounted(review.new, file.as_ref())
+                .into_iter()
+                .for_each(|fault| review.fault(fault)),
+            Err(fault) => review.fault(fault),
+        }
+    }
+}

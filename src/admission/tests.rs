@@ -1,0 +1,153 @@
+//! Properties of every hook, on real objects with any JSON put anywhere in them.
+
+use clap::Parser;
+use proptest::prelude::*;
+use serde_json::json;
+
+use super::{
+    review::{Kind, Operation},
+    *,
+};
+use crate::{
+    api::object_id::split_api_version,
+    cnpg::PLUGIN,
+    json::Json,
+    payload::tests::json_with_keys,
+    rancher::state::{SOURCES, State},
+    spread::{
+        self,
+        cni::BACKENDS,
+        index::Index,
+        records::{SPREAD, SUBNET},
+    },
+};
+
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    subnets: spread::Settings,
+    #[command(flatten)]
+    karmada: karmada::Settings,
+}
+
+const KEYS: &str = "metadata annotations labels spec affinity nodeAffinity nodeSelectorTerms matchExpressions matchFields values key \
+    containers resources limits subnets selector matchLabels type ipv4 name rkeConfig placement parameters enabled deletionTimestamp";
+
+fn cases() -> Vec<Value> {
+    let lines = include_str!("../../tests/cases/karmada.jsonl")
+        .lines()
+        .chain(include_str!("../../tests/cases/rancher.jsonl").lines());
+    lines.map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+fn seeds() -> impl Strategy<Value = Value> {
+    let object = |api_version: &str, kind: &str, spec: Value| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "x", "annotations": {}}, "spec": spec});
+    let terms = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": [{"key": "a"}]}]}}});
+    let spread = json!({"subnets": {"a": {"type": "Manual", "ipv4": ["10.0.0.1"]}}, "selector": {"matchLabels": {"a": "b"}}});
+    let others = vec![
+        object(
+            "v1",
+            "Pod",
+            json!({"containers": [{"resources": {}}], "affinity": terms, "topologySpreadConstraints": [{}]}),
+        ),
+        object("v1", "Binding", json!({})),
+        object("v1", "Namespace", json!({})),
+        object("mainstay.dev/v1alpha1", "Subnet", json!({"cidr": "10.0.0.0/8"})),
+        object("mainstay.dev/v1alpha1", "PodSubnetTopologySpreadTable", json!([spread])),
+        object("mainstay.dev/v1alpha1", "PodSubnetTopologySpread", spread),
+        object(
+            "postgresql.cnpg.io/v1",
+            "Cluster",
+            json!({"plugins": [{"name": PLUGIN, "parameters": {"image": "i", "cpu": "1", "command": "[]"}}]}),
+        ),
+    ];
+    let recorded: Vec<Value> =
+        cases().into_iter().map(|mut case| case["object"].take()).filter(Value::is_object).collect();
+    prop_oneof![prop::sample::select(others), prop::sample::select(recorded)]
+}
+
+/// Replaces the value that a walk down the object ends at.
+fn corrupt(object: &mut Value, walk: &[usize], value: Value) {
+    let child = match (walk.split_first(), &mut *object) {
+        (Some((step, rest)), Value::Object(map)) if !map.is_empty() => {
+            let position = step % map.len();
+            map.values_mut().nth(position).zip(Some(rest))
+        }
+        (Some((step, rest)), Value::Array(items)) if !items.is_empty() => {
+            let position = step % items.len();
+            items.get_mut(position).zip(Some(rest))
+        }
+        _ => None,
+    };
+    match child {
+        Some((child, rest)) => corrupt(child, rest, value),
+        None => *object = value,
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(2000))]
+    #[test]
+    fn no_json_panics_a_rule_and_a_second_pass_changes_nothing(
+        seed in seeds(),
+        damage in prop::collection::vec((prop::collection::vec(0usize..60, 0..8), json_with_keys(KEYS)), 0..3),
+        backend in 0..BACKENDS.len(),
+    ) {
+        static STATE: std::sync::LazyLock<State> = std::sync::LazyLock::new(|| {
+            let mut state = State { synced: true, ..State::default() };
+            for object in cases().iter().flat_map(|case| case["state"].items()) {
+                let source = SOURCES.into_iter().find(|source| source.kind == (split_api_version(object["apiVersion"].text()).0, object["kind"].text()));
+                let metadata = &object["metadata"];
+                state.objects.extend(source.map(|source| (source.id(metadata["namespace"].text(), metadata["name"].text()), (source.reduce)(object).into())));
+            }
+            state
+        });
+        let flags = Flags::parse_from(["", "--cni", BACKENDS[backend].name, "--default-not-ready-toleration-seconds=5"]);
+        let mut index = Index::new(flags.subnets.cni);
+        (index.synced, index.trusts_status) = (true, true);
+        for zone in ["a", "b"] {
+            let subnet = json!({"metadata": {"name": zone}, "spec": {"availabilityZone": zone}, "status": {"enable": true, "availableIPNum": 9}});
+            index.set(&SUBNET.id("", zone), (SUBNET.reduce)(&subnet, index.backend));
+        }
+        let spread = json!({"metadata": {}, "spec": {"subnets": {"a": {}, "b": {}}, "enablePodTopologySpread": true}});
+        index.set(&SPREAD.id("n", "s"), (SPREAD.reduce)(&spread, index.backend));
+        let view = View {
+            subnets: &index,
+            settings: &flags.subnets,
+            namespace: "own",
+            is_held_by: &|_, _| true,
+            karmada: &flags.karmada,
+            rancher: &STATE,
+            answer: &|_| Some(true.into()),
+            new_id: || "id".into(),
+        };
+        let mut object = seed.clone();
+        damage.into_iter().for_each(|(walk, value)| corrupt(&mut object, &walk, value));
+        if let Ok(Some(sidecar)) = crate::cnpg::validate(&object) {
+            let mut pod = json!({"metadata": {"labels": {"cnpg.io/podRole": "instance"}}, "spec": {"containers": [{"name": "postgres"}], "initContainers": object}});
+            crate::cnpg::inject(&mut pod, &sidecar);
+            let once = pod.clone();
+            crate::cnpg::inject(&mut pod, &sidecar);
+            prop_assert_eq!(pod, once);
+        }
+        for operation in [Operation::Create, Operation::Update, Operation::Delete] {
+            let request = |object: &Value| Request {
+                kind: Kind { group: split_api_version(seed["apiVersion"].text()).0.into(), kind: seed["kind"].text().into() },
+                namespace: "n".into(),
+                object: object.clone(),
+                old_object: if operation == Operation::Create { Value::Null } else { seed.clone() },
+                dry_run: Some(true),
+                operation,
+                ..Request::default()
+            };
+            for hook in HOOKS {
+                let verdict = (hook.rule)(&request(&object), &view);
+                if let Some(once) = verdict.mutated.as_ref().filter(|_| verdict.denial.is_none()) {
+                    let twice = (hook.rule)(&request(once), &view).mutated;
+                    prop_assert_eq!(twice.as_ref().unwrap_or(once), once, "{}", hook.name);
+                }
+                verdict.into_review(&request(&object));
+            }
+        }
+    }
+}

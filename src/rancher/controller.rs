@@ -1,0 +1,239 @@
+//! Fills the Rancher caches, and writes each cluster's Pod Security Secret from the stored cluster.
+//! Admission writes nothing, so a denied request or a dry run leaves no trace.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::task::{JoinError, JoinSet};
+
+use super::{
+    Shared,
+    psa::{self, File},
+    state::{CLUSTER, PSA_SECRET, SOURCES, Source, TEMPLATE},
+};
+use crate::{
+    api::object_id::{GroupKind, ObjectId},
+    backoff::{Backoff, Retry},
+    cluster::{
+        connection::Connection,
+        error::{ApiError, Class},
+        object::Propagation,
+        watch::{Change, Filter, watch},
+    },
+    json::Json,
+    telemetry::probes::Part,
+};
+
+/// Marks the Secrets that mainstay looks after.
+const MANAGED_LABEL: &str = "mainstay.dev/pod-security";
+const RETRY: Backoff = Backoff::new(200, 60);
+
+struct Controller {
+    shared: Arc<Shared>,
+    connection: Connection,
+    readiness: Part,
+    unlisted: Mutex<HashSet<GroupKind<'static>>>,
+    /// Until clusters have really been listed, no Secret may be taken for an orphan.
+    knows_clusters: Mutex<bool>,
+    dirty: Mutex<BTreeSet<ObjectId>>,
+}
+
+/// Runs until a task crashes.
+pub async fn run(shared: Arc<Shared>, connection: Connection, readiness: Part) -> JoinError {
+    let unlisted = Mutex::new(SOURCES.iter().map(|source| source.kind).collect());
+    let controller = Arc::new(Controller {
+        shared,
+        connection,
+        readiness,
+        unlisted,
+        knows_clusters: false.into(),
+        dirty: Mutex::default(),
+    });
+    let mut tasks = JoinSet::new();
+    for source in SOURCES {
+        let (filter, taker) = (
+            if source.kind == PSA_SECRET.kind { Filter::Label(MANAGED_LABEL) } else { Filter::All },
+            controller.clone(),
+        );
+        tasks.spawn(watch(
+            controller.connection.clone(),
+            source.resource(),
+            filter,
+            source.reduce,
+            move |change| taker.take_in(source, change),
+        ));
+    }
+    tasks.spawn(async move { controller.work().await });
+    loop {
+        if let Some(Err(crash)) = tasks.join_next().await {
+            return crash;
+        }
+    }
+}
+
+impl Controller {
+    fn take_in(&self, source: &Source, change: Change<Value>) {
+        let mut state = self.shared.state.lock();
+        let changed = match change {
+            Change::Applied(id, object) if state.objects.get(&id).is_some_and(|known| **known == object) => {
+                return;
+            }
+            Change::Applied(id, object) => {
+                state.objects.insert(id.clone(), object.into());
+                Some(id)
+            }
+            Change::Deleted(id, _) => state.objects.remove_entry(&id).map(|(id, _)| id),
+            Change::Listed(objects) => {
+                state.objects.retain(|id, _| !id.is(source.kind));
+                state.objects.extend(objects.into_iter().map(|(id, object)| (id, object.into())));
+                *self.knows_clusters.lock() |= source.kind == CLUSTER.kind;
+                None
+            }
+            // Rancher creates its CRDs when it starts, which may be later.
+            Change::Failed(error)
+                if error.class == Class::NotFound && self.unlisted.lock().contains(&source.kind) =>
+            {
+                None
+            }
+            Change::Failed(error) if error.class == Class::NotFound => return,
+            Change::Failed(error) => return self.readiness.stuck(error.about_listing(source.kind.1)),
+        };
+        let mut unlisted = self.unlisted.lock();
+        unlisted.remove(&source.kind);
+        state.synced = unlisted.is_empty();
+        if state.synced {
+            self.readiness.done();
+        }
+        match changed.filter(|_| source.kind != TEMPLATE.kind) {
+            Some(id) => self.dirty.lock().extend(cluster_of(&id)),
+            None => self.dirty.lock().extend(state.objects.keys().filter_map(cluster_of)),
+        }
+        self.shared.changed.send_replace(());
+    }
+
+    async fn work(&self) {
+        let (mut changes, mut retry) = (self.shared.changed.subscribe(), Retry::new(RETRY));
+        let mut failed = BTreeSet::new();
+        loop {
+            let is_informed = self.shared.state.lock().synced && *self.knows_clusters.lock();
+            let mut due = if is_informed { std::mem::take(&mut *self.dirty.lock()) } else { BTreeSet::new() };
+            if retry.is_due(Instant::now()) {
+                due.append(&mut failed);
+            }
+            for id in due {
+                if let Err(error) = self.reconcile(&id).await {
+                    tracing::warn!(cluster = %id, %error, "cannot reconcile the Pod Security Secret; will try again");
+                    failed.insert(id);
+                }
+            }
+            let now = Instant::now();
+            if failed.is_empty() {
+                retry.reset();
+            } else if retry.is_due(now) {
+                retry.fail(now);
+            }
+            let pause = retry.pending(now).map_or(Duration::MAX, |time| time - now);
+            drop(tokio::time::timeout(pause, changes.changed()).await);
+        }
+    }
+
+    async fn reconcile(&self, id: &ObjectId) -> Result<(), ApiError> {
+        let name = format!("{}{}", id.name(), psa::SECRET_SUFFIX);
+        let (cluster, secret, file) = {
+            let state = self.shared.state.lock();
+            let cluster = state.objects.get(id).cloned();
+            let file = cluster
+                .as_ref()
+                .filter(|cluster| psa::applies(cluster))
+                .map(|cluster| psa::file(cluster, &state));
+            (cluster, state.get(&PSA_SECRET, id.namespace(), &name).cloned(), file)
+        };
+        let hashes: Vec<&str> =
+            cluster.iter().flat_map(|cluster| psa::mounted(cluster)).map(|(_, hash)| hash).collect();
+        match file {
+            Some(Ok(Some(file))) if hashes == [&file.hash] => {
+                let wanted = json!({"hash": file.hash, "authorized": id.name(), "backup": "true"});
+                if secret.as_deref() == Some(&wanted) {
+                    Ok(())
+                } else {
+                    self.write_secret(id, &name, &file).await
+                }
+            }
+            // A Secret that mainstay has not yet matched once is upstream's, and waits for the cluster's next update.
+            Some(Ok(Some(_))) if secret.is_some() || self.secrets(id).get(&name).await?.is_none() => {
+                self.remount(id).await
+            }
+            _ if hashes.is_empty() && secret.is_some() => {
+                let Some(live) = self
+                    .secrets(id)
+                    .get(&name)
+                    .await?
+                    .filter(|live| live["metadata"]["labels"][MANAGED_LABEL].is_string())
+                else {
+                    return Ok(());
+                };
+                tracing::info!(cluster = %id, "deleting the Pod Security Secret");
+                self.secrets(id)
+                    .delete(&name, json!({"uid": live["metadata"]["uid"]}), Propagation::Background)
+                    .await
+                    .map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn secrets(&self, cluster: &ObjectId) -> crate::cluster::object::Objects {
+        self.connection.objects(&PSA_SECRET.resource(), cluster.namespace())
+    }
+
+    async fn write_secret(&self, id: &ObjectId, name: &str, file: &File) -> Result<(), ApiError> {
+        let live = self.secrets(id).get(name).await?;
+        let is_ours = |live: &Value| {
+            live["metadata"]["annotations"][psa::AUTHORIZED] == id.name()
+                || live["metadata"]["labels"][MANAGED_LABEL].is_string()
+        };
+        if live.as_ref().is_some_and(|live| !is_ours(live)) {
+            return Err(ApiError::new(
+                Class::Denied,
+                format!("Secret {name} exists and is not marked for this cluster"),
+            ));
+        }
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name, "labels": {MANAGED_LABEL: "true", psa::BACKUP_LABEL: "true"}, "annotations": {psa::AUTHORIZED: id.name()}},
+            "data": {psa::KEY: BASE64_STANDARD.encode(&file.content)},
+        });
+        tracing::info!(cluster = %id, "writing the Pod Security Secret");
+        self.secrets(id).apply(name, &secret).await.map(drop)
+    }
+
+    /// The template has changed. The cluster's hash moves first, and its Secret follows.
+    async fn remount(&self, id: &ObjectId) -> Result<(), ApiError> {
+        let clusters = self.connection.objects(&CLUSTER.resource(), id.namespace());
+        let Some(live) = clusters.get(id.name()).await?.filter(psa::applies) else { return Ok(()) };
+        let mut cluster = live.clone();
+        let file = psa::file(&cluster, &self.shared.state.lock());
+        if file.and_then(|file| psa::mount(&mut cluster, file.as_ref())).is_err() || cluster == live {
+            return Ok(());
+        }
+        tracing::info!(cluster = %id, "bringing the cluster up to its Pod Security template");
+        cluster.remove_at("/metadata", "managedFields");
+        clusters.update(id.name(), &cluster).await.map(drop)
+    }
+}
+
+/// The cluster that an object is, or holds the file of.
+fn cluster_of(id: &ObjectId) -> Option<ObjectId> {
+    match id.name().strip_suffix(psa::SECRET_SUFFIX) {
+        _ if id.is(CLUSTER.kind) => Some(id.clone()),
+        Some(name) if id.is(PSA_SECRET.kind) => Some(CLUSTER.id(id.namespace(), name)),
+        _ => None,
+    }
+}

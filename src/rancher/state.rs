@@ -1,0 +1,117 @@
+//! Rancher's kinds, reduced to what the rules read.
+
+use std::{collections::HashMap, io::Read, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use super::psa;
+use crate::{
+    api::object_id::{GroupKind, ObjectId},
+    cluster::discovery::Resource,
+    json::Json,
+};
+
+/// Far above any cluster's spec, which the API server holds to 3 MiB.
+const SAVED_SPEC_BYTES: u64 = 8 << 20;
+
+pub struct Source {
+    pub kind: GroupKind<'static>,
+    version: &'static str,
+    plural: &'static str,
+    namespaced: bool,
+    pub reduce: fn(&Value) -> Value,
+}
+
+const fn management(kind: &'static str, plural: &'static str, reduce: fn(&Value) -> Value) -> Source {
+    Source { kind: ("management.cattle.io", kind), version: "v3", plural, namespaced: false, reduce }
+}
+
+pub const TEMPLATE: Source = management(
+    "PodSecurityAdmissionConfigurationTemplate",
+    "podsecurityadmissionconfigurationtemplates",
+    |object| object["configuration"].clone(),
+);
+pub const MANAGEMENT_CLUSTER: Source = management("Cluster", "clusters", |_| Value::Null);
+/// Whether it is on. A lock outranks the administrator's choice.
+pub const FEATURE: Source = management("Feature", "features", |object| {
+    [&object["status"]["lockedValue"], &object["spec"]["value"], &object["status"]["default"]]
+        .iter()
+        .find_map(|value| value.as_bool())
+        .unwrap_or(false)
+        .into()
+});
+pub const SNAPSHOT: Source = Source {
+    kind: ("rke.cattle.io", "ETCDSnapshot"),
+    version: "v1",
+    plural: "etcdsnapshots",
+    namespaced: true,
+    reduce: snapshot,
+};
+pub const CLUSTER: Source = Source {
+    kind: ("provisioning.cattle.io", "Cluster"),
+    version: "v1",
+    plural: "clusters",
+    namespaced: true,
+    reduce: cluster,
+};
+/// Watched by label, so only mainstay's own are held, and of those only a hash.
+pub const PSA_SECRET: Source = Source {
+    kind: ("", "Secret"),
+    version: "v1",
+    plural: "secrets",
+    namespaced: true,
+    reduce: psa::summarize_secret,
+};
+
+pub const SOURCES: [&Source; 6] =
+    [&TEMPLATE, &MANAGEMENT_CLUSTER, &FEATURE, &SNAPSHOT, &CLUSTER, &PSA_SECRET];
+
+impl Source {
+    pub fn id(&self, namespace: &str, name: &str) -> ObjectId {
+        ObjectId::new(self.kind, if self.namespaced { namespace } else { "" }, name)
+    }
+
+    pub fn resource(&self) -> Arc<Resource> {
+        Resource::named(self.kind, self.version, self.plural, self.namespaced)
+    }
+}
+
+#[derive(Default)]
+pub struct State {
+    /// False until every kind has been listed or found missing.
+    pub synced: bool,
+    pub objects: HashMap<ObjectId, Arc<Value>>,
+}
+
+impl State {
+    pub fn get(&self, source: &Source, namespace: &str, name: &str) -> Option<&Arc<Value>> {
+        self.objects.get(&source.id(namespace, name))
+    }
+}
+
+fn snapshot(object: &Value) -> Value {
+    let saved = || {
+        let metadata: Value =
+            serde_json::from_slice(&BASE64_STANDARD.decode(object["snapshotFile"]["metadata"].text()).ok()?)
+                .ok()?;
+        let packed = BASE64_STANDARD.decode(metadata["provisioning-cluster-spec"].as_str()?).ok()?;
+        let unpacked =
+            std::io::BufReader::new(flate2::read::GzDecoder::new(&packed[..]).take(SAVED_SPEC_BYTES));
+        let spec: Value = serde_json::from_reader(unpacked).ok().filter(Value::is_object)?;
+        Some(
+            json!({"hasVersion": !spec["kubernetesVersion"].text().is_empty(), "hasRkeConfig": spec["rkeConfig"].is_object()}),
+        )
+    };
+    json!({"cluster": object["spec"]["clusterName"], "saved": saved()})
+}
+
+/// Has the shape of a cluster, with only what its Pod Security configuration depends on.
+fn cluster(object: &Value) -> Value {
+    let (metadata, spec, rke) = (&object["metadata"], &object["spec"], &object["spec"]["rkeConfig"]);
+    let rke = rke.is_object().then(|| json!({psa::FILES: rke[psa::FILES], "machineGlobalConfig": {psa::ARGUMENTS: rke["machineGlobalConfig"][psa::ARGUMENTS]}}));
+    json!({
+        "metadata": {"name": metadata["name"], "generation": metadata["generation"], "deletionTimestamp": metadata["deletionTimestamp"]},
+        "spec": {"kubernetesVersion": spec["kubernetesVersion"], psa::TEMPLATE_NAME: spec[psa::TEMPLATE_NAME], "rkeConfig": rke},
+    })
+}
