@@ -237,8 +237,8 @@ fn karmadas_definitions_and_samples() {
         read(&format!("karmada/crds/policy.karmada.io_{plural}.yaml"))
     });
     for sample in data("karmada/samples").read_dir().unwrap() {
-        let stored =
-            w.kubectl(&format!("create --dry-run=server -o json -f {}", sample.unwrap().path().display()));
+        let path = sample.unwrap().path();
+        let stored = w.kubectl(&format!("create -n default --dry-run=server -o json -f {}", path.display()));
         assert!(stored.contains("karmada.io/permanent-id"), "{stored}");
     }
 }
