@@ -57,3 +57,25 @@ impl Json for Value {
         *place = value;
     }
 }
+
+/// Whether two values differ only in members that are empty or zero, which Go clients add and drop.
+pub fn same_but_for_empties(left: &Value, right: &Value) -> bool {
+    without_empties(left) == without_empties(right)
+}
+
+fn without_empties(value: &Value) -> Value {
+    let is_empty = |value: &Value| match value {
+        Value::Object(map) => map.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        _ => value.is_null() || value == "" || value == false || value == 0,
+    };
+    match value {
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, value)| (key.clone(), without_empties(value)))
+            .filter(|(_, value)| !is_empty(value))
+            .collect(),
+        Value::Array(items) => items.iter().map(without_empties).collect(),
+        other => other.clone(),
+    }
+}

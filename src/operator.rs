@@ -95,12 +95,40 @@ pub enum Error {
 }
 
 pub async fn run(config: kube::Config, options: Options) -> Result<(), Error> {
-    let Options { enable: modules, namespace, metrics_addr, webhook_addr, .. } = options;
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
-    let listen = async |flag: &'static str, address: SocketAddr| {
-        TcpListener::bind(address).await.map_err(|error| Error::Listen(flag, address, error))
+    let work = async {
+        if options.plugin.plugin_only { serve_plugin(options).await } else { operate(config, options).await }
     };
+    // Every step is stored before it is taken, so stopping needs no more than letting go.
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        result = work => result?,
+    }
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Error> {
+    TcpListener::bind(address).await.map_err(|error| Error::Listen(flag, address, error))
+}
+
+async fn serve_plugin(Options { plugin, metrics_addr, .. }: Options) -> Result<(), Error> {
+    if !plugin.is_wanted() {
+        return Err(Error::Settings("--plugin-only needs --plugin-socket or --plugin-addr".into()));
+    }
+    let (listener, metrics) = (listen("--metrics-addr", metrics_addr).await?, Arc::new(Metrics::new()?));
+    let mut services = JoinSet::new();
+    plugin::start(plugin, metrics.clone(), &mut services).await.map_err(Error::Settings)?;
+    tokio::select! {
+        Some(Err(crash)) = services.join_next() => Err(Error::Crashed(crash)),
+        result = probes::serve(listener, metrics, Arc::default()) => result.map_err(|error| Error::Listen("--metrics-addr", metrics_addr, error)),
+    }
+}
+
+async fn operate(config: kube::Config, options: Options) -> Result<(), Error> {
+    let Options { enable: modules, namespace, metrics_addr, webhook_addr, .. } = options;
     let (metrics_listener, webhook_listener) =
         (listen("--metrics-addr", metrics_addr).await?, listen("--webhook-addr", webhook_addr).await?);
     let has_subnets = modules.contains(&Module::Subnets);
@@ -192,14 +220,9 @@ pub async fn run(config: kube::Config, options: Options) -> Result<(), Error> {
     services.spawn(registration.run().instrument(info_span!("registration")));
     services.spawn(send_events);
 
-    // Every step is stored before it is taken, so stopping needs no more than letting go.
     tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        Some(Ok(crash) | Err(crash)) = controllers.join_next() => return Err(Error::Crashed(crash)),
-        Some(Err(crash)) = services.join_next() => return Err(Error::Crashed(crash)),
-        Err(error) = probes::serve(metrics_listener, metrics, readiness) => return Err(Error::Listen("--metrics-addr", metrics_addr, error)),
+        Some(Ok(crash) | Err(crash)) = controllers.join_next() => Err(Error::Crashed(crash)),
+        Some(Err(crash)) = services.join_next() => Err(Error::Crashed(crash)),
+        result = probes::serve(metrics_listener, metrics, readiness) => result.map_err(|error| Error::Listen("--metrics-addr", metrics_addr, error)),
     }
-    tracing::info!("stopped");
-    Ok(())
 }

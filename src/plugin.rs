@@ -50,6 +50,9 @@ pub struct Settings {
     /// The CA of CloudNativePG's client certificate, or that certificate if it is self-signed
     #[arg(long, env = "MAINSTAY_PLUGIN_CLIENT_CA")]
     plugin_client_ca: Option<PathBuf>,
+    /// Serve only the plugin, and leave the cluster and its webhooks to another mainstay
+    #[arg(long, env = "MAINSTAY_PLUGIN_ONLY")]
+    pub plugin_only: bool,
 }
 
 impl Settings {

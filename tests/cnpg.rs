@@ -199,9 +199,16 @@ fn the_patched_pod_and_the_cluster_pass_a_real_api_server() {
 #[test]
 fn each_rpc_gives_what_its_protocol_expects() {
     let mut w = World::on(ControlPlane::start());
-    let client = start(&mut w, &[]);
+    let mark = w.plane().audit_mark();
+    let client = start(&mut w, &["--plugin-only"]);
     let (cluster, pod) = (cluster(&w), instance(&w));
     let patched = client.replay(&cluster, &pod);
+    assert!(w.plane().requests_since(mark).is_empty());
+    for (list, name) in [("containers", "sidecar"), ("initContainers", "sidecar"), ("volumes", "backups")] {
+        let mut taken = pod.clone();
+        taken.append(&["spec", list], json!({"name": name}));
+        assert!(client.hook(6, &cluster, &taken).unwrap_err().contains(&format!("named {name}")));
+    }
     let mounts = json!([{"name": "scratch-data", "mountPath": "/controller"}, {"name": "backups", "mountPath": "/backup"}, {"name": "pgdata", "mountPath": "/var/lib/postgresql/data", "readOnly": true}]);
     assert_eq!(patched["spec"]["initContainers"][0]["volumeMounts"], mounts);
     let tuned = json!({"parameters": {"pvc": null, "dataAccess": "none", "command": r#"["run","-v"]"#, "memory": "64Mi", "containerName": "exporter"}});
@@ -262,7 +269,7 @@ fn each_rpc_gives_what_its_protocol_expects() {
 #[test]
 fn parameters_are_checked_and_the_plugin_can_be_added_and_removed() {
     let cluster = cluster(&Objects { ns: "shop".into() });
-    let wrong = json!({"pvc": "a-tbs-b", "secretKey": null, "imagePullPolicy": "", "containerName": "postgres", "mountPath": "/var/lib", "command": "ls", "cpu": "lots", "dataAccess": "all", "typo": "1"});
+    let wrong = json!({"pvc": "a-tbs-b", "secretKey": null, "imagePullPolicy": "", "containerName": "postgres", "mountPath": "/var/lib", "command": "ls", "cpu": "1Gi", "memory": "64m", "dataAccess": "all", "typo": "1"});
     let message = admit(&with_entry(&cluster, json!({"parameters": wrong, "isWALArchiver": true})), &[], &[])
         ["message"]
         .take();
@@ -283,6 +290,8 @@ fn parameters_are_checked_and_the_plugin_can_be_added_and_removed() {
     for (old, new) in [
         (&without, &cluster),
         (&cluster, &without),
+        (&with_entry(&cluster, json!({"parameters": {"pvc": "a-tbs-b"}})), &cluster),
+        (&cluster, &with_entry(&cluster, json!({"parameters": {"cpu": "100m", "memory": "1e9"}}))),
         (&with_entry(&cluster, json!({"parameters": {"pvc": null}})), &cluster),
     ] {
         assert_eq!(admit(new, &[], &[&format!("old={old}")])["allowed"], true);

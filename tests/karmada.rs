@@ -86,6 +86,8 @@ fn policies_are_admitted_and_an_invalid_one_can_still_be_deleted() {
     eventually("other changes are judged", || {
         w.api.call("PATCH", &touch, "merge-patch+json", &json!({"spec": {"priority": 7}})).0 == 403
     });
-    w.edit(&invalid, json!({"metadata": {"finalizers": null}}));
+    // A Go client's update also drops and adds zero values.
+    w.kill();
+    w.edit(&invalid, json!({"metadata": {"finalizers": null}, "spec": {"association": false}}));
     assert!(!w.api.exists(&invalid));
 }

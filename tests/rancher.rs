@@ -277,3 +277,76 @@ fn an_access_review_that_cannot_be_made_is_a_denial() {
         || matches!(create(), (403, answer) if answer["message"].text().contains("could not be checked")),
     );
 }
+
+#[test]
+fn what_a_go_client_adds_and_drops_is_no_change() {
+    let budget = |budget: Value| json!({"clusterAgentDeploymentCustomization": {"schedulingCustomization": {"podDisruptionBudget": budget}}});
+    let restore = |restore: Value| json!({"rkeConfig": {"etcdSnapshotRestore": json!({"name": "gone", "restoreRKEConfig": "all"}).with(restore)}});
+    let mut mounted = judge(None, json!({TEMPLATE: "strict"}))["object"]["spec"].take();
+    mounted["rkeConfig"]["machineSelectorFiles"][0]["fileSources"][0]["configMap"] = json!({"name": ""});
+    for (old, new) in [
+        (budget(json!({"minAvailable": "1", "maxUnavailable": ""})), budget(json!({"minAvailable": "1"}))),
+        (restore(json!({"generation": 0})), restore(json!({}))),
+        (mounted.clone(), mounted),
+    ] {
+        let result = judge(Some(old), new.clone());
+        assert_eq!(result["allowed"], true, "{result}");
+        assert_eq!(result["object"]["spec"], result["object"]["spec"].with(new));
+    }
+    let invalid = cluster(&Objects { ns: "fleet-default".into() }, json!({"kubernetesVersion": "nonsense"}));
+    let old = invalid.with(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["a", "b"], "annotations": {"field.cattle.io/creatorId": "x", "field.cattle.io/no-creator-rbac": ""}}}));
+    for (finalizers, spec, allowed) in [
+        (json!(["a"]), json!({"localClusterAuthEndpoint": {}}), true),
+        (json!([]), json!({"cloudCredentialSecretName": "c"}), true),
+        (json!(["a"]), json!({"cloudCredentialSecretName": "c"}), false),
+    ] {
+        let new = old.with(json!({"metadata": {"finalizers": finalizers}, "spec": spec}));
+        let result = run(
+            &json!({"operation": "UPDATE", "user": {"username": "alice"}, "denyAccess": true, "object": new, "oldObject": old}),
+        );
+        assert_eq!(result["allowed"], allowed, "{result}");
+    }
+}
+
+#[test]
+fn an_etcd_only_restore_and_the_local_cluster_are_checked_too() {
+    let mut foreign = named(RANCHER, "update-restore-all");
+    foreign["object"]["spec"]["rkeConfig"]["etcdSnapshotRestore"]["restoreRKEConfig"] = "none".into();
+    foreign
+        .items_mut("/state")
+        .iter_mut()
+        .for_each(|object| object.set(&["spec", "clusterName"], "other".into()));
+    let endpoint = json!({"spec": {"localClusterAuthEndpoint": {"enabled": true, "caCerts": "x"}}});
+    for (case, text) in [
+        (foreign, "belongs to another cluster"),
+        (
+            named(RANCHER, "update-local-gains-rke-config")
+                .with(json!({"object": endpoint, "oldObject": endpoint})),
+            "needs an fqdn",
+        ),
+        (
+            named(RANCHER, "create-local-skips-template-and-s3-checks").with(json!({"denyAccess": true})),
+            "may not get",
+        ),
+    ] {
+        assert!(run(&case)["message"].text().contains(text), "{text}");
+    }
+}
+
+#[test]
+fn upstreams_outdated_secret_waits_and_goes_with_its_cluster() {
+    let mut w = World::on(ControlPlane::start());
+    w.api.install_crd(&crd("provisioning.cattle.io", "Cluster", "clusters", "Namespaced"));
+    let shop = cluster(&w, judge(None, json!({TEMPLATE: "strict"}))["object"]["spec"].take());
+    let mark = json!({"metadata": {"annotations": {"rke.cattle.io/object-authorized-for-clusters": "shop"}}});
+    let secret = w.api.create_as(
+        "rancher",
+        &w.secret("shop-admission-configuration-psact", json!({"old": "1"})).with(mark),
+    );
+    w.api.create_as("rancher", &shop);
+    w.start(&["--enable=rancher"]);
+    w.settle();
+    assert_eq!(w.api.get(&secret), secret);
+    w.api.delete(&shop);
+    eventually("the Secret is deleted", || !w.api.exists(&secret));
+}

@@ -10,7 +10,7 @@ use crate::{
         field_error::FieldErrors,
         object_id::{GroupKind, ObjectId},
     },
-    json::Json,
+    json::{Json, same_but_for_empties},
     rancher,
     spread::{self, Pin, index::Index},
     text::printable,
@@ -64,13 +64,19 @@ pub struct User {
 }
 
 impl Request {
-    /// An update of an object that is being deleted, which touches no more than its finalizers and status.
+    /// An update of an object that is being deleted, which touches no more than its finalizers and status,
+    /// or drops the last finalizer, so that nothing is stored.
     pub fn is_finalizing(&self) -> bool {
         let (new, old) = (&self.object, &self.old_object);
+        let is_unchanged = || {
+            same_but_for_empties(&new["spec"], &old["spec"])
+                && ["labels", "annotations"].iter().all(|key| new["metadata"][key] == old["metadata"][key])
+        };
+        let is_last = new["metadata"]["finalizers"].items().is_empty()
+            && !old["metadata"]["finalizers"].items().is_empty();
         self.operation == Operation::Update
             && !new["metadata"]["deletionTimestamp"].is_null()
-            && new["spec"] == old["spec"]
-            && ["labels", "annotations"].iter().all(|key| new["metadata"][key] == old["metadata"][key])
+            && (is_last || is_unchanged())
     }
 
     pub fn group_kind(&self) -> GroupKind<'_> {

@@ -125,9 +125,9 @@ proptest! {
         damage.into_iter().for_each(|(walk, value)| corrupt(&mut object, &walk, value));
         if let Ok(Some(sidecar)) = crate::cnpg::validate(&object) {
             let mut pod = json!({"metadata": {"labels": {"cnpg.io/podRole": "instance"}}, "spec": {"containers": [{"name": "postgres"}], "initContainers": object}});
-            crate::cnpg::inject(&mut pod, &sidecar);
+            _ = crate::cnpg::inject(&mut pod, &sidecar);
             let once = pod.clone();
-            crate::cnpg::inject(&mut pod, &sidecar);
+            _ = crate::cnpg::inject(&mut pod, &sidecar);
             prop_assert_eq!(pod, once);
         }
         for operation in [Operation::Create, Operation::Update, Operation::Delete] {

@@ -59,7 +59,8 @@ pub fn not_finalizing() -> Value {
         )
     };
     let unchanged = ["spec", "metadata.labels", "metadata.annotations"].map(is_same).join(" && ");
-    json!({"name": "not-finalizing", "expression": format!("!(request.operation == 'UPDATE' && has(object.metadata.deletionTimestamp) && {unchanged})")})
+    let is_last = "!has(object.metadata.finalizers) || size(object.metadata.finalizers) == 0";
+    json!({"name": "not-finalizing", "expression": format!("!(request.operation == 'UPDATE' && has(oldObject.metadata.deletionTimestamp) && ({is_last} || {unchanged}))")})
 }
 
 pub fn namespaces(operator: &str, names: &[&str]) -> Value {

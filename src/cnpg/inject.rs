@@ -10,12 +10,25 @@ use crate::json::Json;
 
 const VOLUME: &str = "backups";
 
-pub fn inject(pod: &mut Value, sidecar: &Sidecar) {
+/// Fails rather than replace what someone else put in the pod.
+pub fn inject(pod: &mut Value, sidecar: &Sidecar) -> Result<(), String> {
     let postgres = pod["spec"]["containers"].items().iter().find(|container| container["name"] == "postgres");
     let Some(postgres) = postgres.filter(|_| pod["metadata"]["labels"]["cnpg.io/podRole"] == "instance")
     else {
-        return;
+        return Ok(());
     };
+    let named = |list: &str, name: &str| pod["spec"][list].items().iter().find(|item| item["name"] == name);
+    if named("containers", sidecar.name).is_some()
+        || named("initContainers", sidecar.name).is_some_and(|other| other["image"] != sidecar.image)
+    {
+        return Err(format!("the pod has another container named {}; set containerName", sidecar.name));
+    }
+    if !sidecar.claim.is_empty()
+        && named("volumes", VOLUME)
+            .is_some_and(|other| other["persistentVolumeClaim"]["claimName"] != sidecar.claim)
+    {
+        return Err(format!("the pod has another volume named {VOLUME}, which pvc needs"));
+    }
     // As an init container that keeps running, it starts before PostgreSQL and stops after it.
     let mut container = json!({
         "name": sidecar.name,
@@ -48,6 +61,7 @@ pub fn inject(pod: &mut Value, sidecar: &Sidecar) {
     if !sidecar.claim.is_empty() {
         put(pod, "volumes", json!({"name": VOLUME, "persistentVolumeClaim": {"claimName": sidecar.claim}}));
     }
+    Ok(())
 }
 
 fn mounts(postgres: &Value, sidecar: &Sidecar) -> Vec<Value> {

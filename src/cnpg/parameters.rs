@@ -7,6 +7,8 @@ use crate::{api::names::is_subdomain, json::Json};
 
 pub const DATA_ROOT: &str = "/var/lib/postgresql";
 pub const CONTROLLER_PATH: &str = "/controller";
+/// CloudNativePG takes a claim with this in its name for a tablespace's, and rolls the pods for ever.
+const TABLESPACE: &str = "-tbs-";
 const PULL_POLICY: &str = "Always";
 const NAMES: [&str; 12] = [
     "pvc",
@@ -105,8 +107,7 @@ pub fn validate(cluster: &Value) -> Result<Option<Sidecar<'_>>, Vec<Invalid>> {
         .any(|taken| mount.starts_with(taken) || std::path::Path::new(taken).starts_with(mount));
     let rules = [
         ("pvc", claim.is_empty() || is_subdomain(claim), "must be a claim's name"),
-        // CloudNativePG would take it for a tablespace's, and roll the pods for ever.
-        ("pvc", !claim.contains("-tbs-"), "cannot contain -tbs-"),
+        ("pvc", !claim.contains(TABLESPACE), "cannot contain -tbs-"),
         ("image", !image.is_empty(), "cannot be empty"),
         ("image", !image.contains(char::is_whitespace), "cannot contain white space"),
         ("secretName", !secret_name.is_empty() || secret_key.is_empty(), "cannot be empty"),
@@ -136,8 +137,12 @@ pub fn validate(cluster: &Value) -> Result<Option<Sidecar<'_>>, Vec<Invalid>> {
             "must be a variable's name",
         ),
         ("command", command.is_ok(), "must be a JSON list of strings"),
-        ("cpu", is_quantity(sidecar.cpu), "must be a quantity such as 100m"),
-        ("memory", is_quantity(sidecar.memory), "must be a quantity such as 128Mi"),
+        ("cpu", is_quantity(sidecar.cpu, &["m"]), "must be a quantity such as 100m"),
+        (
+            "memory",
+            is_quantity(sidecar.memory, &["k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti"]),
+            "must be a quantity such as 128Mi",
+        ),
         (
             "dataAccess",
             matches!(sidecar.data_access, "none" | "readOnly" | "readWrite"),
@@ -177,7 +182,8 @@ pub fn validate_change(old: &Value, new: &Value) -> Vec<Invalid> {
     let mut invalid = validate(new).err().unwrap_or_default();
     if let Some(((_, before), (position, after))) = entry(old).zip(entry(new)) {
         let claim = before["parameters"]["pvc"].text();
-        if !claim.is_empty() && claim != after["parameters"]["pvc"].text() {
+        let was_usable = is_subdomain(claim) && !claim.contains(TABLESPACE);
+        if was_usable && claim != after["parameters"]["pvc"].text() {
             invalid.push(about_parameter(position, after, "pvc", "cannot be changed"));
         }
     }
@@ -193,11 +199,11 @@ fn about_parameter(position: usize, entry: &Value, name: &str, message: &'static
     }
 }
 
-/// Empty, or a decimal number with one of Kubernetes' suffixes.
-fn is_quantity(text: &str) -> bool {
+/// Empty, or a decimal number with nothing, an exponent or one of these units after it.
+fn is_quantity(text: &str, units: &[&str]) -> bool {
     let (number, suffix) =
         text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let is_exponent = suffix.strip_prefix(['e', 'E']).is_some_and(|power| power.parse::<u8>().is_ok());
     text.is_empty()
-        || (number.parse::<f64>().is_ok()
-            && matches!(suffix, "" | "m" | "k" | "M" | "G" | "T" | "Ki" | "Mi" | "Gi" | "Ti"))
+        || (number.parse::<f64>().is_ok() && (suffix.is_empty() || is_exponent || units.contains(&suffix)))
 }

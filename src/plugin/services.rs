@@ -102,7 +102,10 @@ fn inject(cluster: &[u8], pod: &[u8], diff: Diff) -> Result<Patch, Status> {
         Status::invalid_argument(errors.to_string())
     })?;
     let mut after = before.clone();
-    sidecar.iter().for_each(|sidecar| cnpg::inject(&mut after, sidecar));
+    sidecar
+        .iter()
+        .try_for_each(|sidecar| cnpg::inject(&mut after, sidecar))
+        .map_err(Status::invalid_argument)?;
     Ok(patch(&before, &after, diff))
 }
 

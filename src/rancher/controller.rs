@@ -42,6 +42,8 @@ struct Controller {
     /// Until clusters have really been listed, no Secret may be taken for an orphan.
     knows_clusters: Mutex<bool>,
     dirty: Mutex<BTreeSet<ObjectId>>,
+    /// Clusters whose Secret is upstream's and differs from the template. It waits for their next update.
+    inherited: Mutex<HashSet<ObjectId>>,
 }
 
 /// Runs until a task crashes.
@@ -54,6 +56,7 @@ pub async fn run(shared: Arc<Shared>, connection: Connection, readiness: Part) -
         unlisted,
         knows_clusters: false.into(),
         dirty: Mutex::default(),
+        inherited: Mutex::default(),
     });
     let mut tasks = JoinSet::new();
     for source in SOURCES {
@@ -165,27 +168,35 @@ impl Controller {
                     self.write_secret(id, &name, &file).await
                 }
             }
-            // A Secret that mainstay has not yet matched once is upstream's, and waits for the cluster's next update.
             Some(Ok(Some(_))) if secret.is_some() || self.secrets(id).get(&name).await?.is_none() => {
                 self.remount(id).await
             }
-            _ if hashes.is_empty() && secret.is_some() => {
-                let Some(live) = self
-                    .secrets(id)
-                    .get(&name)
-                    .await?
-                    .filter(|live| live["metadata"]["labels"][MANAGED_LABEL].is_string())
-                else {
-                    return Ok(());
-                };
-                tracing::info!(cluster = %id, "deleting the Pod Security Secret");
-                self.secrets(id)
-                    .delete(&name, json!({"uid": live["metadata"]["uid"]}), Propagation::Background)
-                    .await
-                    .map(drop)
+            _ if hashes.is_empty() && (secret.is_some() || self.inherited.lock().contains(id)) => {
+                self.delete_secret(id, &name).await?;
+                self.inherited.lock().remove(id);
+                Ok(())
             }
-            _ => Ok(()),
+            _ => {
+                self.inherited.lock().extend((!hashes.is_empty() && secret.is_none()).then(|| id.clone()));
+                Ok(())
+            }
         }
+    }
+
+    /// The cluster is read afresh, since its cache may be behind that of the Secrets.
+    async fn delete_secret(&self, id: &ObjectId, name: &str) -> Result<(), ApiError> {
+        let Some(live) = self.secrets(id).get(name).await?.filter(|live| is_marked_for(live, id)) else {
+            return Ok(());
+        };
+        let cluster = self.connection.objects(&CLUSTER.resource(), id.namespace()).get(id.name()).await?;
+        if cluster.is_some_and(|cluster| !psa::mounted(&cluster).is_empty()) {
+            return Ok(());
+        }
+        tracing::info!(cluster = %id, "deleting the Pod Security Secret");
+        self.secrets(id)
+            .delete(name, json!({"uid": live["metadata"]["uid"]}), Propagation::Background)
+            .await
+            .map(drop)
     }
 
     fn secrets(&self, cluster: &ObjectId) -> crate::cluster::object::Objects {
@@ -194,11 +205,7 @@ impl Controller {
 
     async fn write_secret(&self, id: &ObjectId, name: &str, file: &File) -> Result<(), ApiError> {
         let live = self.secrets(id).get(name).await?;
-        let is_ours = |live: &Value| {
-            live["metadata"]["annotations"][psa::AUTHORIZED] == id.name()
-                || live["metadata"]["labels"][MANAGED_LABEL].is_string()
-        };
-        if live.as_ref().is_some_and(|live| !is_ours(live)) {
+        if live.as_ref().is_some_and(|live| !is_marked_for(live, id)) {
             return Err(ApiError::new(
                 Class::Denied,
                 format!("Secret {name} exists and is not marked for this cluster"),
@@ -236,4 +243,9 @@ fn cluster_of(id: &ObjectId) -> Option<ObjectId> {
         Some(name) if id.is(PSA_SECRET.kind) => Some(CLUSTER.id(id.namespace(), name)),
         _ => None,
     }
+}
+
+fn is_marked_for(secret: &Value, cluster: &ObjectId) -> bool {
+    secret["metadata"]["annotations"][psa::AUTHORIZED] == cluster.name()
+        || secret["metadata"]["labels"][MANAGED_LABEL].is_string()
 }

@@ -6,7 +6,7 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use super::state::{State, TEMPLATE};
-use crate::json::Json;
+use crate::json::{Json, same_but_for_empties};
 
 pub const TEMPLATE_NAME: &str = "defaultPodSecurityAdmissionConfigurationTemplateName";
 pub const FILES: &str = "machineSelectorFiles";
@@ -145,28 +145,17 @@ fn entry(cluster: &Value, path: &str, hash: &str) -> Value {
     json!({"machineLabelSelector": {"matchLabels": {"rke.cattle.io/control-plane-role": "true"}}, "fileSources": [{"secret": secret}]})
 }
 
-/// Go writes empty members where JSON would have none.
-fn without_empties(value: &Value) -> Value {
-    let is_empty = |value: &Value| {
-        value.is_null() || value == "" || value == false || *value == json!({}) || *value == json!([])
-    };
-    match value {
-        Value::Object(map) => map
-            .iter()
-            .map(|(key, value)| (key.clone(), without_empties(value)))
-            .filter(|(_, value)| !is_empty(value))
-            .collect(),
-        Value::Array(items) => items.iter().map(without_empties).collect(),
-        other => other.clone(),
-    }
-}
-
 /// The path and hash of an entry that is mainstay's or upstream's, for any runtime.
 fn managed<'a>(cluster: &Value, file: &'a Value) -> Option<(&'a str, &'a str)> {
     let item = &file["fileSources"][0]["secret"]["items"][0];
     let (path, hash) = (item["path"].text(), item["hash"].text());
-    (is_mount_path(path) && without_empties(file) == without_empties(&entry(cluster, path, hash)))
-        .then_some((path, hash))
+    let expected = entry(cluster, path, hash);
+    // A label with an empty value still selects.
+    let labels = "/machineLabelSelector/matchLabels";
+    (is_mount_path(path)
+        && same_but_for_empties(file, &expected)
+        && file.pointer(labels) == expected.pointer(labels))
+    .then_some((path, hash))
 }
 
 /// The hashes that a cluster's managed entries expect of its Secret.
@@ -201,12 +190,13 @@ pub fn mount(cluster: &mut Value, file: Option<&File>) -> Result<Option<String>,
     }
     let is_overridden = file.is_some()
         && arguments.iter().any(|argument| argument.starts_with(FLAG) && !is_managed(argument));
-    let own = cluster["spec"]["rkeConfig"][FILES]
-        .items()
-        .iter()
-        .filter(|file| managed(cluster, file).is_none())
-        .cloned();
-    let files: Vec<Value> = own.chain(file.map(|file| entry(cluster, &file.path, &file.hash))).collect();
+    let stored = cluster["spec"]["rkeConfig"][FILES].items();
+    let own = stored.iter().filter(|file| managed(cluster, file).is_none()).cloned();
+    let ours = file.map(|File { path, hash, .. }| {
+        let kept = stored.iter().find(|stored| managed(cluster, stored) == Some((path, hash)));
+        kept.cloned().unwrap_or_else(|| entry(cluster, path, hash))
+    });
+    let files: Vec<Value> = own.chain(ours).collect();
     for (parent, key, list) in [
         ("/spec/rkeConfig", FILES, json!(files)),
         ("/spec/rkeConfig/machineGlobalConfig", ARGUMENTS, json!(arguments)),

@@ -29,10 +29,8 @@ pub(super) fn check(review: &mut Review) {
         }
     }
     check_creator(review);
-    if let Some(endpoint) = review
-        .changed("spec.localClusterAuthEndpoint")
-        .filter(|endpoint| has_rke && endpoint["enabled"] == true)
-    {
+    let (endpoint, old_endpoint) = review.both("spec.localClusterAuthEndpoint");
+    if has_rke && endpoint["enabled"] == true && (!had_rke || endpoint != old_endpoint) {
         let is_complete = endpoint["caCerts"].text().is_empty() || !endpoint["fqdn"].text().is_empty();
         review.errors.check(is_complete, "spec.localClusterAuthEndpoint", "caCerts needs an fqdn");
     }

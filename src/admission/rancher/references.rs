@@ -6,7 +6,7 @@ use super::Review;
 use crate::{
     admission::review::{Answer, Question},
     api::object_id::{ObjectId, SECRET},
-    json::Json,
+    json::{Json, same_but_for_empties},
     rancher::state::SNAPSHOT,
 };
 
@@ -39,8 +39,9 @@ pub(super) fn check(review: &mut Review) {
         }
     }
     // Only someone who may read the Secret learns whether it exists.
-    if let Some(reference) = changed(review, S3_CREDENTIAL).filter(|_| !review.is_local())
+    if let Some(reference) = changed(review, S3_CREDENTIAL)
         && let Some(secret) = may_read(review, S3_CREDENTIAL, &reference)
+        && !review.is_local()
     {
         require(review, S3_CREDENTIAL, Question::Exists(secret.clone()), format!("{secret} does not exist"));
     }
@@ -78,19 +79,23 @@ fn require(review: &mut Review, path: &str, question: Question, refusal: String)
 }
 
 fn check_restore(review: &mut Review) {
-    let Some(restore) = review.changed(RESTORE) else { return };
+    let (restore, old) = review.both(RESTORE);
     let (name, mode) = (restore["name"].text(), restore["restoreRKEConfig"].text());
-    if name.is_empty() || matches!(mode, "" | "none") {
+    if name.is_empty() || same_but_for_empties(restore, old) {
         return;
     }
-    let Some(snapshot) = review.view.rancher.get(&SNAPSHOT, &review.request.namespace, name) else {
-        return review.missing(RESTORE, format!("there is no snapshot {name:?}"));
+    let is_etcd_only = matches!(mode, "" | "none");
+    let snapshot = match review.view.rancher.get(&SNAPSHOT, &review.request.namespace, name) {
+        Some(snapshot) => snapshot,
+        None if is_etcd_only => return,
+        None => return review.missing(RESTORE, format!("there is no snapshot {name:?}")),
     };
     let (owner, saved) = (snapshot["cluster"].text(), &snapshot["saved"]);
     let fault = match mode {
         _ if !owner.is_empty() && owner != review.new["metadata"]["name"] => {
             "the snapshot belongs to another cluster"
         }
+        _ if is_etcd_only => return,
         _ if saved.is_null() => "the snapshot's metadata holds no cluster spec",
         "kubernetesVersion" | "all" if saved["hasVersion"] != true => {
             "the snapshot holds no Kubernetes version"

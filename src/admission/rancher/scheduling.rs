@@ -3,7 +3,11 @@
 use serde_json::Value;
 
 use super::{Review, placement::AGENTS};
-use crate::{api::field_error::FieldErrors, json::Json, rancher::state::FEATURE};
+use crate::{
+    api::field_error::FieldErrors,
+    json::{Json, same_but_for_empties},
+    rancher::state::FEATURE,
+};
 
 const FEATURE_NAME: &str = "cluster-agent-scheduling-customization";
 const PRIORITY_LIMIT: i64 = 1_000_000_000;
@@ -18,13 +22,11 @@ pub(super) fn check(review: &mut Review) {
             let path = format!("{agent}.schedulingCustomization.{block}");
             let (new, old) = review.both(&path);
             match is_on {
-                _ if new.is_null() => {}
+                _ if new.is_null() || same_but_for_empties(new, old) => {}
                 Some(true) => check(new, &path, &mut review.errors),
-                Some(false) => review.errors.check(
-                    new == old,
-                    &path,
-                    &format!("needs the feature {FEATURE_NAME}, which is off"),
-                ),
+                Some(false) => {
+                    review.errors.add(&path, format!("needs the feature {FEATURE_NAME}, which is off"))
+                }
                 None => {
                     review.missing(&path, format!("needs the feature {FEATURE_NAME}, which does not exist"))
                 }
