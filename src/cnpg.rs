@@ -5,6 +5,6 @@ mod inject;
 mod parameters;
 
 pub use inject::inject;
-pub use parameters::{Invalid, apply_defaults, validate, validate_change};
+pub use parameters::{Invalid, apply_defaults, field_errors, validate, validate_change};
 
 pub const PLUGIN: &str = "sidecar.mainstay.dev";

@@ -60,22 +60,26 @@ impl Json for Value {
 
 /// Whether two values differ only in members that are empty or zero, which Go clients add and drop.
 pub fn same_but_for_empties(left: &Value, right: &Value) -> bool {
-    without_empties(left) == without_empties(right)
+    without_members(left, is_empty) == without_members(right, is_empty)
 }
 
-fn without_empties(value: &Value) -> Value {
-    let is_empty = |value: &Value| match value {
+fn is_empty(value: &Value) -> bool {
+    match value {
         Value::Object(map) => map.is_empty(),
         Value::Array(items) => items.is_empty(),
         _ => value.is_null() || value == "" || value == false || value == 0,
-    };
+    }
+}
+
+/// Drops such members of objects at any depth, innermost first. Lists keep their length.
+pub fn without_members(value: &Value, is_dropped: fn(&Value) -> bool) -> Value {
     match value {
         Value::Object(map) => map
             .iter()
-            .map(|(key, value)| (key.clone(), without_empties(value)))
-            .filter(|(_, value)| !is_empty(value))
+            .map(|(key, value)| (key.clone(), without_members(value, is_dropped)))
+            .filter(|(_, value)| !is_dropped(value))
             .collect(),
-        Value::Array(items) => items.iter().map(without_empties).collect(),
+        Value::Array(items) => items.iter().map(|item| without_members(item, is_dropped)).collect(),
         other => other.clone(),
     }
 }

@@ -8,7 +8,7 @@ use super::{
     webhooks::{Scope, rule},
 };
 use crate::{
-    api::{Module, field_error::FieldErrors, object_id::GroupKind},
+    api::{Module, object_id::GroupKind},
     cnpg::{self, PLUGIN},
 };
 
@@ -32,14 +32,10 @@ pub const VALIDATE: Hook = Hook {
     path: "/validate-cnpg-cluster",
     mutating: false,
     rule: |request, _| {
-        let mut errors = FieldErrors::default();
-        let invalid = if concerns(request) {
-            cnpg::validate_change(&request.old_object, &request.object)
-        } else {
-            Vec::new()
-        };
-        invalid.iter().for_each(|invalid| errors.add(&invalid.to_string(), invalid.message));
-        Verdict::unless(&errors)
+        if !concerns(request) {
+            return Verdict::default();
+        }
+        Verdict::unless(&cnpg::field_errors(&cnpg::validate_change(&request.old_object, &request.object)))
     },
     ..MUTATE
 };

@@ -3,7 +3,10 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::text::{elide, printable, some_of};
+use crate::{
+    json::without_members,
+    text::{elide, printable, some_of},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FieldErrors(Vec<String>);
@@ -32,21 +35,9 @@ impl std::fmt::Display for FieldErrors {
 
 /// Reads a typed view of an object, or names the field that does not fit. A null counts as absent.
 pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, FieldErrors> {
-    serde_path_to_error::deserialize(without_nulls(object)).map_err(|error| {
+    serde_path_to_error::deserialize(without_members(object, Value::is_null)).map_err(|error| {
         let mut errors = FieldErrors::default();
         errors.add(&error.path().to_string(), error.inner());
         errors
     })
-}
-
-fn without_nulls(value: &Value) -> Value {
-    match value {
-        Value::Object(map) => map
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(key, value)| (key.clone(), without_nulls(value)))
-            .collect(),
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
-        other => other.clone(),
-    }
 }

@@ -3,7 +3,10 @@
 use serde_json::Value;
 
 use super::PLUGIN;
-use crate::{api::names::is_subdomain, json::Json};
+use crate::{
+    api::{field_error::FieldErrors, names::is_subdomain},
+    json::Json,
+};
 
 pub const DATA_ROOT: &str = "/var/lib/postgresql";
 pub const CONTROLLER_PATH: &str = "/controller";
@@ -34,10 +37,12 @@ pub struct Invalid {
     pub message: &'static str,
 }
 
-impl std::fmt::Display for Invalid {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "spec.plugins[{}].{}", self.position, self.field.join("."))
+pub fn field_errors(invalid: &[Invalid]) -> FieldErrors {
+    let mut errors = FieldErrors::default();
+    for Invalid { position, field, message, .. } in invalid {
+        errors.add(&format!("spec.plugins[{position}].{}", field.join(".")), message);
     }
+    errors
 }
 
 /// Valid parameters, with their defaults. What is empty is not wanted.

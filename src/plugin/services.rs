@@ -14,7 +14,6 @@ use super::wire::cnpgi::{
     operator_lifecycle::v1::{self as lifecycle, operation::Type as Operation},
 };
 use crate::{
-    api::field_error::FieldErrors,
     cnpg::{self, Invalid, PLUGIN},
     telemetry::metrics::Metrics,
 };
@@ -96,11 +95,8 @@ fn object(what: &str, bytes: &[u8]) -> Result<Value, Status> {
 /// An empty patch for invalid parameters would strip the sidecar and roll every instance, so it is an error.
 fn inject(cluster: &[u8], pod: &[u8], diff: Diff) -> Result<Patch, Status> {
     let (cluster, before) = (object("the Cluster", cluster)?, object("the object", pod)?);
-    let sidecar = cnpg::validate(&cluster).map_err(|invalid| {
-        let mut errors = FieldErrors::default();
-        invalid.iter().for_each(|invalid| errors.add(&invalid.to_string(), invalid.message));
-        Status::invalid_argument(errors.to_string())
-    })?;
+    let sidecar = cnpg::validate(&cluster)
+        .map_err(|invalid| Status::invalid_argument(cnpg::field_errors(&invalid).to_string()))?;
     let mut after = before.clone();
     sidecar
         .iter()
