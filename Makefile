@@ -11,7 +11,7 @@ demo:
 
 # ONLY=name runs the tests whose names contain it.
 test:
-	@$(RUN) scripts/grpcurl-program >/dev/null
+	@$(RUN) scripts/test-programs
 	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)
 
 # ONLY=release or ONLY=admission runs one part; ONLY=secrets runs the large memory benchmark.

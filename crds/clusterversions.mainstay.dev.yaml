@@ -47,6 +47,11 @@ spec:
           spec:
             description: The release that a cluster should hold, and the owner's exceptions to it.
             properties:
+              autoRollback:
+                description: >-
+                  When true, a rollout that misses `progressDeadlineSeconds` goes back to the
+                  last completed release.
+                type: boolean
               capabilities:
                 description: Which optional parts of the release to install. All of them by default.
                 nullable: true
@@ -61,24 +66,50 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              channel:
+                description: The channel to ask the upstream for. Without one, it is not asked.
+                maxLength: 256
+                nullable: true
+                type: string
+              clusterID:
+                description: Sent to the upstream as `id`, if set.
+                maxLength: 256
+                nullable: true
+                type: string
               desiredUpdate:
                 description: The release to install or upgrade to.
                 properties:
                   force:
-                    description: >-
-                      Waives the version checks. It never waives a load error, a dry run or a health
-                      gate.
+                    description: |-
+                      Waives the version checks, update risks and refusals by others' admission policies. It never
+                      waives a signature, a load error, an invalid object or a health gate.
                     type: boolean
+                  image:
+                    description: An OCI image that holds the release. A tag is resolved once.
+                    maxLength: 512
+                    minLength: 1
+                    nullable: true
+                    type: string
                   version:
-                    description: >-
-                      The version, which names the folder `<release dir>/<ClusterVersion
-                      name>/<version>/`.
+                    description: |-
+                      Without an image: the folder `<release dir>/<ClusterVersion name>/<version>/`, else the
+                      available update or the earlier release of that version.
                     maxLength: 128
+                    nullable: true
                     pattern: ^[A-Za-z0-9][A-Za-z0-9._+-]*$
                     type: string
-                required:
-                - version
                 type: object
+                x-kubernetes-validations:
+                - message: give a version or an image
+                  rule: has(self.version) || has(self.image)
+              driftPolicy:
+                description: "`Repair` (the default) undoes drift. `Report` only shows it; upgrades still write what they change."
+                enum:
+                - Repair
+                - Report
+                - null
+                nullable: true
+                type: string
               featureGates:
                 description: >-
                   The gates that are on, for manifests annotated
@@ -92,6 +123,21 @@ spec:
                   default is `Default`.
                 nullable: true
                 type: string
+              imagePullSecrets:
+                description: Secrets in mainstay's own namespace with the credentials for release images.
+                items:
+                  description: A Secret of type `kubernetes.io/dockerconfigjson`.
+                  properties:
+                    name:
+                      description: Its name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 20
+                type: array
               overrides:
                 description: >-
                   Objects or fields that mainstay leaves to the cluster's owner. The first match
@@ -113,6 +159,13 @@ spec:
                         type: string
                       maxItems: 100
                       type: array
+                    jsonPatch:
+                      description: RFC 6902 operations on the manifest, made after `patch`.
+                      items:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      maxItems: 100
+                      type: array
                     kind:
                       description: The object's kind.
                       minLength: 1
@@ -125,6 +178,12 @@ spec:
                       default: ""
                       description: The object's namespace. Ignored for a cluster-scoped object.
                       type: string
+                    patch:
+                      description: >-
+                        Merged into the manifest. A null removes a field, and lists of named items
+                        merge by `name`.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     unmanaged:
                       default: false
                       description: When true, the object is not created, changed, deleted or waited for.
@@ -135,6 +194,9 @@ spec:
                   type: object
                 maxItems: 1000
                 type: array
+              paused:
+                description: When true, no released object is written and no new release is accepted.
+                type: boolean
               profile:
                 description: |-
                   Selects among manifests annotated `include.release.openshift.io/<profile>`.
@@ -150,6 +212,34 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              upstream:
+                description: The URL of an update graph. There is no default.
+                maxLength: 2048
+                nullable: true
+                type: string
+              values:
+                description: Values for the variables that the release declares.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              verification:
+                description: >-
+                  When set, only images signed with one of these keys are accepted. `force` does
+                  not waive it.
+                nullable: true
+                properties:
+                  publicKeys:
+                    description: >-
+                      Public keys in PEM, as `cosign generate-key-pair` writes them. A signature by
+                      any one will do.
+                    items:
+                      maxLength: 8192
+                      type: string
+                    maxItems: 20
+                    minItems: 1
+                    type: array
+                required:
+                - publicKeys
+                type: object
             required:
             - desiredUpdate
             type: object
@@ -157,6 +247,26 @@ spec:
             description: What mainstay has done about the spec.
             nullable: true
             properties:
+              availableUpdates:
+                description: The recommended updates.
+                items:
+                  description: A release, and where it is.
+                  properties:
+                    image:
+                      description: Its image; none for a folder.
+                      nullable: true
+                      type: string
+                    url:
+                      description: Its release notes, as the channel gives them.
+                      nullable: true
+                      type: string
+                    version:
+                      description: Its version.
+                      type: string
+                  required:
+                  - version
+                  type: object
+                type: array
               blockers:
                 description: The first 20 objects that are unhealthy or do not match the release.
                 items:
@@ -194,8 +304,108 @@ spec:
                       type: string
                     type: array
                 type: object
+              conditionalUpdates:
+                description: >-
+                  Updates with known risks. Those that do not apply to this cluster are also in
+                  `availableUpdates`.
+                items:
+                  description: An update with known risks.
+                  properties:
+                    conditions:
+                      description: "`Recommended`: True if no risk applies to this cluster, and Unknown if one cannot be evaluated."
+                      items:
+                        description: >-
+                          Condition contains details for one aspect of the current state of this API
+                          Resource.
+                        properties:
+                          lastTransitionTime:
+                            description: >-
+                              lastTransitionTime is the last time the condition transitioned from one status
+                              to another. This should be when the underlying condition changed.  If that is not
+                              known, then using the time when the API field changed is acceptable.
+                            format: date-time
+                            type: string
+                          message:
+                            description: >-
+                              message is a human readable message indicating details about the transition.
+                              This may be an empty string.
+                            type: string
+                          observedGeneration:
+                            description: >-
+                              observedGeneration represents the .metadata.generation that the condition was
+                              set based upon. For instance, if .metadata.generation is currently 12, but the
+                              .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                              respect to the current state of the instance.
+                            format: int64
+                            type: integer
+                          reason:
+                            description: >-
+                              reason contains a programmatic identifier indicating the reason for the
+                              condition's last transition. Producers of specific condition types may define expected
+                              values and meanings for this field, and whether the values are considered a
+                              guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                            type: string
+                          status:
+                            description: status of the condition, one of True, False, Unknown.
+                            type: string
+                          type:
+                            description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                            type: string
+                        required:
+                        - lastTransitionTime
+                        - message
+                        - reason
+                        - status
+                        - type
+                        type: object
+                      type: array
+                    release:
+                      description: The update.
+                      properties:
+                        image:
+                          description: Its image; none for a folder.
+                          nullable: true
+                          type: string
+                        url:
+                          description: Its release notes, as the channel gives them.
+                          nullable: true
+                          type: string
+                        version:
+                          description: Its version.
+                          type: string
+                      required:
+                      - version
+                      type: object
+                    risks:
+                      description: Its first 10 risks.
+                      items:
+                        description: A known problem with an update.
+                        properties:
+                          message:
+                            default: ""
+                            description: What goes wrong.
+                            type: string
+                          name:
+                            description: Its name.
+                            type: string
+                          url:
+                            default: ""
+                            description: Where to read more.
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      type: array
+                  required:
+                  - conditions
+                  - release
+                  - risks
+                  type: object
+                type: array
               conditions:
-                description: Ready, Available, Progressing, Failing and ReleaseAccepted.
+                description: >-
+                  Ready, Available, Progressing, Failing, ReleaseAccepted, RetrievedUpdates and
+                  Upgradeable.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -249,12 +459,25 @@ spec:
                 description: The accepted release. It does not move when a request is refused.
                 nullable: true
                 properties:
+                  image:
+                    description: Its image; none for a folder.
+                    nullable: true
+                    type: string
+                  url:
+                    description: Its release notes, as the channel gives them.
+                    nullable: true
+                    type: string
                   version:
                     description: Its version.
                     type: string
                 required:
                 - version
                 type: object
+              driftedObjects:
+                description: "How many objects differ from the release and are left so, under `driftPolicy: Report` or a pause."
+                format: int64
+                nullable: true
+                type: integer
               history:
                 description: Accepted releases, newest first; at most 100.
                 items:
@@ -263,6 +486,14 @@ spec:
                     completionTime:
                       description: When the release was completed or superseded.
                       format: date-time
+                      nullable: true
+                      type: string
+                    image:
+                      description: The release's image, by digest.
+                      nullable: true
+                      type: string
+                    rollbackReason:
+                      description: Why mainstay went back to this release by itself, if it did.
                       nullable: true
                       type: string
                     startedTime:
@@ -300,6 +531,24 @@ spec:
                 items:
                   type: string
                 type: array
+              routes:
+                description: Versions that take more than one update to reach.
+                items:
+                  description: The shortest way to a version.
+                  properties:
+                    version:
+                      description: The destination.
+                      type: string
+                    via:
+                      description: The versions to complete first, in order.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - version
+                  - via
+                  type: object
+                type: array
               stages:
                 description: The stages of the accepted release, in order.
                 items:
@@ -325,6 +574,11 @@ spec:
                   - started
                   - total
                   type: object
+                type: array
+              unmatchedOverrides:
+                description: The first 100 entries of `spec.overrides` that have no effect, and why.
+                items:
+                  type: string
                 type: array
             type: object
         required:

@@ -2,15 +2,24 @@
 
 mod admit;
 mod lint;
+mod plan;
+mod progress;
+mod push;
 mod run;
 mod status;
+mod target;
+mod upgrade;
 
 use std::{io::Write, process::ExitCode};
 
 use anyhow::Context;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::api;
+use crate::{
+    api,
+    cluster::connection::{Connection, Timeouts},
+    telemetry::metrics::Metrics,
+};
 
 /// Installs, upgrades and holds a Kubernetes cluster's base layer.
 #[derive(Parser)]
@@ -30,6 +39,14 @@ enum Command {
     Crds,
     /// Show versions, conditions, stage progress and what blocks
     Status(status::Arguments),
+    /// Show all that a release would change, and write nothing; exits 1 if it would be refused
+    Plan(Box<plan::Arguments>),
+    /// Move to a release and follow the rollout; exits 1 naming what blocks
+    Upgrade(upgrade::Arguments),
+    /// Go back to the last completed release and follow the rollout
+    Rollback(upgrade::Options),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
     /// Work with release folders
     #[command(subcommand)]
     Release(ReleaseCommand),
@@ -39,6 +56,8 @@ enum Command {
 enum ReleaseCommand {
     /// Check a release folder offline and print its stages; exits 1 if it would be refused
     Lint(lint::Arguments),
+    /// Check a release folder, publish it as an OCI image, and print the image's digest
+    Push(push::Arguments),
 }
 
 impl Cli {
@@ -48,6 +67,16 @@ impl Cli {
             Command::Admit(arguments) => return admit::execute(arguments),
             Command::Status(arguments) => block_on(status::execute(arguments))?,
             Command::Release(ReleaseCommand::Lint(arguments)) => return lint::execute(arguments),
+            Command::Release(ReleaseCommand::Push(arguments)) => return block_on(push::execute(arguments)),
+            Command::Plan(arguments) => return block_on(plan::execute(*arguments)),
+            Command::Upgrade(arguments) => return block_on(upgrade::upgrade(arguments)),
+            Command::Rollback(options) => return block_on(upgrade::rollback(options)),
+            Command::Completions { shell } => {
+                // clap_complete panics if it cannot write.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "mainstay", &mut script);
+                std::io::stdout().write_all(&script)?;
+            }
             Command::Crds => {
                 for crd in api::crds() {
                     std::io::stdout().write_all(api::crd_document(&crd)?.as_bytes())?;
@@ -58,7 +87,7 @@ impl Cli {
     }
 }
 
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     // The work is mostly waiting, and each thread costs the allocator an arena.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(work);
@@ -70,6 +99,10 @@ fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()
 async fn cluster_config() -> anyhow::Result<kube::Config> {
     let config = kube::Config::infer().await.map_err(|error| anyhow::anyhow!("{error}"));
     config.context("cannot find a cluster; set KUBECONFIG")
+}
+
+async fn connect() -> anyhow::Result<Connection> {
+    Ok(Connection::new(cluster_config().await?, Timeouts::default(), &Metrics::new()?.into())?)
 }
 
 /// Lays rows out in left-aligned columns.

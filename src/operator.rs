@@ -12,6 +12,7 @@ use tracing::{Instrument, info_span};
 use crate::{
     admission::{self, Caches, Endpoint, Target, registration::Registration},
     api::Module,
+    channel,
     cluster::{
         connection::{Connection, Timeouts},
         events::Events,
@@ -50,6 +51,8 @@ pub struct Options {
     certificate_lifetime: Duration,
     #[command(flatten)]
     releases: release::Settings,
+    #[command(flatten)]
+    channels: channel::Settings,
     #[command(flatten)]
     subnets: spread::Settings,
     #[command(flatten)]
@@ -154,8 +157,11 @@ async fn operate(config: kube::Config, options: Options) -> Result<(), Error> {
 
     let mut controllers: JoinSet<JoinError> = JoinSet::new();
     if modules.contains(&Module::Releases) {
-        controllers
-            .spawn(release::controller::run(releases.clone(), readiness.part("listing ClusterVersions")));
+        controllers.spawn(release::controller::run(
+            releases.clone(),
+            options.channels,
+            readiness.part("listing ClusterVersions"),
+        ));
     }
     if has_subnets {
         let (shared, connection, metrics, namespace) =

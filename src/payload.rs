@@ -8,25 +8,32 @@ pub mod limits;
 pub mod manifest;
 pub mod metadata;
 mod normalize;
+pub mod overrides;
+mod patch;
 pub mod prerequisites;
 pub mod problem;
 mod scalar;
 pub mod selection;
 pub mod stage;
 mod template;
+mod variables;
 mod yaml;
 
 use std::{collections::HashMap, sync::Arc};
 
-pub use builtin::misspelling;
+pub use builtin::{is_builtin_group, misspelling};
 pub use documents::{Document, decode, documents};
 use manifest::Manifest;
 use metadata::Metadata;
 use problem::{Problem, Problems};
 pub use scalar::is_plain_text;
 use stage::Stage;
+use variables::Variables;
 
-use crate::{api::object_id::GroupKind, digest::Digest};
+use crate::{
+    api::{cluster_version::ClusterVersionSpec, object_id::GroupKind},
+    digest::Digest,
+};
 
 /// A file of a release, with its path from the release's root.
 pub struct SourceFile {
@@ -39,37 +46,54 @@ pub struct SourceFile {
 pub struct Payload {
     pub manifests: Vec<Manifest>,
     pub metadata: Metadata,
+    /// Changes when an object or its stage does, but not with values, comments, line endings or file names.
+    pub digest: Digest,
+}
+
+/// What shapes a release besides its files.
+pub struct Inputs<'a> {
+    pub spec: &'a ClusterVersionSpec,
+    /// The image that the files came from.
+    pub image: Option<&'a str>,
 }
 
 impl Payload {
     /// Parses a release and reports every problem in it, not just the first.
-    pub fn parse(files: Vec<SourceFile>, profile: &str) -> Result<Self, Problems> {
+    pub fn parse(files: Vec<SourceFile>, inputs: &Inputs) -> Result<Self, Problems> {
         let mut problems = Vec::new();
         let metadata = Metadata::read(&files, &mut problems);
-        let mut manifests = Vec::new();
-        let mut budget = limits::Budget::default();
-        for file in files.into_iter().filter(|file| metadata.holds_manifests(&file.path)) {
+        let variables = Variables::new(&metadata.values, &inputs.spec.values)?;
+        let (mut manifests, mut parts) = (Vec::new(), variables.declared());
+        let (mut budget, mut copied) = (limits::Budget::default(), limits::Budget::default());
+        for file in files.into_iter().filter(|file| metadata.layout.holds_manifests(&file.path)) {
             let path: Arc<str> = file.path.into();
             let stage = Stage::of(&path).unwrap_or_else(|message| {
                 problems.push(Problem::in_file(&path, message));
                 Stage::Last
             });
             let text = documents::decode(&path, &file.bytes).and_then(|text| {
-                if metadata.is_template(&path) {
-                    template::render(&path, &text, profile, &metadata.images).map(Into::into)
+                if metadata.layout.is_template(&path) {
+                    template::render(&path, &text, inputs, &metadata.images).map(Into::into)
                 } else {
                     Ok(text)
                 }
             });
-            let mut found = Vec::new();
+            let mut add = |mut document: Document| {
+                let unfilled = variables
+                    .fill(&mut document.value, &mut copied)
+                    .map_err(|message| vec![Problem::at(&path, document.line, message)])?;
+                let manifest = Manifest::new(&path, stage, document)?;
+                parts.push(format!("{stage} {}", unfilled.unwrap_or(manifest.digest)));
+                manifests.push(manifest);
+                Ok::<_, Vec<Problem>>(())
+            };
             let read = text.and_then(|text| {
-                documents(&path, &text, &mut budget, |document| match Manifest::new(&path, stage, document) {
-                    Ok(manifest) => manifests.push(manifest),
-                    Err(wrong) => found.extend(wrong),
+                documents(&path, &text, &mut budget, |document| {
+                    problems.extend(add(document).err().unwrap_or_default())
                 })
             });
-            problems.extend(found.into_iter().chain(read.err()));
-            if budget.is_spent() {
+            problems.extend(read.err());
+            if budget.is_spent() || copied.is_spent() {
                 break;
             }
         }
@@ -77,15 +101,8 @@ impl Payload {
             problems.push(Problem::general("the release holds no objects in .yaml, .yml or .json files"));
         }
         Problems::check(problems)?;
-        Ok(Self { manifests, metadata })
-    }
-
-    /// Changes when an object or its stage does, but not with comments, line endings or file names.
-    pub fn digest(&self) -> Digest {
-        let mut parts: Vec<String> =
-            self.manifests.iter().map(|manifest| format!("{} {}", manifest.stage, manifest.digest)).collect();
         parts.sort();
-        Digest::of(parts)
+        Ok(Self { manifests, metadata, digest: Digest::of(parts) })
     }
 
     /// Settles each object's namespace as kubectl does: none for a cluster-scoped kind, `default`

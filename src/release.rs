@@ -1,6 +1,7 @@
 //! Installs, upgrades and holds releases.
 
 // Decisions: no I/O, and time is an argument.
+mod diff;
 mod field_set;
 mod fight;
 mod health;
@@ -11,8 +12,10 @@ mod merge;
 mod observed;
 mod obstacle;
 mod order;
-mod overrides;
 mod ownership;
+mod prospects;
+mod refusal;
+mod request;
 mod slot;
 mod status;
 mod tailor;
@@ -30,15 +33,16 @@ pub mod controller;
 mod delete;
 mod intake;
 mod leftovers;
+pub mod plan;
 mod preflight;
 mod prune;
 mod publish;
 mod reconciler;
 mod replace;
 mod report;
+mod source;
 mod store;
 mod stored_versions;
 mod write;
 
 pub use context::{Context, Settings};
-pub use overrides::Overrides;

@@ -35,6 +35,11 @@ pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>, most: usize, sep
     shown.join(separator)
 }
 
+/// The innermost error, which is the one that says what happened.
+pub fn cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+}
+
 /// `1 object`, `2 objects`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -13,7 +13,7 @@ use crate::{
         api::{collection, path},
         control_plane::ControlPlane,
         eventually,
-        process::{Scratch, free_port, installed},
+        process::{Scratch, free_port, program},
     },
     world::World,
 };
@@ -62,7 +62,7 @@ impl Client {
     fn try_call(&self, method: &str, request: Value) -> Result<Value, String> {
         let protos =
             ["identity", "operator", "lifecycle", "adapter"].map(|name| format!("-proto={name}.proto"));
-        let mut command = Command::new(installed("grpcurl-program"));
+        let mut command = Command::new(program("grpcurl"));
         command.arg(concat!("-import-path=", env!("CARGO_MANIFEST_DIR"), "/proto")).args(protos).args([
             "-connect-timeout=3",
             "-d",

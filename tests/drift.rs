@@ -206,6 +206,8 @@ fn pitfall_08_a_dropped_secret_key_goes_and_values_stay_secret() {
         w.api.call("PATCH", &rehearsal, "apply-patch+yaml", &secret).0 == 400
     });
     w.release().begin("5", &[&[&secret.annotated("v", "5")]]);
+    note(&["Secret", "test.example.com", "withheld"], "ReleaseAccepted", "False");
+    w.release().set(json!({"desiredUpdate": {"force": true}}));
     note(&["Secret", "withheld"], "Failing", "True");
 
     w.release().announces(&["Repaired", "data.a was changed by kubectl-edit"]).announces(&["Failing"]);

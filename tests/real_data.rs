@@ -6,10 +6,11 @@ use mainstay::json::Json;
 use serde_json::{Value, json};
 
 use crate::{
+    channels::Upstream,
     gates::check_cluster_operator,
     kinds::extensions::{check_openshift_cluster_version, check_security_context_constraints},
     objects::{Objects, With},
-    servers::Https,
+    servers::{Https, Prometheus},
     subnets::{backends, cce},
     support::{eventually, operator::mainstay},
     webhook::{place_pods, try_pod},
@@ -83,7 +84,102 @@ fn cloudnative_pg() {
 
 #[test]
 fn gateway_api() {
-    check_add_on("gateway-api", ["v1.4.1", "v1.5.1"], 10, |_| ());
+    let w = check_add_on("gateway-api", ["v1.4.1", "v1.5.1"], 10, |_| ());
+    // The newer release ships a policy that refuses the older CRDs.
+    w.says(
+        "plan --to v1.4.1",
+        0,
+        &["cannot be checked yet", "safe-upgrades", "pruned   ValidatingAdmissionPolicy "],
+    );
+    w.says("rollback", 0, &["Cluster version is v1.4.1"]);
+    assert_gateway_api_is_old(&w);
+}
+
+fn assert_gateway_api_is_old(w: &World) {
+    let gateways = w
+        .api
+        .read("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gateways.gateway.networking.k8s.io");
+    assert_eq!(gateways["metadata"]["annotations"]["gateway.networking.k8s.io/bundle-version"], "v1.4.1");
+    assert_eq!(w.kubectl("get validatingadmissionpolicies,validatingadmissionpolicybindings -o name"), "");
+}
+
+#[test]
+fn gateway_api_rolls_back_by_itself_past_its_own_policy() {
+    let w = World::disposable();
+    let release = w.release();
+    release.write(
+        "v1.5.1",
+        "2-stuck.yaml",
+        w.deployment("web").with_container(json!({"image": "broken"})).to_string(),
+    );
+    release.write("v1.4.1", "2-other.yaml", w.marker("other").to_string());
+    for version in ["v1.4.1", "v1.5.1"] {
+        std::os::unix::fs::symlink(
+            data("addons/gateway-api").join(version),
+            w.scratch.path.join(&w.ns).join(version).join("1-api"),
+        )
+        .unwrap();
+    }
+    release.request("v1.4.1").ready().request("v1.5.1").waits_for(&["stage 2"]);
+    let old = read("addons/gateway-api/v1.4.1/gateway.networking.k8s.io_gateways.yaml");
+    eventually("the policy is enforced", || {
+        let url = format!("{}?dryRun=All&force=true&fieldManager=test", crate::support::api::path(&old));
+        w.api.call("PATCH", &url, "apply-patch+yaml", &old).1["message"].text().contains("safe-upgrades")
+    });
+    release.set(json!({"autoRollback": true, "progressDeadlineSeconds": 1}));
+    eventually("it is back", || {
+        release.history() == ["v1.4.1 Completed", "v1.5.1 Partial", "v1.4.1 Completed"]
+    });
+    assert_gateway_api_is_old(&w);
+}
+
+#[test]
+fn openshifts_update_graphs() {
+    let graph = |name: &str| {
+        serde_json::from_slice(&std::fs::read(data(&format!("openshift/graphs/{name}.json"))).unwrap())
+            .unwrap()
+    };
+    let prometheus = Prometheus::holding(
+        "cluster_infrastructure_provider{type=\"AWS\"} 1\ncluster_proxy_enabled{type=\"https\"} 1\n",
+    );
+    let w = World::with_flags(&[&prometheus.flag()]);
+    for (name, channel, version, available, verdict) in [
+        ("stable-4.7_amd64", "stable-4.7", "4.7.0", 45, json!(["4.7.4", 1, "True", "NotExposedToRisks"])),
+        (
+            "stable-4.7_amd64",
+            "stable-4.7",
+            "4.6.15",
+            39,
+            json!(["4.7.4", 3, "False", "AuthOAuthProxyLeakedConnections"]),
+        ),
+        ("candidate-4.12_multi", "candidate-4.12", "4.12.0-rc.1", 3, json!([null, 0, null, null])),
+    ] {
+        let (upstream, release) = (Upstream::serve(graph(name)), w.release_named(&format!("v{version}")));
+        release
+            .begin(version, &[&[&w.marker(version)]])
+            .set(json!({"upstream": upstream.url, "channel": channel}));
+        let status = release.reaches("RetrievedUpdates", "True", &[]).status();
+        let (update, recommended) =
+            (&status["conditionalUpdates"][0], &status["conditionalUpdates"][0]["conditions"][0]);
+        assert_eq!(status["availableUpdates"].items().len(), available, "{version}");
+        assert_eq!(
+            json!([
+                update["release"]["version"],
+                update["risks"].items().len(),
+                recommended["status"],
+                recommended["reason"]
+            ]),
+            verdict
+        );
+        if version == "4.6.15" {
+            let distant = status["routes"][0]["version"].text();
+            w.says(
+                &format!("upgrade v4.6.15 --to {distant}"),
+                1,
+                &["the route is 4.", &format!(" -> {distant}")],
+            );
+        }
+    }
 }
 
 #[test]

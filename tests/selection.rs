@@ -78,7 +78,7 @@ fn profiles_choose_among_variants() {
             .annotated(&format!("include.release.openshift.io/{profile}"), "true")
     };
     w.rollout("1", &[&variant("self-managed-high-availability"), &variant("edge"), &w.marker("everywhere")]);
-    w.release().announces(&["2 objects, 1 skipped"]);
+    w.release().announces(&["2 objects; 1 skipped"]);
     assert_eq!(w.api.get(&variant("edge"))["data"]["for"], "self-managed-high-availability");
     w.release().set(json!({"profile": "edge"})).ready();
     assert_eq!(w.api.get(&variant("edge"))["data"]["for"], "edge");

@@ -1,4 +1,4 @@
-//! Loopback servers that the API server calls, and a proxy that loses connections.
+//! Loopback servers that the API server and the operator call, and a proxy that loses connections.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -14,7 +14,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     objects::{With, cluster_object},
-    support::RUNTIME,
+    support::{
+        RUNTIME, eventually, http_get,
+        process::{Process, Scratch, free_port, program},
+    },
 };
 
 pub struct Https {
@@ -124,6 +127,72 @@ impl Https {
         let configuration =
             cluster_object("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", namespace);
         (server, configuration.with(json!({"webhooks": [webhook]})))
+    }
+}
+
+pub struct Http {
+    pub address: SocketAddr,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Http {
+    pub fn route(routes: axum::Router) -> Self {
+        let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        Self {
+            address,
+            _task: AbortOnDropHandle::new(
+                RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() }),
+            ),
+        }
+    }
+}
+
+/// The real one.
+pub struct Prometheus {
+    port: u16,
+    _process: Process,
+    _exporter: Option<Http>,
+    _scratch: Scratch,
+}
+
+impl Prometheus {
+    /// Returns once it has scraped each port.
+    pub fn scraping(ports: &[u16]) -> Self {
+        let (scratch, port) = (Scratch::new(), free_port());
+        let targets: Vec<String> = ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
+        let job = json!({"job_name": "mainstay", "scrape_interval": "1s", "static_configs": [{"targets": targets}]});
+        let flags = [
+            format!(
+                "--config.file={}",
+                scratch.write("config.yaml", json!({"scrape_configs": [job]}).to_string()).display()
+            ),
+            format!("--storage.tsdb.path={}", scratch.path.join("data").display()),
+            format!("--web.listen-address=127.0.0.1:{port}"),
+        ];
+        let process = Process::start(&program("prometheus"), &flags, &[], scratch.path.join("log"));
+        let prometheus = Self { port, _process: process, _exporter: None, _scratch: scratch };
+        eventually("Prometheus has scraped", || {
+            prometheus.query("up == 1").is_some_and(|series| series.len() == ports.len())
+        });
+        prometheus
+    }
+
+    pub fn holding(metrics: &'static str) -> Self {
+        let exporter = Http::route(axum::Router::new().fallback(move || async move { metrics }));
+        let prometheus = Self::scraping(&[exporter.address.port()]);
+        Self { _exporter: Some(exporter), ..prometheus }
+    }
+
+    pub fn flag(&self) -> String {
+        format!("--prometheus-url=http://127.0.0.1:{}", self.port)
+    }
+
+    /// `None` if it refuses the query.
+    pub fn query(&self, query: &str) -> Option<Vec<Value>> {
+        let query = percent_encoding::utf8_percent_encode(query, percent_encoding::NON_ALPHANUMERIC);
+        let (_, answer) = http_get(self.port, &format!("/api/v1/query?query={query}"));
+        serde_json::from_str::<Value>(&answer).ok()?["data"]["result"].as_array().cloned()
     }
 }
 

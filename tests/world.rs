@@ -4,6 +4,7 @@
 
 use std::{
     ops::Deref,
+    process::Command,
     sync::atomic::{AtomicU32, Ordering},
     time::Duration,
 };
@@ -18,7 +19,7 @@ use crate::{
         api::{Api, condition},
         control_plane::ControlPlane,
         eventually,
-        operator::Operator,
+        operator::{Operator, binary},
         process::Scratch,
     },
 };
@@ -140,6 +141,32 @@ impl World {
             self.plane().kubectl(&["-n", &self.ns].into_iter().chain(command.split(' ')).collect::<Vec<_>>());
         assert!(output.status.success(), "kubectl {command}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Runs `mainstay` as the administrator, and answers its exit code and all that it printed.
+    pub fn cli(&self, command: &str) -> (i32, String) {
+        let output = self.command(binary()).args(command.split(' ')).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
+    /// Checks a `mainstay` command's exit code, and that it printed these texts.
+    #[track_caller]
+    pub fn says(&self, command: &str, code: i32, texts: &[&str]) -> String {
+        let (found, printed) = self.cli(command);
+        assert!(
+            found == code && texts.iter().all(|text| printed.contains(text)),
+            "{command} gave {found}:\n{printed}"
+        );
+        printed
+    }
+
+    /// A program that sees the test's cluster and folder, and none of the user's settings.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", &self.scratch.path);
+        command.env("KUBECONFIG", &self.plane().kubeconfig).env("MAINSTAY_RELEASE_DIR", &self.scratch.path);
+        command.env("COSIGN_PASSWORD", "").current_dir(&self.scratch.path);
+        command
     }
 
     #[track_caller]

@@ -1,9 +1,14 @@
 //! The `ClusterVersion` kind. Doc comments here are the field descriptions in the CRD.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+mod status;
+
+use std::{collections::BTreeMap, time::Duration};
+
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+pub use status::*;
 
 /// The release that a cluster should hold, and the owner's exceptions to it.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -27,7 +32,40 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct ClusterVersionSpec {
     /// The release to install or upgrade to.
+    #[x_kube(validation = Rule::new("has(self.version) || has(self.image)").message("give a version or an image"))]
     pub desired_update: Update,
+    /// When set, only images signed with one of these keys are accepted. `force` does not waive it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verification: Option<Verification>,
+    /// Secrets in mainstay's own namespace with the credentials for release images.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub image_pull_secrets: Vec<SecretName>,
+    /// The URL of an update graph. There is no default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
+    pub upstream: Option<String>,
+    /// The channel to ask the upstream for. Without one, it is not asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub channel: Option<String>,
+    /// Sent to the upstream as `id`, if set.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub cluster_id: Option<String>,
+    /// Values for the variables that the release declares.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "any_map")]
+    pub values: BTreeMap<String, Value>,
+    /// When true, no released object is written and no new release is accepted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
+    /// `Repair` (the default) undoes drift. `Report` only shows it; upgrades still write what they change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drift_policy: Option<DriftPolicy>,
+    /// When true, a rollout that misses `progressDeadlineSeconds` goes back to the last completed release.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auto_rollback: bool,
     /// Objects or fields that mainstay leaves to the cluster's owner. The first match decides.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
@@ -52,15 +90,66 @@ pub struct ClusterVersionSpec {
     pub progress_deadline_seconds: Option<i32>,
 }
 
+impl ClusterVersionSpec {
+    pub fn progress_deadline(&self) -> Duration {
+        Duration::from_secs(self.progress_deadline_seconds.unwrap_or(600).unsigned_abs().into())
+    }
+}
+
+fn any_map(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn any_maps(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "array", "maxItems": 100, "items": any_map(generator)})
+}
+
 /// A release to move to.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Update {
-    /// The version, which names the folder `<release dir>/<ClusterVersion name>/<version>/`.
+    /// Without an image: the folder `<release dir>/<ClusterVersion name>/<version>/`, else the
+    /// available update or the earlier release of that version.
+    #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128), regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._+-]*$"))]
-    pub version: String,
-    /// Waives the version checks. It never waives a load error, a dry run or a health gate.
+    pub version: Option<String>,
+    /// An OCI image that holds the release. A tag is resolved once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 512))]
+    pub image: Option<String>,
+    /// Waives the version checks, update risks and refusals by others' admission policies. It never
+    /// waives a signature, a load error, an invalid object or a health gate.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force: bool,
+}
+
+impl Update {
+    /// What to call the request.
+    pub fn name(&self) -> &str {
+        self.version.as_deref().or(self.image.as_deref()).unwrap_or_default()
+    }
+}
+
+/// Whose releases to trust.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verification {
+    /// Public keys in PEM, as `cosign generate-key-pair` writes them. A signature by any one will do.
+    #[schemars(length(min = 1, max = 20), inner(length(max = 8192)))]
+    pub public_keys: Vec<String>,
+}
+
+/// A Secret of type `kubernetes.io/dockerconfigjson`.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecretName {
+    /// Its name.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum DriftPolicy {
+    Repair,
+    Report,
 }
 
 /// An exception for one object.
@@ -87,6 +176,20 @@ pub struct Override {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 100), inner(length(max = 512), regex(pattern = r"^(/[^/]+){1,32}$")))]
     pub ignore_fields: Vec<String>,
+    /// Merged into the manifest. A null removes a field, and lists of named items merge by `name`.
+    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
+    #[schemars(schema_with = "any_map")]
+    pub patch: serde_json::Map<String, Value>,
+    /// RFC 6902 operations on the manifest, made after `patch`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "any_maps")]
+    pub json_patch: Vec<Value>,
+}
+
+impl Override {
+    pub fn has_patch(&self) -> bool {
+        !self.patch.is_empty() || !self.json_patch.is_empty()
+    }
 }
 
 /// The optional parts of a release to enable. A capability that was once enabled stays enabled.
@@ -99,108 +202,4 @@ pub struct Capabilities {
     /// Capabilities to enable beyond the baseline.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub additional_enabled_capabilities: Vec<String>,
-}
-
-/// What mainstay has done about the spec.
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ClusterVersionStatus {
-    /// The generation of the spec that this status answers.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub observed_generation: Option<i64>,
-    /// The accepted release. It does not move when a request is refused.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub desired: Option<AcceptedRelease>,
-    /// Accepted releases, newest first; at most 100.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub history: Vec<HistoryEntry>,
-    /// Ready, Available, Progressing, Failing and ReleaseAccepted.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
-    pub conditions: Vec<Condition>,
-    /// The stages of the accepted release, in order.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stages: Vec<StageStatus>,
-    /// The first 20 objects that are unhealthy or do not match the release.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub blockers: Vec<Blocker>,
-    /// The first 100 objects that a release dropped and pruning kept because they hold data.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub retained: Vec<String>,
-    /// The optional parts of the accepted release.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub capabilities: Option<CapabilitiesStatus>,
-}
-
-/// A release that passed every check.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct AcceptedRelease {
-    /// Its version.
-    pub version: String,
-}
-
-/// One attempt to reach a version.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct HistoryEntry {
-    /// `Completed` once every stage was healthy and pruning had finished, else `Partial`.
-    pub state: HistoryState,
-    /// The release's version.
-    pub version: String,
-    /// When the release was accepted.
-    pub started_time: Time,
-    /// When the release was completed or superseded.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub completion_time: Option<Time>,
-    /// Whether a signature was verified. A release read from a folder has none.
-    #[serde(default)]
-    pub verified: bool,
-}
-
-#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum HistoryState {
-    Partial,
-    Completed,
-}
-
-/// The progress of one stage.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StageStatus {
-    /// The stage's level, or `last` for files that have none.
-    pub name: String,
-    /// Whether the stage has started.
-    pub started: bool,
-    /// How many of its objects match the release and are healthy.
-    pub ready: i64,
-    /// How many objects it has.
-    pub total: i64,
-}
-
-/// An object that keeps the release from being ready.
-#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Blocker {
-    /// The object, as `Kind namespace/name`.
-    pub object: String,
-    /// The class of the problem, in one word.
-    pub reason: String,
-    /// What is wrong.
-    pub message: String,
-}
-
-/// The capabilities of the accepted release.
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct CapabilitiesStatus {
-    /// Those that are enabled.
-    #[serde(default)]
-    pub enabled_capabilities: Vec<String>,
-    /// All that the release names.
-    #[serde(default)]
-    pub known_capabilities: Vec<String>,
-}
-
-impl ClusterVersionStatus {
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.type_ == kind)
-    }
 }

@@ -8,11 +8,11 @@ use crate::text::{elide, printable};
 /// Half of what a condition's message may hold.
 const MESSAGE_BYTES: usize = 16 << 10;
 
-/// A condition's status, reason and message.
-pub type Finding = (bool, String, String);
+/// A condition's status (`None` is Unknown), reason and message.
+pub type Finding = (Option<bool>, String, String);
 
-pub fn finding(status: bool, reason: &str, message: impl Into<String>) -> Finding {
-    (status, reason.into(), message.into())
+pub fn finding(status: impl Into<Option<bool>>, reason: &str, message: impl Into<String>) -> Finding {
+    (status.into(), reason.into(), message.into())
 }
 
 /// Kubernetes stores times in whole seconds.
@@ -28,7 +28,7 @@ pub fn condition(
     generation: i64,
     now: Timestamp,
 ) -> Condition {
-    let status = if status { "True" } else { "False" };
+    let status = status.map_or("Unknown", |status| if status { "True" } else { "False" });
     let unchanged = previous.iter().find(|condition| condition.type_ == kind && condition.status == status);
     Condition {
         type_: kind.into(),

@@ -23,9 +23,9 @@ use crate::{
         object_id::{ObjectId, split_api_version},
     },
     json::Json,
+    payload::overrides::Overrides,
     payload::{self, limits, problem::Problem},
     rancher,
-    release::Overrides,
     spread::{
         self,
         index::Index,

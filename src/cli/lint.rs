@@ -7,13 +7,15 @@ use std::{
     process::ExitCode,
 };
 
+use serde_json::Value;
+
 use crate::{
     api::cluster_version::{Capabilities, ClusterVersionSpec, Update},
     payload::{
-        Payload, folder,
+        Inputs, Payload, folder,
         manifest::Intent,
         prerequisites::out_of_order,
-        problem::Problems,
+        problem::{Problem, Problems},
         selection::{self, Selection},
     },
     text::{counted, some_of},
@@ -41,18 +43,29 @@ pub struct Arguments {
     /// As spec.capabilities.additionalEnabledCapabilities
     #[arg(long, value_delimiter = ',')]
     capabilities: Vec<String>,
+    /// As an entry of spec.values; the value is read as YAML
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
+    set: Vec<(String, Value)>,
+}
+
+fn assignment(text: &str) -> Result<(String, Value), String> {
+    let (name, value) = text.split_once('=').ok_or("must look like replicas=3")?;
+    Ok((name.into(), serde_saphyr::from_str(value).map_err(|error| error.to_string())?))
+}
+
+pub fn refuse(problems: &Problems) -> anyhow::Result<ExitCode> {
+    let mut errors = std::io::stderr().lock();
+    problems.all().iter().try_for_each(|problem| writeln!(errors, "{problem}"))?;
+    writeln!(errors, "Refused: {}", counted(problems.all().len(), "problem"))?;
+    Ok(ExitCode::FAILURE)
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let list_objects = arguments.objects;
-    let (mut out, mut errors) = (std::io::stdout().lock(), std::io::stderr().lock());
+    let mut out = std::io::stdout().lock();
     let selection = match load(arguments) {
         Ok(selection) => selection,
-        Err(problems) => {
-            problems.all().iter().try_for_each(|problem| writeln!(errors, "{problem}"))?;
-            writeln!(errors, "Refused: {}", counted(problems.all().len(), "problem"))?;
-            return Ok(ExitCode::FAILURE);
-        }
+        Err(problems) => return refuse(&problems),
     };
     let stages: Vec<_> = selection.manifests.chunk_by(|left, right| left.stage == right.stage).collect();
     let mut rows = Vec::new();
@@ -98,7 +111,8 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
 fn load(arguments: Arguments) -> Result<Selection, Problems> {
     let version = arguments.dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let spec = ClusterVersionSpec {
-        desired_update: Update { version, force: false },
+        desired_update: Update { version: Some(version), ..Update::default() },
+        values: arguments.set.into_iter().collect(),
         profile: arguments.profile,
         feature_set: arguments.feature_set,
         feature_gates: arguments.feature_gates,
@@ -108,7 +122,10 @@ fn load(arguments: Arguments) -> Result<Selection, Problems> {
         }),
         ..ClusterVersionSpec::default()
     };
-    let mut payload = Payload::parse(folder::read(&arguments.dir)?, selection::profile(&spec))?;
+    let mut payload = Payload::parse(folder::read(&arguments.dir)?, &Inputs { spec: &spec, image: None })?;
+    if let Some(unknown) = spec.values.keys().find(|name| !payload.metadata.values.contains_key(*name)) {
+        return Err(Problem::general(payload.metadata.undeclared(unknown)).into());
+    }
     payload.place(|_| None);
     selection::select(payload, &spec, &BTreeSet::new(), |_| false)
 }

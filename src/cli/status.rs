@@ -1,18 +1,16 @@
 //! `mainstay status`.
 
-use std::{io::Write, time::Duration};
+use std::io::Write;
 
-use anyhow::Context;
-use kube::{Api, Client, ResourceExt};
+use kube::ResourceExt;
 
-use super::table;
+use super::{table, target};
 use crate::{
     api::cluster_version::{ClusterVersion, ClusterVersionStatus},
-    cluster::error::{ApiError, Class},
     text::printable,
 };
 
-const DEADLINE: Duration = Duration::from_secs(30);
+const UPDATES_SHOWN: usize = 10;
 const HISTORY_SHOWN: usize = 5;
 
 #[derive(clap::Args)]
@@ -22,19 +20,9 @@ pub struct Arguments {
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
-    let api = Api::<ClusterVersion>::all(Client::try_from(super::cluster_config().await?)?);
-    let listed = tokio::time::timeout(DEADLINE, api.list(&Default::default()))
-        .await
-        .context("no answer from the API server")?;
-    let mut objects = match listed.map_err(ApiError::from) {
-        Err(error) if error.class == Class::NotFound => {
-            anyhow::bail!("this cluster has no ClusterVersion CRD; see `mainstay crds`")
-        }
-        listed => listed.context("cannot list ClusterVersions")?.items,
-    };
-    if let Some(name) = &arguments.name {
-        objects.retain(|object| object.name_any() == *name);
-        anyhow::ensure!(!objects.is_empty(), "there is no ClusterVersion named {name:?}");
+    let mut objects = target::list(&super::connect().await?).await?;
+    if arguments.name.is_some() {
+        objects = vec![target::choose(&objects, arguments.name.as_deref())?.clone()];
     }
     let pages = objects.iter().map(describe).collect::<anyhow::Result<Vec<String>>>()?;
     let text =
@@ -46,7 +34,7 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
     let unreported = ClusterVersionStatus::default();
     let status = object.status.as_ref().unwrap_or(&unreported);
     let accepted = status.desired.as_ref().map_or("none", |release| &release.version);
-    let requested = &object.spec.desired_update.version;
+    let requested = object.spec.desired_update.name();
     let mut page = printable(&format!(
         "ClusterVersion {}: requested {requested}, accepted {accepted}",
         object.name_any()
@@ -80,10 +68,32 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
         .map(|blocker| [&blocker.object, &blocker.reason, &blocker.message].map(String::clone).into());
     section(&["BLOCKED BY", "REASON", "MESSAGE"], blockers.collect())?;
     section(&["KEPT THOUGH DROPPED"], status.retained.iter().map(|object| vec![object.clone()]).collect())?;
+    section(
+        &["UNMATCHED OVERRIDE"],
+        status.unmatched_overrides.iter().map(|entry| vec![entry.clone()]).collect(),
+    )?;
+    let available = status.updates.available_updates.iter().take(UPDATES_SHOWN);
+    let available = available
+        .map(|release| vec![release.version.clone(), "yes".into(), release.url.clone().unwrap_or_default()]);
+    let doubted = status.updates.conditional_updates.iter().filter_map(|update| {
+        let verdict = update.conditions.first().filter(|verdict| verdict.status != "True")?;
+        let answer = if verdict.status == "False" { "no" } else { "unknown" };
+        Some(vec![update.release.version.clone(), answer.into(), verdict.message.clone()])
+    });
+    section(&["UPDATE", "RECOMMENDED", "NOTES"], available.chain(doubted.take(UPDATES_SHOWN)).collect())?;
     let history = status.history.iter().take(HISTORY_SHOWN).map(|entry| {
         let ended = entry.completion_time.as_ref().map(|time| time.0.to_string()).unwrap_or_default();
-        vec![entry.version.clone(), format!("{:?}", entry.state), entry.started_time.0.to_string(), ended]
+        let notes =
+            [entry.image.clone(), entry.verified.then(|| "verified".into()), entry.rollback_reason.clone()];
+        let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        vec![
+            entry.version.clone(),
+            format!("{:?}", entry.state),
+            entry.started_time.0.to_string(),
+            ended,
+            notes,
+        ]
     });
-    section(&["VERSION", "STATE", "STARTED", "ENDED"], history.collect())?;
+    section(&["VERSION", "STATE", "STARTED", "ENDED", "NOTES"], history.collect())?;
     Ok(page)
 }

@@ -24,6 +24,12 @@ pub struct Timeouts {
     pub watch_timeout: Duration,
 }
 
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { request_timeout: Duration::from_secs(30), watch_timeout: Duration::from_secs(60) }
+    }
+}
+
 /// kube refuses a watch timeout of 295 seconds or more.
 pub fn seconds(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;

@@ -4,7 +4,7 @@ use std::{error::Error, time::Duration};
 
 use kube::core::Status;
 
-use crate::text::{elide, printable, some_of};
+use crate::text::{cause, elide, printable, some_of};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -12,6 +12,8 @@ pub struct ApiError {
     pub class: Class,
     /// The fields that the server objected to.
     pub fields: Vec<String>,
+    /// The names of the webhook, or the policy and its binding, that refused or failed.
+    pub interceptors: Vec<String>,
     pub retry_after: Duration,
     message: String,
 }
@@ -39,7 +41,7 @@ pub enum Class {
 impl ApiError {
     pub fn new(class: Class, message: impl AsRef<str>) -> Self {
         let message = elide(&printable(message.as_ref()), 800);
-        Self { class, fields: Vec::new(), retry_after: Duration::ZERO, message }
+        Self { class, fields: Vec::new(), interceptors: Vec::new(), retry_after: Duration::ZERO, message }
     }
 
     /// Says more about the same failure.
@@ -57,13 +59,8 @@ impl ApiError {
         }
     }
 
-    /// The innermost error, which is the one that says what happened.
-    pub fn cause(error: &(dyn Error + 'static)) -> String {
-        std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
-    }
-
     pub(super) fn unanswered(error: &(dyn Error + 'static)) -> Self {
-        Self::new(Class::Unavailable, format!("no answer from the API server: {}", Self::cause(error)))
+        Self::new(Class::Unavailable, format!("no answer from the API server: {}", cause(error)))
     }
 
     /// serde's own text would quote the value.
@@ -83,6 +80,7 @@ impl ApiError {
         let causes = details.map_or(&[][..], |details| &details.causes);
         let causes: Vec<_> = causes.iter().filter(|cause| !cause.field.is_empty()).collect();
         let text = status.message.as_str();
+        let interceptors = interceptors(text);
         let class = match status.code {
             _ if text.starts_with("admission webhook") => Class::Denied,
             404 => Class::NotFound,
@@ -111,21 +109,35 @@ impl ApiError {
         } else if text.is_empty() {
             format!("the API server answered {}", status.code)
         } else if secret && !is_free_of_values(status.code, class, text) {
-            format!(
-                "the API server answered {}; its text is withheld, as it may quote the Secret",
-                status.code
-            )
+            let speaker = interceptors.first().map_or("the API server", String::as_str);
+            format!("{speaker} answered {}; its text is withheld, as it may quote the Secret", status.code)
         } else {
             text.to_owned()
         };
         Self {
             fields: causes.iter().map(|cause| cause.field.clone()).collect(),
+            interceptors,
             retry_after: Duration::from_secs(
                 details.map_or(0, |details| details.retry_after_seconds.min(60)).into(),
             ),
             ..Self::new(class, message)
         }
     }
+}
+
+/// The server names them only in its text, before whatever they said.
+fn interceptors(text: &str) -> Vec<String> {
+    let head = text.split(" denied ").next().unwrap_or_default();
+    let markers = [
+        ("admission webhook \"", '"'),
+        ("failed calling webhook \"", '"'),
+        ("ValidatingAdmissionPolicy '", '\''),
+        ("with binding '", '\''),
+    ];
+    markers
+        .iter()
+        .filter_map(|(start, end)| Some(head.split_once(start)?.1.split_once(*end)?.0.into()))
+        .collect()
 }
 
 fn is_free_of_values(code: u16, class: Class, text: &str) -> bool {

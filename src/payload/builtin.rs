@@ -139,21 +139,63 @@ pub fn is_namespaced(group_kind: GroupKind) -> Option<bool> {
 /// Lists wrongly typed fields and repeated list items, and drops nulls, which mean "unset".
 /// Messages never quote a value, because the object may be a Secret.
 pub fn conform(object: &mut Value) -> Vec<String> {
-    let schemas = schemas();
-    let known = schemas
-        .kinds
-        .iter()
-        .find(|kind| object["apiVersion"] == kind.api_version && object["kind"] == kind.group_kind.1);
     let mut faults = Vec::new();
-    walk(object, known.map_or(&schemas.metadata_only, |kind| &kind.schema), "", &mut faults);
+    walk(object, Schema::of(object).0, "", &mut faults);
     faults
 }
 
+/// What is known about one place in an object.
+#[derive(Clone, Copy)]
+pub struct Schema<'a>(&'a Value);
+
+impl<'a> Schema<'a> {
+    pub fn of(object: &Value) -> Self {
+        let schemas = schemas();
+        let known = schemas
+            .kinds
+            .iter()
+            .find(|kind| object["apiVersion"] == kind.api_version && object["kind"] == kind.group_kind.1);
+        Self::resolve(known.map_or(&schemas.metadata_only, |kind| &kind.schema))
+    }
+
+    fn resolve(schema: &'a Value) -> Self {
+        Self(match schema["$ref"].text().strip_prefix("#/$defs/") {
+            Some(name) => schemas().definitions.get(name).unwrap_or(&Value::Null),
+            None => schema,
+        })
+    }
+
+    pub fn field(self, key: &str) -> Self {
+        Self::resolve(self.0["properties"].get(key).unwrap_or(&self.0["additionalProperties"]))
+    }
+
+    pub fn items(self) -> Self {
+        Self::resolve(&self.0["items"])
+    }
+
+    pub fn is_text(self) -> bool {
+        self.0["type"] == "string"
+    }
+}
+
+pub fn is_builtin_group(group: &str) -> bool {
+    !group.contains('.') || schemas().kinds.iter().any(|kind| kind.group_kind.0 == group)
+}
+
+/// What a value is, for a message that must not quote it.
+pub fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "nothing",
+        Value::Bool(_) => "a boolean",
+        Value::Number(_) => "a number",
+        Value::String(_) => "a string",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "a map",
+    }
+}
+
 fn walk(value: &mut Value, schema: &Value, path: &str, faults: &mut Vec<String>) {
-    let schema = match schema["$ref"].text().strip_prefix("#/$defs/") {
-        Some(name) => schemas().definitions.get(name).unwrap_or(&Value::Null),
-        None => schema,
-    };
+    let Schema(schema) = Schema::resolve(schema);
     if let Some(fault) = type_fault(value, schema) {
         faults.push(format!("{path}: {fault}"));
         return;
@@ -194,14 +236,7 @@ fn type_fault(value: &Value, schema: &Value) -> Option<String> {
         "object" => (value.is_object(), "a map"),
         _ => return None,
     };
-    let found = match value {
-        Value::Null => "nothing",
-        Value::Bool(_) => "a boolean",
-        Value::Number(_) => "a number",
-        Value::String(_) => "a string",
-        Value::Array(_) => "a list",
-        Value::Object(_) => "a map",
-    };
+    let found = type_name(value);
     let hint = if schema["type"] == "string" && (value.is_boolean() || value.is_number()) {
         "; quote it"
     } else {

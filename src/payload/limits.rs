@@ -9,7 +9,7 @@ pub const OBJECT_BYTES: usize = 3 << 20;
 pub const DEPTH: usize = 100;
 /// Values in one document, which bounds the memory that parsing it takes.
 pub const DOCUMENT_NODES: usize = 2_000_000;
-/// The memory that YAML anchors and aliases may copy, over the whole release.
+/// The memory that YAML aliases and variables may copy, over the whole release.
 pub const ALIAS_BYTES: usize = 64 << 20;
 
 /// What a release has used of the limits that span its files.
@@ -28,7 +28,7 @@ impl Budget {
     pub fn add_alias(&mut self, bytes: usize) -> Result<(), String> {
         self.alias_bytes += bytes;
         within(self.alias_bytes, ALIAS_BYTES, || {
-            format!("YAML aliases expand to more than {} MiB", ALIAS_BYTES >> 20)
+            format!("YAML aliases and variables expand to more than {} MiB", ALIAS_BYTES >> 20)
         })
     }
 

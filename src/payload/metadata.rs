@@ -11,7 +11,7 @@ use super::{
     limits::Budget,
     problem::Problem,
 };
-use crate::json::Json;
+use crate::{json::Json, text::some_of};
 
 const PLAIN_METADATA: &str = "release-metadata";
 const CVO_METADATA: &str = "release-manifests/release-metadata";
@@ -26,11 +26,14 @@ pub struct Metadata {
     /// Named baselines for `spec.capabilities`.
     #[serde(default)]
     pub capability_sets: BTreeMap<String, Vec<String>>,
+    /// The release's variables and their defaults.
+    #[serde(default)]
+    pub values: BTreeMap<String, Value>,
     /// Tag names to images, for templates.
     #[serde(skip)]
     pub images: BTreeMap<String, String>,
     #[serde(skip)]
-    cvo_layout: bool,
+    pub layout: Layout,
 }
 
 pub fn is_release_file(path: &str) -> bool {
@@ -48,8 +51,8 @@ impl Metadata {
             let parsed = first_document(file).map_err(|problem| problems.push(problem));
             parsed.ok()
         };
-        let cvo_layout = files.iter().any(|file| file.path == CVO_METADATA);
-        let path = if cvo_layout { CVO_METADATA } else { PLAIN_METADATA };
+        let layout = Layout::of(files.iter().map(|file| file.path.as_str()));
+        let path = if layout.is_cvo { CVO_METADATA } else { PLAIN_METADATA };
         let (declared, stream) = (read(path), read(CVO_IMAGES).unwrap_or_default());
         let metadata = declared.map_or(Ok(Self::default()), serde_json::from_value).unwrap_or_else(|error| {
             problems.push(Problem::in_file(path, error.to_string()));
@@ -57,18 +60,39 @@ impl Metadata {
         });
         let tags = stream["spec"]["tags"].items().iter();
         let images = tags.map(|tag| (tag["name"].text().into(), tag["from"]["name"].text().into())).collect();
-        Self { images, cvo_layout, ..metadata }
+        Self { images, layout, ..metadata }
+    }
+
+    pub fn undeclared(&self, variable: &str) -> String {
+        let known =
+            if self.values.is_empty() { "none".into() } else { some_of(self.values.keys(), 20, ", ") };
+        format!("spec.values: the release has no variable {variable:?}; it declares {known}")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    is_cvo: bool,
+}
+
+impl Layout {
+    pub fn of<'a>(mut paths: impl Iterator<Item = &'a str>) -> Self {
+        Self { is_cvo: paths.any(|path| path == CVO_METADATA) }
+    }
+
+    /// Whether a file, or a folder's content, at this path would be read.
+    pub fn covers(&self, path: &str) -> bool {
+        !self.is_cvo || matches!(path.split('/').next(), Some("manifests" | "release-manifests"))
     }
 
     /// In CVO's layout only the files directly inside its two folders are manifests.
     pub fn holds_manifests(&self, path: &str) -> bool {
         let folder = path.rsplit_once('/').map(|(folder, _)| folder);
-        is_manifest_file(path)
-            && (!self.cvo_layout || matches!(folder, Some("manifests" | "release-manifests")))
+        is_manifest_file(path) && (!self.is_cvo || matches!(folder, Some("manifests" | "release-manifests")))
     }
 
     pub fn is_template(&self, path: &str) -> bool {
-        self.cvo_layout && path.starts_with("manifests/")
+        self.is_cvo && path.starts_with("manifests/")
     }
 }
 

@@ -21,6 +21,11 @@ impl Problem {
         Self { file: file.to_owned(), line: None, message: elide(&message.into(), 1000) }
     }
 
+    /// Without their places.
+    pub fn messages(problems: &[Self]) -> String {
+        some_of(problems.iter().map(|problem| &problem.message), 5, "; ")
+    }
+
     pub fn general(message: impl Into<String>) -> Self {
         Self::in_file("", message)
     }

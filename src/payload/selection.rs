@@ -1,4 +1,4 @@
-//! Chooses the manifests that this cluster gets, by profile, feature and capability.
+//! Chooses the manifests that this cluster gets, by profile, feature and capability, and patches them.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -10,6 +10,8 @@ use serde_json::Value;
 use super::{
     Payload,
     manifest::{Intent, Manifest},
+    overrides::Overrides,
+    patch,
     prerequisites::doomed,
     problem::{Problem, Problems},
 };
@@ -60,7 +62,7 @@ pub fn select(
     enabled_before: &BTreeSet<String>,
     is_installed: impl Fn(&ObjectId) -> bool,
 ) -> Result<Selection, Problems> {
-    let version = payload.metadata.version.as_deref().unwrap_or(&spec.desired_update.version);
+    let version = payload.metadata.version.as_deref().unwrap_or(spec.desired_update.name());
     let major = version.trim_start_matches('v').split('.').next().unwrap_or_default();
     let mut skipped = Vec::new();
     let mut manifests = payload.manifests;
@@ -95,7 +97,8 @@ pub fn select(
     });
 
     manifests.sort_by_key(|manifest| manifest.stage);
-    let mut problems = [repeated(&manifests), doomed(&manifests)].concat();
+    let unpatched = patch::apply_all(&mut manifests, &Overrides::new(&spec.overrides));
+    let mut problems = [unpatched, repeated(&manifests), doomed(&manifests)].concat();
     if manifests.is_empty() {
         problems.push(Problem::general("the profile, features and capabilities select no object"));
         problems.append(&mut skipped);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{limits, problem::Problem};
+use super::{Inputs, limits, problem::Problem, selection};
 
 pub fn render(
     path: &str,
     text: &str,
-    profile: &str,
+    inputs: &Inputs,
     images: &BTreeMap<String, String>,
 ) -> Result<String, Problem> {
     let mut rendered = String::with_capacity(text.len());
@@ -16,7 +16,7 @@ pub fn render(
         while let Some((before, after)) = rest.split_once("{{") {
             let (action, after) = after.split_once("}}").ok_or_else(|| problem("unclosed `{{`".into()))?;
             rendered.push_str(before);
-            rendered.push_str(evaluate(action.trim(), profile, images).map_err(problem)?);
+            rendered.push_str(evaluate(action.trim(), inputs, images).map_err(problem)?);
             if rendered.len() > text.len() + limits::OBJECT_BYTES {
                 return Err(problem(format!(
                     "the template grows by more than {} MiB",
@@ -32,7 +32,7 @@ pub fn render(
 
 fn evaluate<'a>(
     action: &'a str,
-    profile: &'a str,
+    inputs: &'a Inputs,
     images: &'a BTreeMap<String, String>,
 ) -> Result<&'a str, String> {
     let quoted = |text: &'a str| {
@@ -46,8 +46,8 @@ fn evaluate<'a>(
         return image.ok_or_else(|| format!("image-references has no tag {tag:?}"));
     }
     match action {
-        ".ClusterProfile" => Ok(profile),
-        ".ReleaseImage" => Err("a release read from a folder has no .ReleaseImage".into()),
+        ".ClusterProfile" => Ok(selection::profile(inputs.spec)),
+        ".ReleaseImage" => inputs.image.ok_or("a release read from a folder has no .ReleaseImage".into()),
         _ => quoted(action).ok_or_else(|| format!("unknown template action {{{{{action}}}}}")),
     }
 }

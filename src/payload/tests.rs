@@ -8,7 +8,7 @@ use crate::{api::cluster_version::ClusterVersionSpec, json::Json};
 
 fn select_bytes(files: Vec<SourceFile>) -> Result<Selection, Problems> {
     let spec = ClusterVersionSpec::default();
-    let mut payload = Payload::parse(files, selection::profile(&spec))?;
+    let mut payload = Payload::parse(files, &Inputs { spec: &spec, image: None })?;
     payload.place(|_| None);
     selection::select(payload, &spec, &BTreeSet::new(), |_| false)
 }

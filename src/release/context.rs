@@ -6,6 +6,7 @@ use super::{cache::Cache, claims::Claims};
 use crate::{
     api::object_id::ObjectId,
     cluster::{connection::Connection, discovery::Discovery, events::Events},
+    registry::{self, credentials::Credentials},
     telemetry::metrics::Metrics,
 };
 
@@ -17,6 +18,8 @@ pub struct Settings {
     /// How many objects of one release are written at a time
     #[arg(long, env = "MAINSTAY_CONCURRENCY", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub concurrency: u16,
+    #[command(flatten)]
+    pub registry: registry::Settings,
 }
 
 pub struct Context {
@@ -29,6 +32,8 @@ pub struct Context {
     pub(super) discovery: Discovery,
     pub(super) cache: Cache,
     pub(super) claims: Claims,
+    /// What counts besides pull Secrets.
+    pub credentials: Credentials,
 }
 
 impl Context {
@@ -45,6 +50,16 @@ impl Context {
         metrics: Arc<Metrics>,
     ) -> Self {
         let (discovery, cache) = (Discovery::new(connection.clone()), Cache::new(connection.clone()));
-        Self { settings, namespace, connection, events, metrics, discovery, cache, claims: Claims::default() }
+        Self {
+            settings,
+            namespace,
+            connection,
+            events,
+            metrics,
+            discovery,
+            cache,
+            claims: Claims::default(),
+            credentials: Credentials::default(),
+        }
     }
 }

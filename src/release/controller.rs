@@ -17,6 +17,7 @@ use tracing::Instrument;
 use super::{context::Context, reconciler::Reconciler};
 use crate::{
     api::{cluster_version::ClusterVersion, object_id::ObjectId},
+    channel,
     cluster::{
         discovery::Resource,
         watch::{Change, Filter, watch},
@@ -39,12 +40,13 @@ struct Running {
 
 struct Controller {
     context: Arc<Context>,
+    channels: channel::Settings,
     running: HashMap<Arc<str>, Running>,
     tasks: JoinSet<()>,
 }
 
 /// Runs until a reconciler crashes.
-pub async fn run(context: Arc<Context>, readiness: Part) -> JoinError {
+pub async fn run(context: Arc<Context>, channels: channel::Settings, readiness: Part) -> JoinError {
     let (sender, mut changes) = mpsc::unbounded_channel();
     let report = move |change: Change<Parsed>| drop(sender.send(change));
     let mut watching = std::pin::pin!(watch(
@@ -54,7 +56,7 @@ pub async fn run(context: Arc<Context>, readiness: Part) -> JoinError {
         parse,
         report
     ));
-    let mut controller = Controller { context, running: HashMap::new(), tasks: JoinSet::new() };
+    let mut controller = Controller { context, channels, running: HashMap::new(), tasks: JoinSet::new() };
     loop {
         tokio::select! {
             () = &mut watching => {}
@@ -112,9 +114,11 @@ impl Controller {
         }
         let (object, receiver) = watch::channel(object);
         let span = tracing::info_span!("reconcile", release = &*name);
-        let task = self
-            .tasks
-            .spawn(Reconciler::new(self.context.clone(), name.clone(), receiver).run().instrument(span));
+        let task = self.tasks.spawn(
+            Reconciler::new(self.context.clone(), self.channels.clone(), name.clone(), receiver)
+                .run()
+                .instrument(span),
+        );
         self.running.insert(name, Running { object, task });
     }
 

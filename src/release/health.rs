@@ -60,6 +60,13 @@ pub fn check(kind: GroupKind, subject: &Subject) -> Health {
     }
 }
 
+pub fn objection(object: &Value) -> Option<String> {
+    let mut conditions = object["status"]["conditions"].items().iter();
+    conditions
+        .find(|condition| condition["type"] == "Upgradeable" && condition["status"] == "False")
+        .map(describe)
+}
+
 impl Subject<'_> {
     /// A count in the status; the server omits zeros.
     fn count(&self, field: &str) -> i64 {

@@ -1,34 +1,29 @@
 //! `status.history`.
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
 use crate::api::cluster_version::{HistoryEntry, HistoryState};
 
 const LIMIT: usize = 100;
 
 /// Makes the newest entry tell of this rollout. Repeating the call changes nothing, so history
 /// catches up with the inventory after a crash.
-pub fn record(
-    history: &mut Vec<HistoryEntry>,
-    version: &str,
-    started: Timestamp,
-    completed: Option<Timestamp>,
-) {
-    if history.first().is_none_or(|newest| newest.version != version) {
-        if let Some(superseded) = history.first_mut() {
-            superseded.completion_time.get_or_insert(Time(started));
+pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
+    let is_same = |newest: &HistoryEntry| {
+        (&newest.version, &newest.image) == (&rollout.version, &rollout.image)
+            && (rollout.rollback_reason.is_none() || newest.started_time == rollout.started_time)
+    };
+    match history.first_mut() {
+        Some(newest) if is_same(newest) => {
+            newest.verified |= rollout.verified;
+            if newest.state == HistoryState::Partial {
+                (newest.state, newest.completion_time) = (rollout.state, rollout.completion_time);
+            }
         }
-        let (version, started_time) = (version.to_owned(), Time(started));
-        let state = HistoryState::Partial;
-        history
-            .insert(0, HistoryEntry { state, version, started_time, completion_time: None, verified: false });
-    }
-    if let (Some(newest @ HistoryEntry { state: HistoryState::Partial, .. }), Some(time)) =
-        (history.first_mut(), completed)
-    {
-        newest.state = HistoryState::Completed;
-        newest.completion_time = Some(Time(time));
+        superseded => {
+            if let Some(superseded) = superseded {
+                superseded.completion_time.get_or_insert(rollout.started_time.clone());
+            }
+            history.insert(0, rollout);
+        }
     }
     while history.len() > LIMIT {
         history.remove(least_useful(history));
@@ -46,10 +41,34 @@ fn least_useful(history: &[HistoryEntry]) -> usize {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
+    use jiff::Timestamp;
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
     use proptest::prelude::*;
 
     use super::*;
+
+    pub fn record(
+        history: &mut Vec<HistoryEntry>,
+        version: &str,
+        started: Timestamp,
+        completed: Option<Timestamp>,
+    ) {
+        let state = if completed.is_some() { HistoryState::Completed } else { HistoryState::Partial };
+        let (version, started_time, completion_time) = (version.into(), Time(started), completed.map(Time));
+        super::record(
+            history,
+            HistoryEntry {
+                state,
+                version,
+                started_time,
+                completion_time,
+                image: None,
+                verified: false,
+                rollback_reason: None,
+            },
+        );
+    }
 
     proptest! {
         #[test]

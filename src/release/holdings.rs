@@ -13,20 +13,20 @@ use super::{
     inventory::{Inventory, Progress, Run},
     obstacle::{Reason, Standing},
     order::{Order, Written},
-    overrides::Overrides,
     queue::{Lane, Queue},
-    slot::{Action, Decision, Facts, Slot},
+    slot::{Action, Decision, Facts, Slot, Stance},
 };
 use crate::{
     api::object_id::{CLUSTER_OPERATOR, ObjectId},
     cluster::error::ApiError,
-    payload::{manifest::Intent, prerequisites::Prerequisites},
+    payload::{manifest::Intent, overrides::Overrides, prerequisites::Prerequisites},
 };
 
 pub struct Holdings {
     context: Arc<Context>,
     release: Arc<str>,
     overrides: Overrides,
+    stance: Stance,
     prerequisites: Prerequisites,
     held: HashMap<ObjectId, Held>,
     dirty: HashSet<ObjectId>,
@@ -38,6 +38,8 @@ pub struct Holdings {
     obstacles: BTreeMap<ObjectId, Standing>,
     /// Objects whose kind discovery does not show.
     unserved: HashSet<ObjectId>,
+    /// What objects that report `Upgradeable=False` say.
+    pub objections: BTreeMap<ObjectId, Box<str>>,
     /// Jobs and deletions that have ended and are not yet in the inventory.
     pub ended: BTreeMap<ObjectId, Run>,
 }
@@ -64,6 +66,8 @@ impl Holdings {
             context,
             release,
             overrides: Overrides::default(),
+            stance: Stance::Repair,
+            objections: BTreeMap::new(),
             prerequisites: Prerequisites::default(),
             held: HashMap::new(),
             dirty: HashSet::new(),
@@ -76,8 +80,8 @@ impl Holdings {
     }
 
     /// Takes on the manifests that are in force. An object whose manifest is the same is not written again.
-    pub fn follow(&mut self, inventory: &Inventory, overrides: &Overrides) {
-        self.overrides = overrides.clone();
+    pub fn follow(&mut self, inventory: &Inventory, overrides: &Overrides, stance: Stance) {
+        (self.overrides, self.stance) = (overrides.clone(), stance);
         self.prerequisites = Prerequisites::of(&inventory.contents.target);
         let mut before = std::mem::take(&mut self.held);
         for (id, in_force) in inventory.in_force() {
@@ -95,6 +99,7 @@ impl Holdings {
         self.dependents.clear();
         self.unserved.clear();
         self.ended.clear();
+        self.objections.retain(|id, _| self.held.contains_key(id));
         self.touch_all();
     }
 
@@ -170,7 +175,7 @@ impl Holdings {
             } else {
                 held.feed.insert(self.context.cache.single(ticket.order.resource.clone(), id))
             };
-            if Arc::ptr_eq(feed, &ticket.feed) {
+            if Arc::ptr_eq(feed, &ticket.feed) && !ticket.order.plan.inspect {
                 feed.record(id, live.clone(), ticket.lists);
             }
         }
@@ -187,6 +192,7 @@ impl Holdings {
             return None;
         }
         self.unserved.remove(id);
+        self.objections.remove(id);
         let (mut decision, usable);
         let mut ticket = None;
         match self.feed(id, progress) {
@@ -195,7 +201,9 @@ impl Holdings {
                 let slot = &self.held.get(id)?.slot;
                 let entry = feed.entry(id);
                 let live = entry.as_ref().filter(|entry| !entry.gone).map(|entry| &entry.observed);
+                self.objections.extend(live.and_then(|live| Some((id.clone(), live.objection.clone()?))));
                 let facts = Facts {
+                    stance: self.stance,
                     live: live.map(Arc::as_ref),
                     last_seen: entry.as_ref().map(|entry| &*entry.observed),
                     ignored_fields: self.overrides.ignored_fields(id),

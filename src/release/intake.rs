@@ -1,142 +1,182 @@
-//! Loads the requested release and decides whether to accept it. Writes nothing.
+//! Decides whether to accept the requested release. Writes nothing.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     cache::Feed,
     context::Context,
-    inventory::{Candidate, Inventory},
-    overrides::Overrides,
+    inventory::{Candidate, Inventory, Origin, Progress},
+    order::Mode,
     preflight,
-    status::{Refusal, RefusalReason},
+    refusal::{Refusal, RefusalReason},
+    request::{Place, Request},
+    source::{self, Source},
     versions,
 };
 use crate::{
-    api::cluster_version::{ClusterVersionSpec, HistoryEntry},
-    cluster::error::ApiError,
-    payload::{Payload, folder, problem::Problems, selection},
+    api::{cluster_version::ClusterVersionSpec, condition::wall_clock},
+    payload::{problem::Problem, selection},
+    registry::cosign::Keys,
+    text::{counted, some_of},
 };
 
-pub struct Request {
-    pub release: Arc<str>,
-    pub generation: i64,
-    pub spec: ClusterVersionSpec,
-    pub inventory: Option<Inventory>,
-    pub history: Vec<HistoryEntry>,
+pub enum Loaded {
+    /// The spec asks for what is already accepted.
+    Current(Origin),
+    /// With what profiles and capabilities left out.
+    New(Box<Candidate>, Vec<Problem>),
 }
 
 pub enum Verdict {
-    /// The spec asks for what is already accepted.
-    Current,
-    /// With the feeds of its kinds, to keep them warm for later stages.
-    Accepted(Box<Candidate>, Vec<Arc<Feed>>),
-}
-
-fn refuse(reason: RefusalReason) -> impl Fn(Problems) -> Refusal {
-    move |problems| Refusal { reason, message: problems.to_string() }
-}
-
-impl From<ApiError> for Refusal {
-    fn from(error: ApiError) -> Self {
-        Self { reason: RefusalReason::ClusterUnavailable, message: error.to_string() }
-    }
+    Current(Origin),
+    Accepted {
+        candidate: Box<Candidate>,
+        /// Of its kinds, to keep them warm for later stages.
+        feeds: Vec<Arc<Feed>>,
+        /// What was skipped or could not be checked, each part after a `; `.
+        remarks: String,
+    },
 }
 
 pub async fn examine(context: Arc<Context>, request: Request) -> Result<Verdict, Refusal> {
-    let Request { release, generation, spec, inventory, history } = request;
-    let version = &spec.desired_update.version;
-    // A `force` that is left in the spec must not wave through whatever a later restart finds on disk.
-    let force = spec.desired_update.force
-        && inventory
-            .as_ref()
-            .is_none_or(|inventory| inventory.progress.forced_generation != Some(generation));
-    let mut payload = load(&context, &release, &spec).await?;
-    if let Some(declared) =
-        payload.metadata.version.as_ref().filter(|declared| !versions::is_same(declared, version))
-    {
-        let message = format!("release-metadata says that this is version {declared:?}");
-        return Err(Refusal { reason: RefusalReason::VerifyPayloadVersion, message });
-    }
-    let unless_forced = |message: String| {
-        let message =
-            format!("{message}; set spec.desiredUpdate.force, anew if it is set, to apply it all the same");
-        if force { Ok(()) } else { Err(Refusal { reason: RefusalReason::PreconditionChecks, message }) }
+    let (candidate, skipped) = match load(&context, &request).await? {
+        Loaded::Current(origin) => return Ok(Verdict::Current(origin)),
+        Loaded::New(candidate, skipped) => (candidate, skipped),
     };
-    versions::check(&history, version, payload.metadata.previous.as_deref().unwrap_or_default())
-        .or_else(unless_forced)?;
+    let report =
+        preflight::check(&context, &request, &prospect(&request, &candidate), Mode::Rehearse).await?;
+    report.verdict()?;
+    if request.spec.paused {
+        return Err(
+            RefusalReason::Paused.because("it passes every check, and waits until spec.paused is unset")
+        );
+    }
+    skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
+    let mut remarks = String::new();
+    if !skipped.is_empty() {
+        remarks += &format!("; {} skipped", skipped.len());
+    }
+    let unchecked: Vec<String> = report.unchecked().collect();
+    if !unchecked.is_empty() {
+        remarks += &format!(
+            "; {} cannot be checked yet: {}",
+            counted(unchecked.len(), "object"),
+            some_of(unchecked, 3, "; ")
+        );
+    }
+    Ok(Verdict::Accepted { candidate, feeds: report.feeds, remarks })
+}
+
+/// The inventory as it would be, were the candidate accepted now.
+pub fn prospect(request: &Request, candidate: &Candidate) -> Inventory {
+    Inventory::accept(
+        request.inventory.as_ref(),
+        candidate.clone(),
+        request.is_upgrade(&candidate.version),
+        wall_clock(),
+    )
+}
+
+fn keys(spec: &ClusterVersionSpec) -> Result<Option<Keys>, Refusal> {
+    let keys = spec.verification.as_ref().map(|verification| Keys::parse(&verification.public_keys));
+    keys.transpose().map_err(|why| RefusalReason::VerifySignature.because(why))
+}
+
+/// Whether the spec's keys, if it has any, cover a release that was verified earlier.
+pub fn is_trusted(spec: &ClusterVersionSpec, origin: &Origin) -> bool {
+    keys(spec)
+        .is_ok_and(|keys| keys.is_none_or(|keys| origin.signer.is_some_and(|signer| keys.contains(signer))))
+}
+
+/// Every check that needs no dry run.
+pub async fn load(context: &Context, request: &Request) -> Result<Loaded, Refusal> {
+    if let Some(rollback) =
+        request.inventory.as_ref().and_then(|inventory| inventory.progress.rollback.as_ref())
+        && rollback.failed.as_ref().is_some_and(|failed| failed.answers_same_request(&request.origin()))
+        && !request.is_forced()
+        && request.draft.is_none()
+    {
+        let advice = "to try again, run `mainstay rollback` and request it again, or set force anew";
+        return Err(RefusalReason::RolledBack.because(format!("{}; {advice}", rollback.reason)));
+    }
+    let place = source::locate(context, request).await?;
+    let (candidate, skipped) = match recall(request, &place) {
+        Some(candidate) => (candidate, Vec::new()),
+        None => read(context, request, place).await?,
+    };
+    let Some(Inventory { progress, contents }) = &request.inventory else {
+        return Ok(Loaded::New(Box::new(candidate), skipped));
+    };
+    if (&progress.version, &progress.origin.image, progress.selected)
+        == (&candidate.version, &candidate.origin.image, candidate.selected())
+        && !contents.target.is_empty()
+    {
+        return Ok(Loaded::Current(candidate.origin));
+    } else if has_changed_since_completion(progress, &candidate) {
+        request
+            .unless_forced("its files have changed since it was completed; give the change a new version")?;
+    }
+    Ok(Loaded::New(Box::new(candidate), skipped))
+}
+
+/// An image never changes, so neither a restart nor the way back from a stuck upgrade needs the registry.
+fn recall(request: &Request, place: &Place) -> Option<Candidate> {
+    let (inventory, asked) = (request.inventory.as_ref()?, request.origin());
+    let is_wanted = |Candidate { version, origin, .. }: &Candidate| {
+        matches!(place, Place::Image(image) if origin.image.as_ref() == Some(image))
+            && request.spec.desired_update.version.as_ref().is_none_or(|wanted| wanted == version)
+            && origin.shaping == asked.shaping
+            && is_trusted(&request.spec, origin)
+    };
+    let known = inventory.accepted().into_iter().chain(inventory.last_completed()).find(is_wanted)?;
+    let origin = Origin { requested: asked.requested, ..known.origin };
+    Some(Candidate { origin, variables: inventory.progress.variables.clone(), ..known })
+}
+
+async fn read(
+    context: &Context,
+    request: &Request,
+    place: Place,
+) -> Result<(Candidate, Vec<Problem>), Refusal> {
+    let spec = &request.spec;
+    let Source { mut payload, version, origin } =
+        source::load(context, request, place, keys(spec)?.as_ref()).await?;
+    let progress = request.inventory.as_ref().map(|inventory| &inventory.progress);
+    let declared_before = progress.map(|progress| progress.variables.clone()).unwrap_or_default();
+    let variables: BTreeSet<String> =
+        payload.metadata.values.keys().cloned().chain(declared_before).collect();
+    // A value for another version's variable must not stand in the way of moving between them.
+    if let Some(unknown) = spec.values.keys().find(|name| !variables.contains(*name)) {
+        return Err(RefusalReason::LoadPayload.because(payload.metadata.undeclared(unknown)));
+    }
+    versions::check(&request.history, &version, payload.metadata.previous.as_deref().unwrap_or_default())
+        .or_else(|why| request.unless_forced(why))?;
 
     let catalog = context.discovery.refresh().await?;
     payload.place(|kind| catalog.preferred(kind).map(|resource| resource.namespaced));
-    let source = payload.digest();
-    let in_force = inventory.as_ref().map(Inventory::in_force).unwrap_or_default();
-    let no_capabilities = BTreeSet::new();
-    let enabled =
-        inventory.as_ref().map_or(&no_capabilities, |inventory| &inventory.progress.enabled_capabilities);
-    let selection = selection::select(payload, &spec, enabled, |id| in_force.contains_key(id))
-        .map_err(refuse(RefusalReason::LoadPayload))?;
-    let candidate = Candidate { version: version.clone(), source, selection };
-
-    if let Some(Inventory { progress, contents }) = &inventory {
-        let is_accepted = progress.version == *version && progress.source == source;
-        if progress.version == *version
-            && progress.selected == candidate.selected()
-            && !contents.target.is_empty()
-        {
-            return Ok(Verdict::Current);
-        }
-        // A half-copied folder looks like a release that dropped objects.
-        if !is_accepted
-            && progress
-                .completed_sources
-                .iter()
-                .any(|(completed, digest)| completed == version && *digest != source)
-        {
-            unless_forced(
-                "its files have changed since it was completed; give the change a new version".into(),
-            )?;
-        }
-    }
-
-    let overrides = Overrides::new(&spec.overrides);
-    let manifests = &candidate.selection.manifests;
-    context.claims.await_restored().await.map_err(|other| Refusal {
-        reason: RefusalReason::ClusterUnavailable,
-        message: format!(
-            "the inventory of ClusterVersion {other} cannot be read, so its objects are unknown"
-        ),
-    })?;
-    if let Err(taken) = context.claims.reserve(&release, overrides.managed(manifests)) {
-        let problems = manifests.iter().filter_map(|manifest| {
-            let rival = taken.get(&manifest.id)?;
-            Some(manifest.problem(format!(
-                "belongs to ClusterVersion {rival}, so ClusterVersion {release} cannot have it"
-            )))
-        });
-        Problems::check(problems.collect()).map_err(refuse(RefusalReason::OwnershipConflict))?;
-    }
-    let (problems, feeds) = preflight::check(&context, &release, manifests, &in_force, &overrides).await?;
-    Problems::check(problems).map_err(refuse(RefusalReason::PreflightFailed))?;
-    Ok(Verdict::Accepted(Box::new(candidate), feeds))
+    payload.metadata.version = Some(version.clone());
+    let source = payload.digest;
+    let in_force = request.inventory.as_ref().map(Inventory::in_force).unwrap_or_default();
+    let enabled = progress.map(|progress| progress.enabled_capabilities.clone()).unwrap_or_default();
+    let selection = selection::select(payload, spec, &enabled, |id| in_force.contains_key(id))
+        .map_err(|problems| RefusalReason::LoadPayload.listing(problems))?;
+    let candidate = Candidate {
+        version,
+        source,
+        origin,
+        variables,
+        manifests: selection.manifests,
+        known_capabilities: selection.known_capabilities,
+        enabled_capabilities: selection.enabled_capabilities,
+    };
+    Ok((candidate, selection.skipped))
 }
 
-async fn load(context: &Context, release: &str, spec: &ClusterVersionSpec) -> Result<Payload, Refusal> {
-    let version = &spec.desired_update.version;
-    // The CRD forbids these too, but it may have been edited.
-    if version.is_empty() || version.starts_with('.') || version.contains(['/', '\\']) {
-        return Err(Refusal {
-            reason: RefusalReason::RetrievePayload,
-            message: "it is not a folder's name".into(),
-        });
-    }
-    let (root, profile) =
-        (context.settings.release_dir.join(release).join(version), selection::profile(spec).to_owned());
-    let read = move || {
-        let files = folder::read(&root).map_err(refuse(RefusalReason::RetrievePayload))?;
-        Payload::parse(files, &profile).map_err(refuse(RefusalReason::LoadPayload))
-    };
-    let crashed = |error: tokio::task::JoinError| Refusal {
-        reason: RefusalReason::LoadPayload,
-        message: error.to_string(),
-    };
-    tokio::task::spawn_blocking(read).await.map_err(crashed)?
+/// A half-copied folder looks like a release that dropped objects.
+fn has_changed_since_completion(progress: &Progress, Candidate { version, source, .. }: &Candidate) -> bool {
+    (&progress.version, &progress.source) != (version, source)
+        && progress
+            .completed_sources
+            .iter()
+            .any(|(completed, digest)| completed == version && digest != source)
 }

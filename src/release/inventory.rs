@@ -7,14 +7,17 @@ use std::{
 };
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::object_id::ObjectId,
+    api::{
+        cluster_version::{HistoryEntry, HistoryState, Release},
+        object_id::ObjectId,
+    },
     digest::Digest,
     payload::{
         manifest::{Intent, Manifest},
-        selection::Selection,
         stage::Stage,
     },
 };
@@ -39,6 +42,9 @@ pub struct Contents {
     carried: Vec<Arc<Manifest>>,
     /// Earlier manifests that only await pruning.
     abandoned: Vec<Arc<Manifest>>,
+    /// The last completed release, so that going back to it needs no folder or registry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fallback: Option<Candidate>,
 }
 
 /// The small part, written before each step is taken.
@@ -69,6 +75,65 @@ pub struct Progress {
     pub retained: BTreeSet<ObjectId>,
     pub known_capabilities: BTreeSet<String>,
     pub enabled_capabilities: BTreeSet<String>,
+    #[serde(default)]
+    pub origin: Origin,
+    /// Every variable that an accepted release has declared.
+    #[serde(default)]
+    pub variables: BTreeSet<String>,
+    /// The spec is paused, so the phase's clock starts again when it goes on.
+    #[serde(default)]
+    pub paused: bool,
+    /// Dropped webhooks and policies that refused the target, and so are no longer held.
+    #[serde(default)]
+    pub withdrawn: BTreeSet<ObjectId>,
+    #[serde(default)]
+    pub rollback: Option<Rollback>,
+}
+
+/// Where a release came from.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// By digest.
+    pub image: Option<String>,
+    /// The digest of the key that its signature was verified with.
+    pub signer: Option<Digest>,
+    /// The digest of the version and image that the spec named.
+    pub requested: Option<Digest>,
+    /// The digest of all else in the spec that shapes the manifests.
+    pub shaping: Option<Digest>,
+}
+
+impl Origin {
+    pub fn answers_same_request(&self, other: &Self) -> bool {
+        (self.requested, self.shaping) == (other.requested, other.shaping)
+    }
+}
+
+/// The rollout is mainstay's own way back from one that missed its deadline.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub reason: String,
+    /// The release that failed, for as long as the spec asks for it.
+    pub failed: Option<Origin>,
+}
+
+impl Progress {
+    pub fn release(&self) -> Release {
+        Release { version: self.version.clone(), image: self.origin.image.clone(), url: None }
+    }
+
+    pub fn history_entry(&self) -> HistoryEntry {
+        let is_complete = self.phase == Phase::Completed;
+        HistoryEntry {
+            state: if is_complete { HistoryState::Completed } else { HistoryState::Partial },
+            version: self.version.clone(),
+            image: self.origin.image.clone(),
+            started_time: Time(self.started),
+            completion_time: is_complete.then_some(Time(self.since)),
+            verified: self.origin.signer.is_some(),
+            rollback_reason: self.rollback.as_ref().map(|rollback| rollback.reason.clone()),
+        }
+    }
 }
 
 /// A rollout moves through these in order.
@@ -91,19 +156,26 @@ pub struct Run {
 }
 
 /// A release that passed every check.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Candidate {
     pub version: String,
     pub source: Digest,
-    pub selection: Selection,
+    pub origin: Origin,
+    pub variables: BTreeSet<String>,
+    /// In stage order.
+    pub manifests: Vec<Arc<Manifest>>,
+    pub known_capabilities: BTreeSet<String>,
+    pub enabled_capabilities: BTreeSet<String>,
 }
 
 impl Candidate {
     pub fn selected(&self) -> Digest {
-        let manifests = self.selection.manifests.iter();
+        let manifests = self.manifests.iter();
         let mut parts: Vec<String> =
             manifests.map(|manifest| format!("{} {}", manifest.stage, manifest.digest)).collect();
         parts.sort();
-        Digest::of(parts.iter().chain(&self.selection.enabled_capabilities))
+        Digest::of(parts.iter().chain(&self.enabled_capabilities))
     }
 }
 
@@ -128,8 +200,17 @@ impl Inventory {
     /// Starts a rollout. Whatever an interrupted one may have written stays listed.
     pub fn accept(previous: Option<&Self>, candidate: Candidate, upgrade: bool, now: Timestamp) -> Self {
         let selected = candidate.selected();
-        let Candidate { version, source, selection } = candidate;
-        let mut contents = Contents { target: selection.manifests, ..Contents::default() };
+        let Candidate {
+            version,
+            source,
+            origin,
+            variables,
+            manifests,
+            known_capabilities,
+            enabled_capabilities,
+        } = candidate;
+        let fallback = previous.and_then(Self::last_completed);
+        let mut contents = Contents { target: manifests, fallback, ..Contents::default() };
         let digests: HashMap<ObjectId, Digest> =
             contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
         if let Some(previous) = previous {
@@ -146,10 +227,10 @@ impl Inventory {
             contents
                 .abandoned
                 .extend(unheld.filter(|manifest| !in_force.contains_key(&manifest.id)).cloned());
-            for InForce { manifest, .. } in in_force.into_values() {
+            for InForce { manifest, arriving, .. } in in_force.into_values() {
                 if manifest.intent == Intent::Delete {
                     contents.abandoned.extend((!settled).then_some(manifest));
-                } else if digests.get(&manifest.id) == Some(&manifest.digest) {
+                } else if !arriving && digests.get(&manifest.id) == Some(&manifest.digest) {
                     contents.unchanged.push(manifest.id.clone());
                 } else {
                     // A wish to keep an object holds even if its stage never started.
@@ -178,10 +259,66 @@ impl Inventory {
             since: now,
             runs: previous.map(|previous| previous.runs.clone()).unwrap_or_default(),
             retained: previous.map(|previous| previous.retained.clone()).unwrap_or_default(),
-            known_capabilities: selection.known_capabilities,
-            enabled_capabilities: selection.enabled_capabilities,
+            known_capabilities,
+            enabled_capabilities,
+            origin,
+            variables,
+            paused: false,
+            withdrawn: BTreeSet::new(),
+            rollback: None,
         };
         Self::new(progress, contents)
+    }
+
+    /// `None` if the manifests are lost.
+    pub fn accepted(&self) -> Option<Candidate> {
+        let Progress { version, source, origin, variables, known_capabilities, enabled_capabilities, .. } =
+            self.progress.clone();
+        let manifests = Some(self.contents.target.clone()).filter(|target| !target.is_empty())?;
+        Some(Candidate {
+            version,
+            source,
+            origin,
+            variables,
+            manifests,
+            known_capabilities,
+            enabled_capabilities,
+        })
+    }
+
+    pub fn last_completed(&self) -> Option<Candidate> {
+        if self.progress.phase == Phase::Completed { self.accepted() } else { self.contents.fallback.clone() }
+    }
+
+    /// The release to go back to. There is none on the way back, so a rollback cannot loop.
+    pub fn fallback(&self) -> Option<&Candidate> {
+        let Progress { rollback, version, origin, .. } = &self.progress;
+        let is_other = |fallback: &&Candidate| fallback.version != *version || fallback.origin != *origin;
+        self.contents.fallback.as_ref().filter(|_| rollback.is_none()).filter(is_other)
+    }
+
+    pub fn rolled_back(&self, reason: String, now: Timestamp) -> Option<Self> {
+        let fallback = Candidate { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
+        let mut back = Self::accept(Some(self), fallback, self.progress.upgrade, now);
+        back.progress.forced_generation = self.progress.forced_generation;
+        back.progress.rollback = Some(Rollback { reason, failed: Some(self.progress.origin.clone()) });
+        Some(back)
+    }
+
+    /// Every object that an override could be about.
+    pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
+        let Contents { target, carried, abandoned, .. } = &*self.contents;
+        target
+            .iter()
+            .chain(carried)
+            .chain(abandoned)
+            .map(|manifest| &manifest.id)
+            .chain(&self.progress.retained)
+    }
+
+    /// The manifest that an earlier release had for the object.
+    pub fn earlier(&self, id: &ObjectId) -> Option<&Arc<Manifest>> {
+        self.contents.carried.iter().chain(&self.contents.abandoned).find(|manifest| manifest.id == *id)
     }
 
     pub fn new(progress: Progress, mut contents: Contents) -> Self {
@@ -198,18 +335,20 @@ impl Inventory {
     pub fn in_force(&self) -> BTreeMap<ObjectId, InForce> {
         let Contents { target, unchanged, carried, .. } = &*self.contents;
         let unchanged: HashSet<&ObjectId> = unchanged.iter().collect();
-        let carried =
-            carried.iter().filter(|_| self.progress.phase < Phase::Pruning).map(|manifest| (manifest, false));
+        let carried = carried
+            .iter()
+            .filter(|manifest| {
+                self.progress.phase < Phase::Pruning && !self.progress.withdrawn.contains(&manifest.id)
+            })
+            .map(|manifest| (manifest, false));
         let target = target.iter().map(|manifest| (manifest, self.has_started(manifest.stage)));
         let target = target.filter(|(manifest, opened)| *opened || unchanged.contains(&manifest.id));
         let is_arriving = |manifest: &Manifest| {
             self.progress.phase == Phase::Applying(manifest.stage) && !unchanged.contains(&manifest.id)
         };
         let entry = |(manifest, opened): (&Arc<Manifest>, bool)| {
-            (
-                manifest.id.clone(),
-                InForce { manifest: manifest.clone(), opened, arriving: opened && is_arriving(manifest) },
-            )
+            let arriving = opened && is_arriving(manifest);
+            (manifest.id.clone(), InForce { manifest: manifest.clone(), opened, arriving })
         };
         let mut in_force: BTreeMap<_, _> = carried.map(entry).collect();
         in_force.extend(target.map(entry));
@@ -301,7 +440,15 @@ mod tests {
                 (format!("{stage}-x/{name}.yaml"), text)
             })
             .collect();
-        Candidate { version: "1".into(), source: Digest::of([""]), selection: select_files(&files).unwrap() }
+        Candidate {
+            version: "1".into(),
+            source: Digest::of([""]),
+            manifests: select_files(&files).unwrap().manifests,
+            origin: Origin::default(),
+            variables: [].into(),
+            known_capabilities: [].into(),
+            enabled_capabilities: [].into(),
+        }
     }
 
     proptest! {

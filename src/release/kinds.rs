@@ -1,7 +1,9 @@
 //! The few things that differ by kind when applying, replacing and pruning.
 
-use crate::api::object_id::{
-    ADMISSION, API_SERVICE, CRD, GroupKind, JOB, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT,
+use crate::{
+    api::object_id::{ADMISSION, API_SERVICE, CRD, GroupKind, JOB, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT},
+    json::Json,
+    payload::manifest::Manifest,
 };
 
 /// The order of first attempts inside a stage; pruning goes the other way. Only the first wave is
@@ -27,6 +29,20 @@ pub fn wave(kind: GroupKind) -> Wave {
         }
         ("" | "apps" | "batch" | "policy" | "autoscaling" | "networking.k8s.io", _) => Wave::Workloads,
         _ => Wave::Dependents,
+    }
+}
+
+/// Whether this is a policy or binding with one of the names, or configures a webhook with one.
+pub fn is_interceptor_named(manifest: &Manifest, names: &[String]) -> bool {
+    let is_named = |name: &str| names.iter().any(|known| known == name);
+    match manifest.id.group_kind() {
+        (ADMISSION, "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding") => {
+            is_named(manifest.id.name())
+        }
+        (ADMISSION, _) => {
+            manifest.object()["webhooks"].items().iter().any(|hook| is_named(hook["name"].text()))
+        }
+        _ => false,
     }
 }
 

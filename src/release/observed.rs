@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{field_set::FieldSet, ownership::Ownership};
+use super::{field_set::FieldSet, health, ownership::Ownership};
 use crate::{api::RELEASE_LABEL, digest::Digest, json::Json};
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct Observed {
     pub fingerprint: Digest,
     /// Covers everything but status and bookkeeping; tells a changed object from an unchanged one.
     pub content: Digest,
+    /// What it says, if it reports `Upgradeable=False`.
+    pub objection: Option<Box<str>>,
     /// See `Ownership::foreign`; as JSON text.
     foreign: Option<Box<str>>,
     /// What health gates read, as JSON text.
@@ -51,6 +53,7 @@ impl Observed {
             undisputed: ownership.is_undisputed(),
             fingerprint,
             content,
+            objection: health::objection(object).map(Into::into),
             foreign: ownership.foreign().map(|fields| fields.to_json().to_string().into()),
             vitals: vitals(object).into(),
         }

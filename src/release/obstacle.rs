@@ -6,7 +6,7 @@ use std::time::Instant;
 pub struct Obstacle {
     pub reason: Reason,
     pub message: String,
-    /// False only for a healthy object that a rival keeps changing, which must not hold up an upgrade.
+    /// False only for a healthy object that has drifted or that a rival keeps changing, which must not hold up an upgrade.
     pub shuts_gate: bool,
 }
 
@@ -28,6 +28,10 @@ pub enum Reason {
     NotHealthy,
     /// The object's kind, namespace or watch is not there yet.
     MissingPrerequisite,
+    /// It differs from its manifest, and the spec says to leave it so.
+    Drifted,
+    /// Its write waits for `spec.paused` to be unset.
+    Paused,
     /// A write is queued or under way.
     Applying,
 }

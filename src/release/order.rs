@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{field_set::Path, observed::Observed, ownership::Drift};
 use crate::{cluster::discovery::Resource, payload::manifest::Manifest};
 
@@ -17,6 +19,8 @@ pub struct Order {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub terms: Terms,
+    /// Only find out whether the object has drifted.
+    pub inspect: bool,
     /// This process has held the object before, so whatever stands in its place is not adopted.
     pub held_before: bool,
     /// The object has moved away from what this very manifest produced.
@@ -27,6 +31,23 @@ pub struct Plan {
     pub never_create: bool,
     /// The UID of a Job that failed in an earlier rollout, to delete so that it runs again.
     pub discard: Option<Box<str>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Write,
+    /// A dry run, in as few requests as the write would take.
+    Rehearse,
+    /// A dry run that also answers the object before and after.
+    Preview,
+    /// The same answer from the live object alone, for when the server cannot be asked yet.
+    Guess,
+}
+
+/// `before` is null for an object that does not exist.
+pub struct Preview {
+    pub before: Value,
+    pub after: Value,
 }
 
 /// What shapes a write besides the manifest.
@@ -73,10 +94,17 @@ pub struct Done {
     pub drift: Drift,
     /// Additions that the server would not let go.
     pub irremovable: Vec<Path>,
+    pub preview: Option<Box<Preview>>,
 }
 
 impl Done {
     pub fn new(outcome: Outcome, live: Option<Observed>) -> Self {
-        Self { outcome, live: live.map(Arc::new), drift: Drift::default(), irremovable: Vec::new() }
+        Self {
+            outcome,
+            live: live.map(Arc::new),
+            drift: Drift::default(),
+            irremovable: Vec::new(),
+            preview: None,
+        }
     }
 }

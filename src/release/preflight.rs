@@ -1,9 +1,9 @@
-//! Tries every write of a release as a dry run, before the first real one.
+//! Checks a release against the live cluster: who owns its objects, and a dry run of every write.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::HashMap,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -11,19 +11,26 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{
     cache::Feed,
     context::Context,
-    inventory::InForce,
-    order::{Order, Outcome, Plan, Terms, Written},
-    overrides::Overrides,
+    inventory::{InForce, Inventory, Phase},
+    order::{Mode, Order, Outcome, Plan, Preview, Terms, Written},
+    prospects::{Doubt, Prospects},
+    refusal::{Refusal, RefusalReason},
+    request::Request,
+    slot::{Action, Facts, Slot, Stance},
+    versions,
     write::write,
 };
 use crate::{
-    api::object_id::{CRD, ObjectId},
     backoff::Backoff,
-    cluster::error::{ApiError, Class},
+    cluster::{
+        discovery::Resource,
+        error::{ApiError, Class},
+    },
     payload::{
         manifest::{Intent, Manifest},
+        overrides::Overrides,
         prerequisites::{Prerequisites, out_of_order},
-        problem::Problem,
+        problem::{Problem, Problems},
     },
 };
 
@@ -32,108 +39,262 @@ const FEED_PATIENCE: Duration = Duration::from_secs(10);
 const BUSY_RETRY: Backoff = Backoff::new(200, 5);
 const BUSY_TRIES: u32 = 4;
 
-/// Answers the problems, and the feeds that it opened.
-///
-/// Only what no later step can cure is a problem. An object in a new namespace or of a changed CRD
-/// cannot be checked yet, and a webhook that refuses or is down may be what the release replaces.
+/// What the rollout would do to one object.
+pub struct Rehearsal {
+    pub manifest: Arc<Manifest>,
+    /// `None` if not even a guess was made.
+    pub outcome: Option<Outcome>,
+    pub preview: Option<Box<Preview>>,
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub rehearsals: Vec<Rehearsal>,
+    pub feeds: Vec<Arc<Feed>>,
+    conflicts: Vec<Problem>,
+    faults: Vec<Problem>,
+}
+
+impl Report {
+    /// Lists every problem.
+    pub fn verdict(&self) -> Result<(), Refusal> {
+        let faults = self.rehearsals.iter().filter_map(|rehearsal| match &rehearsal.doubt {
+            Some(Doubt::Fault(why)) => Some(rehearsal.manifest.problem(why)),
+            _ => None,
+        });
+        let reason = if self.conflicts.is_empty() {
+            RefusalReason::PreflightFailed
+        } else {
+            RefusalReason::OwnershipConflict
+        };
+        Problems::check(faults.chain([&self.conflicts[..], &self.faults].concat()).collect())
+            .map_err(|problems| reason.listing(problems))
+    }
+
+    pub fn unchecked(&self) -> impl Iterator<Item = String> {
+        self.rehearsals.iter().filter_map(|rehearsal| match &rehearsal.doubt {
+            Some(Doubt::Unchecked(why)) => Some(format!("{} ({why})", rehearsal.manifest.id)),
+            _ => None,
+        })
+    }
+}
+
+/// `Rehearse` tries what the release changes. `Preview` tries all of it, and guesses where it cannot try.
 pub async fn check(
     context: &Context,
-    release: &Arc<str>,
-    manifests: &[Arc<Manifest>],
-    in_force: &BTreeMap<ObjectId, InForce>,
-    overrides: &Overrides,
-) -> Result<(Vec<Problem>, Vec<Arc<Feed>>), ApiError> {
-    let catalog = context.discovery.latest();
-    let inbox = context.cache.subscribe();
-    let (mut feeds, mut changed) = (HashMap::new(), Vec::new());
-    for manifest in manifests
-        .iter()
-        .filter(|manifest| manifest.intent != Intent::Delete && !overrides.is_unmanaged(&manifest.id))
-    {
-        let Some(resource) = catalog.find(manifest.id.group_kind(), &manifest.version) else { continue };
-        let feed = feeds.entry(resource.clone()).or_insert_with(|| context.cache.labelled(resource));
-        if in_force.get(&manifest.id).is_none_or(|held| held.manifest.digest != manifest.digest) {
-            changed.push((manifest.clone(), feed.clone()));
+    request: &Request,
+    prospect: &Inventory,
+    mode: Mode,
+) -> Result<Report, Refusal> {
+    let (target, overrides) = (&prospect.contents.target, Overrides::new(&request.spec.overrides));
+    let in_force = request.inventory.as_ref().map(Inventory::in_force).unwrap_or_default();
+    let mut prospects = Prospects::new(target, &in_force, request.is_forced());
+    let mut report =
+        Report { conflicts: reserve(context, request, target, &overrides).await?, ..Report::default() };
+    let is_involved = |manifest: &&Arc<Manifest>| {
+        let is_due = prospect.progress.upgrade && prospect.progress.phase <= Phase::Applying(manifest.stage);
+        !overrides.is_unmanaged(&manifest.id)
+            && context.claims.rival(&request.release, &manifest.id).is_none()
+            && (manifest.intent != Intent::Delete || (mode == Mode::Preview && is_due))
+    };
+    let (catalog, mut feeds, mut served) = (context.discovery.latest(), HashMap::new(), HashMap::new());
+    let mut batches = [Vec::new(), Vec::new()];
+    for manifest in target.iter().filter(is_involved) {
+        let (kind, is_deletion) = (manifest.id.group_kind(), manifest.intent == Intent::Delete);
+        let resource =
+            catalog.find(kind, &manifest.version).or_else(|| catalog.preferred(kind).filter(|_| is_deletion));
+        let doubt = prospects.withdrawn_version(manifest, &mut served);
+        let doubt = doubt
+            .or_else(|| prospects.unserved(manifest, &catalog).filter(|_| resource.is_none()))
+            .filter(|_| !is_deletion);
+        // An object of a kind that is served at another version can at least be looked at.
+        match resource.or_else(|| catalog.preferred(kind).filter(|_| doubt.is_some())) {
+            Some(resource) => {
+                let feed = feeds
+                    .entry(resource)
+                    .or_insert_with_key(|resource| context.cache.labelled(resource.clone()));
+                batches[usize::from(!Prerequisites::is_one(&manifest.id))].push((
+                    manifest,
+                    feed.clone(),
+                    doubt,
+                ));
+            }
+            None if doubt.is_none() => {}
+            None => report.rehearsals.push(Rehearsal {
+                manifest: manifest.clone(),
+                outcome: Some(Outcome::Created),
+                preview: None,
+                doubt,
+            }),
         }
     }
+    await_lists(context, &feeds).await;
+
+    let is_step = request
+        .history
+        .first()
+        .is_some_and(|current| versions::is_minor_step(&current.version, &prospect.progress.version));
+    let repairs = mode == Mode::Preview && Stance::of(&request.spec) == Stance::Repair;
+    for batch in batches {
+        let mut orders = Vec::new();
+        for (manifest, feed, doubt) in batch {
+            let live = feed.live(&manifest.id);
+            if let Some(objection) =
+                live.as_ref().and_then(|live| live.objection.as_ref()).filter(|_| is_step)
+            {
+                let refused = request.unless_forced(objection).err();
+                report.faults.extend(refused.map(|refusal| manifest.problem(refusal)));
+            }
+            let (is_changed, awaited) = (prospects.is_changed(manifest), prospects.awaited(&manifest.id));
+            let is_missing = awaited.is_some() && live.is_none();
+            let is_tried = is_changed
+                || doubt.is_some()
+                || (mode == Mode::Preview && (manifest.run.is_some() || manifest.intent == Intent::Delete))
+                || (repairs && (awaited.is_none() || is_missing));
+            if is_tried && let Some(order) = order(request, prospect, &overrides, manifest, &feed, is_changed)
+            {
+                orders.push((order, doubt.or(awaited).filter(|_| manifest.intent != Intent::Delete)));
+            }
+        }
+        let judge = &prospects;
+        let rehearsals =
+            stream::iter(orders).map(|(order, doubt)| rehearse(context, judge, order, doubt, mode));
+        let rehearsals: Vec<Rehearsal> =
+            rehearsals.buffered(context.settings.concurrency.into()).try_collect().await?;
+        for Rehearsal { manifest, outcome, .. } in
+            rehearsals.iter().filter(|found| Prerequisites::is_one(&found.manifest.id))
+        {
+            // With no answer about a CRD, its objects must not be judged by the old schema.
+            prospects.outcomes.insert(manifest.id.clone(), outcome.unwrap_or(Outcome::Changed));
+        }
+        report.rehearsals.extend(rehearsals);
+    }
+    for (manifest, needed) in out_of_order(target) {
+        if prospects.outcomes.get(&needed.id) == Some(&Outcome::Created)
+            && !overrides.is_unmanaged(&manifest.id)
+        {
+            report.faults.push(
+                manifest
+                    .problem(format!("needs {}, which the later stage {} creates", needed.id, needed.stage)),
+            );
+        }
+    }
+    Ok(Report { feeds: feeds.into_values().collect(), ..report })
+}
+
+/// Claims the release's objects, or answers which of them others have.
+async fn reserve(
+    context: &Context,
+    Request { release, .. }: &Request,
+    target: &[Arc<Manifest>],
+    overrides: &Overrides,
+) -> Result<Vec<Problem>, Refusal> {
+    context.claims.await_restored().await.map_err(|other| {
+        let why =
+            format!("the inventory of ClusterVersion {other} cannot be read, so its objects are unknown");
+        RefusalReason::ClusterUnavailable.because(why)
+    })?;
+    let taken = context.claims.reserve(release, overrides.managed(target)).err().unwrap_or_default();
+    let conflict = |manifest: &Arc<Manifest>| {
+        let rival = taken.get(&manifest.id)?;
+        Some(manifest.problem(format!(
+            "belongs to ClusterVersion {rival}, so ClusterVersion {release} cannot have it"
+        )))
+    };
+    Ok(target.iter().filter_map(conflict).collect())
+}
+
+async fn await_lists(context: &Context, feeds: &HashMap<Arc<Resource>, Arc<Feed>>) {
+    let inbox = context.cache.subscribe();
     let listed = async {
         while feeds.values().any(|feed| feed.lists() == Err(None)) {
             inbox.next().await;
         }
     };
     let _ = tokio::time::timeout(FEED_PATIENCE, listed).await;
-    drop(inbox);
-
-    let frees_ports =
-        manifests.iter().any(|manifest| manifest.intent == Intent::Delete && manifest.id.is(("", "Service")));
-    let mut problems = Vec::new();
-    let mut outcomes: HashMap<ObjectId, Outcome> = HashMap::new();
-    let prerequisites = Prerequisites::of(manifests);
-    let (first, rest): (Vec<_>, Vec<_>) =
-        changed.into_iter().partition(|(manifest, _)| Prerequisites::is_one(&manifest.id));
-    for mut batch in [first, rest] {
-        let is_in_flux = |needed: &ObjectId| match outcomes.get(needed) {
-            Some(Outcome::Created) => true,
-            Some(Outcome::Changed) => needed.is(CRD),
-            _ => false,
-        };
-        batch.retain(|(manifest, _)| !prerequisites.needed_by(&manifest.id).any(is_in_flux));
-        let order = |(manifest, feed): (Arc<Manifest>, Arc<Feed>)| {
-            let terms = Terms {
-                ignored_fields: overrides.ignored_fields(&manifest.id).to_vec(),
-                withhold_ttl: false,
-            };
-            let (resource, live) = (feed.resource.clone(), feed.live(&manifest.id));
-            Order {
-                release: release.clone(),
-                manifest,
-                resource,
-                live,
-                plan: Plan { terms, new_manifest: true, ..Plan::default() },
-            }
-        };
-        let orders: Vec<Order> = batch.into_iter().map(order).collect();
-        let mut results = stream::iter(orders)
-            .map(|order| rehearse(context, order))
-            .buffer_unordered(context.settings.concurrency.into());
-        while let Some((manifest, result)) = results.try_next().await? {
-            match result {
-                Ok(Written::Done(done)) => drop(outcomes.insert(manifest.id.clone(), done.outcome)),
-                Err(error) if frees_ports && error.to_string().contains("already allocated") => {}
-                Err(error) if matches!(error.class, Class::Invalid | Class::Malformed) => {
-                    problems.push(manifest.problem(error))
-                }
-                // Its objects must not be judged by the old schema.
-                _ => drop(outcomes.insert(manifest.id.clone(), Outcome::Changed)),
-            }
-        }
-    }
-    for (manifest, needed) in out_of_order(manifests) {
-        if outcomes.get(&needed.id) == Some(&Outcome::Created) && !overrides.is_unmanaged(&manifest.id) {
-            problems.push(
-                manifest
-                    .problem(format!("needs {}, which the later stage {} creates", needed.id, needed.stage)),
-            );
-        }
-    }
-    Ok((problems, feeds.into_values().collect()))
 }
 
-/// The outer error means that the server could not be asked, so no verdict is possible.
+/// The write that the rollout would start with, decided as the rollout will decide it.
+fn order(
+    request: &Request,
+    prospect: &Inventory,
+    overrides: &Overrides,
+    manifest: &Arc<Manifest>,
+    feed: &Feed,
+    arriving: bool,
+) -> Option<Order> {
+    // The rollout waits for a deletion to finish, and then creates the object.
+    let live = feed.live(&manifest.id).filter(|live| !live.terminating);
+    let facts = Facts {
+        live: live.as_deref(),
+        last_seen: None,
+        ignored_fields: overrides.ignored_fields(&manifest.id),
+        progress: &prospect.progress,
+        stance: Stance::Repair,
+        now: Instant::now(),
+    };
+    let slot = Slot::new(InForce { manifest: manifest.clone(), opened: true, arriving });
+    let Some(Action::Write(plan)) = slot.decide(&facts).action else { return None };
+    let plan = Plan { terms: Terms { withhold_ttl: false, ..plan.terms }, ..plan };
+    Some(Order {
+        release: request.release.clone(),
+        manifest: manifest.clone(),
+        resource: feed.resource.clone(),
+        live,
+        plan,
+    })
+}
+
+/// An error means that the server could not be asked, so no verdict is possible.
 async fn rehearse(
     context: &Context,
+    prospects: &Prospects<'_>,
     order: Order,
-) -> Result<(Arc<Manifest>, Result<Written, ApiError>), ApiError> {
+    doubt: Option<Doubt>,
+    mode: Mode,
+) -> Result<Rehearsal, ApiError> {
+    let manifest = order.manifest.clone();
+    let (mut done, mut doubt) = (None, doubt);
+    if doubt.is_none() {
+        match patiently(context, &order, mode).await? {
+            Ok(Written::Done(written)) => done = Some(written),
+            Ok(Written::Postponed(why)) => doubt = Some(Doubt::Unchecked(format!("it {why}"))),
+            Err(error) if prospects.is_changed(&manifest) => {
+                doubt = Some(prospects.refused(&manifest, &error))
+            }
+            Err(error) => doubt = Some(Doubt::Unchecked(error.to_string())),
+        }
+    }
+    if done.is_none()
+        && mode == Mode::Preview
+        && let Ok(Written::Done(guess)) = patiently(context, &order, Mode::Guess).await?
+    {
+        done = Some(guess);
+    }
+    Ok(Rehearsal {
+        manifest,
+        doubt,
+        outcome: done.as_ref().map(|done| done.outcome),
+        preview: done.and_then(|done| done.preview),
+    })
+}
+
+async fn patiently(
+    context: &Context,
+    order: &Order,
+    mode: Mode,
+) -> Result<Result<Written, ApiError>, ApiError> {
     let mut tries = 1;
     loop {
-        match write(&context.connection, &order, true).await {
+        match write(&context.connection, order, mode).await {
             Err(error) if error.class == Class::Unavailable && tries == BUSY_TRIES => {
                 return Err(error.with_advice(&format!("{} could not be checked", order.manifest.id)));
             }
             Err(error) if error.class == Class::Unavailable => {
                 tokio::time::sleep(BUSY_RETRY.after(tries).max(error.retry_after)).await
             }
-            result => return Ok((order.manifest, result)),
+            result => return Ok(result),
         }
         tries += 1;
     }

@@ -15,7 +15,6 @@ use super::{
     delete::delete,
     inventory::Dropped,
     kinds::{holds_data, wave},
-    overrides::Overrides,
 };
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
@@ -24,6 +23,7 @@ use crate::{
         error::{ApiError, Class},
     },
     json::Json,
+    payload::overrides::Overrides,
 };
 
 /// How long finalizers get before the objects that came earlier, such as their controller, go too.
@@ -35,6 +35,8 @@ pub struct Pruner {
     pub overrides: Overrides,
     /// The UIDs of the objects that stay. Two groups may serve one object under different identities.
     pub staying: HashSet<Box<str>>,
+    /// Only answer what would happen.
+    pub dry_run: bool,
 }
 
 /// Pruning is finished if nothing failed and nothing is being finalized. Otherwise it is run again.
@@ -111,14 +113,14 @@ impl Pruner {
         {
             Ok(Fate::default())
         } else if !metadata["deletionTimestamp"].is_null() {
-            Ok(Fate { finalizing: !keep && is_freshly_deleted(&live), ..Fate::default() })
+            Ok(Fate { finalizing: !keep && !self.dry_run && is_freshly_deleted(&live), ..Fate::default() })
         } else if keep {
             Ok(Fate { retained: true, ..Fate::default() })
         } else {
             Ok(Fate {
                 deleted: true,
                 retained: false,
-                finalizing: delete(&context.connection, &resource, &live).await?.is_some(),
+                finalizing: !self.dry_run && delete(&context.connection, &resource, &live).await?.is_some(),
             })
         }
     }

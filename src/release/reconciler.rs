@@ -1,10 +1,11 @@
 //! The task that drives one ClusterVersion: it waits for something to happen, then takes every step
 //! that has become possible.
 
+mod retreat;
 mod rollout;
 mod summary;
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -17,29 +18,36 @@ use super::{
     cache::Feed,
     context::Context,
     holdings::{Holdings, Ticket},
-    intake::{self, Request, Verdict},
+    intake::{self, Verdict},
     inventory::{Inventory, Phase},
     obstacle::{Obstacle, Reason},
-    order::{Outcome, Written},
-    overrides::Overrides,
+    order::{Mode, Outcome, Written},
     prune::Pruned,
     publish::publish,
+    refusal::{Refusal, RefusalReason},
     report,
-    status::{Refusal, RefusalReason},
+    request::Request,
     store::Store,
     write::write,
 };
 use crate::{
     api::{
         cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryEntry},
-        condition::wall_clock,
+        condition::{finding, wall_clock},
         object_id::ObjectId,
     },
     backoff::{Backoff, Retry},
-    cluster::{error::ApiError, events::Note},
+    channel::{self, Follower, Offer, Query},
+    cluster::{
+        error::{ApiError, Class},
+        events::Note,
+    },
+    payload::overrides::Overrides,
 };
 
 const INTAKE_RETRY: Backoff = Backoff::new(1000, 30);
+/// Registries count pulls.
+const IMAGE_RETRY: Backoff = Backoff::new(1000, 300);
 const DISCOVERY_RETRY: Backoff = Backoff::new(20, 15);
 const STEP_RETRY: Backoff = Backoff::new(200, 30);
 /// The API server may blink without that being news.
@@ -55,6 +63,9 @@ pub struct Reconciler {
     /// The generation being acted on.
     object: Arc<ClusterVersion>,
     overrides: Overrides,
+    unmatched_overrides: Vec<String>,
+    channels: channel::Settings,
+    channel: Follower,
 
     store: Store,
     store_retry: Retry,
@@ -64,12 +75,15 @@ pub struct Reconciler {
     warm_feeds: Vec<Arc<Feed>>,
 
     /// `None` until this generation has been examined.
-    verdict: Option<Result<(), Refusal>>,
+    verdict: Option<Result<String, Refusal>>,
     intake: Task<Result<Verdict, Refusal>>,
     intake_retry: Retry,
     discovery: Task<()>,
     discovery_retry: Retry,
-    pruning: Task<Pruned>,
+    /// With whether it covers all that the release dropped.
+    pruning: Task<(Pruned, bool)>,
+    /// Dropped webhooks and policies that have just refused a write.
+    culprits: BTreeSet<ObjectId>,
     prune_retry: Retry,
     /// What stands in the way of pruning or of storing progress.
     setbacks: Vec<(ObjectId, Obstacle)>,
@@ -82,6 +96,11 @@ fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T
     Some(AbortOnDropHandle::new(tokio::spawn(work.in_current_span())))
 }
 
+fn intake_retry(object: &ClusterVersion) -> Retry {
+    let pulls = object.spec.desired_update.image.is_some() || object.spec.upstream.is_some();
+    Retry::new(if pulls { IMAGE_RETRY } else { INTAKE_RETRY })
+}
+
 /// A crash in a subtask is a crash of the reconciler, which ends the process.
 fn joined<T>(result: Result<T, tokio::task::JoinError>) -> T {
     result.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
@@ -90,12 +109,25 @@ fn joined<T>(result: Result<T, tokio::task::JoinError>) -> T {
 impl Reconciler {
     pub fn new(
         context: Arc<Context>,
+        channels: channel::Settings,
         release: Arc<str>,
         updates: watch::Receiver<Arc<ClusterVersion>>,
     ) -> Self {
         let object = updates.borrow().clone();
         let status: ClusterVersionStatus = object.status.clone().unwrap_or_default();
+        let query = Query::new(&object.spec, status.desired.as_ref().map(|release| &*release.version));
+        let known = status
+            .condition("RetrievedUpdates")
+            .filter(|known| known.observed_generation == object.metadata.generation);
+        let known = known.map(|known| Offer {
+            retrieved: finding(known.status == "True", &known.reason, &known.message),
+            updates: status.updates.clone(),
+        });
         Self {
+            channel: Follower::new(query, known, &channels, &context.settings.registry.ca_file),
+            channels,
+            unmatched_overrides: Vec::new(),
+            culprits: BTreeSet::new(),
             reference: object.object_ref(&()),
             overrides: Overrides::new(&object.spec.overrides),
             store: Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default()),
@@ -106,7 +138,7 @@ impl Reconciler {
             warm_feeds: Vec::new(),
             verdict: None,
             intake: None,
-            intake_retry: Retry::new(INTAKE_RETRY),
+            intake_retry: intake_retry(&object),
             discovery: None,
             discovery_retry: Retry::new(DISCOVERY_RETRY),
             pruning: None,
@@ -141,6 +173,7 @@ impl Reconciler {
                     self.discovery_retry.fail(Instant::now());
                     self.holdings.touch_unserved();
                 }
+                () = self.channel.changed() => self.review_offer(),
                 Ok(()) = claims.changed() => self.review_claims(),
                 Some(()) = timer => {}
             }
@@ -155,8 +188,11 @@ impl Reconciler {
             self.start_writes();
         }
         let now = Instant::now();
-        let wants_intake = self.intake.is_none() && self.verdict != Some(Ok(()));
-        if wants_intake && self.intake_retry.is_due(now) {
+        let is_settled = self
+            .verdict
+            .as_ref()
+            .is_some_and(|verdict| verdict.as_ref().err().is_none_or(|refusal| refusal.reason.is_lasting()));
+        if self.intake.is_none() && !is_settled && self.intake_retry.is_due(now) {
             let (release, spec) = (self.release.clone(), self.object.spec.clone());
             let request = Request {
                 release,
@@ -164,6 +200,8 @@ impl Reconciler {
                 spec,
                 inventory: self.inventory.clone(),
                 history: self.history.clone(),
+                updates: self.channel.offer().updates,
+                draft: None,
             };
             self.intake = spawn(intake::examine(self.context.clone(), request));
         }
@@ -176,7 +214,8 @@ impl Reconciler {
         }
         let retries = [&self.intake_retry, &self.discovery_retry, &self.store_retry, &self.prune_retry];
         let retry = retries.into_iter().filter_map(|retry| retry.pending(began)).min();
-        [retry, self.summarize(now), self.holdings.next_timer()].into_iter().flatten().min()
+        let rollback = self.rollback_time(now).filter(|time| began < *time);
+        [retry, rollback, self.summarize(now), self.holdings.next_timer()].into_iter().flatten().min()
     }
 
     fn take_spec(&mut self) {
@@ -184,19 +223,43 @@ impl Reconciler {
         if object.metadata.generation != self.object.metadata.generation {
             self.overrides = Overrides::new(&object.spec.overrides);
             self.object = object;
-            (self.verdict, self.intake, self.pruning) = (None, None, None);
-            self.intake_retry.reset();
-            self.prune_retry.reset();
+            self.examine_anew();
             self.follow_inventory();
+        }
+    }
+
+    fn examine_anew(&mut self) {
+        (self.verdict, self.intake, self.pruning) = (None, None, None);
+        self.intake_retry = intake_retry(&self.object);
+        self.prune_retry.reset();
+    }
+
+    fn aim_channel(&mut self) {
+        let query = Query::new(
+            &self.object.spec,
+            self.inventory.as_ref().map(|inventory| &*inventory.progress.version),
+        );
+        if query != self.channel.query {
+            self.channel =
+                Follower::new(query, None, &self.channels, &self.context.settings.registry.ca_file);
+        }
+    }
+
+    /// The channel may now have the version that could not be found, or recommend it.
+    fn review_offer(&mut self) {
+        if self.channel.offer().updates != self.summary.latest().updates || self.verdict.is_none() {
+            self.intake_retry.reset();
         }
     }
 
     async fn finish_intake(&mut self, result: Result<Verdict, Refusal>) {
         self.intake = None;
         let verdict = match result {
-            Ok(Verdict::Current) => self.use_up_force().await.map_err(Refusal::from),
-            Ok(Verdict::Accepted(candidate, feeds)) => {
-                self.accept(*candidate, feeds).await.map_err(Refusal::from)
+            Ok(Verdict::Current(origin)) => {
+                self.confirm(origin).await.map(|()| String::new()).map_err(Refusal::from)
+            }
+            Ok(Verdict::Accepted { candidate, feeds, remarks }) => {
+                self.accept(*candidate, feeds, &remarks).await.map(|()| remarks).map_err(Refusal::from)
             }
             Err(refusal) => Err(refusal),
         };
@@ -204,11 +267,16 @@ impl Reconciler {
         self.give_verdict(verdict);
     }
 
-    fn give_verdict(&mut self, verdict: Result<(), Refusal>) {
+    fn give_verdict(&mut self, verdict: Result<String, Refusal>) {
         if let Err(refusal) = &verdict {
             let failures = self.intake_retry.fail(Instant::now());
-            if refusal.reason == RefusalReason::ClusterUnavailable && failures < UNAVAILABLE_TRIES {
-                return tracing::warn!(error = refusal.message, "cannot examine the release yet");
+            let is_early = match refusal.reason {
+                RefusalReason::ClusterUnavailable => failures < UNAVAILABLE_TRIES,
+                RefusalReason::RetrievePayload => self.channel.offer().retrieved.1 == channel::RETRIEVING,
+                _ => false,
+            };
+            if is_early {
+                return tracing::warn!(error = %refusal, "cannot examine the release yet");
             }
         }
         self.verdict = Some(verdict);
@@ -253,14 +321,22 @@ impl Reconciler {
                     .reconcile_seconds
                     .with_label_values(&[&*ticket.order.release])
                     .start_timer();
-                let result = write(&context.connection, &ticket.order, false).await;
+                let mode = if ticket.order.plan.inspect { Mode::Preview } else { Mode::Write };
+                let result = write(&context.connection, &ticket.order, mode).await;
                 (ticket, result)
             };
             self.writes.spawn(work.in_current_span());
         }
     }
 
-    fn finish_write(&mut self, (ticket, result): (Ticket, Result<Written, ApiError>)) {
+    fn finish_write(&mut self, (ticket, mut result): (Ticket, Result<Written, ApiError>)) {
+        if let Err(error) = &mut result
+            && !ticket.order.plan.inspect
+            && self.blame(error)
+        {
+            // It is about to be cured, so it is no reason to call a person.
+            error.class = Class::ServerFault;
+        }
         self.holdings.finish(&ticket, &result, Instant::now());
         let (order, metrics) = (&ticket.order, &self.context.metrics);
         let object = &order.manifest.id;
@@ -269,6 +345,11 @@ impl Reconciler {
             .with_label_values(&[&*self.release, if result.is_ok() { "success" } else { "error" }])
             .inc();
         match result {
+            Ok(Written::Done(done)) if order.plan.inspect => {
+                if let Some(finding) = report::finding(&done) {
+                    self.announce(Note::warning("Drifted", format!("{object}: {finding}")));
+                }
+            }
             Ok(Written::Done(done)) => {
                 let outcome = done.outcome.as_str();
                 metrics.applies.with_label_values(&[&*self.release, outcome]).inc();

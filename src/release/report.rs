@@ -21,6 +21,15 @@ pub fn drift(drift: &Drift) -> String {
     }
 }
 
+/// What an inspection found, if anything.
+pub fn finding(done: &Done) -> Option<String> {
+    match done.outcome {
+        Outcome::Unchanged => None,
+        Outcome::Created => Some("is missing".into()),
+        _ => Some(drift(&done.drift)),
+    }
+}
+
 /// The events that a write deserves. A plain step of a rollout has none.
 pub fn notes(order: &Order, done: &Done, is_repair: bool) -> Vec<Note> {
     let id = &order.manifest.id;

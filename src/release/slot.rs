@@ -1,9 +1,14 @@
 //! What to do next about one object. Every write that mainstay makes to a release starts here.
 
+mod inspection;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
+
+use inspection::Inspection;
+pub use inspection::Stance;
 
 use super::{
     fight::Fight,
@@ -36,6 +41,7 @@ pub struct Slot {
     baseline: Option<Baseline>,
     setback: Option<Box<Setback>>,
     fight: Option<Box<Fight>>,
+    inspection: Option<Box<Inspection>>,
     idle_looks: u32,
     not_before: Option<Instant>,
 }
@@ -64,6 +70,7 @@ pub struct Facts<'a> {
     pub last_seen: Option<&'a Observed>,
     pub ignored_fields: &'a [String],
     pub progress: &'a Progress,
+    pub stance: Stance,
     pub now: Instant,
 }
 
@@ -100,6 +107,7 @@ impl Slot {
             baseline: None,
             setback: None,
             fight: None,
+            inspection: None,
             idle_looks: 0,
             not_before: None,
         }
@@ -136,7 +144,7 @@ impl Slot {
         if self.manifest.intent == Intent::Delete {
             let Some(deleted) = self.applied().filter(|baseline| baseline.serial == facts.progress.serial)
             else {
-                return self.attempt(Plan::default(), facts);
+                return self.attempt_if_allowed(Plan::default(), facts, None);
             };
             let run =
                 Run { spec: deleted.manifest, uid: Box::default(), serial: deleted.serial, failure: None };
@@ -164,6 +172,7 @@ impl Slot {
         let discard = discard.filter(|uid| facts.live.is_some_and(|live| *live.uid == **uid));
         let plan = Plan {
             terms,
+            inspect: false,
             held_before: self.baseline.is_some(),
             drifted: settled.is_some() && discard.is_none(),
             new_manifest: self.arriving && self.applied().is_none(),
@@ -183,7 +192,7 @@ impl Slot {
             {
                 self.at_rest(facts, ended)
             }
-            _ => self.attempt(plan, facts),
+            _ => self.attempt_if_allowed(plan, facts, ended),
         }
     }
 
@@ -265,7 +274,7 @@ impl Slot {
         let fight = self
             .fight
             .as_ref()
-            .filter(|_| plan.drifted)
+            .filter(|_| plan.drifted && !plan.inspect)
             .and_then(|fight| Some((fight, fight.next_repair(state)?)));
         let (obstacle, not_before) = match (&self.setback, fight) {
             (Some(setback), _) => {
@@ -292,7 +301,13 @@ impl Slot {
     pub fn note(&mut self, order: &Order, serial: u64, result: &Result<Written, ApiError>, now: Instant) {
         let count = self.setback.take().map_or(1, |setback| setback.count.saturating_add(1));
         let (obstacle, pause) = match result {
+            Ok(Written::Done(done)) if order.plan.inspect => {
+                self.inspection = Some(Box::new(Inspection::new(order, done)));
+                self.not_before = Some(now + IDLE_PAUSE);
+                return;
+            }
             Ok(Written::Done(done)) => {
+                self.inspection = None;
                 let live = done.live.as_ref().map(|live| (live.uid.clone(), live.fingerprint));
                 self.baseline = Some(Baseline {
                     manifest: order.manifest.digest,

@@ -6,47 +6,35 @@ use jiff::Timestamp;
 
 use super::{
     history,
-    inventory::{Inventory, Phase},
-    obstacle::Obstacle,
+    inventory::{Inventory, Phase, Progress},
+    obstacle::{Obstacle, Reason},
+    refusal::{Refusal, RefusalReason},
 };
 use crate::{
     api::{
         cluster_version::{
-            AcceptedRelease, Blocker, CapabilitiesStatus, ClusterVersionStatus, HistoryEntry, StageStatus,
+            Blocker, CapabilitiesStatus, ClusterVersionSpec, ClusterVersionStatus, HistoryEntry, StageStatus,
         },
         condition::{Finding, condition, finding},
         object_id::ObjectId,
     },
+    channel::Offer,
     cluster::events::Note,
     payload::stage::Stage,
     text::{counted, some_of},
 };
 
 const BLOCKERS: usize = 20;
-const RETAINED: usize = 100;
-
-/// Why the requested release was not accepted.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Refusal {
-    pub reason: RefusalReason,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RefusalReason {
-    RetrievePayload,
-    LoadPayload,
-    VerifyPayloadVersion,
-    PreconditionChecks,
-    OwnershipConflict,
-    PreflightFailed,
-    ClusterUnavailable,
-}
+const LISTED: usize = 100;
 
 pub struct Situation<'a> {
     pub generation: i64,
-    pub requested: &'a str,
-    pub refusal: Option<&'a Refusal>,
+    pub spec: &'a ClusterVersionSpec,
+    /// The remarks on an accepted release, or its refusal.
+    pub verdict: &'a Result<String, Refusal>,
+    pub offer: Offer,
+    pub objections: &'a BTreeMap<ObjectId, Box<str>>,
+    pub unmatched_overrides: &'a [String],
     pub inventory: Option<&'a Inventory>,
     pub history: &'a [HistoryEntry],
     pub obstacles: Vec<(&'a ObjectId, &'a Obstacle)>,
@@ -64,20 +52,24 @@ pub fn derive(
         situation.inventory.map(|inventory| stages(inventory, &situation.obstacles)).unwrap_or_default();
     let (accepted, progressing, failing) =
         (situation.accepted(), situation.progressing(&stages), situation.failing());
-    let ready = match (&accepted, &progressing, &failing, situation.obstacles.first()) {
-        ((false, ..), ..) => (false, "ReleaseRefused".into(), accepted.2.clone()),
-        (_, _, (true, reason, message), _) | (_, (true, reason, message), ..) => {
-            (false, reason.clone(), message.clone())
-        }
-        (.., Some((_, obstacle))) => (false, format!("{:?}", obstacle.reason), situation.blocking()),
-        _ => finding(true, "Ready", progressing.2.clone()),
+    let ready = match (situation.verdict, &failing, situation.obstacles.first()) {
+        (Err(refusal), ..) if refusal.reason.is_lasting() => finding(false, &accepted.1, &accepted.2),
+        (Err(_), ..) => finding(false, "ReleaseRefused", &accepted.2),
+        (_, (Some(true), reason, message), _) => finding(false, reason, message),
+        _ if !situation.is_complete() => finding(false, &progressing.1, &progressing.2),
+        (.., Some((_, obstacle))) => finding(false, &format!("{:?}", obstacle.reason), situation.blocking()),
+        _ => finding(true, "Ready", &progressing.2),
     };
+    let drifted =
+        situation.obstacles.iter().filter(|(_, obstacle)| obstacle.reason == Reason::Drifted).count();
     let findings = [
         ("Ready", ready),
         ("Available", situation.available()),
         ("Progressing", progressing),
         ("Failing", failing),
         ("ReleaseAccepted", accepted),
+        ("RetrievedUpdates", situation.offer.retrieved.clone()),
+        ("Upgradeable", situation.upgradeable()),
     ];
     let condition = |(kind, found): (&str, Finding)| {
         condition(kind, found, &previous.conditions, situation.generation, now)
@@ -90,7 +82,10 @@ pub fn derive(
     let progress = situation.inventory.map(|inventory| &inventory.progress);
     ClusterVersionStatus {
         observed_generation: Some(situation.generation),
-        desired: progress.map(|progress| AcceptedRelease { version: progress.version.clone() }),
+        desired: progress.map(|progress| progress.release()),
+        drifted_objects: Some(drifted as i64).filter(|count| *count > 0),
+        unmatched_overrides: situation.unmatched_overrides.iter().take(LISTED).cloned().collect(),
+        updates: situation.offer.updates.clone(),
         history: situation.history.to_vec(),
         conditions: findings.map(condition).into(),
         stages,
@@ -98,7 +93,7 @@ pub fn derive(
         retained: progress
             .iter()
             .flat_map(|progress| &progress.retained)
-            .take(RETAINED)
+            .take(LISTED)
             .map(ToString::to_string)
             .collect(),
         capabilities: progress.filter(|progress| !progress.known_capabilities.is_empty()).map(|progress| {
@@ -128,12 +123,55 @@ impl Situation<'_> {
         some_of(self.obstacles.iter().map(|(id, obstacle)| format!("{id}: {}", obstacle.message)), 3, "; ")
     }
 
+    fn is_complete(&self) -> bool {
+        self.inventory.is_some_and(|inventory| inventory.progress.phase == Phase::Completed)
+    }
+
     fn accepted(&self) -> Finding {
-        match self.refusal {
-            Some(Refusal { reason, message }) => {
-                (false, format!("{reason:?}"), format!("Refused {}: {message}", self.requested))
+        let requested = self.spec.desired_update.name();
+        match self.verdict {
+            Ok(remarks) => finding(true, "PayloadLoaded", format!("Accepted {requested}{remarks}")),
+            Err(refusal) => {
+                let verb = match refusal.reason {
+                    RefusalReason::Paused => "Holding back",
+                    RefusalReason::RolledBack => "Gave up on",
+                    _ => "Refused",
+                };
+                finding(false, &format!("{:?}", refusal.reason), format!("{verb} {requested}: {refusal}"))
             }
-            None => finding(true, "PayloadLoaded", format!("Accepted {}", self.requested)),
+        }
+    }
+
+    /// Only an object's own objection stops an upgrade. The rest is advice.
+    fn upgradeable(&self) -> Finding {
+        let mut reasons = Vec::new();
+        if !self.objections.is_empty() {
+            let objections = self.objections.iter().map(|(id, objection)| format!("{id}: {objection}"));
+            reasons.push((
+                "ComponentNotUpgradeable",
+                format!("A minor or major upgrade needs force. {}", some_of(objections, 3, "; ")),
+            ));
+        }
+        if self.inventory.is_some() && !self.is_complete() {
+            reasons.push((
+                "ClusterVersionUpdating",
+                "A rollout is under way, and a new target would interrupt it".into(),
+            ));
+        }
+        if self.spec.overrides.iter().any(|entry| entry.unmanaged) {
+            reasons.push((
+                "ClusterVersionOverrides",
+                "An upgrade will leave the unmanaged objects of spec.overrides behind".into(),
+            ));
+        }
+        match &reasons[..] {
+            [] => finding(true, "AsExpected", ""),
+            [(reason, message)] => finding(false, reason, message),
+            _ => finding(
+                false,
+                "MultipleReasons",
+                some_of(reasons.iter().map(|(_, message)| message), 3, ". "),
+            ),
         }
     }
 
@@ -150,7 +188,9 @@ impl Situation<'_> {
         };
         let step = match progress.phase {
             Phase::Completed => {
-                return finding(false, "Completed", format!("Cluster version is {}", progress.version));
+                let (reason, remark) =
+                    if self.spec.paused { ("Paused", ", and paused") } else { ("Completed", "") };
+                return finding(false, reason, format!("Cluster version is {}{remark}", progress.version));
             }
             Phase::Applying(stage) => format!("stage {stage}"),
             Phase::Pruning => "pruning".into(),
@@ -167,13 +207,19 @@ impl Situation<'_> {
             progress.version,
             counted(total as usize, "object")
         );
-        finding(true, if progress.upgrade { "Upgrading" } else { "Installing" }, message)
+        match progress {
+            _ if self.spec.paused => finding(false, "Paused", format!("Paused. {message}")),
+            Progress { rollback: Some(_), .. } => finding(true, "RollingBack", message),
+            Progress { upgrade, .. } => {
+                finding(true, if *upgrade { "Upgrading" } else { "Installing" }, message)
+            }
+        }
     }
 
     fn failing(&self) -> Finding {
         match self.obstacles.first() {
             Some((_, obstacle)) if obstacle.reason.is_failure() => {
-                (true, format!("{:?}", obstacle.reason), self.blocking())
+                finding(true, &format!("{:?}", obstacle.reason), self.blocking())
             }
             Some(_) if self.overdue => {
                 finding(true, "ProgressDeadlineExceeded", format!("Still waiting for {}", self.blocking()))
@@ -184,7 +230,10 @@ impl Situation<'_> {
 }
 
 pub fn transitions(previous: &ClusterVersionStatus, current: &ClusterVersionStatus) -> Vec<Note> {
-    let mut notes = Vec::new();
+    let unmatched =
+        current.unmatched_overrides.iter().filter(|entry| !previous.unmatched_overrides.contains(entry));
+    let mut notes: Vec<Note> =
+        unmatched.map(|entry| Note::warning("OverrideUnmatched", entry.clone())).collect();
     for condition in &current.conditions {
         let before = previous.condition(&condition.type_);
         let flipped = before.is_none_or(|before| before.status != condition.status);

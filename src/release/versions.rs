@@ -1,18 +1,17 @@
 //! Which moves between versions need `force`.
 
-use semver::Version;
-
 use super::history::completed;
-use crate::{api::cluster_version::HistoryEntry, text::some_of};
+use crate::{
+    api::cluster_version::HistoryEntry,
+    text::some_of,
+    version::{is_same, parse},
+};
 
-/// Tags are often written `v1.2.3` or `1.2`.
-fn parse(text: &str) -> Option<Version> {
-    let text = text.strip_prefix('v').unwrap_or(text);
-    ["", ".0", ".0.0"].iter().find_map(|padding| Version::parse(&format!("{text}{padding}")).ok())
-}
-
-pub fn is_same(left: &str, right: &str) -> bool {
-    left.trim_start_matches('v') == right.trim_start_matches('v')
+/// Whether the move raises the major or minor version, which `Upgradeable=False` forbids.
+pub fn is_minor_step(current: &str, target: &str) -> bool {
+    parse(current)
+        .zip(parse(target))
+        .is_some_and(|(from, to)| (from.major, from.minor) < (to.major, to.minor))
 }
 
 /// `previous` lists the versions that may upgrade to the target; empty allows all.
@@ -38,7 +37,7 @@ pub fn check(history: &[HistoryEntry], target: &str, previous: &[String]) -> Res
 mod tests {
     use jiff::Timestamp;
 
-    use super::{super::history::record, *};
+    use super::{super::history::tests::record, *};
 
     #[test]
     fn going_down_is_allowed_only_to_the_last_completed_version() {

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 
 use super::{
     delete::delete,
-    field_set::Path,
+    field_set::{EMPTY, Path},
     leftovers::{self, Shed},
     merge,
     observed::Observed,
-    order::{Done, Order, Outcome, Written},
+    order::{Done, Mode, Order, Outcome, Preview, Written},
     ownership::Ownership,
     replace, stored_versions, tailor,
 };
@@ -35,10 +35,11 @@ const PASSES: usize = 8;
 const RUN_ANNOTATION: &str = "mainstay.dev/run";
 
 /// Carries out an order. A dry run writes nothing and answers what would happen.
-pub async fn write(connection: &Connection, order: &Order, dry_run: bool) -> Result<Written, ApiError> {
-    let id = &order.manifest.id;
+pub async fn write(connection: &Connection, order: &Order, mode: Mode) -> Result<Written, ApiError> {
+    let (id, dry_run) = (&order.manifest.id, mode != Mode::Write);
     let objects = connection.objects(&order.resource, id.namespace()).dry_run(dry_run);
-    let mut writer = Writer { connection, order, objects, dry_run, name: id.name(), trail: Trail::default() };
+    let mut writer =
+        Writer { connection, order, objects, mode, dry_run, name: id.name(), trail: Trail::default() };
     match order.manifest.intent {
         Intent::Delete => match writer.objects.get(id.name()).await? {
             Some(live) if !dry_run => {
@@ -59,6 +60,7 @@ struct Writer<'a> {
     connection: &'a Connection,
     order: &'a Order,
     objects: Objects,
+    mode: Mode,
     dry_run: bool,
     name: &'a str,
     trail: Trail,
@@ -94,6 +96,7 @@ impl Writer<'_> {
     async fn create_only(&self) -> Result<Written, ApiError> {
         match self.objects.get(self.name).await? {
             Some(live) => Ok(done(Outcome::Unchanged, Some(&live))),
+            None if self.mode == Mode::Guess => Ok(done(Outcome::Created, None)),
             None => Ok(done(Outcome::Created, Some(&self.objects.create(&self.desired()).await?))),
         }
     }
@@ -110,6 +113,8 @@ impl Writer<'_> {
             match self.pass().await {
                 Ok(Some(written)) => return Ok(written),
                 Err(error) if error.class != Class::Conflict => return Err(error),
+                // What changed it meanwhile may be the drift that this write undoes.
+                Err(_) if self.trail.removed.is_empty() => self.trail.first = None,
                 _ => {}
             }
         }
@@ -125,7 +130,9 @@ impl Writer<'_> {
             || !plan.terms.ignored_fields.is_empty()
             || manifest.id.is(SERVICE_ACCOUNT) && desired.get("imagePullSecrets").is_some();
         match live {
-            _ if plan.discard.is_some() => return Ok(None),
+            _ if plan.discard.is_some() || matches!(self.mode, Mode::Preview | Mode::Guess) => {
+                return Ok(None);
+            }
             // No stored object has this version, and the server ignores it when it creates one.
             None if !plan.never_create => desired.set(&["metadata", "resourceVersion"], "1".into()),
             Some(live) if live.undisputed && !needs_live => {
@@ -149,6 +156,8 @@ impl Writer<'_> {
         let Some(mut live) = self.objects.get(self.name).await? else {
             if plan.never_create {
                 return Ok(Some(Written::Postponed("has ended and is gone")));
+            } else if self.mode == Mode::Guess {
+                return Ok(Some(done(Outcome::Created, None)));
             }
             let (_, stored) = self.objects.apply(self.name, &self.desired()).await?;
             return Ok(Some(done(
@@ -177,6 +186,9 @@ impl Writer<'_> {
         ownership.disown_adopted(&desired);
 
         let additions = ownership.additions(manifest.id.group_kind(), &desired);
+        if self.mode == Mode::Guess {
+            return Ok(Some(self.foresee(None, &live, &desired, &ownership, additions)));
+        }
         let refused = self.trail.refusals.len();
         let mut shed = Shed::default();
         if refused < 2 && (refused == 1 || !additions.is_empty()) {
@@ -193,7 +205,7 @@ impl Writer<'_> {
             return self.delete_to_replace(&live).await;
         }
         if self.dry_run && !shed.removed.is_empty() {
-            return Ok(Some(done(Outcome::Changed, None)));
+            return Ok(Some(self.foresee(Some(Outcome::Changed), &live, &desired, &ownership, shed.removed)));
         }
         ownership.seize(&shed.removed);
         ownership.tolerate(&shed.irremovable);
@@ -207,6 +219,10 @@ impl Writer<'_> {
         require(&mut desired, live["metadata"]["uid"].text(), live["metadata"]["resourceVersion"].text());
         match self.objects.apply(self.name, &desired).await {
             Ok((_, stored)) if !self.dry_run && Ownership::of(&stored).has_heir() => Ok(None),
+            // A dry run cannot take fields from the adopted manager first, so the server has kept them.
+            Ok(_) if self.dry_run && ownership.dropped(&desired) != found.dropped(&desired) => {
+                Ok(Some(self.foresee(None, &live, &desired, &ownership, Vec::new())))
+            }
             Ok((_, stored)) => Ok(Some(self.finish(&stored))),
             Err(error) => self.recover(error, &live, &desired, &ownership).await,
         }
@@ -242,12 +258,18 @@ impl Writer<'_> {
             }
             _ => return Err(error),
         }
-        Ok(self.dry_run.then(|| done(Outcome::Changed, None)))
+        Ok(self.dry_run.then(|| self.foresee(Some(Outcome::Changed), live, desired, ownership, Vec::new())))
     }
 
     async fn delete_to_replace(&mut self, live: &Value) -> Result<Option<Written>, ApiError> {
         if self.dry_run {
-            return Ok(Some(done(Outcome::Replaced, None)));
+            return Ok(Some(self.foresee(
+                Some(Outcome::Replaced),
+                live,
+                &self.desired(),
+                &Ownership::of(live),
+                Vec::new(),
+            )));
         }
         delete(self.connection, &self.order.resource, live).await?;
         self.trail = Trail { deleted: true, ..Trail::default() };
@@ -261,7 +283,29 @@ impl Writer<'_> {
         let outcome =
             if Observed::of(&first).content == live.content { Outcome::Unchanged } else { Outcome::Changed };
         let drift = Ownership::of(&first).drift(&Ownership::of(stored), &removed);
-        Written::Done(Done { drift, irremovable, ..Done::new(outcome, Some(live)) })
+        let preview =
+            (self.mode == Mode::Preview).then(|| Box::new(Preview { before: first, after: stored.clone() }));
+        Written::Done(Done { drift, irremovable, preview, ..Done::new(outcome, Some(live)) })
+    }
+
+    /// The result of a write whose later steps a dry run cannot reach.
+    fn foresee(
+        &self,
+        outcome: Option<Outcome>,
+        live: &Value,
+        desired: &Value,
+        ownership: &Ownership,
+        shed: Vec<Path>,
+    ) -> Written {
+        let mut removed = ownership.dropped(desired);
+        shed.iter().for_each(|path| removed.insert(path, &EMPTY));
+        let after = merge::predict(live, desired, &ownership.shape(), &removed);
+        let is_same = Observed::of(live).content == Observed::of(&after).content;
+        let outcome = outcome.unwrap_or(if is_same { Outcome::Unchanged } else { Outcome::Changed });
+        let drift = ownership.drift(ownership, &shed);
+        let preview =
+            (self.mode != Mode::Rehearse).then(|| Box::new(Preview { before: live.clone(), after }));
+        Written::Done(Done { drift, preview, ..Done::new(outcome, None) })
     }
 
     async fn tailored(&self, live: &Value, ownership: &Ownership) -> Result<Value, ApiError> {

@@ -8,10 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{Request, Uri};
-use kube::client::Body;
+use http::Uri;
 use parking_lot::Mutex;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -19,6 +18,7 @@ use crate::{
     backoff::Backoff,
     cluster::error::{ApiError, Class},
     json::Json,
+    outbound,
 };
 
 const RETRY: Backoff = Backoff::new(300, 20);
@@ -42,7 +42,7 @@ pub struct Settings {
     /// The session token of temporary keys
     #[arg(long, env = "MAINSTAY_CCE_SESSION_TOKEN", hide_env_values = true)]
     cce_session_token: Option<String>,
-    /// CA certificates to trust for the endpoint, in place of the system's
+    /// CA certificates to trust for the endpoint, besides the system's
     #[arg(long, env = "MAINSTAY_CCE_CA_FILE")]
     cce_ca_file: Option<PathBuf>,
     /// How often each subnet's free addresses are fetched
@@ -62,8 +62,7 @@ pub struct Described {
 }
 
 pub struct Cloud {
-    /// kube's client serves as a plain HTTPS client here, which spares a second HTTP stack.
-    client: kube::Client,
+    client: reqwest::Client,
     host: String,
     keys: signing::Keys,
     session_token: Option<String>,
@@ -84,15 +83,8 @@ impl Cloud {
         let host =
             endpoint.authority().filter(|_| endpoint.scheme_str() == Some("https") && endpoint.path() == "/");
         let host = host.ok_or("--cce-endpoint must look like https://bcc.bj.baidubce.com")?.to_string();
-        let mut config = kube::Config::new(endpoint);
-        config.default_retry = false;
-        if let Some(path) = settings.cce_ca_file {
-            let certificates = CertificateDer::pem_file_iter(&path)
-                .and_then(|all| all.map(|der| Ok(der?.to_vec())).collect());
-            config.root_cert = Some(certificates.map_err(|error| format!("{}: {error}", path.display()))?);
-        }
         Ok(Self {
-            client: config.try_into().map_err(|error| format!("cannot set up the cloud client: {error}"))?,
+            client: outbound::client(settings.cce_ca_file.as_deref())?,
             host,
             // A key that was read from a file or a Secret often ends in a line feed.
             keys: signing::Keys { access: access.trim().into(), secret: secret.trim().into() },
@@ -136,24 +128,19 @@ impl Cloud {
         ];
         headers.extend(self.session_token.as_deref().map(|token| ("x-bce-security-token", token)));
         let authorization = self.keys.authorization("GET", &path, &[], &headers, &time);
-        let request =
-            headers.iter().fold(Request::get(&path), |request, (name, value)| request.header(*name, *value));
-        let request = request
-            .header("authorization", authorization)
-            .body(Body::empty())
-            .map_err(|error| fail(Class::Malformed, error.to_string()))?;
+        let request = self.client.get(format!("https://{}{path}", self.host)).timeout(DEADLINE);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let exchange = async {
-            let (head, body) =
-                self.client.send(request).await.map_err(|error| ApiError::cause(&error))?.into_parts();
-            let body = axum::body::to_bytes(axum::body::Body::new(body), ANSWER_BYTES)
-                .await
-                .map_err(|error| ApiError::cause(&error))?;
-            Ok((head.status.as_u16(), serde_json::from_slice::<Value>(&body).unwrap_or_default()))
+            let response =
+                request.header("authorization", authorization).send().await.map_err(outbound::describe)?;
+            let status = response.status().as_u16();
+            Ok((
+                status,
+                serde_json::from_slice::<Value>(&outbound::read(response, ANSWER_BYTES).await?)
+                    .unwrap_or_default(),
+            ))
         };
-        let answer = tokio::time::timeout(DEADLINE, exchange)
-            .await
-            .unwrap_or_else(|_| Err("no answer in time".into()));
-        let (status, answer) = answer.map_err(|why| fail(Class::Unavailable, why))?;
+        let (status, answer) = exchange.await.map_err(|why| fail(Class::Unavailable, why))?;
         // Only the code is shown: a message about a signature may quote the session token.
         match (status, answer["code"].text()) {
             (_, "NoSuchObject") => Ok(None),

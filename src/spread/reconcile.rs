@@ -109,7 +109,7 @@ impl Context {
             Err((reason, error)) => finding(false, reason, error.to_string()),
             Ok(fault) => fault.clone().unwrap_or_else(|| snapshot.readiness(&status)),
         };
-        self.metrics.set_spread_ready(id, Some(found.0));
+        self.metrics.set_spread_ready(id, Some(found.0 == Some(true)));
         let previous = object.status.clone().unwrap_or_default();
         status.conditions = vec![condition(
             "Ready",

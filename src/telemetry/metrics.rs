@@ -137,7 +137,17 @@ impl Metrics {
         )?;
         let conditions =
             gauges(&derived, "mainstay_release_condition", "1 if True, else 0.", &["release", "condition"])?;
+        let drifted = gauges(
+            &derived,
+            "mainstay_drifted_objects",
+            "Objects that differ from the release and are left so.",
+            &["release"],
+        )?;
+        let available =
+            gauges(&derived, "cluster_version_available_updates", "Recommended updates.", &["release"])?;
         for (release, status) in self.statuses.lock().iter() {
+            drifted.with_label_values(&[release]).set(status.drifted_objects.unwrap_or_default());
+            available.with_label_values(&[release]).set(status.updates.available_updates.len() as i64);
             let gauge = |kind: &str, version: &str| versions.with_label_values(&[release, kind, version]);
             if let Some(newest) = status.history.first() {
                 gauge("current", &newest.version).set(newest.started_time.0.as_second());

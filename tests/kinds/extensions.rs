@@ -159,7 +159,7 @@ fn a_release_can_hold_and_wait_for_another_cluster_version() {
             .with(json!({"spec": {"desiredUpdate": {"version": version}}}))
             .annotated("mainstay.dev/wait-for", "Ready")
     };
-    w.release().begin("1", &[&[&at("1")]]).waits_for(&["Ready is False", "cannot read the release folder"]);
+    w.release().begin("1", &[&[&at("1")]]).waits_for(&["Ready is False", "there is no release folder"]);
     inner.publish("1", &[&[&map]]);
     w.release().ready();
     assert!(w.api.exists(&map));

@@ -17,7 +17,7 @@ use super::{
     process::{Process, Scratch, free_port, installed},
 };
 
-pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| installed("control-plane-programs"));
+pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| installed("control-plane-programs", &[]));
 
 /// Fields drop in order: clients, then servers, then their files.
 pub struct ControlPlane {

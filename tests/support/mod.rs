@@ -8,6 +8,8 @@ pub mod process;
 pub mod webhook;
 
 use std::{
+    io::{Read, Write},
+    net::TcpStream,
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -26,4 +28,16 @@ pub fn eventually(what: &str, mut check: impl FnMut() -> bool) {
         std::thread::sleep(pause);
         pause = (pause * 2).min(Duration::from_millis(100));
     }
+}
+
+/// The status is 0 if nothing answers.
+pub fn http_get(port: u16, path: &str) -> (u16, String) {
+    let exchange = || {
+        let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+        stream.read_to_string(&mut response).ok()?;
+        let (head, body) = response.split_once("\r\n\r\n")?;
+        Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))
+    };
+    exchange().unwrap_or_default()
 }

@@ -1,8 +1,6 @@
 //! The real `mainstay` binary.
 
 use std::{
-    io::{Read, Write},
-    net::TcpStream,
     path::{Path, PathBuf},
     process::{Command, Output},
 };
@@ -67,14 +65,7 @@ impl Operator {
     }
 
     pub fn http(&self, path: &str) -> (u16, String) {
-        let Ok(mut stream) = TcpStream::connect(("127.0.0.1", self.metrics_port)) else {
-            return (0, String::new());
-        };
-        let mut response = String::new();
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
-        stream.read_to_string(&mut response).unwrap();
-        let (head, body) = response.split_once("\r\n\r\n").unwrap();
-        (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
+        super::http_get(self.metrics_port, path)
     }
 
     /// The sum of a metric's series whose labels contain this text.

@@ -124,11 +124,26 @@ pub fn free_port() -> u16 {
 }
 
 /// The path that one of the install scripts prints.
-pub fn installed(script: &str) -> PathBuf {
+pub fn installed(script: &str, arguments: &[&str]) -> PathBuf {
     static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _turn = ONE_AT_A_TIME.lock();
-    let found =
-        Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts").join(script)).output().unwrap();
+    let found = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts").join(script))
+        .args(arguments)
+        .output()
+        .unwrap();
     assert!(found.status.success(), "{}", String::from_utf8_lossy(&found.stderr));
     String::from_utf8(found.stdout).unwrap().trim().into()
+}
+
+pub fn program(name: &str) -> PathBuf {
+    installed("test-programs", &[name])
+}
+
+/// Answers what the command printed.
+#[track_caller]
+pub fn succeeds(command: &mut Command) -> String {
+    let output = command.env_remove("HTTPS_PROXY").env_remove("https_proxy").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{command:?}\n{printed}{}", String::from_utf8_lossy(&output.stderr));
+    printed
 }

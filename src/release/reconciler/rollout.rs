@@ -10,9 +10,10 @@ use crate::{
     release::{
         cache::Feed,
         history,
-        inventory::{Candidate, Inventory, Phase},
+        inventory::{Candidate, Inventory, Origin, Phase},
         obstacle::Reason,
         prune::{Pruned, Pruner},
+        slot::Stance,
     },
     text::{counted, some_of},
 };
@@ -50,14 +51,14 @@ impl Reconciler {
     }
 
     fn refresh_holdings(&mut self) {
+        self.aim_channel();
         let Some(inventory) = &self.inventory else { return };
-        let progress = &inventory.progress;
-        let completed = (progress.phase == Phase::Completed).then_some(progress.since);
-        history::record(&mut self.history, &progress.version, progress.started, completed);
-        self.holdings.follow(inventory, &self.overrides);
+        history::record(&mut self.history, inventory.progress.history_entry());
+        self.unmatched_overrides = self.overrides.unmatched(inventory.objects());
+        self.holdings.follow(inventory, &self.overrides, Stance::of(&self.object.spec));
     }
 
-    async fn commit(&mut self, inventory: Inventory) -> Result<(), ApiError> {
+    pub(super) async fn commit(&mut self, inventory: Inventory) -> Result<(), ApiError> {
         self.setbacks.clear();
         if let Err(error) = self.store.save(&inventory).await {
             tracing::warn!(%error, "cannot store the inventory");
@@ -76,19 +77,13 @@ impl Reconciler {
         &mut self,
         candidate: Candidate,
         feeds: Vec<Arc<Feed>>,
+        remarks: &str,
     ) -> Result<(), ApiError> {
         self.pruning = None;
-        let selection = &candidate.selection;
-        selection.skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
-        let skipped = if selection.skipped.is_empty() {
-            String::new()
-        } else {
-            format!(", {} skipped", selection.skipped.len())
-        };
         let message = format!(
-            "Accepted {}: {}{skipped}",
+            "Accepted {}: {}{remarks}",
             candidate.version,
-            counted(selection.manifests.len(), "object")
+            counted(candidate.manifests.len(), "object")
         );
         let upgrade = history::completed(&self.history).any(|version| version != candidate.version);
         let mut inventory = Inventory::accept(self.inventory.as_ref(), candidate, upgrade, wall_clock());
@@ -106,17 +101,23 @@ impl Reconciler {
         self.object.spec.desired_update.force.then(|| self.generation())
     }
 
-    pub(super) async fn use_up_force(&mut self) -> Result<(), ApiError> {
-        let forced = self.forced_generation();
-        let Some(mut inventory) = self
-            .inventory
-            .clone()
-            .filter(|inventory| forced.is_some() && inventory.progress.forced_generation != forced)
-        else {
+    /// Stores what is new about a request for the accepted release.
+    pub(super) async fn confirm(&mut self, origin: Origin) -> Result<(), ApiError> {
+        let Some(mut inventory) = self.inventory.clone() else { return Ok(()) };
+        let progress = &mut inventory.progress;
+        let forced = self.forced_generation().or(progress.forced_generation);
+        let failed = progress.rollback.as_mut().and_then(|rollback| rollback.failed.take());
+        if failed.is_none() && progress.forced_generation == forced && progress.origin == origin {
             return Ok(());
-        };
-        inventory.progress.forced_generation = forced;
+        }
+        (progress.forced_generation, progress.origin) = (forced, origin);
         self.commit(inventory).await
+    }
+
+    pub(super) fn pruner(&self) -> Pruner {
+        let (context, release, overrides) =
+            (self.context.clone(), self.release.clone(), self.overrides.clone());
+        Pruner { context, release, overrides, staying: self.holdings.live_uids(), dry_run: false }
     }
 
     /// Takes one step if the way is clear, and answers whether the inventory changed.
@@ -130,12 +131,22 @@ impl Reconciler {
             inventory.progress.runs.extend(self.holdings.ended.clone());
             return self.commit(inventory).await.is_ok();
         }
+        let paused = self.object.spec.paused;
+        if inventory.progress.phase == Phase::Completed {
+            return false;
+        } else if inventory.progress.paused != paused {
+            let mut inventory = inventory.clone();
+            (inventory.progress.paused, inventory.progress.since) = (paused, wall_clock());
+            return self.commit(inventory).await.is_ok();
+        }
         // While a new request is examined, the old rollout goes no further.
-        if inventory.progress.phase == Phase::Completed
-            || self.verdict.is_none()
-            || inventory.contents.target.is_empty()
-            || self.holdings.obstacles().values().any(|standing| standing.obstacle.shuts_gate)
-        {
+        if paused || self.verdict.is_none() || inventory.contents.target.is_empty() {
+            return false;
+        } else if self.rollback_time(now).is_some_and(|time| time <= now) {
+            return self.roll_back().await;
+        } else if !self.culprits.is_empty() && self.pruning.is_none() {
+            return self.withdraw(inventory.clone()).await;
+        } else if self.holdings.obstacles().values().any(|standing| standing.obstacle.shuts_gate) {
             return false;
         }
         if inventory.progress.phase == Phase::Pruning {
@@ -143,11 +154,8 @@ impl Reconciler {
             let is_safe =
                 dropped.is_empty() || (self.holdings.is_idle() && self.context.claims.are_all_examined());
             if is_safe && self.pruning.is_none() && self.prune_retry.is_due(now) {
-                let (context, release, overrides) =
-                    (self.context.clone(), self.release.clone(), self.overrides.clone());
-                self.pruning = spawn(
-                    Pruner { context, release, overrides, staying: self.holdings.live_uids() }.prune(dropped),
-                );
+                let pruner = self.pruner();
+                self.pruning = spawn(async move { (pruner.prune(dropped).await, true) });
             }
             return false;
         }
@@ -163,7 +171,7 @@ impl Reconciler {
         advanced
     }
 
-    pub(super) async fn finish_pruning(&mut self, pruned: Pruned) {
+    pub(super) async fn finish_pruning(&mut self, (pruned, is_whole): (Pruned, bool)) {
         self.pruning = None;
         let Pruned { deleted, retained, finalizing, failures } = pruned;
         for object in &deleted {
@@ -173,7 +181,9 @@ impl Reconciler {
         if !deleted.is_empty() {
             self.announce(Note::normal("Pruned", format!("Pruned {}", some_of(&deleted, 10, ", "))));
         }
-        if !failures.is_empty() || !finalizing.is_empty() {
+        if !is_whole {
+            return;
+        } else if !failures.is_empty() || !finalizing.is_empty() {
             let reason = if self.prune_retry.fail(Instant::now()) > 3 {
                 Reason::PruneFailed
             } else {

@@ -20,7 +20,6 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// A completed release reports nothing while it is only writing, for up to this long, so that
 /// `Ready` does not flicker with each repair or restart.
 const REPAIR_GRACE: Duration = Duration::from_secs(15);
-const DEFAULT_DEADLINE_SECONDS: i32 = 600;
 
 pub struct Summary {
     latest: ClusterVersionStatus,
@@ -32,6 +31,10 @@ pub struct Summary {
 impl Summary {
     pub fn new(stored: ClusterVersionStatus) -> Self {
         Self { latest: stored, derived: watch::Sender::new(None), derived_at: None, repairing_since: None }
+    }
+
+    pub fn latest(&self) -> &ClusterVersionStatus {
+        &self.latest
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Option<ClusterVersionStatus>> {
@@ -68,12 +71,16 @@ impl Reconciler {
 
     /// When waiting becomes failing. A rollout counts from the stored start of its stage, so a restart
     /// does not reset the clock.
-    fn deadline(&self, now: Instant) -> Option<Instant> {
-        let seconds = self.object.spec.progress_deadline_seconds.unwrap_or(DEFAULT_DEADLINE_SECONDS);
-        let allowed = Duration::from_secs(seconds.unsigned_abs().into());
-        let progress = &self.inventory.as_ref()?.progress;
+    pub(super) fn deadline(&self, now: Instant) -> Option<Instant> {
+        let allowed = self.object.spec.progress_deadline();
+        let progress = &self.inventory.as_ref().filter(|_| !self.object.spec.paused)?.progress;
         if progress.phase == Phase::Completed {
-            return self.holdings.obstacles().values().map(|standing| standing.since + allowed).min();
+            let waiting = self
+                .holdings
+                .obstacles()
+                .values()
+                .filter(|standing| standing.obstacle.reason != Reason::Drifted);
+            return waiting.map(|standing| standing.since + allowed).min();
         }
         // The stored time was rounded down to a second.
         let spent = Duration::try_from(Timestamp::now().duration_since(progress.since)).unwrap_or_default();
@@ -86,8 +93,11 @@ impl Reconciler {
         let obstacles = self.holdings.obstacles().iter().map(|(id, standing)| (id, &standing.obstacle));
         let situation = Situation {
             generation: self.generation(),
-            requested: &self.object.spec.desired_update.version,
-            refusal: verdict.as_ref().err(),
+            spec: &self.object.spec,
+            verdict,
+            offer: self.channel.offer(),
+            objections: &self.holdings.objections,
+            unmatched_overrides: &self.unmatched_overrides,
             inventory: self.inventory.as_ref(),
             history: &self.history,
             obstacles: obstacles.chain(self.setbacks.iter().map(|(id, obstacle)| (id, obstacle))).collect(),

@@ -1,0 +1,184 @@
+//! A ClusterVersion's status.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What mainstay has done about the spec.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterVersionStatus {
+    /// The generation of the spec that this status answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The accepted release. It does not move when a request is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub desired: Option<Release>,
+    /// Accepted releases, newest first; at most 100.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<HistoryEntry>,
+    /// Ready, Available, Progressing, Failing, ReleaseAccepted, RetrievedUpdates and Upgradeable.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The stages of the accepted release, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageStatus>,
+    /// The first 20 objects that are unhealthy or do not match the release.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blockers: Vec<Blocker>,
+    /// The first 100 objects that a release dropped and pruning kept because they hold data.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retained: Vec<String>,
+    /// The optional parts of the accepted release.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capabilities: Option<CapabilitiesStatus>,
+    /// How many objects differ from the release and are left so, under `driftPolicy: Report` or a pause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drifted_objects: Option<i64>,
+    /// The first 100 entries of `spec.overrides` that have no effect, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmatched_overrides: Vec<String>,
+    /// What the channel offers.
+    #[serde(flatten)]
+    pub updates: Updates,
+}
+
+/// A release, and where it is.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Release {
+    /// Its version.
+    pub version: String,
+    /// Its image; none for a folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Its release notes, as the channel gives them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+}
+
+/// Where the accepted release can go. Each list has the newest version first, and 200 at most.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Updates {
+    /// The recommended updates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub available_updates: Vec<Release>,
+    /// Updates with known risks. Those that do not apply to this cluster are also in `availableUpdates`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditional_updates: Vec<ConditionalUpdate>,
+    /// Versions that take more than one update to reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routes: Vec<Route>,
+}
+
+/// An update with known risks.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ConditionalUpdate {
+    /// The update.
+    pub release: Release,
+    /// Its first 10 risks.
+    pub risks: Vec<Risk>,
+    /// `Recommended`: True if no risk applies to this cluster, and Unknown if one cannot be evaluated.
+    pub conditions: Vec<Condition>,
+}
+
+/// A known problem with an update.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Risk {
+    /// Its name.
+    pub name: String,
+    /// Where to read more.
+    #[serde(default)]
+    pub url: String,
+    /// What goes wrong.
+    #[serde(default)]
+    pub message: String,
+}
+
+/// The shortest way to a version.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Route {
+    /// The destination.
+    pub version: String,
+    /// The versions to complete first, in order.
+    pub via: Vec<String>,
+}
+
+impl std::fmt::Display for Route {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "the route is {} -> {}", self.via.join(" -> "), self.version)
+    }
+}
+
+/// One attempt to reach a version.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryEntry {
+    /// `Completed` once every stage was healthy and pruning had finished, else `Partial`.
+    pub state: HistoryState,
+    /// The release's version.
+    pub version: String,
+    /// The release's image, by digest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// When the release was accepted.
+    pub started_time: Time,
+    /// When the release was completed or superseded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub completion_time: Option<Time>,
+    /// Whether a signature was verified. A release read from a folder has none.
+    #[serde(default)]
+    pub verified: bool,
+    /// Why mainstay went back to this release by itself, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_reason: Option<String>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HistoryState {
+    Partial,
+    Completed,
+}
+
+/// The progress of one stage.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StageStatus {
+    /// The stage's level, or `last` for files that have none.
+    pub name: String,
+    /// Whether the stage has started.
+    pub started: bool,
+    /// How many of its objects match the release and are healthy.
+    pub ready: i64,
+    /// How many objects it has.
+    pub total: i64,
+}
+
+/// An object that keeps the release from being ready.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Blocker {
+    /// The object, as `Kind namespace/name`.
+    pub object: String,
+    /// The class of the problem, in one word.
+    pub reason: String,
+    /// What is wrong.
+    pub message: String,
+}
+
+/// The capabilities of the accepted release.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CapabilitiesStatus {
+    /// Those that are enabled.
+    #[serde(default)]
+    pub enabled_capabilities: Vec<String>,
+    /// All that the release names.
+    #[serde(default)]
+    pub known_capabilities: Vec<String>,
+}
+
+impl ClusterVersionStatus {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+}

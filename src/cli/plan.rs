@@ -1,0 +1,217 @@
+//! `mainstay plan`.
+
+use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Context;
+use kube::ResourceExt;
+
+use super::target::{self, Aim, Target};
+use crate::{
+    api::{
+        cluster_version::{ClusterVersion, ClusterVersionSpec, Release, Update},
+        field_error,
+    },
+    cluster::events::Events,
+    payload::{self, limits::Budget},
+    registry::credentials::Credentials,
+    release::{
+        self,
+        plan::{Change, Plan, plan},
+    },
+    telemetry::metrics::Metrics,
+    text::{counted, printable},
+};
+
+const HEADING: Style = Style::new().bold();
+const ADDED: Style = AnsiColor::Green.on_default();
+const REMOVED: Style = AnsiColor::Red.on_default();
+const CHANGED: Style = AnsiColor::Yellow.on_default();
+const POSITION: Style = AnsiColor::Cyan.on_default();
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The ClusterVersion, if there are several or it does not exist yet
+    name: Option<String>,
+    #[command(flatten)]
+    target: Target,
+    /// A local release folder to move to
+    #[arg(long, conflicts_with_all = ["to_image", "to_latest"])]
+    dir: Option<PathBuf>,
+    /// A file with the ClusterVersion, to preview its spec in place of the live one
+    #[arg(short, long, conflicts_with = "name")]
+    file: Option<PathBuf>,
+    /// The output format
+    #[arg(short, long, default_value = "text")]
+    output: Output,
+    /// Exit 3 in place of 0 if anything would change
+    #[arg(long)]
+    exit_code: bool,
+    /// The operator's namespace
+    #[arg(long, env = "MAINSTAY_NAMESPACE", default_value = "mainstay-system")]
+    namespace: String,
+    #[command(flatten)]
+    releases: release::Settings,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let connection = super::connect().await?;
+    let all = target::list(&connection).await?;
+    let drafted = arguments.file.as_ref().map(read).transpose()?;
+    let name = match drafted.as_ref().map(ResourceExt::name_any).or(arguments.name) {
+        Some(name) => name,
+        None => target::choose(&all, None)?.name_any(),
+    };
+    let live = all.iter().find(|object| object.name_any() == name);
+    let mut spec = drafted
+        .as_ref()
+        .or(live)
+        .map(|object| object.spec.clone())
+        .unwrap_or_else(ClusterVersionSpec::default);
+    let force = arguments.target.force;
+    let mut barred = None;
+    match arguments.target.aim(live)? {
+        Aim::At(update) => spec.desired_update = update,
+        Aim::Barred(why) => barred = Some(why),
+        _ if arguments.dir.is_some() => spec.desired_update = Update { force, ..Update::default() },
+        _ if drafted.is_none() && live.is_none() => {
+            anyhow::bail!("there is no ClusterVersion named {name:?}")
+        }
+        // The live spec's `force` may be used up.
+        _ => {
+            spec.desired_update.force =
+                force || drafted.is_some_and(|drafted| drafted.spec.desired_update.force)
+        }
+    }
+    let (events, _unsent) = Events::new(connection.clone());
+    let mut context = release::Context::new(
+        arguments.releases,
+        arguments.namespace,
+        connection,
+        events,
+        Arc::new(Metrics::new()?),
+    );
+    context.credentials = Credentials::of_user();
+    let mut plan = match barred {
+        Some(why) => Plan { cluster_version: name.clone(), problems: vec![why], ..Plan::default() },
+        None => plan(Arc::new(context), &all, &name, spec, arguments.dir).await?,
+    };
+    plan.warnings.extend(live.is_none().then(|| format!("ClusterVersion {name} does not exist yet")));
+
+    let mut out = anstream::stdout().lock();
+    match arguments.output {
+        Output::Text => describe(&plan, &mut out)?,
+        Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&plan)?)?,
+    }
+
+    Ok(ExitCode::from(if !plan.problems.is_empty() {
+        1
+    } else if arguments.exit_code && plan.has_changes() {
+        3
+    } else {
+        0
+    }))
+}
+
+fn read(path: &PathBuf) -> anyhow::Result<ClusterVersion> {
+    let name = path.display().to_string();
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let mut found = Vec::new();
+    payload::decode(&name, &bytes)
+        .and_then(|text| {
+            payload::documents(&name, &text, &mut Budget::default(), |document| found.push(document.value))
+        })
+        .map_err(|problem| anyhow::anyhow!("{problem}"))?;
+    found.retain(|object| object["kind"] == "ClusterVersion" && object["metadata"]["name"].is_string());
+    let [object] = &found[..] else {
+        anyhow::bail!("{name} must hold one named ClusterVersion, not {}", found.len())
+    };
+    field_error::parse(object).map_err(|errors| anyhow::anyhow!("{name}: {errors}"))
+}
+
+fn describe(plan: &Plan, out: &mut impl Write) -> std::io::Result<()> {
+    let version = |release: &Option<Release>| release.as_ref().map(|release| printable(&release.version));
+    let (name, from) = (printable(&plan.cluster_version), version(&plan.from).unwrap_or("nothing".into()));
+    if let Some(to) = version(&plan.to) {
+        writeln!(out, "{HEADING}ClusterVersion {name}: {from} -> {to}{HEADING:#}")?;
+    }
+    if let Some(image) = plan.to.as_ref().and_then(|release| release.image.as_ref()) {
+        writeln!(
+            out,
+            "Image {image}, {}",
+            if plan.verified { "signature verified" } else { "signature not checked" }
+        )?;
+    }
+    for stage in &plan.stages {
+        writeln!(out, "\n{HEADING}Stage {}{HEADING:#} ({} unchanged)", stage.name, stage.unchanged)?;
+        stage.changes.iter().try_for_each(|change| describe_change(change, out))?;
+    }
+    if !plan.pruned.is_empty() || !plan.kept.is_empty() {
+        writeln!(out, "\n{HEADING}Once all is healthy{HEADING:#}")?;
+        plan.pruned
+            .iter()
+            .try_for_each(|named| writeln!(out, "  {REMOVED}pruned{REMOVED:#}   {}", named.object))?;
+        plan.kept.iter().try_for_each(|named| writeln!(out, "  kept     {}", named.object))?;
+    }
+    if plan.to.is_some() {
+        writeln!(out, "\n{}", summary(plan))?;
+    }
+    plan.warnings
+        .iter()
+        .try_for_each(|warning| writeln!(out, "{CHANGED}warning:{CHANGED:#} {}", printable(warning)))?;
+    plan.problems
+        .iter()
+        .try_for_each(|problem| writeln!(out, "{REMOVED}problem:{REMOVED:#} {}", printable(problem)))?;
+    if !plan.problems.is_empty() {
+        writeln!(out, "{HEADING}Refused: {}{HEADING:#}", counted(plan.problems.len(), "problem"))?;
+    }
+    Ok(())
+}
+
+fn describe_change(change: &Change, out: &mut impl Write) -> std::io::Result<()> {
+    let style = match change.outcome {
+        "created" => ADDED,
+        "changed" => CHANGED,
+        _ => REMOVED,
+    };
+    let restart = if change.restarts { ", and its pods restart" } else { "" };
+    let unchecked =
+        change.unchecked.as_ref().map(|why| format!(" (cannot be checked yet: {why})")).unwrap_or_default();
+    writeln!(out, "  {style}{:8}{style:#} {}{restart}{unchecked}", change.outcome, change.object.object)?;
+    for line in change.diff.iter().flat_map(|diff| diff.lines()) {
+        let style = match line.chars().next() {
+            Some('+') => ADDED,
+            Some('-') => REMOVED,
+            Some('@') => POSITION,
+            _ => Style::new(),
+        };
+        writeln!(out, "      {style}{line}{style:#}")?;
+    }
+    Ok(())
+}
+
+fn summary(plan: &Plan) -> String {
+    let count = |test: &dyn Fn(&Change) -> bool| plan.changes().filter(|change| test(change)).count();
+    let outcomes = ["created", "changed", "replaced", "deleted"]
+        .map(|word| (count(&|change| change.outcome == word), word));
+    let rest = [
+        (plan.pruned.len(), "pruned"),
+        (plan.kept.len(), "kept"),
+        (count(&|change| change.restarts), "restarted"),
+        (count(&|change| change.unchecked.is_some()), "not checked"),
+    ];
+    let parts: Vec<String> = outcomes
+        .iter()
+        .chain(&rest)
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, word)| format!("{count} {word}"))
+        .collect();
+    let nothing = (!plan.has_changes()).then(|| "no changes".into());
+    format!("Plan: {}", nothing.into_iter().chain(parts).collect::<Vec<_>>().join(", "))
+}

@@ -1,0 +1,212 @@
+//! The whole effect of a request, found with the operator's own checks and dry runs.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+
+use super::{
+    context::Context,
+    intake::{self, Loaded},
+    inventory::Inventory,
+    order::{Mode, Outcome},
+    preflight::{self, Rehearsal, Report},
+    prospects::Doubt,
+    prune::Pruner,
+    refusal::{Refusal, RefusalReason},
+    request::Request,
+    store::Store,
+};
+use crate::{
+    api::{
+        cluster_version::{ClusterVersion, ClusterVersionSpec, Release},
+        object_id::ObjectId,
+    },
+    payload::overrides::Overrides,
+};
+
+/// The output of `mainstay plan -o json`.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub cluster_version: String,
+    pub from: Option<Release>,
+    pub to: Option<Release>,
+    pub verified: bool,
+    /// The operator would refuse the release if there is any.
+    pub problems: Vec<String>,
+    pub warnings: Vec<String>,
+    pub stages: Vec<StagePlan>,
+    pub pruned: Vec<Named>,
+    pub kept: Vec<Named>,
+}
+
+#[derive(Serialize)]
+pub struct StagePlan {
+    pub name: String,
+    pub unchanged: usize,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    #[serde(flatten)]
+    pub object: Named,
+    /// `created`, `changed`, `replaced`, `deleted`, or `refused`.
+    pub outcome: &'static str,
+    pub file: String,
+    pub restarts: bool,
+    /// Why no dry run could tell; the rest is then a guess.
+    pub unchecked: Option<String>,
+    pub diff: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Named {
+    pub group: String,
+    /// `Kind namespace/name`.
+    pub object: String,
+}
+
+impl From<&ObjectId> for Named {
+    fn from(id: &ObjectId) -> Self {
+        Self { group: id.group_kind().0.into(), object: id.to_string() }
+    }
+}
+
+impl Plan {
+    pub fn has_changes(&self) -> bool {
+        self.changes().next().is_some() || !self.pruned.is_empty()
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.stages.iter().flat_map(|stage| &stage.changes)
+    }
+}
+
+/// `all` is every ClusterVersion that exists, which need not include this one. An error is no verdict.
+pub async fn plan(
+    context: Arc<Context>,
+    all: &[ClusterVersion],
+    name: &str,
+    spec: ClusterVersionSpec,
+    draft: Option<PathBuf>,
+) -> Result<Plan, Refusal> {
+    let mut inventory = None;
+    context.claims.announce(&name.into(), 0);
+    context.claims.mark_restored(name);
+    for object in all {
+        let loaded = restore(&context, object).await?;
+        inventory = inventory.or(loaded.filter(|_| object.name_any() == name));
+    }
+    let status = all
+        .iter()
+        .find(|object| object.name_any() == name)
+        .and_then(|object| object.status.clone())
+        .unwrap_or_default();
+    let mut plan = Plan { cluster_version: name.into(), from: status.desired.clone(), ..Plan::default() };
+    let objection = status.condition("Upgradeable").filter(|condition| condition.status == "False");
+    plan.warnings.extend(objection.map(|condition| format!("Upgradeable is False: {}", condition.message)));
+    plan.warnings
+        .extend(spec.paused.then(|| "spec.paused is set, so nothing happens until it is unset".into()));
+    if draft.is_some() && spec.verification.is_some() {
+        plan.warnings.push("spec.verification is set, so this folder must be pushed and signed first".into());
+    }
+    // No stored generation is negative, so `force` counts as set anew.
+    let request = Request {
+        release: name.into(),
+        generation: -1,
+        spec,
+        inventory,
+        history: status.history,
+        updates: status.updates,
+        draft,
+    };
+    match foresee(context, &request, &mut plan).await {
+        Err(refusal) if refusal.reason == RefusalReason::ClusterUnavailable => Err(refusal),
+        verdict => {
+            Ok(Plan { problems: verdict.err().map(|refusal| refusal.problems).unwrap_or_default(), ..plan })
+        }
+    }
+}
+
+async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Option<Inventory>, Refusal> {
+    let release: Arc<str> = object.name_any().into();
+    let inventory =
+        Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default()).load().await?.inventory;
+    if inventory.is_none() && object.status.as_ref().is_some_and(|status| status.desired.is_some()) {
+        return Err(RefusalReason::ClusterUnavailable.because(format!(
+            "namespace {} has no inventory of ClusterVersion {release}; give the operator's --namespace",
+            context.namespace
+        )));
+    }
+    let target = inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
+    context.claims.announce(&release, 0);
+    context.claims.settle(&release, Overrides::new(&object.spec.overrides).managed(target));
+    context.claims.mark_restored(&release);
+    Ok(inventory)
+}
+
+async fn foresee(context: Arc<Context>, request: &Request, plan: &mut Plan) -> Result<(), Refusal> {
+    context.discovery.refresh().await?;
+    let (prospect, origin, is_new) = match (intake::load(&context, request).await?, &request.inventory) {
+        (Loaded::New(candidate, _), _) => (intake::prospect(request, &candidate), candidate.origin, true),
+        (Loaded::Current(origin), Some(inventory)) => (inventory.clone(), origin, false),
+        (Loaded::Current(_), None) => return Ok(()),
+    };
+    plan.verified = origin.signer.is_some();
+    plan.to = Some(prospect.progress.release());
+    let overrides = Overrides::new(&request.spec.overrides);
+    plan.warnings.extend(overrides.unmatched(prospect.objects()));
+
+    let report = preflight::check(&context, request, &prospect, Mode::Preview).await?;
+    plan.stages = stages(&prospect, &report);
+    let uid = |id: &ObjectId| report.feeds.iter().find_map(|feed| feed.live(id)).map(|live| live.uid.clone());
+    let staying = prospect.contents.target.iter().filter_map(|manifest| uid(&manifest.id)).collect();
+    let pruner = Pruner { context, release: request.release.clone(), overrides, staying, dry_run: true };
+    let mut pruned = pruner.prune(prospect.dropped()).await;
+    if let Some((id, error)) = pruned.failures.pop_first() {
+        return Err(error.with_advice(&format!("{id} cannot be looked at")).into());
+    }
+    pruned.deleted.sort();
+    plan.pruned = pruned.deleted.iter().map(Named::from).collect();
+    plan.kept = pruned.retained.iter().map(Named::from).collect();
+    // What is accepted already is not examined again.
+    if is_new { report.verdict() } else { Ok(()) }
+}
+
+fn stages(prospect: &Inventory, report: &Report) -> Vec<StagePlan> {
+    let rehearsals: BTreeMap<&ObjectId, &Rehearsal> =
+        report.rehearsals.iter().map(|found| (&found.manifest.id, found)).collect();
+    let stage = |manifests: &[Arc<crate::payload::manifest::Manifest>]| {
+        let changes: Vec<Change> =
+            manifests.iter().filter_map(|manifest| change(rehearsals.get(&manifest.id)?)).collect();
+        StagePlan {
+            name: manifests[0].stage.to_string(),
+            unchanged: manifests.len() - changes.len(),
+            changes,
+        }
+    };
+    prospect.contents.target.chunk_by(|left, right| left.stage == right.stage).map(stage).collect()
+}
+
+fn change(Rehearsal { manifest, outcome, preview, doubt }: &Rehearsal) -> Option<Change> {
+    let (word, unchecked) = match (outcome, doubt) {
+        (_, Some(Doubt::Fault(_))) => ("refused", None),
+        (Some(Outcome::Unchanged), _) => return None,
+        (outcome, Some(Doubt::Unchecked(why))) => {
+            (outcome.unwrap_or(Outcome::Changed).as_str(), Some(why.clone()))
+        }
+        (outcome, None) => ((*outcome)?.as_str(), None),
+    };
+    let preview = preview.as_ref().filter(|preview| !preview.before.is_null());
+    Some(Change {
+        object: (&manifest.id).into(),
+        outcome: word,
+        file: manifest.origin(),
+        restarts: preview
+            .is_some_and(|preview| preview.restarts_pods(&manifest.id, *outcome == Some(Outcome::Replaced))),
+        unchecked,
+        diff: preview.map(|preview| preview.diff(&manifest.id)),
+    })
+}

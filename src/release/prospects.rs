@@ -1,0 +1,162 @@
+//! Tells a fault of a release from what one of its own steps may still cure.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::{inventory::InForce, kinds::is_interceptor_named, order::Outcome};
+use crate::{
+    api::object_id::{ADMISSION, API_SERVICE, CLUSTER_OPERATOR, CRD, ObjectId},
+    cluster::{
+        discovery::Catalog,
+        error::{ApiError, Class},
+    },
+    json::Json,
+    payload::{
+        is_builtin_group,
+        manifest::{Intent, Manifest},
+        prerequisites::Prerequisites,
+        stage::Stage,
+    },
+};
+
+#[derive(Clone)]
+pub enum Doubt {
+    /// It refuses the release.
+    Fault(String),
+    /// Only the rollout can tell.
+    Unchecked(String),
+}
+
+pub struct Prospects<'a> {
+    target: HashMap<&'a ObjectId, &'a Manifest>,
+    in_force: &'a BTreeMap<ObjectId, InForce>,
+    prerequisites: Prerequisites,
+    /// The admission objects of both the old release and the new.
+    interceptors: Vec<&'a Manifest>,
+    /// The first stage that changes a workload, which may install CRDs.
+    first_workload: Option<Stage>,
+    /// The first stage that changes a custom resource or an admission object, which may be a policy.
+    first_policy: Option<Stage>,
+    frees_ports: bool,
+    forced: bool,
+    /// What the dry runs of Namespaces and CRDs found.
+    pub outcomes: HashMap<ObjectId, Outcome>,
+}
+
+impl<'a> Prospects<'a> {
+    pub fn new(target: &'a [Arc<Manifest>], in_force: &'a BTreeMap<ObjectId, InForce>, forced: bool) -> Self {
+        let both = target.iter().chain(in_force.values().map(|held| &held.manifest)).map(Arc::as_ref);
+        let mut prospects = Self {
+            target: target.iter().map(|manifest| (&manifest.id, &**manifest)).collect(),
+            in_force,
+            prerequisites: Prerequisites::of(target),
+            interceptors: both.filter(|manifest| manifest.id.group_kind().0 == ADMISSION).collect(),
+            first_workload: None,
+            first_policy: None,
+            frees_ports: target
+                .iter()
+                .any(|manifest| manifest.intent == Intent::Delete && manifest.id.is(("", "Service"))),
+            forced,
+            outcomes: HashMap::new(),
+        };
+        let first = |is_wanted: fn(&str) -> bool| {
+            let wanted = target.iter().filter(|manifest| is_wanted(manifest.id.group_kind().0));
+            wanted.filter(|manifest| prospects.is_changed(manifest)).map(|manifest| manifest.stage).min()
+        };
+        (prospects.first_workload, prospects.first_policy) = (
+            first(|group| matches!(group, "apps" | "batch")),
+            first(|group| group == ADMISSION || !is_builtin_group(group)),
+        );
+        prospects
+    }
+
+    pub fn is_changed(&self, manifest: &Manifest) -> bool {
+        self.in_force.get(&manifest.id).is_none_or(|held| held.manifest.digest != manifest.digest)
+    }
+
+    /// Why a dry run of the object would say nothing yet.
+    pub fn awaited(&self, id: &ObjectId) -> Option<Doubt> {
+        self.prerequisites.needed_by(id).find_map(|needed| match self.outcomes.get(needed)? {
+            Outcome::Created => Some(Doubt::Unchecked(format!("{needed} is new"))),
+            Outcome::Changed if needed.is(CRD) => Some(Doubt::Unchecked(format!("{needed} changes first"))),
+            _ => None,
+        })
+    }
+
+    /// Whether the release's own CRD takes away the API version that the manifest uses.
+    pub fn withdrawn_version(
+        &self,
+        manifest: &Manifest,
+        served: &mut HashMap<ObjectId, Vec<String>>,
+    ) -> Option<Doubt> {
+        let definition = self.target.get(self.prerequisites.definition(&manifest.id)?)?;
+        let versions = served.entry(definition.id.clone()).or_insert_with(|| {
+            let object = definition.object();
+            let versions =
+                object["spec"]["versions"].items().iter().filter(|version| version["served"] == true);
+            versions.map(|version| version["name"].text().into()).collect()
+        });
+        (definition.intent == Intent::Hold && !versions.iter().any(|version| **version == *manifest.version))
+            .then(|| {
+                Doubt::Fault(format!(
+                    "the CRD at {} does not serve {}",
+                    definition.origin(),
+                    manifest.served_as()
+                ))
+            })
+    }
+
+    /// For an object whose kind the server does not serve at that version. `None` if it is skipped.
+    pub fn unserved(&self, manifest: &Manifest, catalog: &Catalog) -> Option<Doubt> {
+        let (id, kind) = (&manifest.id, manifest.id.group_kind());
+        let service = ObjectId::new(API_SERVICE, "", &format!("{}.{}", manifest.version, kind.0));
+        if let Some(provider) =
+            self.prerequisites.definition(id).or(self.target.contains_key(&service).then_some(&service))
+        {
+            return Some(Doubt::Unchecked(format!("{provider} comes first")));
+        } else if id.is(CLUSTER_OPERATOR) {
+            return None;
+        }
+        let other = catalog.preferred(kind);
+        let instead =
+            other.as_ref().map(|other| format!("; it serves {}", other.version)).unwrap_or_default();
+        let message = format!("the API server does not serve {}{instead}", manifest.served_as());
+        let was_served =
+            other.is_some() || self.in_force.get(id).is_some_and(|held| held.opened && !held.arriving);
+        let may_come = !was_served || self.first_workload.is_some_and(|stage| stage <= manifest.stage);
+        let is_lost = !catalog.is_stale(kind.0) && (is_builtin_group(kind.0) || !may_come);
+        Some(if is_lost { Doubt::Fault(message) } else { Doubt::Unchecked(message) })
+    }
+
+    pub fn refused(&self, manifest: &Manifest, error: &ApiError) -> Doubt {
+        let is_fault = match error.class {
+            Class::Invalid | Class::Malformed => {
+                !(self.frees_ports && error.to_string().contains("already allocated"))
+            }
+            Class::Denied => {
+                !error.interceptors.is_empty() && !self.forced && !self.may_be_admitted(manifest, error)
+            }
+            _ => false,
+        };
+        match (is_fault, error.class) {
+            (true, Class::Denied) => {
+                Doubt::Fault(format!("{error}; if the release itself lifts that, set force"))
+            }
+            (true, _) => Doubt::Fault(error.to_string()),
+            (false, _) => Doubt::Unchecked(error.to_string()),
+        }
+    }
+
+    /// The webhook or policy is the release's own, or the release first changes something that it may read.
+    fn may_be_admitted(&self, manifest: &Manifest, denial: &ApiError) -> bool {
+        self.interceptors.iter().any(|interceptor| is_interceptor_named(interceptor, &denial.interceptors))
+            || self.first_policy.is_some_and(|stage| stage < manifest.stage)
+            || self.prerequisites.definition(&manifest.id).is_some()
+            || self
+                .prerequisites
+                .needed_by(&manifest.id)
+                .any(|needed| self.outcomes.get(needed) == Some(&Outcome::Changed))
+    }
+}

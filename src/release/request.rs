@@ -1,0 +1,109 @@
+//! What a spec asks for, and where that release is to be found.
+
+use std::{path::PathBuf, sync::Arc};
+
+use serde_json::json;
+
+use super::{
+    history,
+    inventory::{Inventory, Origin},
+    refusal::{Refusal, RefusalReason},
+};
+use crate::{
+    api::cluster_version::{ClusterVersionSpec, HistoryEntry, Updates},
+    digest::Digest,
+    payload::overrides::Overrides,
+    version,
+};
+
+pub struct Request {
+    pub release: Arc<str>,
+    pub generation: i64,
+    pub spec: ClusterVersionSpec,
+    pub inventory: Option<Inventory>,
+    pub history: Vec<HistoryEntry>,
+    pub updates: Updates,
+    /// A folder to preview in place of what the spec names.
+    pub draft: Option<PathBuf>,
+}
+
+pub enum Place {
+    Folder(PathBuf),
+    Image(String),
+}
+
+impl Request {
+    /// A `force` that is left in the spec must not wave through whatever a later restart finds.
+    pub fn is_forced(&self) -> bool {
+        let used = self.inventory.as_ref().and_then(|inventory| inventory.progress.forced_generation);
+        self.spec.desired_update.force && used != Some(self.generation)
+    }
+
+    pub fn unless_forced(&self, message: impl std::fmt::Display) -> Result<(), Refusal> {
+        let advice = "set spec.desiredUpdate.force, anew if it is set, to apply it all the same";
+        if self.is_forced() {
+            Ok(())
+        } else {
+            Err(RefusalReason::PreconditionChecks.because(format!("{message}; {advice}")))
+        }
+    }
+
+    /// Whether some other version has completed before.
+    pub fn is_upgrade(&self, version: &str) -> bool {
+        history::completed(&self.history).any(|completed| completed != version)
+    }
+
+    /// The origin of whatever this request finds, before an image is known.
+    pub fn origin(&self) -> Origin {
+        let spec = &self.spec;
+        let requested = json!([spec.desired_update.version, spec.desired_update.image]).to_string();
+        let selectors = json!([spec.capabilities, spec.profile, spec.feature_set, spec.feature_gates]);
+        let shaping = json!([selectors, spec.values, Overrides::new(&spec.overrides).patches()]).to_string();
+        Origin {
+            shaping: Some(Digest::of([shaping])),
+            requested: Some(Digest::of([requested])),
+            ..Origin::default()
+        }
+    }
+
+    /// The accepted image, if the spec still names what it named then.
+    pub fn pinned(&self) -> Option<&Origin> {
+        let origin = &self.inventory.as_ref().filter(|_| self.draft.is_none())?.progress.origin;
+        (origin.image.is_some() && origin.requested == self.origin().requested).then_some(origin)
+    }
+
+    /// `folder` is where the version would be on disk.
+    pub fn locate(&self, folder: PathBuf, exists: bool) -> Result<Place, Refusal> {
+        let update = &self.spec.desired_update;
+        if let Some(image) = self.pinned().and_then(|origin| origin.image.as_ref()).or(update.image.as_ref())
+        {
+            return Ok(Place::Image(image.clone()));
+        } else if exists && self.spec.verification.is_none() {
+            return Ok(Place::Folder(folder));
+        }
+        let is_wanted = |other: &str| version::is_same(other, update.name());
+        let Updates { available_updates, conditional_updates, routes } = &self.updates;
+        let available = available_updates
+            .iter()
+            .filter(|release| is_wanted(&release.version))
+            .map(|release| &release.image);
+        let earlier = self.history.iter().filter(|entry| is_wanted(&entry.version)).map(|entry| &entry.image);
+        if let Some(image) = available.chain(earlier).flatten().next() {
+            return Ok(Place::Image(image.clone()));
+        }
+        if let Some(update) = conditional_updates.iter().find(|update| is_wanted(&update.release.version))
+            && let (Some(image), [verdict, ..]) = (&update.release.image, &update.conditions[..])
+        {
+            self.unless_forced(format_args!("it is not recommended for this cluster: {}", verdict.message))?;
+            return Ok(Place::Image(image.clone()));
+        }
+        Err(match routes.iter().find(|route| is_wanted(&route.version)) {
+            _ if exists => RefusalReason::VerifySignature.because("it is a folder, and spec.verification asks for a signed image"),
+            Some(route) => RefusalReason::RetrievePayload.because(format!("the channel has no direct update to it; {route}")),
+            None => RefusalReason::RetrievePayload.because(format!(
+                "there is no release folder {}, and neither the available updates nor the history has an image of it",
+                folder.display()
+            )),
+        })
+    }
+}
