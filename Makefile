@@ -1,4 +1,4 @@
-.PHONY: demo test bench lint crds
+.PHONY: demo test test-install test-image soak bench lint crds
 
 RUN := scripts/with-control-plane
 # Tests on upstream manifests are compiled in when the folder that holds them is named.
@@ -13,6 +13,14 @@ demo:
 test:
 	@$(RUN) scripts/test-programs
 	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)
+
+test-install test-image:
+	@$(RUN) scripts/$@
+
+# `make test` has the short form. SEED=n repeats the choice of faults.
+soak:
+	@MAINSTAY_SOAK_ROUNDS=$(or $(ROUNDS),200) MAINSTAY_SOAK_SEED=$(or $(SEED),1) \
+		$(RUN) cargo test --locked $(FEATURES) --test cluster -- --nocapture soak::
 
 # ONLY=release or ONLY=admission runs one part; ONLY=secrets runs the large memory benchmark.
 bench:

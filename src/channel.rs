@@ -111,6 +111,10 @@ impl Follower {
         Self { query, offer, _task: task.map(AbortOnDropHandle::new) }
     }
 
+    pub fn is_informed(&self) -> bool {
+        self.offer.borrow().retrieved.1 != RETRIEVING
+    }
+
     pub fn offer(&self) -> Offer {
         self.offer.borrow().clone()
     }

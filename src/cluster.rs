@@ -4,5 +4,7 @@ pub mod connection;
 pub mod discovery;
 pub mod error;
 pub mod events;
+pub mod leadership;
+pub mod lease;
 pub mod object;
 pub mod watch;

@@ -18,6 +18,7 @@ pub mod cli;
 mod cluster;
 mod cnpg;
 mod digest;
+mod drain;
 pub mod json;
 mod operator;
 mod outbound;

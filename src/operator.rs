@@ -1,7 +1,10 @@
 //! Wires the parts together and runs them until a signal arrives.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+mod options;
 
+use std::{net::SocketAddr, sync::Arc};
+
+pub use options::Options;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
@@ -12,11 +15,13 @@ use tracing::{Instrument, info_span};
 use crate::{
     admission::{self, Caches, Endpoint, Target, registration::Registration},
     api::Module,
-    channel,
     cluster::{
         connection::{Connection, Timeouts},
         events::Events,
+        leadership::{Leadership, Role},
+        lease::{self, Elector},
     },
+    drain::Drain,
     plugin, rancher, release,
     spread::{self, cloud::Cloud},
     telemetry::{
@@ -25,61 +30,6 @@ use crate::{
     },
     tls::{self, Certificates},
 };
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// The modules to run
-    #[arg(long, env = "MAINSTAY_ENABLE", value_delimiter = ',', default_value = "releases,subnets")]
-    enable: Vec<Module>,
-    /// The namespace for mainstay's own state; created if missing
-    #[arg(long, env = "MAINSTAY_NAMESPACE", default_value = "mainstay-system")]
-    namespace: String,
-    /// Where to serve /metrics, /healthz and /readyz, over plain HTTP
-    #[arg(long, env = "MAINSTAY_METRICS_ADDR", default_value = "127.0.0.1:8080")]
-    metrics_addr: SocketAddr,
-    /// Where to serve the webhook, over HTTPS
-    #[arg(long, env = "MAINSTAY_WEBHOOK_ADDR", default_value = "127.0.0.1:9443")]
-    webhook_addr: SocketAddr,
-    /// Where the API server reaches the webhook [default: port 443 of the Service "mainstay"]
-    #[arg(long, env = "MAINSTAY_WEBHOOK_URL", value_parser = webhook_url)]
-    webhook_url: Option<http::Uri>,
-    /// A folder with tls.crt, tls.key and ca.crt to serve, in place of mainstay's own certificates
-    #[arg(long, env = "MAINSTAY_TLS_DIR")]
-    tls_dir: Option<PathBuf>,
-    /// How long mainstay's own certificates last; they are renewed after two thirds of it
-    #[arg(long, env = "MAINSTAY_CERTIFICATE_LIFETIME", default_value = "90d", value_parser = lifetime)]
-    certificate_lifetime: Duration,
-    #[command(flatten)]
-    releases: release::Settings,
-    #[command(flatten)]
-    channels: channel::Settings,
-    #[command(flatten)]
-    subnets: spread::Settings,
-    #[command(flatten)]
-    karmada: admission::karmada::Settings,
-    #[command(flatten)]
-    plugin: plugin::Settings,
-    #[command(flatten)]
-    timeouts: Timeouts,
-    #[command(flatten)]
-    cloud: spread::cloud::Settings,
-}
-
-fn webhook_url(text: &str) -> Result<http::Uri, &'static str> {
-    let url = text
-        .parse::<http::Uri>()
-        .ok()
-        .filter(|url| url.scheme_str() == Some("https") && url.query().is_none());
-    url.ok_or("must look like https://host:port")
-}
-
-fn lifetime(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (10..=3650 * 86_400)
-        .contains(&duration.as_secs())
-        .then_some(duration)
-        .ok_or("must be from 10s to 3650d".into())
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -97,138 +47,208 @@ pub enum Error {
     Crashed(#[source] JoinError),
 }
 
-pub async fn run(config: kube::Config, options: Options) -> Result<(), Error> {
+/// What every part is started with.
+struct Parts {
+    metrics: Arc<Metrics>,
+    readiness: Arc<Readiness>,
+    drain: Drain,
+    /// These end only by crashing.
+    controllers: JoinSet<JoinError>,
+    services: JoinSet<()>,
+}
+
+/// `config` is `None` for a copy that serves only the plugin.
+pub async fn run(config: Option<kube::Config>, options: Options) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
-    let work = async {
-        if options.plugin.plugin_only { serve_plugin(options).await } else { operate(config, options).await }
+    let (metrics_addr, shutdown_delay) = (options.metrics_addr, options.shutdown_delay);
+    let (listener, identity) = listen("--metrics-addr", metrics_addr)
+        .await
+        .map(|(listener, bound)| (listener, lease::identity(bound)))?;
+    let (metrics, readiness, drain) =
+        (Arc::new(Metrics::new()?), Arc::new(Readiness::default()), Drain::default());
+    let mut parts =
+        Parts { metrics, readiness, drain, controllers: JoinSet::new(), services: JoinSet::new() };
+
+    if config.is_none() && !options.plugin.is_wanted() {
+        return Err(Error::Settings("--plugin-only needs --plugin-socket or --plugin-addr".into()));
+    } else if config.is_some() && options.plugin.is_wanted() && !options.enable.contains(&Module::Cnpg) {
+        return Err(Error::Settings("--plugin-socket and --plugin-addr need cnpg in --enable".into()));
+    }
+    plugin::start(options.plugin.clone(), parts.metrics.clone(), &parts.drain, &mut parts.services)
+        .await
+        .map_err(Error::Settings)?;
+    let mut elector = match config {
+        Some(config) => Some(parts.start(config, options, identity).await?),
+        None => None,
     };
-    // Every step is stored before it is taken, so stopping needs no more than letting go.
+    let election = elector.as_mut().map(|elector| {
+        elector.run(parts.readiness.part("reading the Lease")).instrument(info_span!("lease"))
+    });
+    let mut probes = tokio::spawn(probes::serve(listener, parts.metrics.clone(), parts.readiness.clone()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        result = work => result?,
+        Some(()) = futures::future::OptionFuture::from(election) => {}
+        Some(Ok(crash) | Err(crash)) = parts.controllers.join_next() => return Err(Error::Crashed(crash)),
+        Some(Err(crash)) = parts.services.join_next() => return Err(Error::Crashed(crash)),
+        Ok(Err(error)) = &mut probes => return Err(Error::Listen("--metrics-addr", metrics_addr, error)),
     }
+    // Every step is stored before it is taken, so the leader needs no more than to let go.
+    parts.readiness.part("stopping");
+    tokio::join!(
+        parts.drain.run(shutdown_delay),
+        futures::future::OptionFuture::from(elector.map(Elector::resign))
+    );
     tracing::info!("stopped");
     Ok(())
 }
 
-async fn listen(flag: &'static str, address: SocketAddr) -> Result<TcpListener, Error> {
-    TcpListener::bind(address).await.map_err(|error| Error::Listen(flag, address, error))
+async fn listen(flag: &'static str, address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
+    let bound = TcpListener::bind(address)
+        .await
+        .and_then(|listener| listener.local_addr().map(|bound| (listener, bound)));
+    bound.map_err(|error| Error::Listen(flag, address, error))
 }
 
-async fn serve_plugin(Options { plugin, metrics_addr, .. }: Options) -> Result<(), Error> {
-    if !plugin.is_wanted() {
-        return Err(Error::Settings("--plugin-only needs --plugin-socket or --plugin-addr".into()));
-    }
-    let (listener, metrics) = (listen("--metrics-addr", metrics_addr).await?, Arc::new(Metrics::new()?));
-    let mut services = JoinSet::new();
-    plugin::start(plugin, metrics.clone(), &mut services).await.map_err(Error::Settings)?;
-    tokio::select! {
-        Some(Err(crash)) = services.join_next() => Err(Error::Crashed(crash)),
-        result = probes::serve(listener, metrics, Arc::default()) => result.map_err(|error| Error::Listen("--metrics-addr", metrics_addr, error)),
-    }
-}
+impl Parts {
+    /// Starts everything that needs the cluster. None of it writes until the elector has won.
+    async fn start(
+        &mut self,
+        config: kube::Config,
+        options: Options,
+        identity: String,
+    ) -> Result<Elector, Error> {
+        let Options { enable: modules, namespace, metrics_addr, webhook_addr, lease_duration, .. } = options;
+        let Self { metrics, readiness, drain, controllers, services } = self;
+        let (listener, _) = listen("--webhook-addr", webhook_addr).await?;
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, metrics = %metrics_addr, webhook = %webhook_addr, ?modules, "starting");
 
-async fn operate(config: kube::Config, options: Options) -> Result<(), Error> {
-    let Options { enable: modules, namespace, metrics_addr, webhook_addr, .. } = options;
-    let (metrics_listener, webhook_listener) =
-        (listen("--metrics-addr", metrics_addr).await?, listen("--webhook-addr", webhook_addr).await?);
-    let has_subnets = modules.contains(&Module::Subnets);
-    let cloud = (has_subnets && options.subnets.cni.is_cce())
-        .then(|| Cloud::new(options.cloud))
-        .transpose()
-        .map_err(Error::Settings)?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, metrics = %metrics_addr, webhook = %webhook_addr, ?modules, "starting");
+        let leadership = Arc::new(Leadership::default());
+        let unfenced = Connection::new(config.clone(), options.timeouts, metrics)?;
+        let connection = unfenced.fenced(&leadership);
+        let (events, send_events) = Events::new(connection.clone());
+        services.spawn(send_events);
+        services.spawn(report_role(leadership.clone(), metrics.clone()));
 
-    let (metrics, readiness) = (Arc::new(Metrics::new()?), Arc::new(Readiness::default()));
-    let connection = Connection::new(config, options.timeouts, &metrics)?;
-    let (events, send_events) = Events::new(connection.clone());
-    let releases = Arc::new(release::Context::new(
-        options.releases,
-        namespace.clone(),
-        connection.clone(),
-        events.clone(),
-        metrics.clone(),
-    ));
-    let (subnets, certificates) =
-        (Arc::new(spread::Shared::new(options.subnets)), Arc::new(Certificates::default()));
-    let target = options.webhook_url.map_or(Target::Service(namespace.clone()), Target::Url);
-
-    let mut controllers: JoinSet<JoinError> = JoinSet::new();
-    if modules.contains(&Module::Releases) {
-        controllers.spawn(release::controller::run(
-            releases.clone(),
-            options.channels,
-            readiness.part("listing ClusterVersions"),
-        ));
-    }
-    if has_subnets {
-        let (shared, connection, metrics, namespace) =
-            (subnets.clone(), connection.clone(), metrics.clone(), namespace.clone());
-        let context = spread::controller::Context {
-            shared,
-            connection,
-            events,
-            metrics,
-            namespace,
-            cloud,
-            proven: Default::default(),
-        };
-        controllers.spawn(spread::controller::run(context, readiness.part("listing Subnets and pods")));
-    } else {
-        subnets.namespaces.send_replace(Some(Default::default()));
-    }
-    let rancher = Arc::new(rancher::Shared::default());
-    if modules.contains(&Module::Rancher) {
-        controllers.spawn(rancher::controller::run(
-            rancher.clone(),
+        let releases = Arc::new(release::Context::new(
+            options.releases,
+            namespace.clone(),
             connection.clone(),
-            readiness.part("listing Rancher's objects"),
+            events.clone(),
+            metrics.clone(),
         ));
-    }
-    let mut services = JoinSet::new();
-    if options.plugin.is_wanted() && !modules.contains(&Module::Cnpg) {
-        return Err(Error::Settings("--plugin-socket and --plugin-addr need cnpg in --enable".into()));
-    }
-    plugin::start(options.plugin, metrics.clone(), &mut services).await.map_err(Error::Settings)?;
-    let (certified, span) = (readiness.part("getting the webhook's certificate"), info_span!("certificates"));
-    match options.tls_dir {
-        Some(folder) => services.spawn(
-            tls::files::follow(folder, target.host(), certificates.clone(), certified).instrument(span),
-        ),
-        None => {
-            let policy = tls::secret::Policy { host: target.host(), lifetime: options.certificate_lifetime };
-            services.spawn(
-                tls::secret::maintain(
-                    connection.clone(),
-                    namespace.clone(),
-                    policy,
-                    certificates.clone(),
-                    certified,
-                )
-                .instrument(span),
-            )
+        if modules.contains(&Module::Releases) {
+            let listed = readiness.part("listing ClusterVersions");
+            controllers.spawn(release::controller::run(
+                releases.clone(),
+                options.channels,
+                leadership.clone(),
+                listed,
+            ));
         }
-    };
-    let caches = Caches {
-        namespace: namespace.clone(),
-        subnets: subnets.clone(),
-        releases,
-        rancher,
-        karmada: options.karmada,
-    };
-    let endpoint = Endpoint::new(modules.clone(), caches, connection.clone(), metrics.clone());
-    services.spawn(admission::server::serve(webhook_listener, certificates.clone(), endpoint));
-    let registered = readiness.part("registering the webhooks");
-    let registration =
-        Registration { connection, readiness: registered, modules, namespace, target, subnets, certificates };
-    services.spawn(registration.run().instrument(info_span!("registration")));
-    services.spawn(send_events);
+        let subnets = Arc::new(spread::Shared::new(options.subnets));
+        if modules.contains(&Module::Subnets) {
+            let cloud = subnets
+                .settings
+                .cni
+                .is_cce()
+                .then(|| Cloud::new(options.cloud))
+                .transpose()
+                .map_err(Error::Settings)?;
+            let (shared, connection, metrics, namespace) =
+                (subnets.clone(), connection.clone(), metrics.clone(), namespace.clone());
+            let context = spread::controller::Context {
+                shared,
+                connection,
+                events,
+                metrics,
+                namespace,
+                cloud,
+                proven: Default::default(),
+            };
+            controllers.spawn(spread::controller::run(
+                context,
+                leadership.clone(),
+                readiness.part("listing Subnets and pods"),
+            ));
+        } else {
+            subnets.namespaces.send_replace(Some(Default::default()));
+        }
+        let rancher = Arc::new(rancher::Shared::default());
+        if modules.contains(&Module::Rancher) {
+            let listed = readiness.part("listing Rancher's objects");
+            controllers.spawn(rancher::controller::run(
+                rancher.clone(),
+                connection.clone(),
+                leadership.clone(),
+                listed,
+            ));
+        }
 
-    tokio::select! {
-        Some(Ok(crash) | Err(crash)) = controllers.join_next() => Err(Error::Crashed(crash)),
-        Some(Err(crash)) = services.join_next() => Err(Error::Crashed(crash)),
-        result = probes::serve(metrics_listener, metrics, readiness) => result.map_err(|error| Error::Listen("--metrics-addr", metrics_addr, error)),
+        let certificates = Arc::new(Certificates::default());
+        let target = options
+            .webhook_url
+            .map_or(Target::Service(namespace.clone(), options.webhook_service_port), Target::Url);
+        let (certified, span) =
+            (readiness.part("getting the webhook's certificate"), info_span!("certificates"));
+        if let Some(folder) = options.tls_dir {
+            services.spawn(
+                tls::files::follow(folder, target.host(), certificates.clone(), certified).instrument(span),
+            );
+        } else {
+            let policy = tls::secret::Policy { host: target.host(), lifetime: options.certificate_lifetime };
+            let maintain = tls::secret::maintain(
+                connection.clone(),
+                namespace.clone(),
+                policy,
+                certificates.clone(),
+                leadership.clone(),
+                certified,
+            );
+            services.spawn(maintain.instrument(span));
+        }
+        let caches = Caches {
+            namespace: namespace.clone(),
+            subnets: subnets.clone(),
+            releases,
+            rancher,
+            karmada: options.karmada,
+        };
+        // An access review is a POST, which a standby must be able to make too.
+        let endpoint = Endpoint::new(modules.clone(), caches, unfenced, metrics.clone());
+        services.spawn(admission::server::serve(listener, certificates.clone(), endpoint, drain.clone()));
+        let registration = Registration {
+            connection,
+            leadership: leadership.clone(),
+            readiness: readiness.part("registering the webhooks"),
+            modules,
+            namespace: namespace.clone(),
+            target,
+            owner: options.webhook_owner,
+            subnets,
+            certificates,
+        };
+        services.spawn(registration.run().instrument(info_span!("registration")));
+
+        let timeouts =
+            Timeouts { request_timeout: Elector::request_timeout(lease_duration), ..options.timeouts };
+        Ok(Elector::new(
+            Connection::new(config, timeouts, metrics)?,
+            namespace,
+            leadership,
+            identity,
+            lease_duration,
+        ))
+    }
+}
+
+async fn report_role(leadership: Arc<Leadership>, metrics: Arc<Metrics>) {
+    let mut role = leadership.subscribe();
+    loop {
+        metrics.leader.set((*role.borrow_and_update() == Role::Leader).into());
+        if role.changed().await.is_err() {
+            return;
+        }
     }
 }

@@ -28,14 +28,14 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{telemetry::metrics::Metrics, tls::files::MutualFiles};
+use crate::{drain::Drain, telemetry::metrics::Metrics, tls::files::MutualFiles};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 /// Finds connections whose operator has gone without a word.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "plugin")]
 pub struct Settings {
     /// CloudNativePG: serve the plugin on this Unix socket, such as /plugins/sidecar.mainstay.dev
@@ -62,17 +62,25 @@ impl Settings {
 }
 
 /// Listens before it returns, since CloudNativePG looks for a socket only once.
-pub async fn start(settings: Settings, metrics: Arc<Metrics>, tasks: &mut JoinSet<()>) -> Result<(), String> {
+pub async fn start(
+    settings: Settings,
+    metrics: Arc<Metrics>,
+    drain: &Drain,
+    tasks: &mut JoinSet<()>,
+) -> Result<(), String> {
     let routes = services::routes(metrics);
     if let Some(path) = settings.plugin_socket {
-        let (listener, routes) = (
+        let (listener, routes, drain) = (
             bind_socket(&path).map_err(|error| format!("--plugin-socket {}: {error}", path.display()))?,
             routes.clone(),
+            drain.clone(),
         );
         tasks.spawn(async move {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => drop(tokio::spawn(converse(stream, routes.clone()))),
+                    Ok((stream, _)) => {
+                        drop(drain.connections.spawn(converse(stream, routes.clone(), drain.clone())))
+                    }
                     Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                 }
             }
@@ -88,14 +96,15 @@ pub async fn start(settings: Settings, metrics: Arc<Metrics>, tasks: &mut JoinSe
         );
         let listener =
             TcpListener::bind(address).await.map_err(|error| format!("--plugin-addr {address}: {error}"))?;
+        let drain = drain.clone();
         tasks.spawn(async move {
             loop {
                 let Ok((stream, peer)) = listener.accept().await else {
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                     continue;
                 };
-                let (files, routes) = (files.clone(), routes.clone());
-                tokio::spawn(async move {
+                let (files, routes, drain) = (files.clone(), routes.clone(), drain.clone());
+                drain.connections.clone().spawn(async move {
                     drop(stream.set_nodelay(true));
                     match tokio::time::timeout(
                         HANDSHAKE_DEADLINE,
@@ -103,7 +112,7 @@ pub async fn start(settings: Settings, metrics: Arc<Metrics>, tasks: &mut JoinSe
                     )
                     .await
                     {
-                        Ok(Ok(stream)) => converse(stream, routes).await,
+                        Ok(Ok(stream)) => converse(stream, routes, drain).await,
                         // A TCP probe looks like this.
                         Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
                         Ok(Err(error)) => tracing::warn!(%peer, %error, "refused a plugin connection"),
@@ -126,8 +135,17 @@ fn bind_socket(path: &Path) -> io::Result<UnixListener> {
     UnixListener::bind(path)
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, routes: axum::Router) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    routes: axum::Router,
+    drain: Drain,
+) {
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder.timer(TokioTimer::new()).keep_alive_interval(PING_INTERVAL);
-    drop(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)).await);
+    let mut connection =
+        std::pin::pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes)));
+    if drain.closing.run_until_cancelled(&mut connection).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        drop(connection.await);
+    }
 }

@@ -43,6 +43,7 @@ mod report;
 mod source;
 mod store;
 mod stored_versions;
+mod understudy;
 mod write;
 
 pub use context::{Context, Settings};

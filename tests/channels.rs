@@ -95,7 +95,10 @@ fn a_channel_offers_updates_weighs_risks_and_names_routes() {
     release
         .set(json!({"desiredUpdate": {"version": "1.2.0", "image": null}}))
         .refused(&["PreconditionChecks", "OldKernels"]);
-    release.request("2.0.0").refused(&["the route is 1.1.0 -> 2.0.0"]);
+    release.pull(&format!("{}/platform:1.4.0", registry.host)).refused(&["Everyone"]);
+    release
+        .set(json!({"desiredUpdate": {"version": "2.0.0", "image": null}}))
+        .refused(&["the route is 1.1.0 -> 2.0.0"]);
     w.says(&format!("plan --to 1.0.1 {}", registry.flag), 0, &["1.0.0 -> 1.0.1", "+  v: "]);
     w.says("upgrade --to-latest", 0, &["Cluster version is 1.1.0"]);
     w.says("upgrade --to 2.0.0", 0, &["Cluster version is 2.0.0"]);

@@ -56,10 +56,10 @@ fn patch_of(answer: &Value) -> Value {
 }
 
 /// grpcurl's arguments up to and including the address.
-struct Client(Vec<String>);
+pub struct Client(pub Vec<String>);
 
 impl Client {
-    fn try_call(&self, method: &str, request: Value) -> Result<Value, String> {
+    pub fn try_call(&self, method: &str, request: Value) -> Result<Value, String> {
         let protos =
             ["identity", "operator", "lifecycle", "adapter"].map(|name| format!("-proto={name}.proto"));
         let mut command = Command::new(program("grpcurl"));
@@ -143,7 +143,7 @@ fn start(w: &mut World, flags: &[&str]) -> Client {
 }
 
 pub fn check_with_the_api_server(definition: &Value, cluster: &Value, pod: &Value) {
-    let mut w = World::on(ControlPlane::start());
+    let mut w = World::confined_on(ControlPlane::start());
     start(&mut w, &[]);
     // The first process is killed, and leaves its socket behind.
     let client = start(&mut w, &[]);

@@ -64,6 +64,14 @@ fn an_override_patches_an_object_and_one_that_matches_nothing_is_reported() {
         json!(unmatched)
     );
 
+    let ignoring = entry.with(json!({"ignoreFields": ["/spec/replcas", "/spec/replicas", "/spec/template/spec/containers/app/env"]}));
+    let reported =
+        release.set(json!({"overrides": [ignoring]})).ready().status()["unmatchedOverrides"].take();
+    assert_eq!(
+        reported,
+        json!([format!("spec.overrides[0]: Deployment {}/web can have no field /spec/replcas", w.ns)])
+    );
+
     for (faulty, expected) in [
         (json!({"patch": {"metadata": {"name": "other"}}}), "cannot rename"),
         (json!({"patch": {"spec": {"replicas": "two"}}}), "spec.replicas: must be an integer"),
@@ -160,4 +168,35 @@ fn report_only_shows_drift_leaves_it_and_still_upgrades() {
     w.release().set(json!({"driftPolicy": "Repair"})).ready();
     assert!(maps.iter().all(|map| w.api.get(map)["data"] == map["data"]));
     drifted(&w, 0.0);
+}
+
+#[test]
+fn a_change_of_values_repeats_no_deletion_and_is_not_a_version_to_roll_back() {
+    let w = World::new();
+    let (legacy, web, release) =
+        (w.marker("legacy"), w.deployment("web").with_container(json!({"image": "${image}"})), w.release());
+    w.rollout("1", &[&legacy]);
+    release.write("2", "release-metadata", "values: {image: good}");
+    w.rollout("2", &[&web, &legacy.annotated("mainstay.dev/delete", "true")]);
+    w.api.create_as("user", &legacy);
+    release.set(json!({"values": {"image": "broken"}})).waits_for(&["pod"]);
+    w.says("rollback", 1, &["the spec already names 2; undo the change"]);
+    release.set(json!({"values": null})).ready();
+    assert!(w.api.exists(&legacy));
+}
+
+#[test]
+fn a_force_that_is_left_in_the_spec_is_not_armed_by_other_edits() {
+    let w = World::new();
+    let (release, second) = (w.release(), w.marker("second"));
+    release
+        .publish("1", &[&[&w.marker("first")], &[&second]])
+        .set(json!({"desiredUpdate": {"version": "1", "force": true}}))
+        .ready();
+    std::fs::remove_file(w.scratch.path.join(&w.ns).join("1/2-stage.yaml")).unwrap();
+    release.set(json!({"progressDeadlineSeconds": 100})).refused(&["its files have changed"]);
+    w.says("plan", 1, &["its files have changed"]);
+    assert!(w.api.exists(&second));
+    w.says("upgrade --to 1 --force", 0, &[]);
+    assert!(!w.api.exists(&second));
 }

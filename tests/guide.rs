@@ -3,9 +3,9 @@
 use crate::{
     registries::Registry,
     support::{
-        control_plane::PROGRAMS,
+        control_plane::{ControlPlane, PROGRAMS},
         operator::binary,
-        process::{program, succeeds},
+        process::{free_port, program, succeeds},
     },
     world::World,
 };
@@ -25,6 +25,27 @@ pub fn shell(w: &World, script: &str) -> std::process::Command {
     let mut shell = w.command("bash");
     shell.env("PATH", path.unwrap()).args(["-euxo", "pipefail", "-c", script]);
     shell
+}
+
+/// Also run against installed copies and the image.
+#[test]
+fn the_readme_works_as_written() {
+    let w = World::on(ControlPlane::start().with_workloads());
+    w.kubectl("delete crds --all");
+    std::os::unix::fs::symlink(
+        concat!(env!("CARGO_MANIFEST_DIR"), "/examples"),
+        w.scratch.path.join("examples"),
+    )
+    .unwrap();
+    let block = shell_blocks(include_str!("../README.md"))
+        .into_iter()
+        .find_map(|block| block.strip_prefix("cargo install --locked --path .\n"));
+    let mut shell = shell(&w, &format!("trap 'kill $!; wait' EXIT\n{}", block.unwrap()));
+    for name in ["MAINSTAY_METRICS_ADDR", "MAINSTAY_WEBHOOK_ADDR"] {
+        shell.env(name, format!("127.0.0.1:{}", free_port()));
+    }
+    assert!(succeeds(&mut shell).contains("Cluster version is 1.1.0"));
+    assert_eq!(w.release_named("platform").history(), ["1.1.0 Completed", "1.0.0 Completed"]);
 }
 
 #[test]

@@ -298,3 +298,15 @@ fn a_mirror_is_tried_first_and_the_image_keeps_its_name() {
             == image.replace(&mirror.host, &format!("{host}/team"))
     });
 }
+
+#[test]
+fn keys_that_are_set_halfway_stop_an_unsigned_rollout() {
+    let w = World::new();
+    let (late, release) = (w.marker("late"), w.release());
+    release.begin("1", &[&[&w.locked(w.deployment("web"), "key")], &[&late]]).waits_for(&["0 of 1 pods"]);
+    release.set(json!({"verification": {"publicKeys": [w.key_pair("any")]}})).refused(&["VerifySignature"]);
+    w.api.create_as("setup", &w.marker("key"));
+    release.waits_for(&["1 of 2 objects ready"]);
+    w.settle();
+    assert!(!w.api.exists(&late));
+}

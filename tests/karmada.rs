@@ -32,7 +32,7 @@ fn tolerations_are_added_only_when_asked_for() {
 
 /// As against a Karmada API server: none of mainstay's CRDs, and Karmada's arriving later.
 pub fn check_through_the_api_server(definition: fn(&str) -> Value) -> World {
-    let mut w = World::on(ControlPlane::start());
+    let mut w = World::confined_on(ControlPlane::start());
     w.kubectl("delete crds --all");
     w.start(&["--enable=karmada,rancher,cnpg", "--webhook-url=$WEBHOOK"]);
     assert!(!w.operator().process.log().contains("WARN"), "{}", w.operator().process.log());

@@ -221,7 +221,7 @@ fn a_plan_previews_a_folder_a_first_install_and_a_changed_spec() {
     w.scratch.write("draft/a.yaml", w.config_map("map", json!({"colour": "${colour}"})).to_string());
     w.scratch.write("draft/release-metadata", "version: 1.0.0\nvalues: {colour: red}");
     w.says("plan new --dir draft", 0, &["nothing -> 1.0.0", "created  ConfigMap", "does not exist yet"]);
-    w.says("plan new --dir absent", 1, &["cannot read the release folder"]);
+    w.says("plan new --dir absent", 2, &["cannot read the release folder"]);
     std::fs::create_dir(w.scratch.path.join(&w.ns)).unwrap();
     std::fs::rename(w.scratch.path.join("draft"), w.scratch.path.join(&w.ns).join("1.0.0")).unwrap();
     w.release().request("1.0.0").ready();
@@ -233,6 +233,24 @@ fn a_plan_previews_a_folder_a_first_install_and_a_changed_spec() {
         0,
         &["-  colour: red", "+  colour: blue", "warning: spec.overrides[0]: the release has no Typo x"],
     );
+    w.says("plan --release-dir elsewhere", 0, &["Plan: no changes"]);
+    w.kubectl("create serviceaccount reader");
+    w.kubectl(&format!(
+        "create clusterrole {} --verb=get,list,watch --resource=secrets,configmaps,clusterversions",
+        w.ns
+    ));
+    w.kubectl(&format!("create clusterrolebinding {0} --clusterrole={0} --serviceaccount={0}:reader", w.ns));
+    let reader = w.plane().account_kubeconfig(&w.ns, "reader");
+    eventually("a plan that cannot try anything is no plan", || {
+        let output = w
+            .command(binary())
+            .env("KUBECONFIG", &reader)
+            .args(["plan", "-f", "spec.yaml"])
+            .output()
+            .unwrap();
+        output.status.code() == Some(2)
+            && String::from_utf8_lossy(&output.stderr).contains("takes the rights of the write")
+    });
     w.says("plan --namespace elsewhere", 2, &["give the operator's --namespace"]);
 }
 

@@ -131,7 +131,7 @@ fn b9_b11_a_foreign_snapshot_and_a_locked_feature_are_refused() {
 
 /// B2 to B4 and B12. Rancher's CRDs arrive after the operator has started.
 pub fn check_through_the_api_server(definitions: [Value; 2]) {
-    let mut w = World::on(ControlPlane::start());
+    let mut w = World::confined_on(ControlPlane::start());
     w.start(&["--enable=rancher", "--webhook-url=$WEBHOOK"]);
     let templates = crd(
         "management.cattle.io",

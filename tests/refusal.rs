@@ -66,7 +66,7 @@ fn bad_releases_are_refused_alike_by_the_operator_and_by_lint() {
             let said = String::from_utf8(lint.stderr).unwrap();
             assert!(lint.status.code() == Some(1) && texts.iter().all(|text| said.contains(text)), "{said}");
         }
-        w.release().request("3").refused(&["RetrievePayload", "cannot read the release folder"]);
+        w.release().request("3").refused(&["RetrievePayload", "there is no release folder"]);
     });
     assert_eq!(
         (w.release().status()["desired"]["version"].take(), w.release().history()),

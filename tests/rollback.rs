@@ -38,13 +38,11 @@ fn a_missed_deadline_goes_back_once_and_leaves_the_spec_alone() {
         (&stored["spec"], &stored["metadata"]["generation"]),
         (&requested["spec"], &requested["metadata"]["generation"])
     );
-    w.release()
-        .set(json!({"desiredUpdate": {"force": null}, "progressDeadlineSeconds": 100}))
-        .refused(&["RolledBack"]);
+    w.release().set(json!({"progressDeadlineSeconds": 100})).refused(&["RolledBack"]);
     assert_eq!(w.release().history(), once);
 
     w.api.create_as("setup", &w.marker("key"));
-    w.says("upgrade --to 2", 1, &["Gave up on 2", "set force anew"]);
+    w.release().refused(&["Gave up on 2", "set force anew"]);
     w.says("upgrade --to 2 --force", 0, &["Cluster version is 2"]);
 }
 

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     objects::{With, cluster_object},
     support::{
-        RUNTIME, eventually, http_get,
+        RUNTIME, eventually, fetch,
         process::{Process, Scratch, free_port, program},
     },
 };
@@ -191,13 +191,15 @@ impl Prometheus {
     /// `None` if it refuses the query.
     pub fn query(&self, query: &str) -> Option<Vec<Value>> {
         let query = percent_encoding::utf8_percent_encode(query, percent_encoding::NON_ALPHANUMERIC);
-        let (_, answer) = http_get(self.port, &format!("/api/v1/query?query={query}"));
+        let (_, answer) = fetch(&format!("http://127.0.0.1:{}/api/v1/query?query={query}", self.port));
         serde_json::from_str::<Value>(&answer).ok()?["data"]["result"].as_array().cloned()
     }
 }
 
 pub struct Proxy {
     pub port: u16,
+    /// Where new connections go.
+    pub targets: Arc<parking_lot::Mutex<Vec<u16>>>,
     /// Whether new connections get through.
     open: watch::Sender<bool>,
     _task: AbortOnDropHandle<()>,
@@ -206,28 +208,35 @@ pub struct Proxy {
 impl Proxy {
     /// Sends connections to these ports in turn.
     pub fn to(targets: &[u16]) -> Self {
-        let targets = targets.to_vec();
+        let targets = Arc::new(parking_lot::Mutex::new(targets.to_vec()));
+        let shared = targets.clone();
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
         let (open, mut state) = watch::channel(true);
         let task = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();
-            for &target in targets.iter().cycle() {
+            for turn in 0.. {
                 let (mut client, _) = listener.accept().await.unwrap();
+                let target = {
+                    let targets = shared.lock();
+                    targets[turn % targets.len()]
+                };
+                while connections.try_join_next().is_some() {}
                 let is_open = *state.borrow_and_update();
                 let mut state = state.clone();
                 connections.spawn(async move {
-                    let mut server = TcpStream::connect(("127.0.0.1", target)).await.unwrap();
+                    let Ok(mut server) = TcpStream::connect(("127.0.0.1", target)).await else { return };
+                    [&client, &server].into_iter().for_each(|stream| drop(stream.set_nodelay(true)));
                     tokio::select! {
                         _ = tokio::io::copy_bidirectional(&mut client, &mut server), if is_open => return,
                         _ = state.changed() => {}
                     }
-                    // Both sockets stay open and nothing moves, as behind a NAT that forgot them.
-                    std::future::pending::<()>().await;
+                    // Nothing moves and nothing is reset, as behind a NAT that forgot them.
+                    drop(tokio::io::copy(&mut client, &mut tokio::io::sink()).await);
                 });
             }
         });
-        Self { port, open, _task: AbortOnDropHandle::new(task) }
+        Self { port, targets, open, _task: AbortOnDropHandle::new(task) }
     }
 
     /// Every existing connection goes silent for good, with no reset. So do new ones while not open.

@@ -40,7 +40,7 @@ pub fn occupy(w: &World, pod: &Value, address: &str) {
 /// B9 and B13 to B17.
 #[test]
 fn status_follows_subnets_and_pods_and_then_goes_silent() {
-    let w = World::hooked(&[]);
+    let w = World::hooked(&["--enable=subnets"]);
     let (a, b) = (subnet("a", 0).with(json!({"spec": {"cidr": "10.0.0.0/30"}})), subnet("b", 1));
     let spread = w.spread("s", &["a", "b"]).with(json!({"spec": {"selector": {"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["other"]}]}}}));
     occupy(&w, &w.pod("before"), "10.1.0.9");
@@ -95,7 +95,7 @@ fn status_follows_subnets_and_pods_and_then_goes_silent() {
 
 #[test]
 fn the_api_server_passes_on_denials_and_warnings() {
-    let w = World::hooked(&[]);
+    let w = World::hooked(&["--enable=subnets"]);
     let bad =
         w.spread("s", &["a"]).with(json!({"spec": {"maxSkew": 0, "subnets": {"a": {"type": "Manual"}}}}));
     let create = || w.api.call("POST", &format!("{}?dryRun=All", collection(&bad)), "json", &bad);
@@ -136,7 +136,7 @@ fn what_got_in_while_the_webhook_was_away_is_reported() {
 /// B20 and B21.
 #[test]
 fn a_table_holds_its_children_and_only_those() {
-    let w = World::hooked(&[]);
+    let w = World::hooked(&["--enable=subnets"]);
     w.api.create_as("user", &subnet("a", 0));
     let (one, two, foreign) = (w.spread("one", &["a"]), w.spread("two", &["a"]), w.spread("foreign", &["b"]));
     w.api.create_as("user", &foreign);

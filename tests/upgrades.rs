@@ -248,6 +248,8 @@ fn a_node_port_can_move_to_a_replacement() {
         .annotated("mainstay.dev/replace", "true");
     w.rollout("3", &[&moved]);
     assert_eq!(w.api.get(&moved)["spec"]["clusterIP"], "127.77.0.77");
+    let renumbered = moved.with(json!({"spec": {"ports": [{"port": 80, "nodePort": 30008}]}}));
+    w.release().begin("4", &[&[&renumbered], &[&fixed("heir")]]).ready();
 }
 
 #[test]

@@ -20,7 +20,7 @@ use crate::{
         control_plane::ControlPlane,
         eventually,
         operator::{Operator, binary},
-        process::Scratch,
+        process::{Scratch, free_port},
     },
 };
 
@@ -34,6 +34,10 @@ pub struct World {
     operator: Option<Operator>,
     plane: Option<ControlPlane>,
     reusable: bool,
+    /// The operator has only the rights that the chart gives its modules.
+    pub confined: bool,
+    /// A restart on the same port need not wait for the Lease.
+    metrics_port: u16,
     pub scratch: Scratch,
 }
 
@@ -73,10 +77,17 @@ impl World {
 
     /// A fresh cluster whose API server calls the operator's webhook.
     pub fn hooked(flags: &[&str]) -> Self {
-        let mut world = Self::on(ControlPlane::start().with_workloads());
+        let mut world = Self::confined_on(ControlPlane::start().with_workloads());
         world.start(&[flags, &["--webhook-url=$WEBHOOK"]].concat());
         let account = world.object("v1", "ServiceAccount", "default");
         eventually("pods can be created", || world.api.exists(&account));
+        world
+    }
+
+    /// The test fails if the operator is refused any request for want of a right.
+    pub fn confined_on(plane: ControlPlane) -> Self {
+        let mut world = Self::on(plane);
+        world.confined = true;
         world
     }
 
@@ -91,12 +102,18 @@ impl World {
             operator: None,
             plane: Some(plane),
             reusable: false,
+            confined: false,
+            metrics_port: free_port(),
             scratch: Scratch::new(),
         }
     }
 
     pub fn plane(&self) -> &ControlPlane {
         self.plane.as_ref().unwrap()
+    }
+
+    pub fn plane_mut(&mut self) -> &mut ControlPlane {
+        self.plane.as_mut().unwrap()
     }
 
     pub fn operator(&self) -> &Operator {
@@ -106,8 +123,19 @@ impl World {
     /// Kills the operator, if one runs, and starts another that reaches the server through this port.
     pub fn launch(&mut self, port: u16, flags: &[&str]) -> &mut Operator {
         self.kill();
-        let (kubeconfig, log) = (self.plane().operator_kubeconfig(port), self.scratch.path.join(".log"));
-        self.operator.insert(Operator::launch(&kubeconfig, &self.scratch.path, log, flags))
+        let kubeconfig = if self.confined {
+            self.grant_charts_rights(flags)
+        } else {
+            self.plane().operator_kubeconfig(port)
+        };
+        let (log, metrics) =
+            (self.scratch.path.join(".log"), format!("--metrics-addr=127.0.0.1:{}", self.metrics_port));
+        self.operator.insert(Operator::launch(
+            &kubeconfig,
+            &self.scratch.path,
+            log,
+            &[flags, &[&metrics]].concat(),
+        ))
     }
 
     pub fn start(&mut self, flags: &[&str]) {
@@ -290,8 +318,18 @@ impl Drop for World {
                 "{}",
                 String::from_utf8_lossy(&self.plane().kubectl(&["get", "mainstay", "-A"]).stdout)
             );
+        } else if self.confined {
+            let refused: Vec<_> =
+                self.plane().audited_since(0).into_iter().filter(|request| request.code == 403).collect();
+            assert!(refused.is_empty(), "the chart lacks rights: {refused:#?}");
         } else if self.reusable {
             self.kill();
+            self.api.call(
+                "DELETE",
+                &crate::support::api::path(&crate::failover::lease()),
+                "json",
+                &Value::Null,
+            );
             assert_eq!(self.api.call("DELETE", ALL, "json", &Value::Null).0, 200);
             POOL.lock().extend(self.plane.take());
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{CONCURRENCY, apply_all, memory, percentile, start_operator};
+use super::{CONCURRENCY, apply_all, percentile, start_operator};
 use crate::support::{
     RUNTIME,
     api::path,
@@ -74,7 +74,7 @@ pub fn run() {
         percentile(&latencies, 99)
     );
 
-    let before = memory(&operator, "VmRSS");
+    let before = operator.process.memory("VmRSS");
     apply_all(api, (0..PODS).map(pod));
     RUNTIME.block_on(stream::iter(0..PODS).for_each_concurrent(CONCURRENCY, async |n| {
         let status = json!({"status": {"phase": "Running", "podIP": format!("10.{}.{}.{}", n % 3, n / 250, n % 250 + 1)}});
@@ -82,7 +82,7 @@ pub fn run() {
     }));
     await_silence();
     assert_eq!(operator.metric("mainstay_subnet_free_addresses", ""), (3 * 65_534 - PODS) as f64);
-    let after = memory(&operator, "VmRSS");
+    let after = operator.process.memory("VmRSS");
     println!(
         "{PODS} placed pods                    {before:.1} to {after:.1} MiB: {:.1} MiB more",
         after - before

@@ -75,7 +75,7 @@ fn release() {
 
     let (floor, install) = (percentile(&floors, 50), percentile(&installs, 50));
     let ratio = install.as_secs_f64() / floor.as_secs_f64();
-    let (median, resident) = (percentile(&repairs, 50), memory(&operator, "VmRSS"));
+    let (median, resident) = (percentile(&repairs, 50), operator.process.memory("VmRSS"));
     println!("\n{} objects; times are medians of {ROUNDS} rounds, each on a fresh server", objects.len());
     println!("Floor, {CONCURRENCY} concurrent bare applies   {floor:.2?}");
     println!(
@@ -91,7 +91,7 @@ fn release() {
     );
     println!(
         "Resident memory                     {resident:.1} MiB, peak {:.1} MiB",
-        memory(&operator, "VmHWM")
+        operator.process.memory("VmHWM")
     );
 }
 
@@ -99,14 +99,6 @@ fn percentile(samples: &[Duration], percent: usize) -> Duration {
     let mut sorted = samples.to_vec();
     sorted.sort();
     sorted[(sorted.len() * percent).div_ceil(100) - 1]
-}
-
-/// In MiB, from Linux's process status.
-fn memory(operator: &Operator, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", operator.process.id))
-        .expect("memory is read from /proc");
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
 /// Stands in for the controllers in both runs: reports each Deployment as rolled out when a watch
@@ -238,8 +230,8 @@ fn unrelated_secrets() {
         std::thread::sleep(Duration::from_secs(2));
         println!(
             "{label:<40}{:.1} MiB, peak {:.1} MiB",
-            memory(&operator, "VmRSS"),
-            memory(&operator, "VmHWM")
+            operator.process.memory("VmRSS"),
+            operator.process.memory("VmHWM")
         );
     };
     measure("One Secret in the release");

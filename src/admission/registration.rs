@@ -10,6 +10,7 @@ use futures::future::OptionFuture;
 use k8s_openapi::api::{
     admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration},
     core::v1::Service,
+    rbac::v1::ClusterRole,
 };
 use serde_json::{Value, json};
 
@@ -24,13 +25,14 @@ use crate::{
         connection::Connection,
         discovery::Resource,
         error::{ApiError, Class},
+        leadership::{Leadership, Role},
         object::Propagation,
         watch::Single,
     },
     json::Json,
     spread,
     telemetry::probes::Part,
-    tls::Certificates,
+    tls::{Certificates, Trust},
 };
 
 /// An administrator's way out while mainstay runs: it leaves such a configuration alone.
@@ -41,112 +43,163 @@ const CALM: Duration = Duration::from_secs(5);
 
 pub struct Registration {
     pub connection: Connection,
+    pub leadership: Arc<Leadership>,
     pub readiness: Part,
     pub modules: Vec<Module>,
     pub namespace: String,
     pub target: Target,
+    /// The ClusterRole that owns the configurations, so that they go when it does.
+    pub owner: Option<String>,
     pub subnets: Arc<spread::Shared>,
     pub certificates: Arc<Certificates>,
 }
 
+/// What the configurations follow from.
+struct Inputs {
+    trust: Trust,
+    namespaces: BTreeSet<String>,
+    /// With no Service there is nothing to call, and a hook that fails closed would only do harm.
+    reachable: bool,
+    owner: Option<Value>,
+}
+
+enum Need {
+    Nothing,
+    /// With whether it calls no hook or trusts the current authorities.
+    Suspended(bool),
+    /// A merge patch.
+    Write(Value),
+    Delete,
+}
+
 impl Registration {
     pub async fn run(self) {
-        let single = |resource: Arc<Resource>, namespace: &str| {
-            Single::watch(&self.connection, resource, namespace, NAME)
+        let single = |resource: Arc<Resource>, namespace: &str, name: &str| {
+            Single::watch(&self.connection, resource, namespace, name)
         };
-        let mut mutating = single(Resource::of::<MutatingWebhookConfiguration>(), "");
-        let mut validating = single(Resource::of::<ValidatingWebhookConfiguration>(), "");
-        let mut service = matches!(self.target, Target::Service(_))
-            .then(|| single(Resource::of::<Service>(), &self.namespace));
+        let mut mutating = single(Resource::of::<MutatingWebhookConfiguration>(), "", NAME);
+        let mut validating = single(Resource::of::<ValidatingWebhookConfiguration>(), "", NAME);
+        let mut service = matches!(self.target, Target::Service(..))
+            .then(|| single(Resource::of::<Service>(), &self.namespace, NAME));
+        let mut owner = self.owner.as_ref().map(|name| single(Resource::of::<ClusterRole>(), "", name));
         let (mut trust, mut namespaces) =
             (self.certificates.trust.subscribe(), self.subnets.namespaces.subscribe());
-        let (mut pace, mut written_at) = (Retry::new(PACE), Instant::now());
+        let (mut role, mut pace) = (self.leadership.subscribe(), (Retry::new(PACE), Instant::now()));
         loop {
-            let mut wake_at = None;
-            // With no Service there is nothing to call, and a hook that fails closed would only do harm.
-            let reachable = service
-                .as_mut()
-                .map_or(Some(true), |service| service.current().map(|service| !service.is_null()));
-            let inputs = (
+            let role_now = *role.borrow_and_update();
+            let prerequisites = [&mut service, &mut owner].map(|single| single.as_mut().map(Single::current));
+            let known = (
                 trust.borrow_and_update().clone(),
                 namespaces.borrow_and_update().clone(),
                 mutating.current(),
                 validating.current(),
             );
-            if let (
-                Some(reachable),
-                (Some(trust), Some(namespaces), Some(stored_mutating), Some(stored_validating)),
-            ) = (reachable, inputs)
+            let mut wake_at = None;
+            if let (Some(trust), Some(namespaces), Some(stored_mutating), Some(stored_validating)) = known
+                && !prerequisites.contains(&Some(None))
             {
-                let now = Instant::now();
-                let modules = if reachable { &self.modules[..] } else { &[] };
-                let scope = Scope {
-                    modules,
-                    own_namespace: &self.namespace,
-                    subnets: &self.subnets.settings,
-                    namespaces: &namespaces,
-                };
-                let (mut outdated, mut is_published) = (Vec::new(), true);
-                for (is_mutating, single, stored) in
-                    [(true, &mutating, &stored_mutating), (false, &validating, &stored_validating)]
-                {
-                    let entries = webhooks::entries(
-                        is_mutating,
-                        &scope,
-                        &self.target,
-                        &trust.bundle(&webhooks::stored_bundle(stored), now),
-                    );
-                    // An injector's annotation lives on the configuration, which must then exist even if empty.
-                    let is_injected = reachable && trust.authorities.is_empty();
-                    if stored["webhooks"].items() == entries && !(is_injected && stored.is_null()) {
-                        continue;
-                    } else if stored["metadata"]["annotations"][SUSPENDED] != "true" {
-                        outdated.push((
-                            single,
-                            stored,
-                            (is_injected || !entries.is_empty()).then_some(entries),
-                        ));
-                    } else {
-                        is_published &= stored["webhooks"].items().is_empty()
-                            || webhooks::stored_bundle(stored) == trust.authorities;
-                    }
-                }
+                let reachable = !prerequisites.contains(&Some(Some(Value::Null)));
+                let [_, owner] = prerequisites.map(Option::flatten);
+                let inputs = Inputs { trust, namespaces, reachable, owner };
                 self.report_hooked(&stored_mutating);
-                if outdated.is_empty() {
-                    self.readiness.done();
-                    let authorities = if is_published { trust.authorities.clone() } else { String::new() };
-                    self.certificates
-                        .published
-                        .send_if_modified(|known| std::mem::replace(known, authorities) != *known);
-                }
-                if !outdated.is_empty() && pace.is_due(now) {
-                    for (single, stored, entries) in outdated {
-                        match self.write(single, stored, entries).await {
-                            Err(error) if !matches!(error.class, Class::Conflict | Class::AlreadyExists) => {
-                                tracing::warn!(%error, "cannot register the webhooks; will try again");
-                                self.readiness.stuck(format!("cannot register the webhooks: {error}"));
-                            }
-                            _ => {}
-                        }
-                    }
-                    if std::mem::replace(&mut written_at, now) + CALM < now {
-                        pace.reset();
-                    }
-                    pace.fail(Instant::now());
-                }
-                wake_at = [pace.pending(now), trust.keep_others_until.filter(|time| now < *time)]
-                    .into_iter()
-                    .flatten()
-                    .min();
+                let stored =
+                    [(&*mutating.resource, stored_mutating), (&*validating.resource, stored_validating)];
+                wake_at = self.reconcile(&inputs, stored, role_now, &mut pace).await;
             }
             tokio::select! {
                 () = mutating.changed() => {}
                 () = validating.changed() => {}
                 Some(()) = OptionFuture::from(service.as_mut().map(Single::changed)) => {}
+                Some(()) = OptionFuture::from(owner.as_mut().map(Single::changed)) => {}
                 _ = trust.changed() => {}
                 _ = namespaces.changed() => {}
+                _ = role.changed() => {}
                 Some(()) = OptionFuture::from(wake_at.map(|time| tokio::time::sleep_until(time.into()))) => {}
             }
+        }
+    }
+
+    /// Answers when to look again even if nothing changes.
+    async fn reconcile(
+        &self,
+        inputs: &Inputs,
+        stored: [(&Resource, Value); 2],
+        role: Role,
+        (pace, written_at): &mut (Retry, Instant),
+    ) -> Option<Instant> {
+        let now = Instant::now();
+        let needs = stored
+            .each_ref()
+            .map(|(resource, stored)| self.need(inputs, resource.kind.starts_with("Mutating"), stored, now));
+        let is_outdated = needs.iter().any(|need| matches!(need, Need::Write(_) | Need::Delete));
+        // A standby with other flags than the leader's must still become ready, or no rollout could replace the leader.
+        if !is_outdated || role == Role::Standby {
+            self.readiness.done();
+        }
+        if !is_outdated {
+            let is_published = !needs.iter().any(|need| matches!(need, Need::Suspended(false)));
+            let authorities = if is_published { inputs.trust.authorities.clone() } else { String::new() };
+            self.certificates
+                .published
+                .send_if_modified(|known| std::mem::replace(known, authorities) != *known);
+        } else if role == Role::Leader && pace.is_due(now) {
+            for ((resource, stored), need) in stored.iter().zip(needs) {
+                match self.write(resource, stored, need).await {
+                    Err(error) if !matches!(error.class, Class::Conflict | Class::AlreadyExists) => {
+                        tracing::warn!(%error, "cannot register the webhooks; will try again");
+                        self.readiness.stuck(format!("cannot register the webhooks: {error}"));
+                    }
+                    _ => {}
+                }
+            }
+            if std::mem::replace(written_at, now) + CALM < now {
+                pace.reset();
+            }
+            pace.fail(Instant::now());
+        }
+        [pace.pending(now), inputs.trust.keep_others_until.filter(|time| now < *time)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn need(
+        &self,
+        Inputs { trust, namespaces, reachable, owner }: &Inputs,
+        is_mutating: bool,
+        stored: &Value,
+        now: Instant,
+    ) -> Need {
+        let modules = if *reachable { &self.modules[..] } else { &[] };
+        let scope =
+            Scope { modules, own_namespace: &self.namespace, subnets: &self.subnets.settings, namespaces };
+        let entries = webhooks::entries(
+            is_mutating,
+            &scope,
+            &self.target,
+            &trust.bundle(&webhooks::stored_bundle(stored), now),
+        );
+        // An injector's annotation lives on the configuration, which must then exist even if empty.
+        let must_exist = !entries.is_empty() || (*reachable && trust.authorities.is_empty());
+        let owners = owner.as_ref().filter(|_| must_exist).map(|owner| {
+            json!([{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "name": self.owner, "uid": owner["metadata"]["uid"]}])
+        });
+        let is_owned = owners.as_ref().is_none_or(|owners| stored["metadata"]["ownerReferences"] == *owners);
+        if stored["webhooks"].items() == entries && is_owned && !(must_exist && stored.is_null()) {
+            Need::Nothing
+        } else if stored["metadata"]["annotations"][SUSPENDED] == "true" {
+            Need::Suspended(
+                stored["webhooks"].items().is_empty() || webhooks::stored_bundle(stored) == trust.authorities,
+            )
+        } else if must_exist {
+            // No stored object has version 1, and the server ignores it when it creates one.
+            let version = stored["metadata"]["resourceVersion"].as_str().unwrap_or("1");
+            let mut patch =
+                json!({"metadata": {"name": NAME, "resourceVersion": version}, "webhooks": entries});
+            owners.into_iter().for_each(|owners| patch.set(&["metadata", "ownerReferences"], owners));
+            Need::Write(patch)
+        } else {
+            Need::Delete
         }
     }
 
@@ -161,26 +214,24 @@ impl Registration {
         self.subnets.hooked.send_if_modified(|known| std::mem::replace(known, hooked) != *known);
     }
 
-    async fn write(
-        &self,
-        single: &Single,
-        stored: &Value,
-        entries: Option<Vec<Value>>,
-    ) -> Result<(), ApiError> {
-        let objects = self.connection.objects(&single.resource, "");
-        tracing::info!(
-            kind = single.resource.kind,
-            hooks = entries.as_ref().map_or(0, Vec::len),
-            "registering webhooks"
-        );
-        if entries.is_none() {
-            return objects
-                .delete(NAME, json!({"uid": stored["metadata"]["uid"]}), Propagation::Background)
-                .await
-                .map(drop);
+    async fn write(&self, resource: &Resource, stored: &Value, need: Need) -> Result<(), ApiError> {
+        let objects = self.connection.objects(resource, "");
+        match need {
+            Need::Nothing | Need::Suspended(_) => return Ok(()),
+            Need::Delete => drop(
+                objects
+                    .delete(NAME, json!({"uid": stored["metadata"]["uid"]}), Propagation::Background)
+                    .await?,
+            ),
+            // RBAC can limit creation to one name only for an apply.
+            Need::Write(mut object) if stored.is_null() => {
+                object.set(&["apiVersion"], format!("{}/{}", resource.group, resource.version).into());
+                object.set(&["kind"], resource.kind.as_str().into());
+                objects.apply(NAME, &object).await?;
+            }
+            Need::Write(patch) => drop(objects.patch(NAME, &patch).await?),
         }
-        let object = json!({"metadata": {"name": NAME, "resourceVersion": stored["metadata"]["resourceVersion"]}, "webhooks": entries});
-        if stored.is_null() { objects.create(&object).await } else { objects.patch(NAME, &object).await }
-            .map(drop)
+        tracing::info!(kind = resource.kind, "registered the webhooks");
+        Ok(())
     }
 }

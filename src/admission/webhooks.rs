@@ -24,8 +24,8 @@ pub struct Scope<'a> {
 #[derive(Clone)]
 pub enum Target {
     Url(http::Uri),
-    /// Port 443 of the Service `mainstay` in this namespace.
-    Service(String),
+    /// The Service `mainstay`, in this namespace and at this port.
+    Service(String, u16),
 }
 
 impl Target {
@@ -33,15 +33,15 @@ impl Target {
     pub fn host(&self) -> String {
         match self {
             Self::Url(url) => url.host().unwrap_or_default().trim_matches(['[', ']']).into(),
-            Self::Service(namespace) => format!("{NAME}.{namespace}.svc"),
+            Self::Service(namespace, _) => format!("{NAME}.{namespace}.svc"),
         }
     }
 
     fn client_config(&self, path: &str) -> Value {
         match self {
             Self::Url(url) => json!({"url": format!("{}{path}", url.to_string().trim_end_matches('/'))}),
-            Self::Service(namespace) => {
-                json!({"service": {"namespace": namespace, "name": NAME, "port": 443, "path": path}})
+            Self::Service(namespace, port) => {
+                json!({"service": {"namespace": namespace, "name": NAME, "port": port, "path": path}})
             }
         }
     }

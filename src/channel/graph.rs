@@ -166,9 +166,10 @@ impl Hazard {
         let mut verdict = Err("it has no rule of a known type".into());
         for rule in &self.matching_rules {
             verdict = verdict.or_else(|why| match promql(rule) {
-                Some(query) => {
-                    answers.get(query).cloned().unwrap_or(Err("there are too many queries".into()))
-                }
+                Some(query) => answers
+                    .get(query)
+                    .cloned()
+                    .unwrap_or(Err("there are too many queries, or they take too long".into())),
                 None if rule["type"] == "Always" => Ok(true),
                 None => Err(why),
             });

@@ -20,7 +20,13 @@ pub async fn ask(client: &Client, settings: &Settings, queries: BTreeSet<String>
         let answer = evaluate(client, settings, &query).await;
         (query, answer)
     };
-    stream::iter(queries).take(QUERIES).map(answer).buffer_unordered(CONCURRENCY).collect().await
+    stream::iter(queries)
+        .take(QUERIES)
+        .map(answer)
+        .buffer_unordered(CONCURRENCY)
+        .take_until(tokio::time::sleep(DEADLINE * 2))
+        .collect()
+        .await
 }
 
 async fn evaluate(client: &Client, settings: &Settings, query: &str) -> Result<bool, String> {

@@ -85,8 +85,9 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         }
         // The live spec's `force` may be used up.
         _ => {
-            spec.desired_update.force =
-                force || drafted.is_some_and(|drafted| drafted.spec.desired_update.force)
+            spec.desired_update.force = force
+                || (spec.desired_update.force
+                    && live.is_none_or(|live| live.spec.desired_update != spec.desired_update))
         }
     }
     let (events, _unsent) = Events::new(connection.clone());

@@ -18,5 +18,6 @@ pub struct Arguments {
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     logs::init(arguments.log_format, arguments.log_level);
-    Ok(operator::run(super::cluster_config().await?, arguments.operator).await?)
+    let config = if arguments.operator.needs_cluster() { Some(super::cluster_config().await?) } else { None };
+    Ok(operator::run(config, arguments.operator).await?)
 }

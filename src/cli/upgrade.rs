@@ -20,7 +20,7 @@ use crate::{
 
 /// A webhook that is starting, or an API server that blinks, is no reason to fail a pipeline.
 const GRACE: Duration = Duration::from_secs(5);
-const CHANNEL_PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(150);
 const SILENCE: &str = "the operator has not answered yet; is `mainstay run` running?";
 
 #[derive(clap::Args)]
@@ -86,22 +86,31 @@ impl Watched {
                 .is_some_and(|retrieved| retrieved.reason != channel::RETRIEVING)
         };
         while self.object.spec.channel.is_some() && !self.status().is_some_and(is_known) {
-            timeout(CHANNEL_PATIENCE, self.advance()).await.context(SILENCE)??;
+            timeout(PATIENCE, self.advance()).await.context(SILENCE)??;
         }
         Ok(())
     }
 
     async fn request(&mut self, update: &Update) -> anyhow::Result<()> {
-        let (objects, name) = (self.connection.objects(&self.single.resource, ""), self.object.name_any());
-        // Asking for the same again must change the spec, or the last refusal and a used-up force would stand.
-        let detour = (self.object.spec.desired_update == *update).then_some(Some(false));
-        for force in detour.into_iter().chain([update.force.then_some(true)]) {
-            let desired = json!({"version": update.version, "image": update.image, "force": force});
-            let patch = json!({"metadata": {"uid": self.object.uid()}, "spec": {"desiredUpdate": desired}});
-            self.object = serde_json::from_value(
-                objects.patch(&name, &patch).await.context("cannot make the request")?,
-            )?;
+        let asked = &self.object.spec.desired_update;
+        // Asking for the same again must change the spec, or the last refusal would stand.
+        if (&asked.version, &asked.image) == (&update.version, &update.image) {
+            let renews_force = asked.force && update.force;
+            self.patch(update, Some(false)).await?;
+            // A used-up force counts again only once the operator has seen it unset.
+            while renews_force && self.status().is_none() {
+                timeout(PATIENCE, self.advance()).await.context(SILENCE)??;
+            }
         }
+        self.patch(update, update.force.then_some(true)).await
+    }
+
+    async fn patch(&mut self, update: &Update, force: Option<bool>) -> anyhow::Result<()> {
+        let desired = json!({"version": update.version, "image": update.image, "force": force});
+        let patch = json!({"metadata": {"uid": self.object.uid()}, "spec": {"desiredUpdate": desired}});
+        let answer =
+            self.connection.objects(&self.single.resource, "").patch(&self.object.name_any(), &patch).await;
+        self.object = serde_json::from_value(answer.context("cannot make the request")?)?;
         Ok(())
     }
 }
@@ -121,20 +130,35 @@ pub async fn upgrade(Arguments { target, options }: Arguments) -> anyhow::Result
 
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
     let watched = Watched::open(options.name.as_deref()).await?;
-    match watched.object.status.as_ref().and_then(way_back) {
-        Some(update) => move_to(watched, update, options).await,
-        None => conclude(Err("no earlier release has completed, so there is nothing to go back to".into())),
+    match way_back(&watched.object) {
+        Ok(update) => move_to(watched, update, options).await,
+        Err(why) => conclude(Err(why)),
     }
 }
 
-/// The last completed release that is not the requested one. After a refusal, that is the one still held.
-fn way_back(status: &ClusterVersionStatus) -> Option<Update> {
-    let newest = status.history.first()?;
-    let is_refused = status.condition("ReleaseAccepted").is_some_and(|accepted| accepted.status == "False");
-    let is_returning = newest.state == HistoryState::Partial;
+/// The last completed release before the request. After a refusal, that is the one still held.
+fn way_back(object: &ClusterVersion) -> Result<Update, String> {
+    let status = object.status.clone().unwrap_or_default();
+    let is_true = |kind: &str| status.condition(kind).is_some_and(|found| found.status == "True");
+    let is_rolling = status.stages.iter().any(|stage| !stage.started) || is_true("Progressing");
+    let is_settled =
+        is_true("ReleaseAccepted") && !is_rolling && status.observed_generation == object.metadata.generation;
+    let newest =
+        status.history.first().ok_or("no release has been accepted, so there is nothing to go back to")?;
+    let is_done = newest.state == HistoryState::Completed;
     let mut completed = status.history.iter().filter(|entry| entry.state == HistoryState::Completed);
-    let entry = completed.find(|entry| is_refused || is_returning || entry.version != newest.version)?;
-    Some(Update { version: Some(entry.version.clone()), image: entry.image.clone(), force: false })
+    let entry = completed.find(|entry| !(is_settled && is_done) || entry.version != newest.version);
+    let entry = entry.ok_or("no earlier release has completed, so there is nothing to go back to")?;
+    let asked = &object.spec.desired_update;
+    let is_named = asked.version.as_ref().is_none_or(|version| *version == entry.version)
+        && (asked.image.is_none() || asked.image == entry.image || (is_true("ReleaseAccepted") && is_done));
+    if is_named && !is_settled && (is_done || !is_true("ReleaseAccepted")) {
+        return Err(format!(
+            "the spec already names {}; undo the change to its values, overrides or other fields",
+            entry.version
+        ));
+    }
+    Ok(Update { version: Some(entry.version.clone()), image: entry.image.clone(), force: false })
 }
 
 async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyhow::Result<ExitCode> {

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tower::{BoxError, ServiceExt};
 
-use super::error::ApiError;
+use super::{error::ApiError, leadership::Leadership};
 use crate::telemetry::metrics::Metrics;
 
 #[derive(Clone, Copy, clap::Args)]
@@ -42,6 +42,8 @@ pub struct Connection {
     /// Has its own pool, so that reopening a watch never picks a connection that died while idle.
     pub(super) watches: Client,
     pub(super) timeouts: Timeouts,
+    /// If set, writes go through only while it leads.
+    pub(super) fence: Option<Arc<Leadership>>,
 }
 
 impl Connection {
@@ -62,7 +64,11 @@ impl Connection {
             let service = tower::service_fn(move |request| pool.clone().send(request));
             Ok::<_, kube::Error>(Client::new(service.boxed_clone(), &config.default_namespace))
         };
-        Ok(Self { requests: client()?, watches: client()?, timeouts })
+        Ok(Self { requests: client()?, watches: client()?, timeouts, fence: None })
+    }
+
+    pub fn fenced(&self, leadership: &Arc<Leadership>) -> Self {
+        Self { fence: Some(leadership.clone()), ..self.clone() }
     }
 
     /// Sends a request and reads the whole answer. `secret` withholds error text that may quote values.

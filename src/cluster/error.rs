@@ -49,6 +49,12 @@ impl ApiError {
         Self { message: format!("{}; {advice}", self.message), ..self }
     }
 
+    pub fn is_lack_of_rights(&self) -> bool {
+        self.class == Class::Denied
+            && self.interceptors.is_empty()
+            && self.message.to_lowercase().contains("is forbidden: user \"")
+    }
+
     /// Why one of mainstay's own kinds cannot be listed.
     pub fn about_listing(&self, kind: &str) -> String {
         match self.class {

@@ -177,7 +177,11 @@ impl Objects {
             .uri(format!("{url}&fieldManager={FIELD_MANAGER}{dry_run}"))
             .header(CONTENT_TYPE, media)
             .body(encode(body));
-        self.connection.send(request, self.secret).await
+        let send = self.connection.send(request, self.secret);
+        match self.connection.fence.as_ref().filter(|_| !self.dry_run) {
+            Some(leadership) => leadership.fence(send).await,
+            None => send.await,
+        }
     }
 }
 

@@ -173,6 +173,18 @@ impl<'a> Schema<'a> {
         Self::resolve(&self.0["items"])
     }
 
+    /// False only if the schema lists all fields on the way, and lacks one of the pointer's.
+    pub fn may_have(self, pointer: &str) -> bool {
+        let step = |schema: Self, key: &str| match schema.0["type"].text() {
+            "array" => Some(schema.items()),
+            "object" if schema.0["properties"].is_object() && schema.0["properties"].get(key).is_none() => {
+                None
+            }
+            _ => Some(schema.field(key)),
+        };
+        pointer.split('/').skip(1).try_fold(self, step).is_some()
+    }
+
     pub fn is_text(self) -> bool {
         self.0["type"] == "string"
     }

@@ -5,8 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use super::manifest::{Intent, Manifest};
-use crate::api::{cluster_version::Override, object_id::ObjectId};
+use super::{
+    builtin::Schema,
+    manifest::{Intent, Manifest},
+};
+use crate::{
+    api::{cluster_version::Override, object_id::ObjectId},
+    text::printable,
+};
 
 #[derive(Clone, Default)]
 pub struct Overrides {
@@ -64,8 +70,12 @@ impl Overrides {
         self.entries.iter().enumerate().filter(decides).map(bare).collect()
     }
 
-    /// Describes each entry that decides about none of these objects.
-    pub fn unmatched<'a>(&self, objects: impl Iterator<Item = &'a ObjectId>) -> Vec<String> {
+    /// Describes each entry that decides about none of these objects, and each ignored field that cannot exist.
+    pub fn unmatched<'a>(
+        &self,
+        objects: impl Iterator<Item = &'a ObjectId>,
+        manifests: &[Arc<Manifest>],
+    ) -> Vec<String> {
         let matched: HashSet<usize> = objects.filter_map(|id| self.positions.get(id).copied()).collect();
         let describe = |(position, entry): (usize, &Override)| {
             let id = named(entry, &entry.namespace);
@@ -80,6 +90,25 @@ impl Overrides {
             .enumerate()
             .filter(|(position, _)| !matched.contains(position))
             .map(describe)
+            .chain(manifests.iter().flat_map(|manifest| self.misspelt_fields(manifest)))
+            .collect()
+    }
+
+    fn misspelt_fields(&self, manifest: &Manifest) -> Vec<String> {
+        let Some((position, entry)) =
+            self.find(&manifest.id).filter(|(_, entry)| !entry.ignore_fields.is_empty())
+        else {
+            return Vec::new();
+        };
+        let object = manifest.object();
+        let unknown = entry
+            .ignore_fields
+            .iter()
+            .filter(|pointer| object.pointer(pointer).is_none() && !Schema::of(&object).may_have(pointer));
+        unknown
+            .map(|pointer| {
+                printable(&format!("spec.overrides[{position}]: {} can have no field {pointer}", manifest.id))
+            })
             .collect()
     }
 }

@@ -23,6 +23,7 @@ use crate::{
     cluster::{
         connection::Connection,
         error::{ApiError, Class},
+        leadership::Leadership,
         object::Propagation,
         watch::{Change, Filter, watch},
     },
@@ -47,7 +48,12 @@ struct Controller {
 }
 
 /// Runs until a task crashes.
-pub async fn run(shared: Arc<Shared>, connection: Connection, readiness: Part) -> JoinError {
+pub async fn run(
+    shared: Arc<Shared>,
+    connection: Connection,
+    leadership: Arc<Leadership>,
+    readiness: Part,
+) -> JoinError {
     let unlisted = Mutex::new(SOURCES.iter().map(|source| source.kind).collect());
     let controller = Arc::new(Controller {
         shared,
@@ -72,7 +78,7 @@ pub async fn run(shared: Arc<Shared>, connection: Connection, readiness: Part) -
             move |change| taker.take_in(source, change),
         ));
     }
-    tasks.spawn(async move { controller.work().await });
+    tasks.spawn(async move { controller.work(&leadership).await });
     loop {
         if let Some(Err(crash)) = tasks.join_next().await {
             return crash;
@@ -120,13 +126,16 @@ impl Controller {
         self.shared.changed.send_replace(());
     }
 
-    async fn work(&self) {
+    async fn work(&self, leadership: &Leadership) {
+        let mut role = leadership.subscribe();
         let (mut changes, mut retry) = (self.shared.changed.subscribe(), Retry::new(RETRY));
         let mut failed = BTreeSet::new();
         loop {
             let is_informed = self.shared.state.lock().synced && *self.knows_clusters.lock();
             let mut due = if is_informed { std::mem::take(&mut *self.dirty.lock()) } else { BTreeSet::new() };
-            if retry.is_due(Instant::now()) {
+            if !leadership.leads() {
+                (due, failed) = Default::default();
+            } else if retry.is_due(Instant::now()) {
                 due.append(&mut failed);
             }
             for id in due {
@@ -142,7 +151,13 @@ impl Controller {
                 retry.fail(now);
             }
             let pause = retry.pending(now).map_or(Duration::MAX, |time| time - now);
-            drop(tokio::time::timeout(pause, changes.changed()).await);
+            tokio::select! {
+                _ = tokio::time::timeout(pause, changes.changed()) => {}
+                Ok(()) = role.changed() => {
+                    let state = self.shared.state.lock();
+                    self.dirty.lock().extend(state.objects.keys().filter_map(cluster_of));
+                }
+            }
         }
     }
 

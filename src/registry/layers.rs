@@ -23,8 +23,7 @@ const PATH_BYTES: usize = 4096;
 
 enum Node {
     File(Vec<u8>),
-    /// With the path that it points to, if that is inside the image.
-    Link(Option<String>),
+    Link,
 }
 
 #[derive(Default)]
@@ -125,10 +124,7 @@ impl Tree {
         }
         let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
         Ok(Some(match kind {
-            EntryType::Symlink => {
-                self.hold(path, target.len() as u64)?;
-                Node::Link(clean(&format!("{}{target}", if target.starts_with('/') { "" } else { folder })))
-            }
+            EntryType::Symlink => self.hold(path, 0).map(|()| Node::Link)?,
             _ if !is_release_file(path) => return Ok(None),
             EntryType::Regular | EntryType::Continuous => {
                 self.hold(path, entry.size())?;
@@ -142,7 +138,7 @@ impl Tree {
                     self.hold(path, bytes.len() as u64)?;
                     Node::File(bytes.clone())
                 }
-                _ => self.hold(path, 0).map(|()| Node::Link(None))?,
+                _ => self.hold(path, 0).map(|()| Node::Link)?,
             },
         }))
     }
@@ -154,28 +150,20 @@ impl Tree {
         })
     }
 
-    fn paths_under<'a>(&'a self, folder: &'a str) -> impl Iterator<Item = &'a String> {
-        self.nodes
-            .range(folder.to_owned()..)
-            .map(|(path, _)| path)
-            .take_while(move |path| path.starts_with(folder))
-    }
-
     fn remove_under(&mut self, folder: &str) {
-        for path in self.paths_under(folder).cloned().collect::<Vec<_>>() {
+        let paths = self.nodes.range(folder.to_owned()..).map(|(path, _)| path);
+        for path in paths.take_while(|path| path.starts_with(folder)).cloned().collect::<Vec<_>>() {
             self.nodes.remove(&path);
         }
     }
 
-    /// A link that stands for manifests is refused, never skipped: whatever a release omits is pruned.
+    /// A link that could stand for manifests is refused, never skipped: whatever a release omits is pruned.
     pub fn into_files(self) -> Result<Vec<SourceFile>, String> {
         let layout = Layout::of(self.nodes.keys().map(String::as_str));
-        for (path, node) in self.nodes.iter().filter(|(path, _)| layout.covers(path)) {
-            let Node::Link(target) = node else { continue };
-            let hides_files = |target: &String| self.paths_under(&format!("{target}/")).next().is_some();
-            if is_release_file(path) || target.as_ref().is_none_or(hides_files) {
-                return Err(format!("{path} is a link or a device; put the files themselves in the image"));
-            }
+        if let Some((path, _)) =
+            self.nodes.iter().find(|(path, node)| layout.covers(path) && matches!(node, Node::Link))
+        {
+            return Err(format!("{path} is a link or a device; put the files themselves in the image"));
         }
         let files = self.nodes.into_iter().filter_map(|(path, node)| match node {
             Node::File(bytes) if layout.covers(&path) => Some(SourceFile { path, bytes }),
@@ -236,7 +224,9 @@ mod tests {
     #[test]
     fn nothing_leads_outside() {
         assert_eq!(stack(&[&["a/../../x.yaml"]]), "a/../../x.yaml leads outside the image");
-        for link in ["x.yaml -> /etc/passwd", "x.yaml = ../etc/passwd", "x -> ../..", "x -> a"] {
+        for link in
+            ["x.yaml -> /etc/passwd", "x.yaml = ../etc/passwd", "x -> ../..", "x -> a", "x -> .hidden"]
+        {
             assert!(stack(&[&["a/1.yaml", link]]).contains("is a link"), "{link}");
         }
         let system = ["etc/x.json -> /usr/x.json", "usr/x.json", "release-manifests/release-metadata"];

@@ -102,7 +102,7 @@ impl Cache {
         self.feed(resource, Filter::Single(id.clone()))
     }
 
-    fn feed(&self, resource: Arc<Resource>, filter: Filter) -> Arc<Feed> {
+    pub fn feed(&self, resource: Arc<Resource>, filter: Filter) -> Arc<Feed> {
         let mut feeds = self.feeds.lock();
         let key = (resource.clone(), filter.clone());
         if let Some(feed) = feeds.get(&key).and_then(Weak::upgrade) {

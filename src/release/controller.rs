@@ -14,12 +14,13 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{context::Context, reconciler::Reconciler};
+use super::{context::Context, reconciler::Reconciler, understudy};
 use crate::{
     api::{cluster_version::ClusterVersion, object_id::ObjectId},
     channel,
     cluster::{
         discovery::Resource,
+        leadership::{Leadership, Role},
         watch::{Change, Filter, watch},
     },
     telemetry::probes::Part,
@@ -41,40 +42,62 @@ struct Running {
 struct Controller {
     context: Arc<Context>,
     channels: channel::Settings,
+    role: Role,
     running: HashMap<Arc<str>, Running>,
     tasks: JoinSet<()>,
 }
 
-/// Runs until a reconciler crashes.
-pub async fn run(context: Arc<Context>, channels: channel::Settings, readiness: Part) -> JoinError {
-    let (sender, mut changes) = mpsc::unbounded_channel();
-    let report = move |change: Change<Parsed>| drop(sender.send(change));
-    let mut watching = std::pin::pin!(watch(
-        context.connection.clone(),
-        Resource::of::<ClusterVersion>(),
-        Filter::All,
-        parse,
-        report
-    ));
-    let mut controller = Controller { context, channels, running: HashMap::new(), tasks: JoinSet::new() };
+/// Runs until a reconciler crashes. Each term starts from a fresh list and the stored inventories,
+/// so nothing that this replica knew in an earlier one can bring an old release back.
+pub async fn run(
+    context: Arc<Context>,
+    channels: channel::Settings,
+    leadership: Arc<Leadership>,
+    readiness: Part,
+) -> JoinError {
     loop {
+        let (context, channels) = (context.clone(), channels.clone());
+        let (_term, role, mut changes) = leadership.term().await;
+        let mut controller =
+            Controller { context, channels, role, running: HashMap::new(), tasks: JoinSet::new() };
         tokio::select! {
-            () = &mut watching => {}
-            Some(Err(error)) = controller.tasks.join_next() => if error.is_panic() { return error },
-            Some(change) = changes.recv() => match change {
-                Change::Listed(objects) => {
-                    controller.replace_all(objects);
-                    readiness.done();
-                }
-                Change::Applied(id, object) => controller.update(&id, object),
-                Change::Deleted(id, _) => controller.stop(id.name()),
-                Change::Failed(error) => readiness.stuck(error.about_listing("ClusterVersion")),
-            },
+            crash = controller.serve(&readiness), if role != Role::Undecided => return crash,
+            _ = changes.changed() => {}
         }
+        controller.tasks.shutdown().await;
+        controller.running.keys().for_each(|name| controller.forget(name));
     }
 }
 
 impl Controller {
+    async fn serve(&mut self, readiness: &Part) -> JoinError {
+        let (sender, mut changes) = mpsc::unbounded_channel();
+        let report = move |change: Change<Parsed>| drop(sender.send(change));
+        let watching = watch(
+            self.context.connection.clone(),
+            Resource::of::<ClusterVersion>(),
+            Filter::All,
+            parse,
+            report,
+        );
+        let mut watching = std::pin::pin!(watching);
+        loop {
+            tokio::select! {
+                () = &mut watching => {}
+                Some(Err(error)) = self.tasks.join_next() => if error.is_panic() { return error },
+                Some(change) = changes.recv() => match change {
+                    Change::Listed(objects) => {
+                        self.replace_all(objects);
+                        readiness.done();
+                    }
+                    Change::Applied(id, object) => self.update(&id, object),
+                    Change::Deleted(id, _) => self.stop(id.name()),
+                    Change::Failed(error) => readiness.stuck(error.about_listing("ClusterVersion")),
+                },
+            }
+        }
+    }
+
     fn replace_all(&mut self, objects: Vec<(ObjectId, Parsed)>) {
         let is_gone = |name: &&Arc<str>| !objects.iter().any(|(id, _)| id.name() == &***name);
         for name in self.running.keys().filter(is_gone).cloned().collect::<Vec<_>>() {
@@ -114,11 +137,16 @@ impl Controller {
         }
         let (object, receiver) = watch::channel(object);
         let span = tracing::info_span!("reconcile", release = &*name);
-        let task = self.tasks.spawn(
-            Reconciler::new(self.context.clone(), self.channels.clone(), name.clone(), receiver)
-                .run()
-                .instrument(span),
-        );
+        let context = self.context.clone();
+        let task = if self.role == Role::Leader {
+            self.tasks.spawn(
+                Reconciler::new(context, self.channels.clone(), name.clone(), receiver)
+                    .run()
+                    .instrument(span),
+            )
+        } else {
+            self.tasks.spawn(understudy::follow(context, name.clone(), receiver).instrument(span))
+        };
         self.running.insert(name, Running { object, task });
     }
 
@@ -128,7 +156,11 @@ impl Controller {
             running.task.abort();
             tracing::info!(release = name, "no longer held; its objects stay");
         }
+        self.forget(name);
+    }
+
+    fn forget(&self, name: &str) {
         self.context.claims.forget(name);
-        self.context.metrics.set_status(name, None);
+        self.context.metrics.forget_release(name);
     }
 }

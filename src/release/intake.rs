@@ -96,7 +96,7 @@ pub async fn load(context: &Context, request: &Request) -> Result<Loaded, Refusa
         && !request.is_forced()
         && request.draft.is_none()
     {
-        let advice = "to try again, run `mainstay rollback` and request it again, or set force anew";
+        let advice = "request something else, or set force anew to try it again";
         return Err(RefusalReason::RolledBack.because(format!("{}; {advice}", rollback.reason)));
     }
     let place = source::locate(context, request).await?;
@@ -151,6 +151,8 @@ async fn read(
     }
     versions::check(&request.history, &version, payload.metadata.previous.as_deref().unwrap_or_default())
         .or_else(|why| request.unless_forced(why))?;
+
+    request.check_risks(&version)?;
 
     let catalog = context.discovery.refresh().await?;
     payload.place(|kind| catalog.preferred(kind).map(|resource| resource.namespaced));

@@ -58,9 +58,14 @@ pub struct Progress {
     /// The `source` of the most recently completed versions, oldest first.
     #[serde(default)]
     pub completed_sources: Vec<(String, Digest)>,
-    /// The last generation of the spec whose `force` has been used up.
+    /// The generation of the spec, and the digest of its request, whose `force` has been used up.
     #[serde(default)]
     pub forced_generation: Option<i64>,
+    #[serde(default)]
+    pub forced_request: Option<Digest>,
+    /// These files are those of the last completed release, whose delete manifests have acted already.
+    #[serde(default)]
+    pub repeat: bool,
     /// Counts accepted releases.
     pub serial: u64,
     /// Some other version has completed before.
@@ -88,6 +93,9 @@ pub struct Progress {
     pub withdrawn: BTreeSet<ObjectId>,
     #[serde(default)]
     pub rollback: Option<Rollback>,
+    /// As it was before the latest step.
+    #[serde(default)]
+    pub history: Vec<HistoryEntry>,
 }
 
 /// Where a release came from.
@@ -118,6 +126,11 @@ pub struct Rollback {
 }
 
 impl Progress {
+    /// Whether delete manifests act in this rollout.
+    pub fn deletes(&self) -> bool {
+        self.upgrade && !self.repeat
+    }
+
     pub fn release(&self) -> Release {
         Release { version: self.version.clone(), image: self.origin.image.clone(), url: None }
     }
@@ -210,6 +223,7 @@ impl Inventory {
             enabled_capabilities,
         } = candidate;
         let fallback = previous.and_then(Self::last_completed);
+        let repeat = fallback.as_ref().is_some_and(|last| last.version == version && last.source == source);
         let mut contents = Contents { target: manifests, fallback, ..Contents::default() };
         let digests: HashMap<ObjectId, Digest> =
             contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
@@ -253,6 +267,8 @@ impl Inventory {
                 .map(|previous| previous.completed_sources.clone())
                 .unwrap_or_default(),
             forced_generation: None,
+            forced_request: None,
+            repeat,
             upgrade,
             started: now,
             phase: Phase::Applying(contents.target.first().map_or(Stage::Last, |manifest| manifest.stage)),
@@ -266,6 +282,7 @@ impl Inventory {
             paused: false,
             withdrawn: BTreeSet::new(),
             rollback: None,
+            history: Vec::new(),
         };
         Self::new(progress, contents)
     }
@@ -301,6 +318,7 @@ impl Inventory {
         let fallback = Candidate { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
         let mut back = Self::accept(Some(self), fallback, self.progress.upgrade, now);
         back.progress.forced_generation = self.progress.forced_generation;
+        back.progress.forced_request = self.progress.forced_request;
         back.progress.rollback = Some(Rollback { reason, failed: Some(self.progress.origin.clone()) });
         Some(back)
     }
@@ -371,12 +389,12 @@ impl Inventory {
     }
 
     pub fn dropped(&self) -> Vec<Dropped> {
-        // On an install, delete manifests do nothing, so what an earlier attempt made is pruned instead.
+        // Where delete manifests do nothing, what an earlier attempt made is pruned instead.
         let accounted = self
             .contents
             .target
             .iter()
-            .filter(|manifest| self.progress.upgrade || manifest.intent != Intent::Delete);
+            .filter(|manifest| self.progress.deletes() || manifest.intent != Intent::Delete);
         let mut seen: HashSet<&ObjectId> = accounted.map(|manifest| &manifest.id).collect();
         let earlier = self.contents.carried.iter().chain(&self.contents.abandoned);
         let earlier = earlier.map(|manifest| {

@@ -112,7 +112,8 @@ pub async fn plan(
     if draft.is_some() && spec.verification.is_some() {
         plan.warnings.push("spec.verification is set, so this folder must be pushed and signed first".into());
     }
-    // No stored generation is negative, so `force` counts as set anew.
+    // Here `force` always counts as set anew; no stored generation is negative.
+    inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let request = Request {
         release: name.into(),
         generation: -1,
@@ -123,7 +124,15 @@ pub async fn plan(
         draft,
     };
     match foresee(context, &request, &mut plan).await {
-        Err(refusal) if refusal.reason == RefusalReason::ClusterUnavailable => Err(refusal),
+        // What this machine cannot reach, the operator may.
+        Err(refusal)
+            if matches!(
+                refusal.reason,
+                RefusalReason::ClusterUnavailable | RefusalReason::RetrievePayload
+            ) =>
+        {
+            Err(refusal)
+        }
         verdict => {
             Ok(Plan { problems: verdict.err().map(|refusal| refusal.problems).unwrap_or_default(), ..plan })
         }
@@ -149,15 +158,22 @@ async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Opti
 
 async fn foresee(context: Arc<Context>, request: &Request, plan: &mut Plan) -> Result<(), Refusal> {
     context.discovery.refresh().await?;
-    let (prospect, origin, is_new) = match (intake::load(&context, request).await?, &request.inventory) {
-        (Loaded::New(candidate, _), _) => (intake::prospect(request, &candidate), candidate.origin, true),
-        (Loaded::Current(origin), Some(inventory)) => (inventory.clone(), origin, false),
-        (Loaded::Current(_), None) => return Ok(()),
+    let held = request.inventory.as_ref();
+    let is_accepted = request.draft.is_none()
+        && held.is_some_and(|held| held.progress.origin.answers_same_request(&request.origin()));
+    let (prospect, origin, is_new) = match (intake::load(&context, request).await, held) {
+        (Ok(Loaded::New(candidate, _)), _) => (intake::prospect(request, &candidate), candidate.origin, true),
+        (Ok(Loaded::Current(origin)), Some(held)) => (held.clone(), origin, false),
+        // The operator's folder is seldom on this machine.
+        (Err(refusal), Some(held)) if is_accepted && refusal.reason == RefusalReason::RetrievePayload => {
+            (held.clone(), held.progress.origin.clone(), false)
+        }
+        (other, _) => return other.map(drop),
     };
     plan.verified = origin.signer.is_some();
     plan.to = Some(prospect.progress.release());
     let overrides = Overrides::new(&request.spec.overrides);
-    plan.warnings.extend(overrides.unmatched(prospect.objects()));
+    plan.warnings.extend(overrides.unmatched(prospect.objects(), &prospect.contents.target));
 
     let report = preflight::check(&context, request, &prospect, Mode::Preview).await?;
     plan.stages = stages(&prospect, &report);

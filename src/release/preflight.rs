@@ -93,7 +93,8 @@ pub async fn check(
     let mut report =
         Report { conflicts: reserve(context, request, target, &overrides).await?, ..Report::default() };
     let is_involved = |manifest: &&Arc<Manifest>| {
-        let is_due = prospect.progress.upgrade && prospect.progress.phase <= Phase::Applying(manifest.stage);
+        let is_due =
+            prospect.progress.deletes() && prospect.progress.phase <= Phase::Applying(manifest.stage);
         !overrides.is_unmanaged(&manifest.id)
             && context.claims.rival(&request.release, &manifest.id).is_none()
             && (manifest.intent != Intent::Delete || (mode == Mode::Preview && is_due))
@@ -260,6 +261,10 @@ async fn rehearse(
         match patiently(context, &order, mode).await? {
             Ok(Written::Done(written)) => done = Some(written),
             Ok(Written::Postponed(why)) => doubt = Some(Doubt::Unchecked(format!("it {why}"))),
+            // It says nothing about what the operator could do.
+            Err(error) if mode == Mode::Preview && error.is_lack_of_rights() => {
+                return Err(error.with_advice("a dry run takes the rights of the write"));
+            }
             Err(error) if prospects.is_changed(&manifest) => {
                 doubt = Some(prospects.refused(&manifest, &error))
             }

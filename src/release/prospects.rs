@@ -39,7 +39,8 @@ pub struct Prospects<'a> {
     first_workload: Option<Stage>,
     /// The first stage that changes a custom resource or an admission object, which may be a policy.
     first_policy: Option<Stage>,
-    frees_ports: bool,
+    /// The Services that are deleted or changed, and so may give up a port or an address.
+    vacating: Vec<&'a Manifest>,
     forced: bool,
     /// What the dry runs of Namespaces and CRDs found.
     pub outcomes: HashMap<ObjectId, Outcome>,
@@ -55,12 +56,20 @@ impl<'a> Prospects<'a> {
             interceptors: both.filter(|manifest| manifest.id.group_kind().0 == ADMISSION).collect(),
             first_workload: None,
             first_policy: None,
-            frees_ports: target
-                .iter()
-                .any(|manifest| manifest.intent == Intent::Delete && manifest.id.is(("", "Service"))),
+            vacating: Vec::new(),
             forced,
             outcomes: HashMap::new(),
         };
+        let vacates = |manifest: &&Manifest| {
+            manifest.intent == Intent::Delete
+                || (in_force.contains_key(&manifest.id) && prospects.is_changed(manifest))
+        };
+        prospects.vacating = target
+            .iter()
+            .map(Arc::as_ref)
+            .filter(|manifest| manifest.id.is(("", "Service")))
+            .filter(vacates)
+            .collect();
         let first = |is_wanted: fn(&str) -> bool| {
             let wanted = target.iter().filter(|manifest| is_wanted(manifest.id.group_kind().0));
             wanted.filter(|manifest| prospects.is_changed(manifest)).map(|manifest| manifest.stage).min()
@@ -133,7 +142,11 @@ impl<'a> Prospects<'a> {
     pub fn refused(&self, manifest: &Manifest, error: &ApiError) -> Doubt {
         let is_fault = match error.class {
             Class::Invalid | Class::Malformed => {
-                !(self.frees_ports && error.to_string().contains("already allocated"))
+                !error.to_string().contains("already allocated")
+                    || !self
+                        .vacating
+                        .iter()
+                        .any(|other| other.id != manifest.id && other.stage <= manifest.stage)
             }
             Class::Denied => {
                 !error.interceptors.is_empty() && !self.forced && !self.may_be_admitted(manifest, error)

@@ -3,6 +3,7 @@
 
 mod retreat;
 mod rollout;
+mod storage;
 mod summary;
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
@@ -69,6 +70,7 @@ pub struct Reconciler {
 
     store: Store,
     store_retry: Retry,
+    tidy_retry: Retry,
     inventory: Option<Inventory>,
     history: Vec<HistoryEntry>,
     holdings: Holdings,
@@ -132,6 +134,7 @@ impl Reconciler {
             overrides: Overrides::new(&object.spec.overrides),
             store: Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default()),
             store_retry: Retry::new(STEP_RETRY),
+            tidy_retry: Retry::new(STEP_RETRY),
             inventory: None,
             history: status.history.clone(),
             holdings: Holdings::new(context.clone(), release.clone()),
@@ -187,12 +190,15 @@ impl Reconciler {
         while self.advance().await {
             self.start_writes();
         }
+        self.tidy_inventory().await;
         let now = Instant::now();
         let is_settled = self
             .verdict
             .as_ref()
             .is_some_and(|verdict| verdict.as_ref().err().is_none_or(|refusal| refusal.reason.is_lasting()));
-        if self.intake.is_none() && !is_settled && self.intake_retry.is_due(now) {
+        // The channel may have the image, or know of a risk.
+        let is_informed = self.channel.is_informed();
+        if self.intake.is_none() && !is_settled && is_informed && self.intake_retry.is_due(now) {
             let (release, spec) = (self.release.clone(), self.object.spec.clone());
             let request = Request {
                 release,
@@ -212,7 +218,13 @@ impl Reconciler {
             let context = self.context.clone();
             self.discovery = spawn(async move { drop(context.discovery.refresh().await) });
         }
-        let retries = [&self.intake_retry, &self.discovery_retry, &self.store_retry, &self.prune_retry];
+        let retries = [
+            &self.intake_retry,
+            &self.discovery_retry,
+            &self.store_retry,
+            &self.tidy_retry,
+            &self.prune_retry,
+        ];
         let retry = retries.into_iter().filter_map(|retry| retry.pending(began)).min();
         let rollback = self.rollback_time(now).filter(|time| began < *time);
         [retry, rollback, self.summarize(now), self.holdings.next_timer()].into_iter().flatten().min()
@@ -247,7 +259,7 @@ impl Reconciler {
 
     /// The channel may now have the version that could not be found, or recommend it.
     fn review_offer(&mut self) {
-        if self.channel.offer().updates != self.summary.latest().updates || self.verdict.is_none() {
+        if self.channel.offer().updates != self.summary.latest().updates {
             self.intake_retry.reset();
         }
     }
@@ -270,12 +282,7 @@ impl Reconciler {
     fn give_verdict(&mut self, verdict: Result<String, Refusal>) {
         if let Err(refusal) = &verdict {
             let failures = self.intake_retry.fail(Instant::now());
-            let is_early = match refusal.reason {
-                RefusalReason::ClusterUnavailable => failures < UNAVAILABLE_TRIES,
-                RefusalReason::RetrievePayload => self.channel.offer().retrieved.1 == channel::RETRIEVING,
-                _ => false,
-            };
-            if is_early {
+            if refusal.reason == RefusalReason::ClusterUnavailable && failures < UNAVAILABLE_TRIES {
                 return tracing::warn!(error = %refusal, "cannot examine the release yet");
             }
         }

@@ -10,7 +10,7 @@ use super::{
     refusal::{Refusal, RefusalReason},
 };
 use crate::{
-    api::cluster_version::{ClusterVersionSpec, HistoryEntry, Updates},
+    api::cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
     digest::Digest,
     payload::overrides::Overrides,
     version,
@@ -32,11 +32,33 @@ pub enum Place {
     Image(String),
 }
 
+/// Of what is asked for, forced or not.
+pub fn digest(update: &Update) -> Digest {
+    Digest::of([json!([update.version, update.image]).to_string()])
+}
+
 impl Request {
-    /// A `force` that is left in the spec must not wave through whatever a later restart finds.
+    /// A `force` that is left in the spec must not wave through whatever a restart or another edit finds.
     pub fn is_forced(&self) -> bool {
-        let used = self.inventory.as_ref().and_then(|inventory| inventory.progress.forced_generation);
-        self.spec.desired_update.force && used != Some(self.generation)
+        let is_used = |Inventory { progress, .. }: &Inventory| {
+            progress.forced_generation == Some(self.generation)
+                || progress.forced_request == Some(digest(&self.spec.desired_update))
+        };
+        self.spec.desired_update.force && !self.inventory.as_ref().is_some_and(is_used)
+    }
+
+    /// A risk that applies to this cluster, or cannot be evaluated, needs `force`.
+    pub fn check_risks(&self, version: &str) -> Result<(), Refusal> {
+        let update = self
+            .updates
+            .conditional_updates
+            .iter()
+            .find(|update| version::is_same(&update.release.version, version));
+        match update.and_then(|update| update.conditions.first()).filter(|verdict| verdict.status != "True") {
+            Some(verdict) => self
+                .unless_forced(format_args!("it is not recommended for this cluster: {}", verdict.message)),
+            None => Ok(()),
+        }
     }
 
     pub fn unless_forced(&self, message: impl std::fmt::Display) -> Result<(), Refusal> {
@@ -56,12 +78,12 @@ impl Request {
     /// The origin of whatever this request finds, before an image is known.
     pub fn origin(&self) -> Origin {
         let spec = &self.spec;
-        let requested = json!([spec.desired_update.version, spec.desired_update.image]).to_string();
+
         let selectors = json!([spec.capabilities, spec.profile, spec.feature_set, spec.feature_gates]);
         let shaping = json!([selectors, spec.values, Overrides::new(&spec.overrides).patches()]).to_string();
         Origin {
             shaping: Some(Digest::of([shaping])),
-            requested: Some(Digest::of([requested])),
+            requested: Some(digest(&spec.desired_update)),
             ..Origin::default()
         }
     }
@@ -83,18 +105,11 @@ impl Request {
         }
         let is_wanted = |other: &str| version::is_same(other, update.name());
         let Updates { available_updates, conditional_updates, routes } = &self.updates;
-        let available = available_updates
-            .iter()
-            .filter(|release| is_wanted(&release.version))
-            .map(|release| &release.image);
+        let offered =
+            available_updates.iter().chain(conditional_updates.iter().map(|update| &update.release));
+        let offered = offered.filter(|release| is_wanted(&release.version)).map(|release| &release.image);
         let earlier = self.history.iter().filter(|entry| is_wanted(&entry.version)).map(|entry| &entry.image);
-        if let Some(image) = available.chain(earlier).flatten().next() {
-            return Ok(Place::Image(image.clone()));
-        }
-        if let Some(update) = conditional_updates.iter().find(|update| is_wanted(&update.release.version))
-            && let (Some(image), [verdict, ..]) = (&update.release.image, &update.conditions[..])
-        {
-            self.unless_forced(format_args!("it is not recommended for this cluster: {}", verdict.message))?;
+        if let Some(image) = offered.chain(earlier).flatten().next() {
             return Ok(Place::Image(image.clone()));
         }
         Err(match routes.iter().find(|route| is_wanted(&route.version)) {

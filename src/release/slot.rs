@@ -131,7 +131,7 @@ impl Slot {
     /// As in CVO, a delete manifest acts once, in its stage of an upgrade.
     pub fn is_inert(&self, progress: &Progress) -> bool {
         self.manifest.intent == Intent::Delete
-            && (!progress.upgrade
+            && (!progress.deletes()
                 || progress.phase != Phase::Applying(self.manifest.stage)
                 || progress.runs.get(&self.manifest.id).is_some_and(|run| run.serial == progress.serial))
     }

@@ -14,6 +14,7 @@ use crate::{
     api::{
         cluster_version::{
             Blocker, CapabilitiesStatus, ClusterVersionSpec, ClusterVersionStatus, HistoryEntry, StageStatus,
+            count_objects,
         },
         condition::{Finding, condition, finding},
         object_id::ObjectId,
@@ -195,8 +196,7 @@ impl Situation<'_> {
             Phase::Applying(stage) => format!("stage {stage}"),
             Phase::Pruning => "pruning".into(),
         };
-        let (ready, total) =
-            stages.iter().fold((0, 0), |(ready, total), stage| (ready + stage.ready, total + stage.total));
+        let (ready, total) = count_objects(stages);
         let waiting = if self.obstacles.is_empty() {
             String::new()
         } else {

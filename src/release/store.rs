@@ -3,7 +3,7 @@
 //! The contents are gzipped JSON, cut into parts that are named by their digest and never change.
 //! One head names the parts and holds the progress, so that writing the head commits everything.
 
-use std::{io::Read, sync::Arc};
+use std::{collections::BTreeMap, io::Read, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -12,14 +12,18 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
+    cache::Feed,
     context::Context,
-    inventory::{Contents, Inventory, Progress},
+    inventory::{Contents, Inventory, Phase, Progress},
+    observed::{Observed, is_older},
 };
 use crate::{
+    api::object_id::{ObjectId, SECRET},
     cluster::{
         discovery::Resource,
         error::{ApiError, Class},
         object::Objects,
+        watch::Filter,
     },
     digest::Digest,
     json::Json,
@@ -56,6 +60,11 @@ pub struct Store {
     owner: OwnerReference,
     /// The parts that the stored head names, and the serial they were written for.
     stored: Option<(Parts, u64)>,
+    /// Parts of earlier releases may be left.
+    pub untidy: bool,
+    feed: Arc<Feed>,
+    /// What each Secret of the inventory must hold.
+    expected: BTreeMap<ObjectId, Arc<Observed>>,
 }
 
 #[derive(Default)]
@@ -68,10 +77,61 @@ pub struct Loaded {
 impl Store {
     pub fn new(context: Arc<Context>, owner: OwnerReference) -> Self {
         let secrets = context.connection.objects(&Resource::of::<Secret>(), &context.namespace);
-        Self { context, secrets, owner, stored: None }
+        let feed = context.cache.feed(Resource::of::<Secret>(), Filter::Label(INVENTORY_LABEL));
+        Self { context, secrets, owner, stored: None, untidy: false, feed, expected: BTreeMap::new() }
     }
 
-    pub fn head_name(&self) -> String {
+    fn id(&self, name: &str) -> ObjectId {
+        ObjectId::new(SECRET, &self.context.namespace, name)
+    }
+
+    pub fn head(&self) -> ObjectId {
+        self.id(&self.head_name())
+    }
+
+    /// Moves whenever the head does.
+    pub fn fingerprint(&self) -> Option<Digest> {
+        self.feed.live(&self.head()).map(|head| head.content)
+    }
+
+    /// Whether the watch shows a Secret as other than it was last read or written.
+    pub fn seems_damaged(&self) -> bool {
+        let differs = |(id, expected): (&ObjectId, &Arc<Observed>)| match self.feed.entry(id) {
+            Some(seen) if is_older(&seen.observed.resource_version, &expected.resource_version) => false,
+            Some(seen) => seen.gone || seen.observed.content != expected.content,
+            None => true,
+        };
+        self.feed.lists().is_ok() && self.expected.iter().any(differs)
+    }
+
+    /// Asks the server, since a list may be older than a write. After `false`, the next save writes everything.
+    pub async fn verify(&mut self) -> Result<bool, ApiError> {
+        for (id, expected) in &self.expected {
+            let lists = self.feed.lists().unwrap_or_default();
+            let live = self.secrets.get(id.name()).await?.map(|secret| Observed::of(&secret));
+            let Some(live) = live.filter(|live| live.labelled && live.content == expected.content) else {
+                self.stored = None;
+                return Ok(false);
+            };
+            self.feed.record(id, live.into(), lists);
+        }
+        Ok(true)
+    }
+
+    async fn get(&mut self, name: &str) -> Result<Option<Value>, ApiError> {
+        let lists = self.feed.lists();
+        let secret = self.secrets.get(name).await?;
+        secret.iter().for_each(|secret| self.expect(name, secret, &lists));
+        Ok(secret)
+    }
+
+    fn expect(&mut self, name: &str, secret: &Value, lists: &Result<u64, Option<String>>) {
+        let observed = Arc::new(Observed::of(secret));
+        lists.iter().for_each(|lists| self.feed.record(&self.id(name), observed.clone(), *lists));
+        self.expected.insert(self.id(name), observed);
+    }
+
+    fn head_name(&self) -> String {
         format!("inventory-{}", self.owner.name)
     }
 
@@ -80,7 +140,8 @@ impl Store {
     }
 
     pub async fn load(&mut self) -> Result<Loaded, ApiError> {
-        let Some(secret) = self.secrets.get(&self.head_name()).await? else { return Ok(Loaded::default()) };
+        self.expected.clear();
+        let Some(secret) = self.get(&self.head_name()).await? else { return Ok(Loaded::default()) };
         if let Some(format) =
             secret["metadata"]["annotations"][FORMAT_ANNOTATION].as_str().filter(|format| *format != FORMAT)
         {
@@ -96,11 +157,11 @@ impl Store {
         }
         let mut packed = Vec::new();
         for index in 0..parts.parts {
-            let Some(part) = self.secrets.get(&self.part_name(parts.contents, index)).await? else { break };
+            let Some(part) = self.get(&self.part_name(parts.contents, index)).await? else { break };
             packed.extend(data(&part));
         }
         let contents: Option<Contents> = off_thread(move || unpack(&packed)).await?;
-        self.stored = Some((parts, progress.serial));
+        (self.stored, self.untidy) = (Some((parts, progress.serial)), progress.phase != Phase::Completed);
         // Even without its contents, the head still says which Jobs have run.
         Ok(Loaded {
             damaged: contents.is_none(),
@@ -113,24 +174,39 @@ impl Store {
         let known = self.stored.filter(|(_, stored)| *stored == serial).map(|(parts, _)| parts);
         let parts = match known {
             Some(parts) => parts,
-            None => self.save_parts(inventory.contents.clone()).await?,
+            None => {
+                self.stored = None;
+                self.save_parts(inventory.contents.clone()).await?
+            }
         };
         let head = Head { owner: self.owner.uid.clone(), parts, progress: inventory.progress.clone() };
         self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head)?).await?;
         self.stored = Some((parts, serial));
         if known.is_none() {
-            let outdated = format!(
-                "{INVENTORY_LABEL}={},{CONTENTS_LABEL},{CONTENTS_LABEL}!={}",
-                self.owner.name, parts.contents
-            );
-            if let Err(error) = self.secrets.delete_labelled(&outdated).await {
-                tracing::warn!(%error, "outdated parts of the inventory stay until the next upgrade");
-            }
+            let current: Vec<ObjectId> = (0..parts.parts)
+                .map(|index| self.id(&self.part_name(parts.contents, index)))
+                .chain([self.head()])
+                .collect();
+            self.expected.retain(|id, _| current.contains(id));
+            self.untidy = true;
         }
         Ok(())
     }
 
-    async fn save_parts(&self, contents: Arc<Contents>) -> Result<Parts, ApiError> {
+    /// Deletes the parts that the head no longer names.
+    pub async fn tidy(&mut self) -> Result<(), ApiError> {
+        if let Some((parts, _)) = self.stored {
+            let outdated = format!(
+                "{INVENTORY_LABEL}={},{CONTENTS_LABEL},{CONTENTS_LABEL}!={}",
+                self.owner.name, parts.contents
+            );
+            self.secrets.delete_labelled(&outdated).await?;
+        }
+        self.untidy = false;
+        Ok(())
+    }
+
+    async fn save_parts(&mut self, contents: Arc<Contents>) -> Result<Parts, ApiError> {
         let packed = off_thread(move || pack(&contents)).await??;
         let digest = Digest::of([&packed]);
         for (index, part) in packed.chunks(PART_BYTES).enumerate() {
@@ -140,7 +216,7 @@ impl Store {
         Ok(Parts { contents: digest, parts: packed.len().div_ceil(PART_BYTES) })
     }
 
-    async fn put(&self, name: &str, labels: Value, bytes: &[u8]) -> Result<(), ApiError> {
+    async fn put(&mut self, name: &str, labels: Value, bytes: &[u8]) -> Result<(), ApiError> {
         let secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
@@ -153,11 +229,13 @@ impl Store {
             },
             "data": {"data": BASE64_STANDARD.encode(bytes)},
         });
-        self.context
-            .connection
+        let (lists, connection) = (self.feed.lists(), &self.context.connection);
+        let stored = connection
             .creating_namespace(&self.context.namespace, || self.secrets.apply(name, &secret))
-            .await
-            .map(drop)
+            .await?
+            .1;
+        self.expect(name, &stored, &lists);
+        Ok(())
     }
 }
 

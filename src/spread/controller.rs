@@ -24,6 +24,7 @@ use crate::{
     backoff::{Backoff, Retry},
     cluster::{
         error::{ApiError, Class},
+        leadership::Leadership,
         watch::{Change, Filter, watch},
     },
     telemetry::probes::Part,
@@ -41,6 +42,7 @@ type Update = (Source, Change<Option<Record>>);
 struct Controller {
     context: Arc<Context>,
     readiness: Part,
+    leads: bool,
     updates: mpsc::UnboundedSender<Update>,
     watches: JoinSet<()>,
     unlisted: HashSet<GroupKind<'static>>,
@@ -56,13 +58,15 @@ struct Controller {
 }
 
 /// Runs until a task crashes.
-pub async fn run(context: Context, readiness: Part) -> JoinError {
+pub async fn run(context: Context, leadership: Arc<Leadership>, readiness: Part) -> JoinError {
+    let mut role = leadership.subscribe();
     let (updates, mut inbox) = mpsc::unbounded_channel();
     let mut hooked = context.shared.hooked.subscribe();
     let mut controller = Controller {
         poll_at: context.cloud.as_ref().map(|cloud| Instant::now() + cloud.interval),
         context: Arc::new(context),
         readiness,
+        leads: leadership.leads(),
         updates,
         watches: JoinSet::new(),
         unlisted: HashSet::new(),
@@ -83,6 +87,7 @@ pub async fn run(context: Context, readiness: Part) -> JoinError {
         tokio::select! {
             Some((source, change)) = inbox.recv() => controller.take_in(source, change),
             Ok(()) = hooked.changed() => controller.take_hooked(hooked.borrow_and_update().clone()),
+            Ok(()) = role.changed() => controller.take_role(leadership.leads()),
             Some(Err(crash)) = controller.watches.join_next() => return crash,
             Some(result) = controller.tasks.join_next() => match result {
                 Ok((id, result)) => controller.finish(id, result),
@@ -184,9 +189,18 @@ impl Controller {
         self.hooked = hooked;
     }
 
+    fn take_role(&mut self, leads: bool) {
+        self.leads = leads;
+        self.context.metrics.forget_subnets();
+        self.work.add_everything(&self.context.shared.index.lock());
+    }
+
     /// Starts what is due, and answers when something next will be.
     fn dispatch(&mut self, now: Instant) -> Option<Instant> {
-        if !self.context.shared.index.lock().synced || self.hooked.is_none() {
+        if !self.leads {
+            self.work = Work::default();
+            return None;
+        } else if !self.context.shared.index.lock().synced || self.hooked.is_none() {
             return None;
         }
         while self.retry_at.first().is_some_and(|(time, _)| *time <= now) {

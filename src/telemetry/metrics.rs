@@ -4,15 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
 use prometheus::{
-    Gauge, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder,
+    Gauge, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
     core::Collector,
 };
 
-use crate::api::{
-    cluster_version::{ClusterVersionStatus, HistoryState},
-    object_id::ObjectId,
-    subnet::SubnetStatus,
-};
+use crate::api::{cluster_version::ClusterVersionStatus, object_id::ObjectId, subnet::SubnetStatus};
 
 pub struct Metrics {
     registry: Registry,
@@ -20,6 +16,9 @@ pub struct Metrics {
     statuses: Mutex<BTreeMap<String, ClusterVersionStatus>>,
     pub api_requests: IntCounterVec,
     pub last_contact: Gauge,
+    pub leader: IntGauge,
+    pub stage_seconds: HistogramVec,
+    pub rollbacks: IntCounterVec,
     pub reconciles: IntCounterVec,
     pub reconcile_seconds: HistogramVec,
     pub applies: IntCounterVec,
@@ -37,7 +36,12 @@ fn register<C: Collector + Clone + 'static>(registry: &Registry, metric: C) -> p
     registry.register(Box::new(metric.clone())).map(|()| metric)
 }
 
-fn gauges(registry: &Registry, name: &str, help: &str, labels: &[&str]) -> prometheus::Result<IntGaugeVec> {
+pub(super) fn gauges(
+    registry: &Registry,
+    name: &str,
+    help: &str,
+    labels: &[&str],
+) -> prometheus::Result<IntGaugeVec> {
     register(registry, IntGaugeVec::new(Opts::new(name, help), labels)?)
 }
 
@@ -55,6 +59,8 @@ impl Metrics {
         let latencies =
             HistogramOpts::new("mainstay_admission_duration_seconds", "Time to answer an admission request.")
                 .buckets(prometheus::exponential_buckets(0.0001, 3.0, 11)?);
+        let stages = HistogramOpts::new("mainstay_stage_duration_seconds", "Time until a stage was healthy.")
+            .buckets(prometheus::exponential_buckets(1.0, 3.0, 9)?);
         let last_contact = Gauge::new(
             "mainstay_api_last_contact_timestamp_seconds",
             "When the API server last answered a request with success.",
@@ -66,6 +72,12 @@ impl Metrics {
                 &["verb", "code"],
             )?,
             last_contact: register(&registry, last_contact)?,
+            leader: register(
+                &registry,
+                IntGauge::new("mainstay_leader", "1 on the replica that writes, else 0.")?,
+            )?,
+            stage_seconds: register(&registry, HistogramVec::new(stages, &["release"])?)?,
+            rollbacks: counters("mainstay_rollbacks_total", "Automatic rollbacks.", &["release"])?,
             reconciles: counters("mainstay_reconciles_total", "Objects reconciled.", &["release", "result"])?,
             reconcile_seconds: register(&registry, HistogramVec::new(durations, &["release"])?)?,
             applies: counters("mainstay_applies_total", "Writes by what they did.", &["release", "outcome"])?,
@@ -99,12 +111,34 @@ impl Metrics {
         })
     }
 
-    pub fn set_status(&self, release: &str, status: Option<ClusterVersionStatus>) {
-        let mut statuses = self.statuses.lock();
-        match status {
-            Some(status) => statuses.insert(release.to_owned(), status),
-            None => statuses.remove(release),
-        };
+    pub fn set_status(&self, release: &str, status: ClusterVersionStatus) {
+        self.statuses.lock().insert(release.to_owned(), status);
+        // A series that starts at 1 shows no increase.
+        self.repairs.with_label_values(&[release]);
+        self.rollbacks.with_label_values(&[release]);
+    }
+
+    /// Drops every series of a release that is gone, or that another replica now reports.
+    pub fn forget_release(&self, release: &str) {
+        self.statuses.lock().remove(release);
+        for counters in [&self.reconciles, &self.applies, &self.repairs, &self.rollbacks] {
+            for series in counters.collect().iter().flat_map(|family| family.get_metric()) {
+                let labels: HashMap<&str, &str> =
+                    series.get_label().iter().map(|pair| (pair.name(), pair.value())).collect();
+                if labels.get("release") == Some(&release) {
+                    drop(counters.remove(&labels));
+                }
+            }
+        }
+        for histograms in [&self.reconcile_seconds, &self.stage_seconds] {
+            drop(histograms.remove_label_values(&[release]));
+        }
+    }
+
+    pub fn forget_subnets(&self) {
+        self.subnet_free.reset();
+        self.subnet_enabled.reset();
+        self.spreads.lock().clear();
     }
 
     pub fn set_subnet(&self, name: &str, status: Option<&SubnetStatus>) {
@@ -129,42 +163,7 @@ impl Metrics {
         let derived = Registry::new();
         let spreads = gauges(&derived, "mainstay_spreads", "PodSubnetTopologySpreads.", &["ready"])?;
         self.spreads.lock().values().for_each(|ready| spreads.with_label_values(&[ready.to_string()]).inc());
-        let versions = gauges(
-            &derived,
-            "cluster_version",
-            "Unix time at which a version was accepted (current, updating) or rolled out in full (completed).",
-            &["release", "type", "version"],
-        )?;
-        let conditions =
-            gauges(&derived, "mainstay_release_condition", "1 if True, else 0.", &["release", "condition"])?;
-        let drifted = gauges(
-            &derived,
-            "mainstay_drifted_objects",
-            "Objects that differ from the release and are left so.",
-            &["release"],
-        )?;
-        let available =
-            gauges(&derived, "cluster_version_available_updates", "Recommended updates.", &["release"])?;
-        for (release, status) in self.statuses.lock().iter() {
-            drifted.with_label_values(&[release]).set(status.drifted_objects.unwrap_or_default());
-            available.with_label_values(&[release]).set(status.updates.available_updates.len() as i64);
-            let gauge = |kind: &str, version: &str| versions.with_label_values(&[release, kind, version]);
-            if let Some(newest) = status.history.first() {
-                gauge("current", &newest.version).set(newest.started_time.0.as_second());
-                if newest.state == HistoryState::Partial {
-                    gauge("updating", &newest.version).set(newest.started_time.0.as_second());
-                }
-            }
-            if let Some(entry) = status.history.iter().find(|entry| entry.state == HistoryState::Completed) {
-                let time = entry.completion_time.as_ref().unwrap_or(&entry.started_time);
-                gauge("completed", &entry.version).set(time.0.as_second());
-            }
-            for condition in &status.conditions {
-                conditions
-                    .with_label_values(&[release, &condition.type_])
-                    .set((condition.status == "True").into());
-            }
-        }
+        super::releases::register(&derived, &self.statuses.lock())?;
         TextEncoder::new().encode_to_string(&[derived.gather(), self.registry.gather()].concat())
     }
 }

@@ -19,8 +19,7 @@ use crate::telemetry::probes::Part;
 const POLL: Duration = Duration::from_secs(1);
 /// Longer than the kubelet takes to bring a changed Secret to every replica.
 const KEEP_OTHERS: Duration = Duration::from_secs(600);
-/// How long a new CA may take to be published, and then to reach every API server.
-const PUBLISH_PATIENCE: Duration = Duration::from_secs(30);
+/// How long a published CA takes to reach every API server.
 const PROPAGATION: Duration = Duration::from_secs(2);
 
 pub async fn follow(folder: PathBuf, host: String, certificates: Arc<Certificates>, readiness: Part) {
@@ -79,11 +78,8 @@ async fn load(
         if known.is_some() {
             let mut published = certificates.published.subscribe();
             drop(
-                tokio::time::timeout(
-                    PUBLISH_PATIENCE,
-                    published.wait_for(|published| *published == authorities),
-                )
-                .await,
+                tokio::time::timeout(KEEP_OTHERS, published.wait_for(|published| *published == authorities))
+                    .await,
             );
             tokio::time::sleep(PROPAGATION).await;
         }

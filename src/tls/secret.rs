@@ -1,5 +1,4 @@
-//! Keeps the certificates in a Secret that all replicas share. Each write is conditional, so of two
-//! replicas that race, one wins and both serve what it stored.
+//! Keeps the certificates in a Secret that the leader writes and every replica serves from.
 
 use std::{
     sync::Arc,
@@ -17,6 +16,7 @@ use crate::{
         connection::Connection,
         discovery::Resource,
         error::{ApiError, Class},
+        leadership::Leadership,
         watch::Single,
     },
     json::Json,
@@ -32,10 +32,11 @@ pub async fn maintain(
     namespace: String,
     policy: Policy,
     certificates: Arc<Certificates>,
+    leadership: Arc<Leadership>,
     readiness: Part,
 ) {
     let mut secret = Single::watch(&connection, Resource::of::<Secret>(), &namespace, NAME);
-    let mut published = certificates.published.subscribe();
+    let (mut published, mut role) = (certificates.published.subscribe(), leadership.subscribe());
     let (mut in_use, mut settled_since, mut write_after) = (Stored::default(), None, Instant::now());
     loop {
         // Expiry is checked against the wall clock, which a suspended machine does not stop.
@@ -55,7 +56,7 @@ pub async fn maintain(
             let is_lost = stored != in_use && in_use.serving.is_valid(&in_use.authorities, &policy.host, now);
             let settled = settled_since.map(|time| time.elapsed()).unwrap_or_default();
             let wanted = if is_lost { Ok(Some(in_use.clone())) } else { policy.step(&stored, now, settled) };
-            if let Some(wanted) = wanted.transpose() {
+            if let Some(wanted) = wanted.transpose().filter(|_| leadership.leads()) {
                 pause = pause.min(WRITE_PAUSE);
                 if write_after <= Instant::now() {
                     write_after = Instant::now() + pause;
@@ -73,6 +74,7 @@ pub async fn maintain(
         tokio::select! {
             () = secret.changed() => {}
             _ = published.changed() => {}
+            _ = role.changed() => {}
             () = tokio::time::sleep(pause) => {}
         }
     }

@@ -106,7 +106,7 @@ pub type Definitions = fn(&str) -> Value;
 
 /// The CNI's CRDs arrive after the operator has started, as when a release installs them.
 fn with_pools(cni: &str, crds: &[Value], pool: impl Fn(&str, String) -> Value) -> World {
-    let w = World::hooked(&["--cni", cni]);
+    let w = World::hooked(&["--enable=subnets", &format!("--cni={cni}")]);
     for zone in ZONES {
         w.api.create_as(
             "user",
@@ -139,7 +139,7 @@ fn occupy_c(w: &World, hosts: std::ops::Range<u8>) {
 
 #[test]
 fn none() {
-    let w = World::hooked(&[]);
+    let w = World::hooked(&["--enable=subnets"]);
     for (index, zone) in ZONES.iter().enumerate() {
         w.api.create_as("user", &subnet(zone, index));
     }

@@ -14,7 +14,12 @@ use super::{
     backends::{Definitions, Scenario, ZONES, lenient},
     subnet,
 };
-use crate::{objects::With, servers::Https, support::eventually, world::World};
+use crate::{
+    objects::With,
+    servers::Https,
+    support::{control_plane::ControlPlane, eventually},
+    world::World,
+};
 
 const SECRET_KEY: &str = "cloud-secret-do-not-print";
 
@@ -78,13 +83,14 @@ pub fn start(definitions: Definitions, secret_key: &str) -> (World, Arc<Mutex<Cl
         (StatusCode::from_u16(status).unwrap(), body.to_string())
     };
     let server = Https::route("127.0.0.1:0", axum::Router::new().fallback(handler));
-    let mut w = World::disposable();
+    let mut w = World::confined_on(ControlPlane::start().with_workloads());
     for name in ["subnets.cce.io", "podsubnettopologyspreads.cce.io"] {
         w.api.install_crd(&definitions(name));
     }
     let authority = w.scratch.write("cloud.crt", BASE64_STANDARD.decode(&server.ca_bundle).unwrap());
     w.start(&[
         "--webhook-url=$WEBHOOK",
+        "--enable=subnets",
         "--cni=cce",
         "--cce-interval=1s",
         "--cce-access-key=id",

@@ -23,6 +23,7 @@ pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| installed("control-pla
 pub struct ControlPlane {
     pub api: Api,
     pub port: u16,
+    pub etcd_port: u16,
     pub kubeconfig: PathBuf,
     tokens: [String; 2],
     kubelet: Option<AbortOnDropHandle<()>>,
@@ -35,6 +36,7 @@ pub struct ControlPlane {
 pub struct Audited {
     pub verb: String,
     pub uri: String,
+    pub code: u64,
 }
 
 impl ControlPlane {
@@ -60,7 +62,7 @@ impl ControlPlane {
             "tokens.csv",
             format!("{},admin,1,system:masters\n{},mainstay,2,system:masters\n", tokens[0], tokens[1]),
         );
-        let rules = json!([{"level": "Metadata", "users": ["mainstay"]}, {"level": "None"}]);
+        let rules = json!([{"level": "Metadata", "users": ["mainstay", "system:serviceaccount:mainstay-system:mainstay"]}, {"level": "None"}]);
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
         scratch.write("audit.json", policy.to_string());
 
@@ -90,18 +92,36 @@ impl ControlPlane {
         );
         let kubeconfig = write_kubeconfig(&scratch, "admin", &tokens[0], port);
         let api = Api::connect(&kubeconfig);
-        let mut plane =
-            Self { api, port, kubeconfig, tokens, kubelet: None, processes: vec![server, etcd], scratch };
-        eventually("the API server is ready", || {
-            plane.processes.iter_mut().for_each(Process::assert_running);
-            ["/readyz", "/api/v1/namespaces/default"]
-                .iter()
-                .all(|url| plane.api.call("GET", url, "json", &Value::Null).0 == 200)
-        });
+        let mut plane = Self {
+            api,
+            port,
+            etcd_port,
+            kubeconfig,
+            tokens,
+            kubelet: None,
+            processes: vec![server, etcd],
+            scratch,
+        };
+        plane.await_ready();
         for crd in mainstay::api::crds() {
             plane.api.install_crd(&serde_json::to_value(crd).unwrap());
         }
         plane
+    }
+
+    fn await_ready(&mut self) {
+        eventually("the API server is ready", || {
+            self.processes.iter_mut().for_each(Process::assert_running);
+            ["/readyz", "/api/v1/namespaces/default"]
+                .iter()
+                .all(|url| self.api.call("GET", url, "json", &Value::Null).0 == 200)
+        });
+    }
+
+    /// Kills etcd or else the API server, and starts it again.
+    pub fn restart(&mut self, etcd: bool) {
+        self.processes.iter_mut().rev().nth((!etcd).into()).unwrap().restart(|| ());
+        self.await_ready();
     }
 
     /// Adds the real controller manager and scheduler, and Nodes with a stand-in for their kubelets.
@@ -124,6 +144,12 @@ impl ControlPlane {
     /// For the user `mainstay`, through this port.
     pub fn operator_kubeconfig(&self, port: u16) -> PathBuf {
         write_kubeconfig(&self.scratch, "mainstay", &self.tokens[1], port)
+    }
+
+    pub fn account_kubeconfig(&self, namespace: &str, name: &str) -> PathBuf {
+        let token =
+            String::from_utf8(self.kubectl(&["create", "token", "-n", namespace, name]).stdout).unwrap();
+        write_kubeconfig(&self.scratch, &format!("{namespace}.{name}"), token.trim(), self.port)
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Output {
@@ -151,13 +177,17 @@ impl ControlPlane {
             .map(|event| Audited {
                 verb: event["verb"].text().into(),
                 uri: event["requestURI"].text().into(),
+                code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
             })
             .collect()
     }
 
-    /// Every request but watches.
+    /// Every request but watches and those about the Lease.
     pub fn requests_since(&self, mark: u64) -> Vec<Audited> {
-        self.audited_since(mark).into_iter().filter(|request| request.verb != "watch").collect()
+        self.audited_since(mark)
+            .into_iter()
+            .filter(|request| request.verb != "watch" && !request.uri.contains("/leases"))
+            .collect()
     }
 }
 
@@ -178,5 +208,5 @@ fn write_kubeconfig(scratch: &Scratch, user: &str, token: &str, port: u16) -> Pa
         "users": [{"name": user, "user": {"token": token}}],
         "contexts": [{"name": "local", "context": {"cluster": "local", "user": user}}],
     });
-    scratch.write(&format!("{user}.kubeconfig"), config.to_string())
+    scratch.write(&format!("{user}.{port}.kubeconfig"), config.to_string())
 }

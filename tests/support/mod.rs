@@ -31,10 +31,11 @@ pub fn eventually(what: &str, mut check: impl FnMut() -> bool) {
 }
 
 /// The status is 0 if nothing answers.
-pub fn http_get(port: u16, path: &str) -> (u16, String) {
+pub fn fetch(url: &str) -> (u16, String) {
+    let url: http::Uri = url.parse().unwrap();
     let exchange = || {
-        let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).ok()?;
+        let (mut stream, mut response) = (TcpStream::connect(url.authority()?.as_str()).ok()?, String::new());
+        stream.write_all(format!("GET {} HTTP/1.0\r\n\r\n", url.path_and_query()?).as_bytes()).ok()?;
         stream.read_to_string(&mut response).ok()?;
         let (head, body) = response.split_once("\r\n\r\n")?;
         Some((head.split(' ').nth(1)?.parse().ok()?, body.into()))

@@ -11,9 +11,11 @@ use super::{
 };
 
 /// Cargo names the binary to tests and benchmarks; an example finds it one folder up.
+/// `MAINSTAY_PROGRAM` names an installed copy to test instead.
 pub fn binary() -> PathBuf {
     let beside_examples = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("mainstay");
-    option_env!("CARGO_BIN_EXE_mainstay").map_or_else(beside_examples, PathBuf::from)
+    let built = || option_env!("CARGO_BIN_EXE_mainstay").map_or_else(beside_examples, PathBuf::from);
+    std::env::var_os("MAINSTAY_PROGRAM").map_or_else(built, PathBuf::from)
 }
 
 pub fn mainstay(kubeconfig: &Path, arguments: &[&str]) -> Output {
@@ -36,13 +38,16 @@ pub struct Operator {
 impl Operator {
     /// Returns once the operator answers probes, ready or not. `$WEBHOOK` in a flag is its own URL.
     pub fn launch(kubeconfig: &Path, releases: &Path, log: PathBuf, flags: &[&str]) -> Self {
-        let metrics_port = free_port();
-        let given = flags
-            .iter()
-            .find_map(|flag| flag.strip_prefix("--webhook-addr=")?.rsplit(':').next()?.parse().ok());
-        let webhook_port = given.unwrap_or_else(free_port);
-        let mut arguments = vec!["run".to_owned(), format!("--metrics-addr=127.0.0.1:{metrics_port}")];
-        arguments.extend(given.is_none().then(|| format!("--webhook-addr=127.0.0.1:{webhook_port}")));
+        let mut arguments = vec!["run".to_owned()];
+        let [metrics_port, webhook_port] = ["--metrics-addr=", "--webhook-addr="].map(|name| {
+            let given =
+                flags.iter().find_map(|flag| flag.strip_prefix(name)?.rsplit(':').next()?.parse().ok());
+            given.unwrap_or_else(|| {
+                let port = free_port();
+                arguments.push(format!("{name}127.0.0.1:{port}"));
+                port
+            })
+        });
         arguments.extend(
             flags.iter().map(|flag| flag.replace("$WEBHOOK", &format!("https://127.0.0.1:{webhook_port}"))),
         );
@@ -64,8 +69,12 @@ impl Operator {
         self
     }
 
+    pub fn leads(&self) -> bool {
+        self.metric("mainstay_leader", "") == 1.0
+    }
+
     pub fn http(&self, path: &str) -> (u16, String) {
-        super::http_get(self.metrics_port, path)
+        super::fetch(&format!("http://127.0.0.1:{}{path}", self.metrics_port))
     }
 
     /// The sum of a metric's series whose labels contain this text.

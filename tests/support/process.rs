@@ -27,26 +27,40 @@ pub struct Process {
     guard: Child,
     pub id: u32,
     log: PathBuf,
+    command: Command,
 }
 
 impl Process {
     pub fn start(program: &Path, arguments: &[String], environment: &[(&str, &Path)], log: PathBuf) -> Self {
         assert!(program.exists(), "{} does not exist", program.display());
-        let mut guard = Command::new("sh")
+        let mut command = Command::new("sh");
+        command
             .args(["-c", GUARD, "sh"])
             .args([&log, program])
             .args(arguments)
-            .envs(environment.iter().copied())
-            .env_remove("HTTPS_PROXY")
-            .env_remove("https_proxy")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let mut id = String::new();
-        BufReader::new(guard.stdout.take().unwrap()).read_line(&mut id).unwrap();
-        Self { guard, id: id.trim().parse().unwrap(), log }
+            .envs(environment.iter().copied());
+        command.env_remove("HTTPS_PROXY").env_remove("https_proxy");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let (guard, id) = spawn_guarded(&mut command);
+        Self { guard, id, log, command }
+    }
+
+    /// Kills it, unless it has ended, and starts it again after `meanwhile`.
+    pub fn restart(&mut self, meanwhile: impl FnOnce()) {
+        self.guard.wait().unwrap();
+        meanwhile();
+        (self.guard, self.id) = spawn_guarded(&mut self.command);
+    }
+
+    pub fn signal(&self, name: &str) {
+        succeeds(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id)]));
+    }
+
+    /// In MiB, from Linux's process status.
+    pub fn memory(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id)).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
     }
 
     pub fn log(&self) -> String {
@@ -66,10 +80,16 @@ impl Process {
 
     /// Sends SIGTERM and answers the exit code.
     pub fn terminate(&mut self) -> Option<i32> {
-        assert!(Command::new("sh").args(["-c", &format!("kill {}", self.id)]).status().unwrap().success());
+        self.signal("TERM");
         super::eventually("the process exits", || self.guard.try_wait().unwrap().is_some());
         self.guard.wait().unwrap().code()
     }
+}
+
+fn spawn_guarded(command: &mut Command) -> (Child, u32) {
+    let (mut guard, mut id) = (command.spawn().unwrap(), String::new());
+    BufReader::new(guard.stdout.take().unwrap()).read_line(&mut id).unwrap();
+    (guard, id.trim().parse().unwrap())
 }
 
 impl Drop for Process {

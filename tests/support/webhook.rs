@@ -23,7 +23,10 @@ pub fn configuration(kind: &str) -> Value {
 
 /// The CAs that the API server trusts for the pod hook.
 pub fn ca_bundle(api: &Api) -> String {
-    let stored = api.get(&configuration("Mutating"));
+    ca_bundle_of(&api.get(&configuration("Mutating")))
+}
+
+pub fn ca_bundle_of(stored: &Value) -> String {
     String::from_utf8(
         BASE64_STANDARD.decode(stored["webhooks"][0]["clientConfig"]["caBundle"].text()).unwrap(),
     )

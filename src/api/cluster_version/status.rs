@@ -177,6 +177,11 @@ pub struct CapabilitiesStatus {
     pub known_capabilities: Vec<String>,
 }
 
+/// How many objects are ready, and how many there are.
+pub fn count_objects(stages: &[StageStatus]) -> (i64, i64) {
+    stages.iter().fold((0, 0), |(ready, total), stage| (ready + stage.ready, total + stage.total))
+}
+
 impl ClusterVersionStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)

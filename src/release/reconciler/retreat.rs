@@ -54,6 +54,7 @@ impl Reconciler {
             return false;
         }
         self.announce(Note::warning("RollingBack", message));
+        self.context.metrics.rollbacks.with_label_values(&[&*self.release]).inc();
         self.examine_anew();
         self.settle_claims();
         true

@@ -5,74 +5,19 @@ use std::{sync::Arc, time::Instant};
 
 use super::{Reconciler, spawn, wall_clock};
 use crate::{
-    api::object_id::{ObjectId, SECRET},
     cluster::{error::ApiError, events::Note},
     release::{
         cache::Feed,
-        history,
-        inventory::{Candidate, Inventory, Origin, Phase},
+        history, intake,
+        inventory::{Candidate, Inventory, Origin, Phase, Progress},
         obstacle::Reason,
         prune::{Pruned, Pruner},
-        slot::Stance,
+        request,
     },
     text::{counted, some_of},
 };
 
 impl Reconciler {
-    /// Reads the inventory. Nothing else may happen until that has worked.
-    pub(super) async fn restore(&mut self) {
-        let loaded = loop {
-            let context = self.context.clone();
-            match tokio::try_join!(self.store.load(), context.discovery.refresh()) {
-                Ok((loaded, _)) => break loaded,
-                Err(error) => {
-                    self.give_verdict(Err(error.with_advice("the inventory cannot be read").into()))
-                }
-            }
-            let now = Instant::now();
-            self.derive(false);
-            tokio::time::sleep_until(self.intake_retry.pending(now).unwrap_or(now).into()).await;
-            self.take_spec();
-        };
-        if loaded.damaged || (loaded.inventory.is_none() && !self.history.is_empty()) {
-            let message = "The stored inventory is missing or damaged. The release is adopted afresh, and nothing older is pruned";
-            self.announce(Note::warning("InventoryLost", message.into()));
-        }
-        self.verdict = None;
-        self.intake_retry.reset();
-        self.inventory = loaded.inventory;
-        self.follow_inventory();
-        self.context.claims.mark_restored(&self.release);
-    }
-
-    pub(super) fn follow_inventory(&mut self) {
-        self.settle_claims();
-        self.refresh_holdings();
-    }
-
-    fn refresh_holdings(&mut self) {
-        self.aim_channel();
-        let Some(inventory) = &self.inventory else { return };
-        history::record(&mut self.history, inventory.progress.history_entry());
-        self.unmatched_overrides = self.overrides.unmatched(inventory.objects());
-        self.holdings.follow(inventory, &self.overrides, Stance::of(&self.object.spec));
-    }
-
-    pub(super) async fn commit(&mut self, inventory: Inventory) -> Result<(), ApiError> {
-        self.setbacks.clear();
-        if let Err(error) = self.store.save(&inventory).await {
-            tracing::warn!(%error, "cannot store the inventory");
-            self.store_retry.fail(Instant::now());
-            let secret = ObjectId::new(SECRET, &self.context.namespace, &self.store.head_name());
-            self.setbacks.push((secret, Reason::Retrying.because(error.to_string())));
-            return Err(error.with_advice("the inventory cannot be stored"));
-        }
-        self.store_retry.reset();
-        self.inventory = Some(inventory);
-        self.refresh_holdings();
-        Ok(())
-    }
-
     pub(super) async fn accept(
         &mut self,
         candidate: Candidate,
@@ -87,7 +32,7 @@ impl Reconciler {
         );
         let upgrade = history::completed(&self.history).any(|version| version != candidate.version);
         let mut inventory = Inventory::accept(self.inventory.as_ref(), candidate, upgrade, wall_clock());
-        inventory.progress.forced_generation = self.forced_generation();
+        self.use_up_force(&mut inventory.progress);
         let accepted = self.commit(inventory).await;
         // The refusal reports a failure here.
         self.setbacks.clear();
@@ -97,20 +42,25 @@ impl Reconciler {
         Ok(())
     }
 
-    fn forced_generation(&self) -> Option<i64> {
-        self.object.spec.desired_update.force.then(|| self.generation())
+    /// Answers whether that is news.
+    fn use_up_force(&self, progress: &mut Progress) -> bool {
+        let update = &self.object.spec.desired_update;
+        let request = update.force.then(|| request::digest(update));
+        let is_news = std::mem::replace(&mut progress.forced_request, request) != request;
+        progress.forced_generation = update.force.then(|| self.generation());
+        is_news
     }
 
     /// Stores what is new about a request for the accepted release.
     pub(super) async fn confirm(&mut self, origin: Origin) -> Result<(), ApiError> {
         let Some(mut inventory) = self.inventory.clone() else { return Ok(()) };
         let progress = &mut inventory.progress;
-        let forced = self.forced_generation().or(progress.forced_generation);
+        let is_forced_anew = self.use_up_force(progress);
         let failed = progress.rollback.as_mut().and_then(|rollback| rollback.failed.take());
-        if failed.is_none() && progress.forced_generation == forced && progress.origin == origin {
+        if failed.is_none() && !is_forced_anew && progress.origin == origin {
             return Ok(());
         }
-        (progress.forced_generation, progress.origin) = (forced, origin);
+        progress.origin = origin;
         self.commit(inventory).await
     }
 
@@ -123,10 +73,17 @@ impl Reconciler {
     /// Takes one step if the way is clear, and answers whether the inventory changed.
     pub(super) async fn advance(&mut self) -> bool {
         let now = Instant::now();
+        if self.store_retry.is_due(now) && self.store.seems_damaged() {
+            self.mend_inventory().await;
+        }
         let Some(inventory) = self.inventory.as_ref().filter(|_| self.store_retry.is_due(now)) else {
             return false;
         };
-        if !self.holdings.ended.is_empty() {
+        if inventory.progress.forced_request.is_some() && !self.object.spec.desired_update.force {
+            let mut inventory = inventory.clone();
+            self.use_up_force(&mut inventory.progress);
+            return self.commit(inventory).await.is_ok();
+        } else if !self.holdings.ended.is_empty() {
             let mut inventory = inventory.clone();
             inventory.progress.runs.extend(self.holdings.ended.clone());
             return self.commit(inventory).await.is_ok();
@@ -146,7 +103,10 @@ impl Reconciler {
             return self.roll_back().await;
         } else if !self.culprits.is_empty() && self.pruning.is_none() {
             return self.withdraw(inventory.clone()).await;
-        } else if self.holdings.obstacles().values().any(|standing| standing.obstacle.shuts_gate) {
+        } else if self.holdings.obstacles().values().any(|standing| standing.obstacle.shuts_gate)
+            // Keys that were set halfway apply to the stages that have not started.
+            || !intake::is_trusted(&self.object.spec, &inventory.progress.origin)
+        {
             return false;
         }
         if inventory.progress.phase == Phase::Pruning {
@@ -160,11 +120,15 @@ impl Reconciler {
             return false;
         }
         let next = inventory.advanced(wall_clock());
+        let took = next.progress.since.duration_since(inventory.progress.since).as_secs_f64();
         let started = match next.progress.phase {
             Phase::Applying(stage) => Some(format!("Started stage {stage} of {}", next.progress.version)),
             _ => None,
         };
         let advanced = self.commit(next).await.is_ok();
+        if advanced {
+            self.context.metrics.stage_seconds.with_label_values(&[&*self.release]).observe(took);
+        }
         if let Some(message) = started.filter(|_| advanced) {
             self.announce(Note::normal("StageStarted", message));
         }

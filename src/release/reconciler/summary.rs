@@ -108,7 +108,7 @@ impl Reconciler {
             status::transitions(&self.summary.latest, &status)
                 .into_iter()
                 .for_each(|note| self.announce(note));
-            self.context.metrics.set_status(&self.release, Some(status.clone()));
+            self.context.metrics.set_status(&self.release, status.clone());
             self.summary.derived.send_replace(Some(status.clone()));
             self.summary.latest = status;
         }

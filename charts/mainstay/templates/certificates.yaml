@@ -1,0 +1,54 @@
+{{- if .Values.certManager.enabled }}
+{{- $namespaces := list .Release.Namespace }}
+{{- if has "cnpg" .Values.modules }}
+{{- $namespaces = append $namespaces .Values.cnpg.namespace | uniq }}
+{{- range $side := list "server" "client" }}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+{{ include "mainstay.metadata" (list $ (print "mainstay-plugin-" $side) $.Values.cnpg.namespace) }}
+spec:
+  secretName: mainstay-plugin-{{ $side }}
+  commonName: mainstay-plugin-{{ $side }}
+  dnsNames: [mainstay-plugin]
+  usages: [digital signature, {{ $side }} auth]
+  privateKey: {algorithm: ECDSA}
+  issuerRef: {name: mainstay-self-signed}
+{{- end }}
+{{- end }}
+{{- range $namespaces }}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+{{ include "mainstay.metadata" (list $ "mainstay-self-signed" .) }}
+spec:
+  selfSigned: {}
+{{- end }}
+---
+# A lasting CA, so that renewing the serving certificate leaves the caBundle alone.
+apiVersion: cert-manager.io/v1
+kind: Certificate
+{{ include "mainstay.metadata" (list . "mainstay-ca" .Release.Namespace) }}
+spec:
+  secretName: mainstay-ca
+  commonName: mainstay-ca
+  isCA: true
+  duration: 87600h
+  privateKey: {algorithm: ECDSA, rotationPolicy: Never}
+  issuerRef: {name: mainstay-self-signed}
+---
+apiVersion: cert-manager.io/v1
+kind: Issuer
+{{ include "mainstay.metadata" (list . "mainstay-ca" .Release.Namespace) }}
+spec:
+  ca: {secretName: mainstay-ca}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+{{ include "mainstay.metadata" (list . "mainstay-serving" .Release.Namespace) }}
+spec:
+  secretName: mainstay-serving
+  dnsNames: [mainstay.{{ .Release.Namespace }}.svc]
+  privateKey: {algorithm: ECDSA}
+  issuerRef: {name: mainstay-ca}
+{{- end }}

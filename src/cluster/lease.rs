@@ -1,0 +1,252 @@
+//! Leader election on a Lease.
+//!
+//! No clocks are compared between machines. A standby waits the Lease's whole duration from when it saw
+//! the last change, and the leader stops two thirds of that after it sent the last one.
+
+use std::{
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use serde_json::{Value, json};
+
+use super::{
+    connection::Connection,
+    discovery::Resource,
+    error::{ApiError, Class},
+    leadership::{Deadline, Leadership},
+    object::Objects,
+    watch::Single,
+};
+use crate::{digest::Digest, json::Json, telemetry::probes::Part};
+
+const NAME: &str = "mainstay";
+/// Bounds the wait for a holder that an edit has made up.
+const LONGEST: Duration = Duration::from_secs(300);
+const RESIGN_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Only one process at a time can listen on an address in one network namespace of one running kernel.
+/// So a process that finds its own identity in the Lease knows that its predecessor is dead.
+pub fn identity(listening_on: SocketAddr) -> String {
+    let kernel = |name: &str| std::fs::read_to_string(format!("/proc/sys/kernel/{name}"));
+    let place = kernel("random/boot_id")
+        .and_then(|boot| Ok(format!("{boot}{:?}", std::fs::read_link("/proc/self/ns/net")?)));
+    let place = place.unwrap_or_else(|_| uuid::Uuid::new_v4().to_string());
+    let host = std::env::var("POD_NAME").or_else(|_| kernel("hostname")).unwrap_or_default();
+    format!("{}_{}", host.trim(), Digest::of([place, listening_on.to_string()]))
+}
+
+/// What one replica knows of the Lease.
+struct Sight {
+    identity: String,
+    duration: Duration,
+    /// Null while it does not exist.
+    lease: Value,
+    /// Until then some other replica may be writing.
+    taken_until: Option<Instant>,
+}
+
+impl Sight {
+    fn holder(&self) -> &str {
+        self.lease["spec"]["holderIdentity"].text()
+    }
+
+    fn see(&mut self, lease: Value, now: Instant) {
+        if lease == self.lease {
+            return;
+        }
+        self.lease = lease;
+        let stated = Duration::from_secs(self.lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or(0));
+        self.taken_until = match self.holder() {
+            // Deleting the Lease does not stop its holder.
+            _ if self.lease.is_null() => self.taken_until.map(|time| time.max(now + self.duration)),
+            holder if holder.is_empty() || holder == self.identity => None,
+            _ => Some(now + stated.min(LONGEST).max(self.duration)),
+        };
+    }
+
+    /// The Lease as this replica would write it; its resource version is the precondition.
+    fn claim(&self, now: jiff::Timestamp) -> Value {
+        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.duration.as_secs(), "renewTime": MicroTime(now)});
+        let (before, is_renewal) = (&self.lease["spec"], self.holder() == self.identity);
+        let transitions =
+            before["leaseTransitions"].as_i64().map_or(0, |count| count + i64::from(!is_renewal));
+        spec.set(&["leaseTransitions"], transitions.min(i32::MAX.into()).into());
+        spec.set(
+            &["acquireTime"],
+            if is_renewal { before["acquireTime"].clone() } else { json!(MicroTime(now)) },
+        );
+        json!({"metadata": {"name": NAME, "resourceVersion": self.lease["metadata"]["resourceVersion"]}, "spec": spec})
+    }
+}
+
+pub struct Elector {
+    connection: Connection,
+    namespace: String,
+    leadership: Arc<Leadership>,
+    sight: Sight,
+}
+
+impl Elector {
+    /// How long one request may take, so that a failed renewal leaves time for another.
+    pub fn request_timeout(duration: Duration) -> Duration {
+        duration / 4
+    }
+
+    pub fn new(
+        connection: Connection,
+        namespace: String,
+        leadership: Arc<Leadership>,
+        identity: String,
+        duration: Duration,
+    ) -> Self {
+        Self {
+            connection,
+            namespace,
+            leadership,
+            sight: Sight { identity, duration, lease: Value::Null, taken_until: None },
+        }
+    }
+
+    fn leases(&self) -> Objects {
+        self.connection.objects(&Resource::of::<Lease>(), &self.namespace)
+    }
+
+    /// Never returns.
+    pub async fn run(&mut self, readiness: Part) {
+        let mut watched = Single::watch(&self.connection, Resource::of::<Lease>(), &self.namespace, NAME);
+        let (leadership, duration) = (self.leadership.clone(), self.sight.duration);
+        let (mut due, mut is_informed) = (Instant::now(), false);
+        loop {
+            tokio::select! {
+                () = tokio::time::sleep_until(due.into()) => {}
+                () = leadership.lapse() => {}
+                () = watched.changed() => {
+                    // The watch only hints: it may be behind the answer to a write.
+                    let seen = watched.current().unwrap_or_default();
+                    let is_echo = seen["spec"]["holderIdentity"] == self.sight.identity && self.sight.holder() == self.sight.identity;
+                    if is_echo || !is_informed {
+                        continue;
+                    } else if self.sight.taken_until.is_some() && !seen["spec"]["holderIdentity"].text().is_empty() {
+                        self.sight.see(seen, Instant::now());
+                        due = self.sight.taken_until.unwrap_or(due);
+                        continue;
+                    }
+                    is_informed = false;
+                }
+            }
+            if leadership.has_lapsed() {
+                leadership.stand_by().await;
+            }
+            let result = tokio::select! {
+                result = self.contend(&mut is_informed) => result,
+                () = leadership.lapse() => Err(ApiError::new(Class::Unavailable, "no answer in time")),
+            };
+            due = match result {
+                Ok(()) => {
+                    readiness.done();
+                    self.sight.taken_until.unwrap_or(Instant::now() + duration / 5)
+                }
+                Err(error) => {
+                    is_informed = false;
+                    let is_race = matches!(error.class, Class::Conflict | Class::AlreadyExists);
+                    if !is_race {
+                        tracing::warn!(%error, "cannot use the Lease; will try again");
+                        readiness.stuck(format!("cannot use the Lease: {error}"));
+                    }
+                    Instant::now() + duration / if is_race { 200 } else { 20 }
+                }
+            };
+        }
+    }
+
+    /// Takes or renews the Lease, unless another replica may hold it.
+    async fn contend(&mut self, is_informed: &mut bool) -> Result<(), ApiError> {
+        let leases = self.leases();
+        if !*is_informed {
+            let lease = leases.get(NAME).await?.unwrap_or_default();
+            self.sight.see(lease, Instant::now());
+            *is_informed = true;
+        }
+        let is_taken = self.sight.taken_until.is_some_and(|time| Instant::now() < time);
+        // With another name in the Lease, or none, someone else may have led since.
+        if is_taken
+            || (self.leadership.leads()
+                && !self.sight.lease.is_null()
+                && self.sight.holder() != self.sight.identity)
+        {
+            self.leadership.stand_by().await;
+        }
+        if is_taken {
+            return Ok(());
+        }
+        let (deadline, claim) =
+            (Deadline::after(self.sight.duration * 2 / 3), self.sight.claim(jiff::Timestamp::now()));
+        let stored = if self.sight.lease.is_null() {
+            self.connection.creating_namespace(&self.namespace, || leases.create(&claim)).await?
+        } else {
+            leases.patch(NAME, &claim).await?
+        };
+        self.sight.see(stored, Instant::now());
+        if self.leadership.has_lapsed() {
+            self.leadership.stand_by().await;
+        }
+        if !self.leadership.leads() {
+            tracing::info!(identity = self.sight.identity, "leading");
+        }
+        self.leadership.extend(deadline);
+        Ok(())
+    }
+
+    /// Hands over at once, unless a write is still unanswered: then the Lease must run out.
+    pub async fn resign(self) {
+        let has_led = self.leadership.leads();
+        if !self.leadership.resign(RESIGN_PATIENCE).await || !has_led {
+            return;
+        }
+        let leases = self.leases();
+        let release = async {
+            let Some(lease) = leases
+                .get(NAME)
+                .await?
+                .filter(|lease| lease["spec"]["holderIdentity"] == self.sight.identity)
+            else {
+                return Ok(());
+            };
+            let patch = json!({"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": {"holderIdentity": null}});
+            leases.patch(NAME, &patch).await.map(drop)
+        };
+        if let Err(error) = release.await {
+            tracing::warn!(%error, "cannot hand over; the Lease will run out");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_standby_waits_from_the_last_change_that_it_saw() {
+        let (start, seconds) = (Instant::now(), Duration::from_secs);
+        let mut sight =
+            Sight { identity: "me".into(), duration: seconds(15), lease: Value::Null, taken_until: None };
+        let held = |holder: &str, duration: u64| json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": duration}});
+        for (second, lease, until) in [
+            (0, Value::Null, None),
+            (1, held("other", 15), Some(16)),
+            (5, held("other", 15), Some(16)),
+            (6, Value::Null, Some(21)),
+            (7, held("other", 60), Some(67)),
+            (8, held("other", 1), Some(23)),
+            (9, held("other", 1 << 30), Some(309)),
+            (10, held("", 15), None),
+            (11, held("me", 15), None),
+        ] {
+            sight.see(lease, start + seconds(second));
+            assert_eq!(sight.taken_until, until.map(|until| start + seconds(until)), "at {second}");
+        }
+    }
+}
