@@ -1,4 +1,4 @@
-.PHONY: demo test test-install test-image soak bench lint crds
+.PHONY: demo test test-install test-image soak bench lint generate
 
 RUN := scripts/with-control-plane
 # Tests on upstream manifests are compiled in when the folder that holds them is named.
@@ -22,7 +22,7 @@ soak:
 	@MAINSTAY_SOAK_ROUNDS=$(or $(ROUNDS),200) MAINSTAY_SOAK_SEED=$(or $(SEED),1) \
 		$(RUN) cargo test --locked $(FEATURES) --test cluster -- --nocapture soak::
 
-# ONLY=release or ONLY=admission runs one part; ONLY=secrets runs the large memory benchmark.
+# ONLY names parts, such as ONLY="release large"; docs/performance.md lists them.
 bench:
 	@$(RUN) cargo bench --locked --bench figures -- $(ONLY)
 
@@ -31,5 +31,6 @@ lint:
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck .ci/run scripts/*
 
-crds:
-	MAINSTAY_WRITE_CRDS=1 cargo test --locked $(FEATURES) --test cluster committed_crds
+# Rewrites crds/ and src/payload/builtin.json.
+generate:
+	MAINSTAY_REGENERATE=1 cargo test --locked $(FEATURES) --test cluster committed_

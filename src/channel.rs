@@ -19,6 +19,7 @@ use crate::{
         condition::{Finding, finding, wall_clock},
     },
     backoff::Backoff,
+    duration::{self, DAY},
     outbound, registry,
     text::counted,
 };
@@ -35,7 +36,7 @@ const RETRY: Backoff = Backoff::new(1000, 300);
 #[command(next_help_heading = "Update channels")]
 pub struct Settings {
     /// How often each channel is fetched and its risks evaluated
-    #[arg(long, env = "MAINSTAY_UPDATE_INTERVAL", default_value = "10m", value_parser = interval)]
+    #[arg(long, env = "MAINSTAY_UPDATE_INTERVAL", default_value = "10m", value_parser = duration::within::<1, DAY>)]
     update_interval: Duration,
     /// The Prometheus that evaluates PromQL risks
     #[arg(long, env = "MAINSTAY_PROMETHEUS_URL", hide_env_values = true)]
@@ -43,11 +44,6 @@ pub struct Settings {
     /// A file with a bearer token for it
     #[arg(long, env = "MAINSTAY_PROMETHEUS_TOKEN_FILE")]
     prometheus_token_file: Option<PathBuf>,
-}
-
-fn interval(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (1..=86_400).contains(&duration.as_secs()).then_some(duration).ok_or("must be from 1s to 1d".into())
 }
 
 #[derive(Clone, PartialEq)]

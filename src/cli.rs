@@ -10,7 +10,7 @@ mod status;
 mod target;
 mod upgrade;
 
-use std::{io::Write, process::ExitCode};
+use std::{io::Write, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -18,6 +18,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::{
     api,
     cluster::connection::{Connection, Timeouts},
+    memory,
     telemetry::metrics::Metrics,
 };
 
@@ -89,7 +90,12 @@ impl Cli {
 
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     // The work is mostly waiting, and each thread costs the allocator an arena.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .on_thread_park(memory::release_unused)
+        .thread_keep_alive(Duration::from_secs(1))
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(work);
     // A release that is still being read from a slow disk must not delay the exit.
     runtime.shutdown_background();

@@ -7,4 +7,5 @@ pub mod events;
 pub mod leadership;
 pub mod lease;
 pub mod object;
+pub mod source;
 pub mod watch;

@@ -1,9 +1,9 @@
 //! mainstay holds a Kubernetes cluster's base layer at a named version.
 //!
 //! ```text
-//! folder --> payload --> release::intake --> inventory
-//!                                               |
-//! API server --watches--> release::cache --> release::slot --> release::write --> API server
+//! folder, registry --> payload --> release::intake --> release::inventory
+//!                                                           |
+//! API server --watches--> release::cache --> release::holdings --> release::write --> API server
 //!                    \--> spread::index --> admission rules, spread::reconcile
 //! ```
 //!
@@ -19,7 +19,9 @@ mod cluster;
 mod cnpg;
 mod digest;
 mod drain;
+mod duration;
 pub mod json;
+mod memory;
 mod operator;
 mod outbound;
 pub mod payload;

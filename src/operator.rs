@@ -218,6 +218,7 @@ impl Parts {
         // An access review is a POST, which a standby must be able to make too.
         let endpoint = Endpoint::new(modules.clone(), caches, unfenced, metrics.clone());
         services.spawn(admission::server::serve(listener, certificates.clone(), endpoint, drain.clone()));
+        let traces = modules.contains(&Module::Releases).then_some(release::INVENTORY_LABEL);
         let registration = Registration {
             connection,
             leadership: leadership.clone(),
@@ -239,6 +240,7 @@ impl Parts {
             leadership,
             identity,
             lease_duration,
+            traces,
         ))
     }
 }

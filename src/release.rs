@@ -1,49 +1,26 @@
 //! Installs, upgrades and holds releases.
+//!
+//! ```text
+//! controller --> reconciler --> intake --> inventory --> holdings --> write
+//!                    \--> status                            ^
+//!                                         API server --> cache
+//! ```
 
-// Decisions: no I/O, and time is an argument.
-mod diff;
-mod field_set;
-mod fight;
-mod health;
-mod history;
-mod inventory;
-pub mod kinds;
-mod merge;
-mod observed;
-mod obstacle;
-mod order;
-mod ownership;
-mod prospects;
-mod refusal;
-mod request;
-mod slot;
-mod status;
-mod tailor;
-mod versions;
-
-// State shared between tasks.
 mod cache;
 mod claims;
-mod holdings;
-mod queue;
-
-// Effects.
 mod context;
 pub mod controller;
-mod delete;
+mod fields;
+mod health;
+mod holdings;
 mod intake;
-mod leftovers;
+mod inventory;
+pub mod kinds;
 pub mod plan;
-mod preflight;
-mod prune;
-mod publish;
 mod reconciler;
-mod replace;
-mod report;
-mod source;
-mod store;
-mod stored_versions;
+mod status;
 mod understudy;
 mod write;
 
 pub use context::{Context, Settings};
+pub use inventory::store::INVENTORY_LABEL;

@@ -50,6 +50,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'cluster_operator_conditions{name="p",condition="ReleaseAccepted",reason="LoadPayload"}', values: 0x60}
+      - {series: mainstay_build_info, values: 1x60}
     alert_rule_test:
       - eval_time: 52m
         alertname: MainstayReleaseNotAccepted
@@ -61,10 +62,12 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'cluster_operator_conditions{name="p",condition="ReleaseAccepted",reason="Paused"}', values: 0x60}
+      - {series: mainstay_build_info, values: 1x60}
     alert_rule_test: [{eval_time: 52m, alertname: MainstayReleaseNotAccepted}]
   - interval: 1m
     input_series:
       - {series: 'cluster_operator_conditions{name="p",condition="ReleaseAccepted",reason="RolledBack"}', values: _x45 0x15}
+      - {series: mainstay_build_info, values: 1x60}
     alert_rule_test:
       - eval_time: 52m
         alertname: MainstayRolledBack
@@ -76,6 +79,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'cluster_operator_conditions{name="p",condition="ReleaseAccepted",reason="PayloadLoaded"}', values: 1x60}
+      - {series: mainstay_build_info, values: 1x60}
     alert_rule_test: [{eval_time: 52m, alertname: MainstayRolledBack}]
   - interval: 1m
     input_series:
@@ -110,6 +114,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'cluster_operator_conditions{name="p",condition="RetrievedUpdates",reason="RemoteFailed"}', values: 0x60}
+      - {series: mainstay_build_info, values: 1x60}
     alert_rule_test:
       - eval_time: 52m
         alertname: MainstayCannotRetrieveUpdates
@@ -121,6 +126,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'cluster_operator_conditions{name="p",condition="RetrievedUpdates",reason="NoChannel"}', values: 0x60}
+      - {series: mainstay_build_info, values: 1x60}
     alert_rule_test: [{eval_time: 52m, alertname: MainstayCannotRetrieveUpdates}]
   - interval: 1m
     input_series:
@@ -172,3 +178,18 @@ tests:
       - {series: 'mainstay_subnet_free_addresses{subnet="a"}', values: 0x60}
       - {series: 'mainstay_subnet_enabled{subnet="a"}', values: 0x60}
     alert_rule_test: [{eval_time: 52m, alertname: MainstaySubnetFull}]
+  - interval: 1m
+    input_series:
+      - {series: 'apiserver_admission_webhook_rejection_count{name="pods.mainstay.dev",error_type="calling_webhook_error"}', values: 0+1x60}
+    alert_rule_test:
+      - eval_time: 52m
+        alertname: MainstayWebhookUnreachable
+        exp_alerts:
+          - exp_labels: {severity: critical, name: pods.mainstay.dev}
+            exp_annotations:
+              summary: Requests are refused because the API server cannot call pods.mainstay.dev.
+              runbook: Check the Service's endpoints and any NetworkPolicy; docs/admission.md has the way out.
+  - interval: 1m
+    input_series:
+      - {series: 'apiserver_admission_webhook_rejection_count{name="pods.mainstay.dev",error_type="no_error"}', values: 0+1x60}
+    alert_rule_test: [{eval_time: 52m, alertname: MainstayWebhookUnreachable}]

@@ -265,6 +265,10 @@ fn its_options_are_valid_objects_and_an_upgrade_mends_the_crds_and_keeps_the_key
     );
     let pod = w.api.get(&home.deployment("mainstay"))["spec"]["template"]["spec"].take();
     assert_eq!((&pod["hostNetwork"], pod["volumes"].items().len()), (&json!(true), 3));
+    assert_eq!(
+        w.api.get(&home.deployment("mainstay"))["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"],
+        "100%"
+    );
     let parsed = w
         .command(binary())
         .env("KUBECONFIG", "absent")

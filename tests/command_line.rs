@@ -26,12 +26,12 @@ fn committed_crds_are_current() {
     for crd in mainstay::api::crds() {
         let file = Path::new(env!("CARGO_MANIFEST_DIR"))
             .join(format!("crds/{}.yaml", crd.metadata.name.as_ref().unwrap()));
-        if std::env::var_os("MAINSTAY_WRITE_CRDS").is_some() {
+        if std::env::var_os("MAINSTAY_REGENERATE").is_some() {
             std::fs::write(&file, mainstay::api::crd_document(&crd).unwrap()).unwrap();
         }
         all += &std::fs::read_to_string(file).unwrap();
     }
-    assert!(printed("unused".as_ref(), &["crds"]) == all, "crds/ is stale; run `make crds`");
+    assert!(printed("unused".as_ref(), &["crds"]) == all, "crds/ is stale; run `make generate`");
 }
 
 #[test]

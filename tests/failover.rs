@@ -48,13 +48,17 @@ fn a_standby_admits_and_writes_nothing_until_a_clean_stop_hands_over() {
     w.rollout("1", &[&map, &space]);
     place_pods(&w);
     assert_eq!(try_pod(&w, &w.pod("p")), (201, true));
-    eventually("the standby guards the release", || {
-        w.api.call("DELETE", &path(&space), "json", &json!({"dryRun": ["All"]})).0 == 403
-    });
+    let is_guarded = || w.api.call("DELETE", &path(&space), "json", &json!({"dryRun": ["All"]})).0 == 403;
+    eventually("the standby guards the release", is_guarded);
     w.recreates(&map);
     assert_eq!((leader.leads(), standby.leads(), writes(&standby)), (true, false, 0.0));
 
-    assert_eq!(leader.process.terminate(), Some(0));
+    leader.process.signal("TERM");
+    eventually("the standby leads, and its guard is never down", || {
+        (0..20).for_each(|_| assert!(is_guarded()));
+        standby.leads()
+    });
+    assert_eq!(leader.process.exit_code(), Some(0));
     w.recreates(&map);
     w.rollout("2", &[&map]);
     let late = w.spread("late", &["a"]);
@@ -136,7 +140,7 @@ fn a_rolling_restart_fails_no_admission() {
             old.process.signal("TERM");
             eventually("it is no longer ready", || old.http("/readyz").0 == 503);
             balancer.targets.lock().remove(0);
-            assert_eq!(old.process.terminate(), Some(0));
+            assert_eq!(old.process.exit_code(), Some(0));
         }
         stop.store(true, Ordering::Relaxed);
         callers.map(|caller| caller.join().unwrap()).concat()
@@ -173,4 +177,16 @@ fn an_inventory_that_is_deleted_or_damaged_is_written_again() {
         (w.release().ready().history(), w.api.exists(&old)),
         (vec!["2 Completed".into(), "1 Completed".into()], false)
     );
+}
+
+#[test]
+fn clearing_or_deleting_the_lease_of_a_frozen_leader_frees_it_no_sooner() {
+    let mut w = World::on(ControlPlane::start());
+    w.start(&[]);
+    w.rollout("1", &[&w.marker("map")]);
+    w.operator().process.signal("STOP");
+    w.edit(&lease(), json!({"spec": {"holderIdentity": null}}));
+    assert!(!replica(&w, w.plane().port, &["--lease-duration=290s"]).leads());
+    w.api.delete(&lease());
+    assert!(!replica(&w, w.plane().port, &["--lease-duration=290s"]).leads());
 }

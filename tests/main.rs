@@ -20,7 +20,7 @@ mod karmada;
 mod kinds;
 mod leftovers;
 mod monitoring;
-mod objects;
+
 mod offline;
 mod outages;
 mod plans;
@@ -32,6 +32,7 @@ mod real_data;
 mod refusal;
 mod registries;
 mod rollback;
+mod schemas;
 mod selection;
 mod servers;
 mod soak;
@@ -41,3 +42,5 @@ mod support;
 mod upgrades;
 mod webhook;
 mod world;
+
+use support::objects;

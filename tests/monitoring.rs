@@ -49,7 +49,7 @@ fn every_alert_has_a_runbook_and_passes_its_unit_tests() {
 
 #[test]
 fn every_query_of_the_dashboard_and_the_alerts_finds_documented_metrics() {
-    let w = World::hooked(&[]);
+    let mut w = World::hooked(&[]);
     let prometheus = Prometheus::scraping(&[w.operator().metrics_port]);
     let map = w.marker("map").annotated("capability.openshift.io/name", "Maps");
     w.rollout("1", &[&map]);
@@ -82,4 +82,9 @@ fn every_query_of_the_dashboard_and_the_alerts_finds_documented_metrics() {
     eventually("the release leaves no series", || {
         !w.operator().http("/metrics").1.contains(&format!("\"{}\"", w.ns))
     });
+
+    w.kill();
+    assert_eq!(try_pod(&w, &w.pod("p")).0, 500);
+    let unreachable = r#"apiserver_admission_webhook_rejection_count{error_type="calling_webhook_error",name="pods.mainstay.dev""#;
+    assert!(w.kubectl("get --raw /metrics").contains(unreachable));
 }

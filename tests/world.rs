@@ -324,11 +324,12 @@ impl Drop for World {
             assert!(refused.is_empty(), "the chart lacks rights: {refused:#?}");
         } else if self.reusable {
             self.kill();
+            let handover = json!({"spec": {"holderIdentity": null, "leaseDurationSeconds": 1}});
             self.api.call(
-                "DELETE",
+                "PATCH",
                 &crate::support::api::path(&crate::failover::lease()),
-                "json",
-                &Value::Null,
+                "merge-patch+json",
+                &handover,
             );
             assert_eq!(self.api.call("DELETE", ALL, "json", &Value::Null).0, 200);
             POOL.lock().extend(self.plane.take());

@@ -1,14 +1,64 @@
-//! A release of 1,000 objects: 50 components of 20 objects, over 5 stages.
+//! Releases of 20 objects for each component, over 5 stages, in the layout that CVO needs too.
+
+use std::path::PathBuf;
 
 use mainstay::json::Json;
 use serde_json::{Value, json};
 
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
+use crate::rig::Rig;
 
-pub fn stages() -> Vec<Vec<Value>> {
-    (0..5)
-        .map(|stage| (0..10).flat_map(|index| component(&format!("component-{stage}-{index}"))).collect())
-        .collect()
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const STAGES: usize = 5;
+
+pub struct Release {
+    pub version: String,
+    components: Vec<Vec<Value>>,
+}
+
+impl Release {
+    /// The first `relabelled` objects differ from those of a release that has none.
+    pub fn new(components: usize, patch: usize, relabelled: usize) -> Self {
+        let mut components: Vec<Vec<Value>> =
+            (0..components).map(|index| component(&format!("component-{index}"))).collect();
+        for (index, object) in components.iter_mut().flatten().enumerate() {
+            object.set(
+                &["metadata", "labels", "edition"],
+                if index < relabelled { "second" } else { "first" }.into(),
+            );
+            object.set(
+                &["metadata", "annotations", "include.release.openshift.io/self-managed-high-availability"],
+                "true".into(),
+            );
+        }
+        Self { version: format!("1.0.{patch}"), components }
+    }
+
+    pub fn objects(&self) -> Vec<Value> {
+        self.components.concat()
+    }
+
+    /// Answers its folder.
+    pub fn write(&self, rig: &Rig) -> PathBuf {
+        let root = format!("releases/bench/{}", self.version);
+        let write = |name: &str, text: String| rig.plane.scratch.write(&format!("{root}/{name}"), text);
+        for (index, objects) in self.components.iter().enumerate() {
+            let documents: Vec<String> =
+                objects.iter().map(|object| serde_saphyr::to_string(object).unwrap()).collect();
+            let level = 10 + index * STAGES / self.components.len();
+            write(
+                &format!("release-manifests/0000_{level}_component-{index}_all.yaml"),
+                documents.join("---\n"),
+            );
+        }
+        let images = json!({"apiVersion": "image.openshift.io/v1", "kind": "ImageStream", "metadata": {"name": self.version}});
+        write("release-manifests/image-references", images.to_string());
+        write(
+            "release-manifests/release-metadata",
+            json!({"kind": "cincinnati-metadata-v0", "version": self.version}).to_string(),
+        );
+        write("manifests/.keep", String::new());
+        rig.plane.scratch.path.join(root)
+    }
 }
 
 fn component(component: &str) -> Vec<Value> {

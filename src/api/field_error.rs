@@ -22,6 +22,10 @@ impl FieldErrors {
         }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -35,9 +39,23 @@ impl std::fmt::Display for FieldErrors {
 
 /// Reads a typed view of an object, or names the field that does not fit. A null counts as absent.
 pub fn parse<T: DeserializeOwned>(object: &Value) -> Result<T, FieldErrors> {
+    // Copying the object and tracking paths cost more than the rules, and are seldom needed.
+    if !has_null(object)
+        && let Ok(parsed) = T::deserialize(object)
+    {
+        return Ok(parsed);
+    }
     serde_path_to_error::deserialize(without_members(object, Value::is_null)).map_err(|error| {
         let mut errors = FieldErrors::default();
         errors.add(&error.path().to_string(), error.inner());
         errors
     })
+}
+
+fn has_null(value: &Value) -> bool {
+    match value {
+        Value::Object(map) => map.values().any(has_null),
+        Value::Array(items) => items.iter().any(has_null),
+        other => other.is_null(),
+    }
 }

@@ -23,8 +23,7 @@ use crate::{
         object_id::{ObjectId, split_api_version},
     },
     json::Json,
-    payload::overrides::Overrides,
-    payload::{self, limits, problem::Problem},
+    payload::{self, limits, overrides::Overrides, problem::Problem},
     rancher,
     spread::{
         self,

@@ -15,6 +15,7 @@ use crate::{
     api::cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryState, Update},
     channel,
     cluster::{connection::Connection, discovery::Resource, watch::Single},
+    duration::{self, YEAR},
     text::printable,
 };
 
@@ -36,7 +37,7 @@ pub struct Options {
     /// The ClusterVersion, if there are several
     name: Option<String>,
     /// How long to follow the rollout, which goes on afterwards
-    #[arg(long, default_value = "1h", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "1h", value_parser = duration::within::<1, YEAR>)]
     timeout: Duration,
     /// Make the request and exit
     #[arg(long)]
@@ -179,7 +180,7 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
     if options.no_wait {
         return Ok(ExitCode::SUCCESS);
     }
-    let end = Instant::now() + options.timeout.min(Duration::from_secs(365 * 86_400));
+    let end = Instant::now() + options.timeout;
     conclude(follow(&mut watched, &update, end).await?)
 }
 

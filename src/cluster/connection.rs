@@ -12,15 +12,16 @@ use serde::de::DeserializeOwned;
 use tower::{BoxError, ServiceExt};
 
 use super::{error::ApiError, leadership::Leadership};
-use crate::telemetry::metrics::Metrics;
+use crate::{duration, telemetry::metrics::Metrics};
 
+// kube refuses a watch timeout of 295 seconds or more.
 #[derive(Clone, Copy, clap::Args)]
 pub struct Timeouts {
     /// The deadline of a request to the API server
-    #[arg(long, env = "MAINSTAY_REQUEST_TIMEOUT", default_value = "30s", value_parser = seconds)]
+    #[arg(long, env = "MAINSTAY_REQUEST_TIMEOUT", default_value = "30s", value_parser = duration::within::<1, 290>)]
     pub request_timeout: Duration,
     /// How often each watch is reopened, which bounds how long a dead connection goes unnoticed
-    #[arg(long, env = "MAINSTAY_WATCH_TIMEOUT", default_value = "60s", value_parser = seconds)]
+    #[arg(long, env = "MAINSTAY_WATCH_TIMEOUT", default_value = "60s", value_parser = duration::within::<1, 290>)]
     pub watch_timeout: Duration,
 }
 
@@ -28,12 +29,6 @@ impl Default for Timeouts {
     fn default() -> Self {
         Self { request_timeout: Duration::from_secs(30), watch_timeout: Duration::from_secs(60) }
     }
-}
-
-/// kube refuses a watch timeout of 295 seconds or more.
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (1..=290).contains(&duration.as_secs()).then_some(duration).ok_or("must be from 1s to 290s".into())
 }
 
 #[derive(Clone)]

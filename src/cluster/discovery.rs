@@ -35,11 +35,6 @@ impl Resource {
         })
     }
 
-    pub fn named((group, kind): GroupKind, version: &str, plural: &str, namespaced: bool) -> Arc<Self> {
-        let [group, kind, version, plural] = [group, kind, version, plural].map(String::from);
-        Arc::new(Self { group, version, kind, plural, namespaced })
-    }
-
     pub fn group_kind(&self) -> GroupKind<'_> {
         (&self.group, &self.kind)
     }

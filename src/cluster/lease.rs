@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Secret},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
 use serde_json::{Value, json};
 
 use super::{
@@ -25,6 +28,7 @@ use crate::{digest::Digest, json::Json, telemetry::probes::Part};
 const NAME: &str = "mainstay";
 /// Bounds the wait for a holder that an edit has made up.
 const LONGEST: Duration = Duration::from_secs(300);
+const HANDED_OVER: Duration = Duration::from_secs(1);
 const RESIGN_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Only one process at a time can listen on an address in one network namespace of one running kernel.
@@ -62,7 +66,9 @@ impl Sight {
         self.taken_until = match self.holder() {
             // Deleting the Lease does not stop its holder.
             _ if self.lease.is_null() => self.taken_until.map(|time| time.max(now + self.duration)),
-            holder if holder.is_empty() || holder == self.identity => None,
+            holder if holder == self.identity => None,
+            // Nor does clearing its name. Only the holder's own handover also shortens the duration.
+            "" if stated == HANDED_OVER => None,
             _ => Some(now + stated.min(LONGEST).max(self.duration)),
         };
     }
@@ -87,6 +93,8 @@ pub struct Elector {
     namespace: String,
     leadership: Arc<Leadership>,
     sight: Sight,
+    /// The label of Secrets that only a leader writes. If some exist and the Lease does not, it was deleted.
+    traces: Option<&'static str>,
 }
 
 impl Elector {
@@ -101,11 +109,13 @@ impl Elector {
         leadership: Arc<Leadership>,
         identity: String,
         duration: Duration,
+        traces: Option<&'static str>,
     ) -> Self {
         Self {
             connection,
             namespace,
             leadership,
+            traces,
             sight: Sight { identity, duration, lease: Value::Null, taken_until: None },
         }
     }
@@ -167,6 +177,16 @@ impl Elector {
         let leases = self.leases();
         if !*is_informed {
             let lease = leases.get(NAME).await?.unwrap_or_default();
+            if let Some(label) = self.traces.filter(|_| lease.is_null())
+                && self
+                    .connection
+                    .objects(&Resource::of::<Secret>(), &self.namespace)
+                    .any_labelled(label)
+                    .await?
+            {
+                self.sight.taken_until = Some(Instant::now() + self.sight.duration);
+            }
+            self.traces = None;
             self.sight.see(lease, Instant::now());
             *is_informed = true;
         }
@@ -215,7 +235,7 @@ impl Elector {
             else {
                 return Ok(());
             };
-            let patch = json!({"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": {"holderIdentity": null}});
+            let patch = json!({"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": {"holderIdentity": null, "leaseDurationSeconds": HANDED_OVER.as_secs()}});
             leases.patch(NAME, &patch).await.map(drop)
         };
         if let Err(error) = release.await {
@@ -242,7 +262,8 @@ mod tests {
             (7, held("other", 60), Some(67)),
             (8, held("other", 1), Some(23)),
             (9, held("other", 1 << 30), Some(309)),
-            (10, held("", 15), None),
+            (10, held("", 15), Some(25)),
+            (10, held("", 1), None),
             (11, held("me", 15), None),
         ] {
             sight.see(lease, start + seconds(second));

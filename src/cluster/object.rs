@@ -150,6 +150,12 @@ impl Objects {
         absent_as_none(deleted.map(|(_, answer)| answer))
     }
 
+    pub async fn any_labelled(&self, selector: &str) -> Result<bool, ApiError> {
+        Ok(!self.read(format!("{}?limit=1&labelSelector={}", self.path, escape(selector))).await?["items"]
+            .items()
+            .is_empty())
+    }
+
     pub async fn delete_labelled(&self, selector: &str) -> Result<(), ApiError> {
         let dry_run: &[&str] = if self.dry_run { &["All"] } else { &[] };
         let url = format!("{}?labelSelector={}", self.path, escape(selector));

@@ -6,7 +6,8 @@ use crate::{
     admission,
     api::Module,
     channel,
-    cluster::connection::{Timeouts, seconds},
+    cluster::connection::Timeouts,
+    duration::{self, YEAR},
     plugin, release, spread,
 };
 
@@ -34,16 +35,16 @@ pub struct Options {
     #[arg(long, env = "MAINSTAY_WEBHOOK_OWNER")]
     pub(super) webhook_owner: Option<String>,
     /// How long a standby waits for a leader that has gone silent
-    #[arg(long, env = "MAINSTAY_LEASE_DURATION", default_value = "15s", value_parser = seconds)]
+    #[arg(long, env = "MAINSTAY_LEASE_DURATION", default_value = "15s", value_parser = duration::within::<2, 300>)]
     pub(super) lease_duration: Duration,
     /// How long to go on serving after SIGTERM, while the Service moves its calls elsewhere
-    #[arg(long, env = "MAINSTAY_SHUTDOWN_DELAY", default_value = "0s", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "MAINSTAY_SHUTDOWN_DELAY", default_value = "0s", value_parser = duration::within::<0, 300>)]
     pub(super) shutdown_delay: Duration,
     /// A folder with tls.crt, tls.key and ca.crt to serve, in place of mainstay's own certificates
     #[arg(long, env = "MAINSTAY_TLS_DIR")]
     pub(super) tls_dir: Option<PathBuf>,
     /// How long mainstay's own certificates last; they are renewed after two thirds of it
-    #[arg(long, env = "MAINSTAY_CERTIFICATE_LIFETIME", default_value = "90d", value_parser = lifetime)]
+    #[arg(long, env = "MAINSTAY_CERTIFICATE_LIFETIME", default_value = "90d", value_parser = duration::within::<10, { 10 * YEAR }>)]
     pub(super) certificate_lifetime: Duration,
     #[command(flatten)]
     pub(super) releases: release::Settings,
@@ -73,12 +74,4 @@ fn webhook_url(text: &str) -> Result<http::Uri, &'static str> {
         .ok()
         .filter(|url| url.scheme_str() == Some("https") && url.query().is_none());
     url.ok_or("must look like https://host:port")
-}
-
-fn lifetime(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (10..=3650 * 86_400)
-        .contains(&duration.as_secs())
-        .then_some(duration)
-        .ok_or("must be from 10s to 3650d".into())
 }

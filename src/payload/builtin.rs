@@ -2,96 +2,48 @@
 //!
 //! Unknown fields pass, since the cluster may be newer than these schemas. Its dry run finds them.
 
-use std::{collections::HashSet, sync::OnceLock};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::LazyLock,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use k8s_openapi::{
-    ClusterResourceScope, NamespaceResourceScope, Resource,
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
     api::{
-        admissionregistration::v1 as admission, apps::v1 as apps, autoscaling::v2 as autoscaling,
-        batch::v1 as batch, core::v1 as core, networking::v1 as networking, policy::v1 as policy,
-        rbac::v1 as rbac, scheduling::v1 as scheduling, storage::v1 as storage,
+        field_error::FieldErrors,
+        object_id::{GroupKind, split_api_version},
     },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+    json::Json,
 };
-use schemars::{JsonSchema, SchemaGenerator};
-use serde_json::{Map, Value, json};
 
-use crate::{api::object_id::GroupKind, json::Json};
+/// `make generate` writes the file.
+static KNOWN: LazyLock<Known> =
+    LazyLock::new(|| serde_json::from_str(include_str!("builtin.json")).unwrap_or_default());
 
-struct Kind {
-    group_kind: GroupKind<'static>,
-    api_version: &'static str,
-    namespaced: bool,
-    schema: Value,
-}
-
-struct Schemas {
+#[derive(Default, Deserialize)]
+#[serde(bound(deserialize = "'de: 'static"))]
+struct Known {
     kinds: Vec<Kind>,
-    /// What any other kind is checked against.
-    metadata_only: Value,
-    definitions: Map<String, Value>,
+    /// The type of each field of each type.
+    types: HashMap<&'static str, HashMap<&'static str, &'static str>>,
 }
 
-trait Scope {
-    const NAMESPACED: bool;
+#[derive(Deserialize)]
+struct Kind {
+    api_version: &'static str,
+    name: &'static str,
+    namespaced: bool,
+    schema: &'static str,
 }
 
-impl Scope for ClusterResourceScope {
-    const NAMESPACED: bool = false;
-}
-
-impl Scope for NamespaceResourceScope {
-    const NAMESPACED: bool = true;
-}
-
-fn kind<K: Resource<Scope: Scope> + JsonSchema>(generator: &mut SchemaGenerator) -> Kind {
-    Kind {
-        group_kind: (K::GROUP, K::KIND),
-        api_version: K::API_VERSION,
-        namespaced: K::Scope::NAMESPACED,
-        schema: generator.subschema_for::<K>().to_value(),
+impl Kind {
+    fn group(&self) -> &'static str {
+        split_api_version(self.api_version).0
     }
 }
-
-const KINDS: &[fn(&mut SchemaGenerator) -> Kind] = &[
-    kind::<APIService>,
-    kind::<CustomResourceDefinition>,
-    kind::<admission::MutatingWebhookConfiguration>,
-    kind::<admission::ValidatingAdmissionPolicy>,
-    kind::<admission::ValidatingAdmissionPolicyBinding>,
-    kind::<admission::ValidatingWebhookConfiguration>,
-    kind::<apps::DaemonSet>,
-    kind::<apps::Deployment>,
-    kind::<apps::ReplicaSet>,
-    kind::<apps::StatefulSet>,
-    kind::<autoscaling::HorizontalPodAutoscaler>,
-    kind::<batch::CronJob>,
-    kind::<batch::Job>,
-    kind::<core::ConfigMap>,
-    kind::<core::LimitRange>,
-    kind::<core::Namespace>,
-    kind::<core::PersistentVolume>,
-    kind::<core::PersistentVolumeClaim>,
-    kind::<core::Pod>,
-    kind::<core::ResourceQuota>,
-    kind::<core::Secret>,
-    kind::<core::Service>,
-    kind::<core::ServiceAccount>,
-    kind::<networking::Ingress>,
-    kind::<networking::IngressClass>,
-    kind::<networking::NetworkPolicy>,
-    kind::<policy::PodDisruptionBudget>,
-    kind::<rbac::ClusterRole>,
-    kind::<rbac::ClusterRoleBinding>,
-    kind::<rbac::Role>,
-    kind::<rbac::RoleBinding>,
-    kind::<scheduling::PriorityClass>,
-    kind::<storage::CSIDriver>,
-    kind::<storage::StorageClass>,
-];
 
 /// The fields that identify an item of a list, by the item's type. Server-side apply refuses repeats.
 const LIST_KEYS: &[(&str, &[&str])] = &[
@@ -108,90 +60,101 @@ const LIST_KEYS: &[(&str, &[&str])] = &[
     ("admissionregistration.v1.ValidatingWebhook", &["name"]),
 ];
 
-fn schemas() -> &'static Schemas {
-    static SCHEMAS: OnceLock<Schemas> = OnceLock::new();
-    SCHEMAS.get_or_init(|| {
-        let mut generator = SchemaGenerator::default();
-        let kinds = KINDS.iter().map(|kind| kind(&mut generator)).collect();
-        let metadata_only = json!({"properties": {"metadata": generator.subschema_for::<ObjectMeta>()}});
-        let definitions = generator.take_definitions(false);
-        // A CRD's schema is free-form where Kubernetes' own description of it is not.
-        let definitions = definitions.into_iter().filter(|(name, _)| !name.ends_with(".JSONSchemaProps"));
-        Schemas { kinds, metadata_only, definitions: definitions.collect() }
-    })
+/// What is known about one place in an object: a plain type, `[]T` for a list, `{}T` for a map, or the
+/// name of a type with fields.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Schema(&'static str);
+
+const ANY: Schema = Schema("any");
+/// Of other kinds, only the metadata is known.
+const CUSTOM: Schema = Schema("custom");
+
+impl Schema {
+    pub fn of(object: &Value) -> Self {
+        let known = KNOWN
+            .kinds
+            .iter()
+            .find(|kind| object["apiVersion"] == kind.api_version && object["kind"] == kind.name);
+        known.map_or(CUSTOM, |kind| Self(kind.schema))
+    }
+
+    /// `None` if this type lists its fields and lacks that one.
+    fn known_field(self, key: &str) -> Option<Self> {
+        match KNOWN.types.get(self.0) {
+            Some(fields) => fields.get(key).copied().map(Self),
+            None if self == CUSTOM && key == "metadata" => Some(Self("meta.v1.ObjectMeta")),
+            None => Some(self.0.strip_prefix("{}").map_or(ANY, Self)),
+        }
+    }
+
+    pub fn field(self, key: &str) -> Self {
+        self.known_field(key).unwrap_or(ANY)
+    }
+
+    pub fn items(self) -> Self {
+        self.0.strip_prefix("[]").map_or(ANY, Self)
+    }
+
+    /// False only if some type on the way lists its fields and lacks the pointer's.
+    pub fn may_have(self, pointer: &str) -> bool {
+        let step = |schema: Self, key: &str| {
+            if schema.0.starts_with("[]") { Some(schema.items()) } else { schema.known_field(key) }
+        };
+        pointer.split('/').skip(1).try_fold(self, step).is_some()
+    }
+
+    pub fn is_text(self) -> bool {
+        matches!(self.0, "string" | "base64")
+    }
+
+    fn fault(self, value: &Value) -> Option<String> {
+        let (fits, expected) = match self.0 {
+            "any" => return None,
+            "base64" if value.is_string() => {
+                let decodes = BASE64_STANDARD.decode(value.text().replace(['\r', '\n'], "")).is_ok();
+                return (!decodes).then(|| "is not valid base64".into());
+            }
+            "string" | "base64" => (value.is_string(), "a string"),
+            "boolean" => (value.is_boolean(), "true or false"),
+            "integer" => (value.as_f64().is_some_and(|number| number.fract() == 0.0), "an integer"),
+            "number" => (value.is_number(), "a number"),
+            list if list.starts_with("[]") => (value.is_array(), "a list"),
+            _ => (value.is_object(), "a map"),
+        };
+        let hint =
+            if self.is_text() && (value.is_boolean() || value.is_number()) { "; quote it" } else { "" };
+        (!fits).then(|| format!("must be {expected}, not {}{hint}", type_name(value)))
+    }
 }
 
 /// What is wrong with the spelling of a kind, which no server would ever serve.
 pub fn misspelling((group, kind): GroupKind) -> Option<String> {
-    let mut kinds = schemas().kinds.iter().map(|known| known.group_kind);
-    match kinds.find(|known| known.0 == group && known.1.eq_ignore_ascii_case(kind)) {
-        Some((_, known)) => (known != kind).then(|| format!("the kind is written {known}")),
+    match KNOWN.kinds.iter().find(|known| known.name.eq_ignore_ascii_case(kind) && known.group() == group) {
+        Some(known) => (known.name != kind).then(|| format!("the kind is written {}", known.name)),
         None => kind
             .contains(|c: char| !c.is_ascii_alphanumeric() && c != '-')
             .then(|| format!("{kind:?} is not a valid kind")),
     }
 }
 
-pub fn is_namespaced(group_kind: GroupKind) -> Option<bool> {
-    schemas().kinds.iter().find(|kind| kind.group_kind == group_kind).map(|kind| kind.namespaced)
+pub fn is_namespaced((group, kind): GroupKind) -> Option<bool> {
+    KNOWN
+        .kinds
+        .iter()
+        .find(|known| known.name == kind && known.group() == group)
+        .map(|known| known.namespaced)
+}
+
+pub fn is_builtin_group(group: &str) -> bool {
+    !group.contains('.') || KNOWN.kinds.iter().any(|known| known.group() == group)
 }
 
 /// Lists wrongly typed fields and repeated list items, and drops nulls, which mean "unset".
 /// Messages never quote a value, because the object may be a Secret.
-pub fn conform(object: &mut Value) -> Vec<String> {
-    let mut faults = Vec::new();
-    walk(object, Schema::of(object).0, "", &mut faults);
+pub fn conform(object: &mut Value) -> FieldErrors {
+    let mut faults = FieldErrors::default();
+    walk(object, Schema::of(object), "", &mut faults);
     faults
-}
-
-/// What is known about one place in an object.
-#[derive(Clone, Copy)]
-pub struct Schema<'a>(&'a Value);
-
-impl<'a> Schema<'a> {
-    pub fn of(object: &Value) -> Self {
-        let schemas = schemas();
-        let known = schemas
-            .kinds
-            .iter()
-            .find(|kind| object["apiVersion"] == kind.api_version && object["kind"] == kind.group_kind.1);
-        Self::resolve(known.map_or(&schemas.metadata_only, |kind| &kind.schema))
-    }
-
-    fn resolve(schema: &'a Value) -> Self {
-        Self(match schema["$ref"].text().strip_prefix("#/$defs/") {
-            Some(name) => schemas().definitions.get(name).unwrap_or(&Value::Null),
-            None => schema,
-        })
-    }
-
-    pub fn field(self, key: &str) -> Self {
-        Self::resolve(self.0["properties"].get(key).unwrap_or(&self.0["additionalProperties"]))
-    }
-
-    pub fn items(self) -> Self {
-        Self::resolve(&self.0["items"])
-    }
-
-    /// False only if the schema lists all fields on the way, and lacks one of the pointer's.
-    pub fn may_have(self, pointer: &str) -> bool {
-        let step = |schema: Self, key: &str| match schema.0["type"].text() {
-            "array" => Some(schema.items()),
-            "object" if schema.0["properties"].is_object() && schema.0["properties"].get(key).is_none() => {
-                None
-            }
-            _ => Some(schema.field(key)),
-        };
-        pointer.split('/').skip(1).try_fold(self, step).is_some()
-    }
-
-    pub fn is_text(self) -> bool {
-        self.0["type"] == "string"
-    }
-}
-
-pub fn is_builtin_group(group: &str) -> bool {
-    !group.contains('.') || schemas().kinds.iter().any(|kind| kind.group_kind.0 == group)
 }
 
 /// What a value is, for a message that must not quote it.
@@ -206,59 +169,42 @@ pub fn type_name(value: &Value) -> &'static str {
     }
 }
 
-fn walk(value: &mut Value, schema: &Value, path: &str, faults: &mut Vec<String>) {
-    let Schema(schema) = Schema::resolve(schema);
-    if let Some(fault) = type_fault(value, schema) {
-        faults.push(format!("{path}: {fault}"));
-        return;
+fn walk(value: &mut Value, schema: Schema, path: &str, faults: &mut FieldErrors) {
+    if let Some(fault) = schema.fault(value) {
+        return faults.add(path, fault);
     }
     match value {
+        _ if schema == ANY => {}
         Value::Object(map) => map.retain(|key, field| {
-            let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-            match (schema["properties"].get(key), schema.get("additionalProperties")) {
-                (Some(_), _) if field.is_null() => return false,
-                (None, Some(values)) if field.is_null() && values["type"] == "string" => *field = "".into(),
-                (Some(schema), _) | (None, Some(schema)) => walk(field, schema, &path, faults),
-                (None, None) => {}
+            let is_map = schema.0.starts_with("{}");
+            match schema.known_field(key) {
+                Some(inner) if field.is_null() && is_map && inner.is_text() => *field = "".into(),
+                Some(inner) if field.is_null() && !is_map && (schema != CUSTOM || inner != ANY) => {
+                    return false;
+                }
+                Some(inner) => walk(
+                    field,
+                    inner,
+                    &if path.is_empty() { key.clone() } else { format!("{path}.{key}") },
+                    faults,
+                ),
+                None => {}
             }
             true
         }),
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                walk(item, &schema["items"], &format!("{path}[{index}]"), faults);
+                walk(item, schema.items(), &format!("{path}[{index}]"), faults);
             }
-            faults
-                .extend(repeats(items, &schema["items"]).map(|key| format!("{path}: {key} is listed twice")));
+            repeats(items, schema.items())
+                .for_each(|key| faults.add(path, format_args!("{key} is listed twice")));
         }
         _ => {}
     }
 }
 
-fn type_fault(value: &Value, schema: &Value) -> Option<String> {
-    let (fits, expected) = match schema["type"].text() {
-        "string" if value.is_string() && schema["format"] == "byte" => {
-            let decodes = BASE64_STANDARD.decode(value.text().replace(['\r', '\n'], "")).is_ok();
-            return (!decodes).then(|| "is not valid base64".into());
-        }
-        "string" => (value.is_string(), "a string"),
-        "boolean" => (value.is_boolean(), "true or false"),
-        "integer" => (value.as_f64().is_some_and(|number| number.fract() == 0.0), "an integer"),
-        "number" => (value.is_number(), "a number"),
-        "array" => (value.is_array(), "a list"),
-        "object" => (value.is_object(), "a map"),
-        _ => return None,
-    };
-    let found = type_name(value);
-    let hint = if schema["type"] == "string" && (value.is_boolean() || value.is_number()) {
-        "; quote it"
-    } else {
-        ""
-    };
-    (!fits).then(|| format!("must be {expected}, not {found}{hint}"))
-}
-
-fn repeats<'a>(items: &'a [Value], schema: &Value) -> impl Iterator<Item = String> + use<'a> {
-    let keyed = LIST_KEYS.iter().find(|(name, _)| schema["$ref"].text().ends_with(name));
+fn repeats(items: &[Value], schema: Schema) -> impl Iterator<Item = String> {
+    let keyed = LIST_KEYS.iter().find(|(name, _)| schema.0 == *name);
     let mut seen = HashSet::new();
     keyed
         .into_iter()

@@ -100,10 +100,10 @@ impl Manifest {
                     None => {}
                     Some("true") => set = true,
                     // Deleting is too grave to guess at, and a manifest that says "false" may be a bare stub.
-                    Some(_) if name.ends_with("/delete") => faults.push(format!("{name} must be \"true\"")),
+                    Some(_) if name.ends_with("/delete") => faults.add(&annotation(name), "must be \"true\""),
                     Some(other) if other.eq_ignore_ascii_case("true") => set = true,
                     Some(other) if other.eq_ignore_ascii_case("false") => {}
-                    Some(_) => faults.push(format!("{name} must be \"true\" or \"false\"")),
+                    Some(_) => faults.add(&annotation(name), "must be \"true\" or \"false\""),
                 }
             }
             set
@@ -113,12 +113,13 @@ impl Manifest {
         let replace = is_set(&["mainstay.dev/replace"]);
         let keep = is_set(&["mainstay.dev/keep"]) || annotations["helm.sh/resource-policy"] == "keep";
         let expects = expectation(&id, annotations, &status).unwrap_or_else(|fault| {
-            faults.push(fault);
+            faults.add(&annotation(WAIT_FOR), fault);
             None
         });
         let body = object.to_string();
         if body.len() > limits::OBJECT_BYTES {
-            faults.push(format!("the object is larger than {} MiB", limits::OBJECT_BYTES >> 20));
+            let message = format!("{id}: the object is larger than {} MiB", limits::OBJECT_BYTES >> 20);
+            return Err(vec![Problem::at(file, line, message)]);
         }
         if !faults.is_empty() {
             return Err(faults
@@ -231,12 +232,17 @@ fn identify(object: &Value) -> Result<ObjectId, String> {
     Ok(ObjectId::new((group, object["kind"].text()), metadata["namespace"].text(), metadata["name"].text()))
 }
 
+const WAIT_FOR: &str = "mainstay.dev/wait-for";
+
+fn annotation(name: &str) -> String {
+    format!("metadata.annotations[{name}]")
+}
+
 fn expectation(
     id: &ObjectId,
     annotations: &Value,
     status: &Value,
 ) -> Result<Option<Box<Expectation>>, String> {
-    const WAIT_FOR: &str = "mainstay.dev/wait-for";
     let mut expects = Expectation::default();
     match annotations[WAIT_FOR].as_str().map(|text| text.split_once('=').unwrap_or((text, "True"))) {
         None => {}
@@ -244,7 +250,7 @@ fn expectation(
         Some((kind, status @ ("True" | "False"))) if !kind.is_empty() => {
             expects.condition = Some((kind.into(), status.into()));
         }
-        Some(_) => return Err(format!("{WAIT_FOR} must be `Condition`, `Condition=False` or `none`")),
+        Some(_) => return Err("must be `Condition`, `Condition=False` or `none`".into()),
     }
     if id.is(CLUSTER_OPERATOR) {
         let versions = status["versions"].items().iter();

@@ -57,10 +57,13 @@ fn faults_are_named_by_file_and_line() {
             "kind: List\nitems:\n- {}\n\n- 5".into(),
             "a.yaml:3: the document has no apiVersion; a.yaml:5: the document is not a Kubernetes object",
         ),
-        (annotated("mainstay.dev/delete", "false"), "a.yaml:1: Pod x: mainstay.dev/delete must be \"true\""),
+        (
+            annotated("mainstay.dev/delete", "false"),
+            "a.yaml:1: Pod x: metadata.annotations[mainstay.dev/delete]: must be \"true\"",
+        ),
         (
             annotated("mainstay.dev/keep", "yes"),
-            "a.yaml:1: Pod x: mainstay.dev/keep must be \"true\" or \"false\"",
+            "a.yaml:1: Pod x: metadata.annotations[mainstay.dev/keep]: must be \"true\" or \"false\"",
         ),
     ] {
         assert_eq!(refusal("a.yaml", text), expected);

@@ -6,25 +6,15 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
 use super::psa;
-use crate::{
-    api::object_id::{GroupKind, ObjectId},
-    cluster::discovery::Resource,
-    json::Json,
-};
+use crate::{api::object_id::ObjectId, cluster::source, json::Json};
 
 /// Far above any cluster's spec, which the API server holds to 3 MiB.
 const SAVED_SPEC_BYTES: u64 = 8 << 20;
 
-pub struct Source {
-    pub kind: GroupKind<'static>,
-    version: &'static str,
-    plural: &'static str,
-    namespaced: bool,
-    pub reduce: fn(&Value) -> Value,
-}
+pub type Source = source::Source<fn(&Value) -> Value>;
 
 const fn management(kind: &'static str, plural: &'static str, reduce: fn(&Value) -> Value) -> Source {
-    Source { kind: ("management.cattle.io", kind), version: "v3", plural, namespaced: false, reduce }
+    Source::cluster("management.cattle.io", "v3", kind, plural, reduce)
 }
 
 pub const TEMPLATE: Source = management(
@@ -41,41 +31,16 @@ pub const FEATURE: Source = management("Feature", "features", |object| {
         .unwrap_or(false)
         .into()
 });
-pub const SNAPSHOT: Source = Source {
-    kind: ("rke.cattle.io", "ETCDSnapshot"),
-    version: "v1",
-    plural: "etcdsnapshots",
-    namespaced: true,
-    reduce: snapshot,
-};
-pub const CLUSTER: Source = Source {
-    kind: ("provisioning.cattle.io", "Cluster"),
-    version: "v1",
-    plural: "clusters",
-    namespaced: true,
-    reduce: cluster,
-};
+pub const SNAPSHOT: Source =
+    Source::cluster("rke.cattle.io", "v1", "ETCDSnapshot", "etcdsnapshots", snapshot).in_namespaces();
+pub const CLUSTER: Source =
+    Source::cluster("provisioning.cattle.io", "v1", "Cluster", "clusters", cluster).in_namespaces();
 /// Watched by label, so only mainstay's own are held, and of those only a hash.
-pub const PSA_SECRET: Source = Source {
-    kind: ("", "Secret"),
-    version: "v1",
-    plural: "secrets",
-    namespaced: true,
-    reduce: psa::summarize_secret,
-};
+pub const PSA_SECRET: Source =
+    Source::cluster("", "v1", "Secret", "secrets", psa::summarize_secret).in_namespaces();
 
 pub const SOURCES: [&Source; 6] =
     [&TEMPLATE, &MANAGEMENT_CLUSTER, &FEATURE, &SNAPSHOT, &CLUSTER, &PSA_SECRET];
-
-impl Source {
-    pub fn id(&self, namespace: &str, name: &str) -> ObjectId {
-        ObjectId::new(self.kind, if self.namespaced { namespace } else { "" }, name)
-    }
-
-    pub fn resource(&self) -> Arc<Resource> {
-        Resource::named(self.kind, self.version, self.plural, self.namespaced)
-    }
-}
 
 #[derive(Default)]
 pub struct State {

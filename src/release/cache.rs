@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::observed::{Observed, is_older};
+use super::fields::observed::{Observed, is_older};
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
     cluster::{

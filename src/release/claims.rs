@@ -19,6 +19,8 @@ pub struct Claims(watch::Sender<Register>);
 pub struct Register {
     owners: HashMap<ObjectId, Arc<str>>,
     releases: HashMap<Arc<str>, Claimant>,
+    /// The owners before a change of leader. The guard goes by them until each release has been read again.
+    former: HashMap<ObjectId, Arc<str>>,
 }
 
 #[derive(Default)]
@@ -63,6 +65,21 @@ impl Claims {
         self.0.send_modify(|register| {
             register.releases.remove(release);
             register.owners.retain(|_, owner| **owner != *release);
+            register.former.retain(|_, owner| **owner != *release);
+        });
+    }
+
+    pub fn start_over(&self) {
+        self.0.send_modify(|register| {
+            register.releases.clear();
+            register.former.extend(std::mem::take(&mut register.owners));
+        });
+    }
+
+    /// For releases that went during a change of leader.
+    pub fn forget_unannounced(&self) {
+        self.0.send_modify(|Register { releases, former, .. }| {
+            former.retain(|_, owner| releases.contains_key(owner))
         });
     }
 
@@ -105,6 +122,8 @@ impl Claims {
     /// Keeps or takes those of these objects that are free, and lets all others go.
     pub fn settle(&self, release: &Arc<str>, ids: HashSet<ObjectId>) {
         self.0.send_if_modified(|register| {
+            register.former.retain(|_, owner| owner != release);
+            register.former.shrink_to_fit();
             let before = register.owners.len();
             register.owners.retain(|id, owner| owner != release || ids.contains(id));
             let let_go = register.owners.len() < before;
@@ -116,7 +135,8 @@ impl Claims {
     }
 
     pub fn is_owner(&self, release: &str, id: &ObjectId) -> bool {
-        self.0.borrow().owners.get(id).is_some_and(|owner| **owner == *release)
+        let register = self.0.borrow();
+        register.owners.get(id).or(register.former.get(id)).is_some_and(|owner| **owner == *release)
     }
 
     /// The other ClusterVersion that has this object.

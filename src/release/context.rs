@@ -6,7 +6,8 @@ use super::{cache::Cache, claims::Claims};
 use crate::{
     api::object_id::ObjectId,
     cluster::{connection::Connection, discovery::Discovery, events::Events},
-    registry::{self, credentials::Credentials},
+    registry,
+    registry::credentials::Credentials,
     telemetry::metrics::Metrics,
 };
 

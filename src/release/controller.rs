@@ -65,7 +65,8 @@ pub async fn run(
             _ = changes.changed() => {}
         }
         controller.tasks.shutdown().await;
-        controller.running.keys().for_each(|name| controller.forget(name));
+        controller.context.claims.start_over();
+        controller.running.keys().for_each(|name| controller.context.metrics.forget_release(name));
     }
 }
 
@@ -111,6 +112,7 @@ impl Controller {
                     .announce(&id.name().into(), object.metadata.generation.unwrap_or_default());
             }
         }
+        self.context.claims.forget_unannounced();
         for (id, object) in objects {
             self.update(&id, object);
         }
@@ -156,10 +158,7 @@ impl Controller {
             running.task.abort();
             tracing::info!(release = name, "no longer held; its objects stay");
         }
-        self.forget(name);
-    }
 
-    fn forget(&self, name: &str) {
         self.context.claims.forget(name);
         self.context.metrics.forget_release(name);
     }

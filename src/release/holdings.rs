@@ -1,20 +1,26 @@
 //! Every object that one ClusterVersion holds: what each waits for, and which are due a write.
 //! The cost of a change follows the objects it touches, not the size of the release.
 
+pub mod fight;
+pub mod obstacle;
+pub mod queue;
+pub mod slot;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Instant,
 };
 
+use obstacle::{Reason, Standing};
+use queue::{Lane, Queue};
+use slot::{Action, Decision, Facts, Slot, Stance};
+
 use super::{
     cache::{Changes, Feed},
     context::Context,
     inventory::{Inventory, Progress, Run},
-    obstacle::{Reason, Standing},
-    order::{Order, Written},
-    queue::{Lane, Queue},
-    slot::{Action, Decision, Facts, Slot, Stance},
+    write::order::{Order, Written},
 };
 use crate::{
     api::object_id::{CLUSTER_OPERATOR, ObjectId},

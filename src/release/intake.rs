@@ -1,17 +1,23 @@
 //! Decides whether to accept the requested release. Writes nothing.
 
+pub mod preflight;
+pub mod prospects;
+pub mod refusal;
+pub mod request;
+pub mod source;
+pub mod versions;
+
 use std::{collections::BTreeSet, sync::Arc};
+
+use refusal::{Refusal, RefusalReason};
+use request::{Place, Request};
+use source::Source;
 
 use super::{
     cache::Feed,
     context::Context,
     inventory::{Candidate, Inventory, Origin, Progress},
-    order::Mode,
-    preflight,
-    refusal::{Refusal, RefusalReason},
-    request::{Place, Request},
-    source::{self, Source},
-    versions,
+    write::order::Mode,
 };
 use crate::{
     api::{cluster_version::ClusterVersionSpec, condition::wall_clock},

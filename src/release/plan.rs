@@ -1,5 +1,7 @@
 //! The whole effect of a request, found with the operator's own checks and dry runs.
 
+pub mod diff;
+
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use kube::{Resource, ResourceExt};
@@ -7,15 +9,19 @@ use serde::Serialize;
 
 use super::{
     context::Context,
-    intake::{self, Loaded},
-    inventory::Inventory,
-    order::{Mode, Outcome},
-    preflight::{self, Rehearsal, Report},
-    prospects::Doubt,
-    prune::Pruner,
-    refusal::{Refusal, RefusalReason},
-    request::Request,
-    store::Store,
+    intake,
+    intake::{
+        Loaded, preflight,
+        preflight::{Rehearsal, Report},
+        prospects::Doubt,
+        refusal::{Refusal, RefusalReason},
+        request::Request,
+    },
+    inventory::{Inventory, store::Store},
+    write::{
+        order::{Mode, Outcome},
+        prune::Pruner,
+    },
 };
 use crate::{
     api::{

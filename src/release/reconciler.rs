@@ -5,6 +5,7 @@ mod retreat;
 mod rollout;
 mod storage;
 mod summary;
+mod writes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
@@ -18,18 +19,19 @@ use tracing::Instrument;
 use super::{
     cache::Feed,
     context::Context,
-    holdings::{Holdings, Ticket},
-    intake::{self, Verdict},
-    inventory::{Inventory, Phase},
-    obstacle::{Obstacle, Reason},
-    order::{Mode, Outcome, Written},
-    prune::Pruned,
-    publish::publish,
-    refusal::{Refusal, RefusalReason},
-    report,
-    request::Request,
-    store::Store,
-    write::write,
+    holdings::{
+        Holdings, Ticket,
+        obstacle::{Obstacle, Reason},
+    },
+    intake,
+    intake::{
+        Verdict,
+        refusal::{Refusal, RefusalReason},
+        request::Request,
+    },
+    inventory::{Inventory, store::Store},
+    status::publish::publish,
+    write::{order::Written, prune::Pruned},
 };
 use crate::{
     api::{
@@ -38,11 +40,9 @@ use crate::{
         object_id::ObjectId,
     },
     backoff::{Backoff, Retry},
-    channel::{self, Follower, Offer, Query},
-    cluster::{
-        error::{ApiError, Class},
-        events::Note,
-    },
+    channel,
+    channel::{Follower, Offer, Query},
+    cluster::{error::ApiError, events::Note},
     payload::overrides::Overrides,
 };
 
@@ -315,69 +315,6 @@ impl Reconciler {
                 self.settle_claims();
             }
             self.holdings.touch_all();
-        }
-    }
-
-    fn start_writes(&mut self) {
-        let Some(inventory) = &self.inventory else { return };
-        for ticket in self.holdings.due(&inventory.progress, Instant::now()) {
-            let context = self.context.clone();
-            let work = async move {
-                let _timer = context
-                    .metrics
-                    .reconcile_seconds
-                    .with_label_values(&[&*ticket.order.release])
-                    .start_timer();
-                let mode = if ticket.order.plan.inspect { Mode::Preview } else { Mode::Write };
-                let result = write(&context.connection, &ticket.order, mode).await;
-                (ticket, result)
-            };
-            self.writes.spawn(work.in_current_span());
-        }
-    }
-
-    fn finish_write(&mut self, (ticket, mut result): (Ticket, Result<Written, ApiError>)) {
-        if let Err(error) = &mut result
-            && !ticket.order.plan.inspect
-            && self.blame(error)
-        {
-            // It is about to be cured, so it is no reason to call a person.
-            error.class = Class::ServerFault;
-        }
-        self.holdings.finish(&ticket, &result, Instant::now());
-        let (order, metrics) = (&ticket.order, &self.context.metrics);
-        let object = &order.manifest.id;
-        metrics
-            .reconciles
-            .with_label_values(&[&*self.release, if result.is_ok() { "success" } else { "error" }])
-            .inc();
-        match result {
-            Ok(Written::Done(done)) if order.plan.inspect => {
-                if let Some(finding) = report::finding(&done) {
-                    self.announce(Note::warning("Drifted", format!("{object}: {finding}")));
-                }
-            }
-            Ok(Written::Done(done)) => {
-                let outcome = done.outcome.as_str();
-                metrics.applies.with_label_values(&[&*self.release, outcome]).inc();
-                if done.outcome == Outcome::Unchanged {
-                    tracing::debug!(%object, outcome, "applied");
-                } else {
-                    tracing::info!(%object, outcome, "applied");
-                }
-                // After a restart there is no baseline, yet a completed release can only have drifted.
-                let is_complete = self
-                    .inventory
-                    .as_ref()
-                    .is_some_and(|inventory| inventory.progress.phase == Phase::Completed);
-                let is_repair = order.plan.drifted || (is_complete && !order.plan.held_before);
-                if is_repair && done.outcome != Outcome::Unchanged {
-                    metrics.repairs.with_label_values(&[&*self.release]).inc();
-                }
-                report::notes(order, &done, is_repair).into_iter().for_each(|note| self.announce(note));
-            }
-            Ok(Written::Postponed(why)) => tracing::debug!(%object, why, "postponed"),
-            Err(error) => tracing::warn!(%object, %error, "cannot apply; will try again"),
         }
     }
 

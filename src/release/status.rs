@@ -1,14 +1,16 @@
 //! Derives a ClusterVersion's status, and the events that a change of status deserves.
 
+pub mod publish;
+pub mod report;
+
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 
 use super::{
-    history,
-    inventory::{Inventory, Phase, Progress},
-    obstacle::{Obstacle, Reason},
-    refusal::{Refusal, RefusalReason},
+    holdings::obstacle::{Obstacle, Reason},
+    intake::refusal::{Refusal, RefusalReason},
+    inventory::{Inventory, Phase, Progress, history},
 };
 use crate::{
     api::{

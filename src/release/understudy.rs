@@ -6,7 +6,7 @@ use std::{sync::Arc, time::Duration};
 use kube::Resource;
 use tokio::sync::watch;
 
-use super::{context::Context, store::Store};
+use super::{context::Context, inventory::store::Store};
 use crate::{api::cluster_version::ClusterVersion, payload::overrides::Overrides};
 
 const RETRY: Duration = Duration::from_secs(5);

@@ -1,18 +1,25 @@
 //! Makes one live object match its manifest.
 
+pub mod delete;
+pub mod leftovers;
+pub mod merge;
+pub mod order;
+pub mod prune;
+pub mod replace;
+pub mod stored_versions;
+pub mod tailor;
+
+use delete::delete;
 use futures::TryStreamExt;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use leftovers::Shed;
+use order::{Done, Mode, Order, Outcome, Preview, Written};
 use serde_json::{Value, json};
 
-use super::{
-    delete::delete,
+use super::fields::{
     field_set::{EMPTY, Path},
-    leftovers::{self, Shed},
-    merge,
     observed::Observed,
-    order::{Done, Mode, Order, Outcome, Preview, Written},
     ownership::Ownership,
-    replace, stored_versions, tailor,
 };
 use crate::{
     api::{

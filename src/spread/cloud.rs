@@ -10,7 +10,6 @@ use std::{
 
 use http::Uri;
 use parking_lot::Mutex;
-
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -46,7 +45,7 @@ pub struct Settings {
     #[arg(long, env = "MAINSTAY_CCE_CA_FILE")]
     cce_ca_file: Option<PathBuf>,
     /// How often each subnet's free addresses are fetched
-    #[arg(long, env = "MAINSTAY_CCE_INTERVAL", default_value = "15s", value_parser = crate::cluster::connection::seconds)]
+    #[arg(long, env = "MAINSTAY_CCE_INTERVAL", default_value = "15s", value_parser = crate::duration::within::<1, 3600>)]
     cce_interval: Duration,
 }
 

@@ -13,27 +13,16 @@ use super::{
 use crate::{
     api::{
         field_error::FieldErrors,
-        object_id::{GroupKind, ObjectId},
         selector::{Labels, Selector},
         spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable},
         subnet::Subnet,
     },
-    cluster::discovery::Resource,
+    cluster::source,
     digest::Digest,
     json::Json,
 };
 
-/// A kind to watch, and how to reduce its objects.
-#[derive(Clone, Copy)]
-pub struct Source {
-    pub kind: GroupKind<'static>,
-    version: &'static str,
-    plural: &'static str,
-    pub namespaced: bool,
-    pub reduce: Reduce,
-}
-
-type Reduce = fn(&Value, &Backend) -> Option<Record>;
+pub type Source = source::Source<fn(&Value, &Backend) -> Option<Record>>;
 
 const OURS: &str = "mainstay.dev";
 pub const SUBNET: Source = Source::cluster(OURS, "v1alpha1", "Subnet", "subnets", |object, _| {
@@ -79,30 +68,6 @@ pub fn foreign_sources(backend: &Backend) -> Vec<Source> {
         sources.extend([CCE_SUBNET, CCE_SPREAD]);
     }
     sources
-}
-
-impl Source {
-    pub const fn cluster(
-        group: &'static str,
-        version: &'static str,
-        kind: &'static str,
-        plural: &'static str,
-        reduce: Reduce,
-    ) -> Self {
-        Self { kind: (group, kind), version, plural, namespaced: false, reduce }
-    }
-
-    const fn in_namespaces(self) -> Self {
-        Self { namespaced: true, ..self }
-    }
-
-    pub fn id(&self, namespace: &str, name: &str) -> ObjectId {
-        ObjectId::new(self.kind, if self.namespaced { namespace } else { "" }, name)
-    }
-
-    pub fn resource(&self) -> Arc<Resource> {
-        Resource::named(self.kind, self.version, self.plural, self.namespaced)
-    }
 }
 
 #[derive(Clone, Debug)]

@@ -16,7 +16,7 @@ use crate::{
         connection::Connection,
         discovery::Resource,
         error::{ApiError, Class},
-        leadership::Leadership,
+        leadership::{Leadership, Role},
         watch::Single,
     },
     json::Json,
@@ -24,7 +24,8 @@ use crate::{
 };
 
 const NAME: &str = "mainstay-webhook-tls";
-/// Also paces two replicas that disagree about the host.
+const LEADER_PATIENCE: Duration = Duration::from_secs(20);
+/// Paces a Secret that something keeps damaging.
 const WRITE_PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn maintain(
@@ -38,6 +39,7 @@ pub async fn maintain(
     let mut secret = Single::watch(&connection, Resource::of::<Secret>(), &namespace, NAME);
     let (mut published, mut role) = (certificates.published.subscribe(), leadership.subscribe());
     let (mut in_use, mut settled_since, mut write_after) = (Stored::default(), None, Instant::now());
+    let started = Instant::now();
     loop {
         // Expiry is checked against the wall clock, which a suspended machine does not stop.
         let mut pause = (policy.overlap() / 4).min(Duration::from_secs(2));
@@ -49,6 +51,15 @@ pub async fn maintain(
                     .set_trust(Trust { authorities: stored.authorities.clone(), keep_others_until: None });
                 readiness.done();
                 (in_use, settled_since) = (stored.clone(), None);
+            }
+            if in_use == Stored::default()
+                && *role.borrow() == Role::Standby
+                && started.elapsed() > LEADER_PATIENCE
+            {
+                readiness.stuck(format!(
+                    "the leader has stored no certificate for {} in Secret {NAME}",
+                    policy.host
+                ));
             }
             let is_published = *published.borrow_and_update() == stored.authorities;
             settled_since = settled_since.or(Some(Instant::now())).filter(|_| is_published);

@@ -54,7 +54,10 @@ pub const FAULTS: &[Fault] = &[
     }),
     ("429 replies", |rig| rig.fail_with(StatusCode::TOO_MANY_REQUESTS)),
     ("500 replies", |rig| rig.fail_with(StatusCode::INTERNAL_SERVER_ERROR)),
-    ("Lease damaged", |rig| rig.damage(&path(&lease()), json!({"spec": {"holderIdentity": "nobody"}}))),
+    ("Lease damaged", |rig| {
+        let holder = rig.rng.choice(["nobody", ""]);
+        rig.damage(&path(&lease()), json!({"spec": {"holderIdentity": holder}}))
+    }),
     ("inventory damaged", |rig| {
         let secrets = rig.w.api.read("/api/v1/secrets?labelSelector=mainstay.dev/inventory")["items"].take();
         let secret = rig.rng.choice(secrets.as_array().unwrap()).unwrap()["metadata"]["name"]

@@ -3,6 +3,7 @@
 pub mod api;
 pub mod control_plane;
 pub mod kubelet;
+pub mod objects;
 pub mod operator;
 pub mod process;
 pub mod webhook;

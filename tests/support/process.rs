@@ -81,6 +81,10 @@ impl Process {
     /// Sends SIGTERM and answers the exit code.
     pub fn terminate(&mut self) -> Option<i32> {
         self.signal("TERM");
+        self.exit_code()
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
         super::eventually("the process exits", || self.guard.try_wait().unwrap().is_some());
         self.guard.wait().unwrap().code()
     }

@@ -73,7 +73,8 @@ impl Caller {
             }
             let mut body = vec![
                 0;
-                head.lines()
+                head.to_lowercase()
+                    .lines()
                     .find_map(|line| line.strip_prefix("content-length: "))
                     .unwrap()
                     .parse()

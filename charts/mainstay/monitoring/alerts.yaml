@@ -1,4 +1,4 @@
-# OpenShift's own ClusterVersion reports cluster_operator_conditions too, as name="version".
+# OpenShift's own ClusterVersion reports cluster_operator_conditions too, so those alerts select by instance.
 groups:
   - name: mainstay
     rules:
@@ -24,7 +24,7 @@ groups:
           summary: "{{ $labels.release }} needs a person."
           runbook: Run mainstay status, and look up the reason in docs/operations.md.
       - alert: MainstayReleaseNotAccepted
-        expr: max by (name) (cluster_operator_conditions{condition="ReleaseAccepted", reason!="Paused", name!="version"}) == 0
+        expr: max by (name) (cluster_operator_conditions{condition="ReleaseAccepted", reason!="Paused"} and on (instance) mainstay_build_info) == 0
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -52,14 +52,14 @@ groups:
           summary: "Objects of {{ $labels.release }} differ from the release."
           runbook: Run mainstay status for the fields; undo them, or set driftPolicy to Repair and unset paused.
       - alert: MainstayCannotRetrieveUpdates
-        expr: max by (name) (cluster_operator_conditions{condition="RetrievedUpdates", reason!~"No.*", name!="version"}) == 0
+        expr: max by (name) (cluster_operator_conditions{condition="RetrievedUpdates", reason!~"No.*"} and on (instance) mainstay_build_info) == 0
         for: 45m
         labels: {severity: warning}
         annotations:
           summary: "The channel of {{ $labels.name }} does not answer."
           runbook: Read the RetrievedUpdates condition, and check spec.upstream and --ca-file.
       - alert: MainstayUpdateAvailable
-        expr: max by (release) (cluster_version_available_updates) > 0
+        expr: max by (release) (cluster_version_available_updates{release!=""}) > 0
         for: 15m
         labels: {severity: info}
         annotations:
@@ -79,3 +79,10 @@ groups:
         annotations:
           summary: "Subnet {{ $labels.subnet }} has no free address."
           runbook: Add a Subnet in that zone to the spreads that use it.
+      - alert: MainstayWebhookUnreachable
+        expr: sum by (name) (rate(apiserver_admission_webhook_rejection_count{name=~".+[.]mainstay[.]dev", error_type="calling_webhook_error"}[5m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Requests are refused because the API server cannot call {{ $labels.name }}."
+          runbook: Check the Service's endpoints and any NetworkPolicy; docs/admission.md has the way out.

@@ -2,9 +2,16 @@
 apiVersion: apps/v1
 kind: Deployment
 {{ include "mainstay.metadata" (list . "mainstay" .Release.Namespace) }}
+  {{- $reach := printf "%v:%v" ($values.certManager.enabled | ternary "cert-manager" "own") $values.ports.service }}
+  {{- $before := lookup "apps/v1" "Deployment" .Release.Namespace "mainstay" | dig "metadata" "annotations" "mainstay.dev/reach" $reach }}
+  annotations:
+    mainstay.dev/reach: {{ quote $reach }}
 spec:
   strategy:
-    {{- if $values.hostNetwork }}
+    {{- if ne $before $reach }}
+    # Replicas that the API server must trust or call differently cannot serve side by side.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}
+    {{- else if $values.hostNetwork }}
     # An extra pod needs a node whose ports are free.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
     {{- else }}

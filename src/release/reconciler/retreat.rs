@@ -7,10 +7,10 @@ use super::{Reconciler, spawn, wall_clock};
 use crate::{
     cluster::{error::ApiError, events::Note},
     release::{
+        holdings::obstacle::Reason,
         intake,
         inventory::{Inventory, Phase},
         kinds::is_interceptor_named,
-        obstacle::Reason,
     },
     text::{elide, some_of},
 };

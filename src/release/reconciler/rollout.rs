@@ -8,11 +8,11 @@ use crate::{
     cluster::{error::ApiError, events::Note},
     release::{
         cache::Feed,
-        history, intake,
-        inventory::{Candidate, Inventory, Origin, Phase, Progress},
-        obstacle::Reason,
-        prune::{Pruned, Pruner},
-        request,
+        holdings::obstacle::Reason,
+        intake,
+        intake::request,
+        inventory::{Candidate, Inventory, Origin, Phase, Progress, history},
+        write::prune::{Pruned, Pruner},
     },
     text::{counted, some_of},
 };

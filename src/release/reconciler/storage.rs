@@ -5,7 +5,10 @@ use std::time::Instant;
 use super::Reconciler;
 use crate::{
     cluster::{error::ApiError, events::Note},
-    release::{history, inventory::Inventory, obstacle::Reason, slot::Stance},
+    release::{
+        holdings::{obstacle::Reason, slot::Stance},
+        inventory::{Inventory, history},
+    },
 };
 
 impl Reconciler {

@@ -8,11 +8,7 @@ use tokio::sync::watch;
 use super::{Reconciler, wall_clock};
 use crate::{
     api::cluster_version::ClusterVersionStatus,
-    release::{
-        inventory::Phase,
-        obstacle::Reason,
-        status::{self, Situation},
-    },
+    release::{holdings::obstacle::Reason, inventory::Phase, status, status::Situation},
 };
 
 /// Deriving walks the whole release, so it is not done for every event.

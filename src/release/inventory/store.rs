@@ -11,12 +11,7 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Owne
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{
-    cache::Feed,
-    context::Context,
-    inventory::{Contents, Inventory, Phase, Progress},
-    observed::{Observed, is_older},
-};
+use super::{Contents, Inventory, Phase, Progress};
 use crate::{
     api::object_id::{ObjectId, SECRET},
     cluster::{
@@ -28,11 +23,16 @@ use crate::{
     digest::Digest,
     json::Json,
     payload::limits,
+    release::{
+        cache::Feed,
+        context::Context,
+        fields::observed::{Observed, is_older},
+    },
 };
 
 const FORMAT: &str = "1";
 const FORMAT_ANNOTATION: &str = "mainstay.dev/format";
-const INVENTORY_LABEL: &str = "mainstay.dev/inventory";
+pub const INVENTORY_LABEL: &str = "mainstay.dev/inventory";
 const CONTENTS_LABEL: &str = "mainstay.dev/contents";
 /// A Secret holds 1 MiB.
 const PART_BYTES: usize = 900 << 10;

@@ -4,10 +4,7 @@ use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
-use super::{
-    kinds::{holds_data, is_disposable},
-    order::Order,
-};
+use super::order::Order;
 use crate::{
     cluster::{
         connection::Connection,
@@ -16,6 +13,7 @@ use crate::{
         object::Objects,
     },
     json::Json,
+    release::kinds::{holds_data, is_disposable},
 };
 
 /// Succeeds if replacing is allowed and would work; otherwise answers why the manifest is refused.

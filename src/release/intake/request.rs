@@ -4,15 +4,12 @@ use std::{path::PathBuf, sync::Arc};
 
 use serde_json::json;
 
-use super::{
-    history,
-    inventory::{Inventory, Origin},
-    refusal::{Refusal, RefusalReason},
-};
+use super::refusal::{Refusal, RefusalReason};
 use crate::{
     api::cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
     digest::Digest,
     payload::overrides::Overrides,
+    release::inventory::{Inventory, Origin, history},
     version,
 };
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{field_set::FieldSet, health, ownership::Ownership};
-use crate::{api::RELEASE_LABEL, digest::Digest, json::Json};
+use super::{field_set::FieldSet, ownership::Ownership};
+use crate::{api::RELEASE_LABEL, digest::Digest, json::Json, release::health};
 
 #[derive(Clone, Debug)]
 pub struct Observed {

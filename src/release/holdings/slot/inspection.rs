@@ -6,11 +6,12 @@ use crate::{
     digest::Digest,
     payload::manifest::Intent,
     release::{
-        health::{self, Health},
+        health,
+        health::Health,
+        holdings::obstacle::{Obstacle, Reason},
         inventory::Run,
-        obstacle::{Obstacle, Reason},
-        order::{Done, Order, Plan, Terms},
-        report,
+        status::report,
+        write::order::{Done, Order, Plan, Terms},
     },
 };
 

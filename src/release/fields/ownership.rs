@@ -7,13 +7,11 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::{
-    field_set::{EMPTY, FieldSet, Path, is_item},
-    kinds::is_tolerated,
-};
+use super::field_set::{EMPTY, FieldSet, Path, is_item};
 use crate::{
     api::{ADOPTED_MANAGER, FIELD_MANAGER, RELEASE_LABEL, object_id::GroupKind},
     json::Json,
+    release::kinds::is_tolerated,
 };
 
 /// Tools that people edit with, besides `kubectl*`. Browser consoles call themselves `Mozilla`.

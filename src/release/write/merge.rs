@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::field_set::{FieldSet, Path};
+use crate::release::fields::field_set::{FieldSet, Path};
 
 /// `live` without the subtrees in `removed`, and with `desired` laid over it.
 /// `shape` is every manager's fields together.
@@ -51,7 +51,8 @@ pub fn surplus(live: &Value, desired: &Value, shape: &FieldSet) -> Vec<Path> {
 mod tests {
     use serde_json::json;
 
-    use super::{super::field_set::display, *};
+    use super::*;
+    use crate::release::fields::field_set::display;
 
     #[test]
     fn keyed_lists_merge_and_other_lists_are_replaced() {

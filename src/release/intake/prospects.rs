@@ -5,7 +5,6 @@ use std::{
     sync::Arc,
 };
 
-use super::{inventory::InForce, kinds::is_interceptor_named, order::Outcome};
 use crate::{
     api::object_id::{ADMISSION, API_SERVICE, CLUSTER_OPERATOR, CRD, ObjectId},
     cluster::{
@@ -19,6 +18,7 @@ use crate::{
         prerequisites::Prerequisites,
         stage::Stage,
     },
+    release::{inventory::InForce, kinds::is_interceptor_named, write::order::Outcome},
 };
 
 #[derive(Clone)]

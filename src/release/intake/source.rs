@@ -4,8 +4,6 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{
-    context::Context,
-    inventory::Origin,
     refusal::{
         Refusal,
         RefusalReason::{LoadPayload, RetrievePayload, VerifyPayloadVersion, VerifySignature},
@@ -16,7 +14,9 @@ use crate::{
     cluster::discovery::Resource,
     json::Json,
     payload::{Inputs, Payload, folder},
-    registry::{self, cosign::Keys, credentials::Credentials, pull::pull},
+    registry,
+    registry::{cosign::Keys, credentials::Credentials, pull::pull},
+    release::{context::Context, inventory::Origin},
     version,
 };
 

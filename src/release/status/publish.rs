@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
-use super::{context::Context, observed::is_older};
 use crate::{
     api::cluster_version::{ClusterVersion, ClusterVersionStatus},
     backoff::Backoff,
     cluster::discovery::Resource,
     json::Json,
+    release::{context::Context, fields::observed::is_older},
 };
 
 /// Counts and messages are written at most this often; a change of verdict is written at once.

@@ -1,8 +1,8 @@
 //! Which moves between versions need `force`.
 
-use super::history::completed;
 use crate::{
     api::cluster_version::HistoryEntry,
+    release::inventory::history::completed,
     text::some_of,
     version::{is_same, parse},
 };
@@ -37,7 +37,8 @@ pub fn check(history: &[HistoryEntry], target: &str, previous: &[String]) -> Res
 mod tests {
     use jiff::Timestamp;
 
-    use super::{super::history::tests::record, *};
+    use super::*;
+    use crate::release::inventory::history::tests::record;
 
     #[test]
     fn going_down_is_allowed_only_to_the_last_completed_version() {

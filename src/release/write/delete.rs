@@ -9,10 +9,10 @@ use k8s_openapi::api::{
 };
 use serde_json::{Value, json};
 
-use super::ownership::Ownership;
 use crate::{
     cluster::{connection::Connection, discovery::Resource, error::ApiError, object::Propagation},
     json::Json,
+    release::fields::ownership::Ownership,
 };
 
 /// Deletes exactly this object. Answers its last state if finalizers hold it.

@@ -12,18 +12,21 @@ pub use inspection::Stance;
 
 use super::{
     fight::Fight,
-    health::{self, Health, Subject},
-    inventory::{InForce, Phase, Progress, Run},
-    observed::Observed,
     obstacle::{Obstacle, Reason},
-    order::{Order, Outcome, Plan, Terms, Written},
-    report,
 };
 use crate::{
     backoff::Backoff,
     cluster::error::{ApiError, Class},
     digest::Digest,
     payload::manifest::{Expectation, Intent, Manifest},
+    release::{
+        fields::observed::Observed,
+        health,
+        health::{Health, Subject},
+        inventory::{InForce, Phase, Progress, Run},
+        status::report,
+        write::order::{Order, Outcome, Plan, Terms, Written},
+    },
 };
 
 const RETRY: Backoff = Backoff::new(100, 30);

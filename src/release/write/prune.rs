@@ -10,12 +10,7 @@ use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{
-    context::Context,
-    delete::delete,
-    inventory::Dropped,
-    kinds::{holds_data, wave},
-};
+use super::delete::delete;
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
     cluster::{
@@ -24,6 +19,11 @@ use crate::{
     },
     json::Json,
     payload::overrides::Overrides,
+    release::{
+        context::Context,
+        inventory::Dropped,
+        kinds::{holds_data, wave},
+    },
 };
 
 /// How long finalizers get before the objects that came earlier, such as their controller, go too.

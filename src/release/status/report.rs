@@ -1,11 +1,16 @@
 //! Words for what a write did, for events and status.
 
-use super::{
-    field_set::{Path, display},
-    order::{Done, Order, Outcome},
-    ownership::Drift,
+use crate::{
+    cluster::events::Note,
+    release::{
+        fields::{
+            field_set::{Path, display},
+            ownership::Drift,
+        },
+        write::order::{Done, Order, Outcome},
+    },
+    text::some_of,
 };
-use crate::{cluster::events::Note, text::some_of};
 
 fn fields(paths: &[Path]) -> String {
     some_of(paths.iter().map(|path| display(path)), 5, ", ")

@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use serde_json::Value;
 use similar::TextDiff;
 
-use super::order::Preview;
 use crate::{
     api::object_id::{ObjectId, SECRET},
     json::Json,
+    release::write::order::Preview,
     text::printable,
 };
 

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{field_set::Path, observed::Observed, ownership::Drift};
-use crate::{cluster::discovery::Resource, payload::manifest::Manifest};
+use crate::{
+    cluster::discovery::Resource,
+    payload::manifest::Manifest,
+    release::fields::{field_set::Path, observed::Observed, ownership::Drift},
+};
 
 pub struct Order {
     pub release: Arc<str>,

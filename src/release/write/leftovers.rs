@@ -6,17 +6,19 @@
 
 use serde_json::Value;
 
-use super::{
-    field_set::{EMPTY, FieldSet, Path},
-    kinds::is_tolerated,
-    merge,
-    ownership::Ownership,
-};
+use super::merge;
 use crate::{
     api::object_id::ObjectId,
     cluster::{
         error::{ApiError, Class},
         object::Objects,
+    },
+    release::{
+        fields::{
+            field_set::{EMPTY, FieldSet, Path},
+            ownership::Ownership,
+        },
+        kinds::is_tolerated,
     },
 };
 

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::kinds::{Wave, wave};
-use crate::api::object_id::ObjectId;
+use crate::{
+    api::object_id::ObjectId,
+    release::kinds::{Wave, wave},
+};
 
 /// Each lane has its own workers, so neither a large rollout nor objects that hang delay a repair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

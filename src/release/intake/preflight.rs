@@ -9,16 +9,10 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    cache::Feed,
-    context::Context,
-    inventory::{InForce, Inventory, Phase},
-    order::{Mode, Order, Outcome, Plan, Preview, Terms, Written},
     prospects::{Doubt, Prospects},
     refusal::{Refusal, RefusalReason},
     request::Request,
-    slot::{Action, Facts, Slot, Stance},
     versions,
-    write::write,
 };
 use crate::{
     backoff::Backoff,
@@ -31,6 +25,16 @@ use crate::{
         overrides::Overrides,
         prerequisites::{Prerequisites, out_of_order},
         problem::{Problem, Problems},
+    },
+    release::{
+        cache::Feed,
+        context::Context,
+        holdings::slot::{Action, Facts, Slot, Stance},
+        inventory::{InForce, Inventory, Phase},
+        write::{
+            order::{Mode, Order, Outcome, Plan, Preview, Terms, Written},
+            write,
+        },
     },
 };
 

@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::ownership::Drift;
-use crate::{backoff::Backoff, digest::Digest};
+use crate::{backoff::Backoff, digest::Digest, release::fields::ownership::Drift};
 
 /// Five reverts by a controller make a fight, and so do fifty repairs of any other drift.
 const THRESHOLD: u32 = 50;

@@ -1,0 +1,196 @@
+//! A fresh API server, and the steps that are timed on it.
+
+use std::{
+    collections::HashSet,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+use kube::{
+    ResourceExt,
+    runtime::{WatchStreamExt, watcher},
+};
+use mainstay::{api::cluster_version::ClusterVersion, json::Json};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::support::{
+    RUNTIME,
+    api::{Api, path},
+    control_plane::ControlPlane,
+    operator::Operator,
+    process::Process,
+};
+
+pub const CONCURRENCY: usize = 16;
+const PATIENCE: Duration = Duration::from_secs(900);
+/// The server delays each create by two seconds while its CRD is under five seconds old.
+const WARM_UP: Duration = Duration::from_secs(6);
+
+pub struct Rig {
+    _reporter: AbortOnDropHandle<()>,
+    rolled_out: watch::Receiver<HashSet<String>>,
+    /// As the operator's user, so that the server audits every run alike.
+    audited: Api,
+    pub kubeconfig: PathBuf,
+    started: Instant,
+    pub plane: ControlPlane,
+}
+
+pub fn within_patience<T>(work: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, work).await.expect("the step finishes") })
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::on(ControlPlane::start())
+    }
+
+    /// In place of the controllers, reports each Deployment as rolled out when a watch shows it.
+    pub fn on(plane: ControlPlane) -> Self {
+        let (api, (seen, rolled_out)) = (plane.api.clone(), watch::channel(HashSet::new()));
+        let reporter = RUNTIME.spawn(async move {
+            let deployments = watcher(kube::Api::<Deployment>::all(api.0.clone()), Default::default()).applied_objects();
+            let report = async |deployment: Result<Deployment, watcher::Error>| {
+                let Ok(object) = deployment.map(|deployment| json!(deployment)) else { return };
+                let generation = &object["metadata"]["generation"];
+                if object["status"]["observedGeneration"] == *generation {
+                    return seen.send_modify(|paths| _ = paths.insert(path(&object)));
+                }
+                let status = json!({"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+                let url = format!("{}/status", path(&object));
+                assert_eq!(api.send("PATCH", &url, "merge-patch+json", &json!({"status": status})).await.0, 200);
+            };
+            deployments.for_each_concurrent(CONCURRENCY, &report).await;
+        });
+        let kubeconfig = plane.operator_kubeconfig(plane.port);
+        Self {
+            _reporter: AbortOnDropHandle::new(reporter),
+            rolled_out,
+            audited: Api::connect(&kubeconfig),
+            kubeconfig,
+            started: Instant::now(),
+            plane,
+        }
+    }
+
+    pub fn operator(&self, flags: &[&str]) -> Operator {
+        let (releases, log) =
+            (self.plane.scratch.path.join("releases"), self.plane.scratch.path.join("mainstay.log"));
+        Operator::launch(&self.kubeconfig, &releases, log, &[flags, &["--webhook-url=$WEBHOOK"]].concat())
+            .ready()
+    }
+
+    /// Answers how long the step took, and how many requests.
+    pub fn time(&self, step: impl FnOnce()) -> (Duration, usize) {
+        std::thread::sleep(WARM_UP.saturating_sub(self.started.elapsed()).max(Duration::from_secs(1)));
+        let (mark, start) = (self.plane.audit_mark(), Instant::now());
+        step();
+        let elapsed = start.elapsed();
+        // The events that follow a step belong to it.
+        std::thread::sleep(Duration::from_millis(300));
+        (elapsed, self.plane.requests_since(mark).len())
+    }
+
+    pub fn await_rollouts(&self, objects: &[Value]) {
+        let (count, mut seen) =
+            (objects.iter().filter(|object| object["kind"] == "Deployment").count(), self.rolled_out.clone());
+        within_patience(async { drop(seen.wait_for(|paths| paths.len() >= count).await.unwrap()) });
+    }
+
+    /// The floor: no checks, and no order but Namespaces first.
+    pub fn apply(&self, objects: &[Value]) {
+        let (namespaces, rest): (Vec<&Value>, Vec<&Value>) =
+            objects.iter().partition(|object| object["kind"] == "Namespace");
+        for batch in [namespaces, rest] {
+            RUNTIME.block_on(stream::iter(batch).for_each_concurrent(CONCURRENCY, async |object| {
+                let url = format!("{}?fieldManager=floor&force=true", path(object));
+                let (code, answer) = self.audited.send("PATCH", &url, "apply-patch+yaml", object).await;
+                assert!(matches!(code, 200 | 201), "{answer}");
+            }));
+        }
+        self.await_rollouts(objects);
+    }
+
+    pub fn delete(&self, objects: &[Value]) {
+        RUNTIME.block_on(stream::iter(objects).for_each_concurrent(CONCURRENCY, async |object| {
+            assert_eq!(self.plane.api.send("DELETE", &path(object), "json", &Value::Null).await.0, 200);
+        }));
+    }
+
+    /// Requests the version, and waits until a watch shows it Ready.
+    pub fn roll_out(&self, version: &str) {
+        let spec = json!({"desiredUpdate": {"version": version}});
+        let object = json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": "ClusterVersion", "metadata": {"name": "bench"}, "spec": spec});
+        let generation = self.plane.api.apply_as("bench", &object)["metadata"]["generation"].as_i64();
+        let is_ready = move |object: Option<&ClusterVersion>| {
+            let ready = object.and_then(|object| object.status.as_ref()?.condition("Ready"));
+            ready.is_some_and(|ready| ready.status == "True" && ready.observed_generation == generation)
+        };
+        within_patience(kube::runtime::wait::await_condition(
+            kube::Api::all(self.plane.api.0.clone()),
+            "bench",
+            is_ready,
+        ))
+        .unwrap();
+    }
+
+    /// Edits ConfigMaps, `at_once` at a time, and times each from when a watch shows the edit until it shows the repair.
+    pub fn drift(&self, objects: &[Value], samples: usize, at_once: usize) -> Vec<Duration> {
+        let maps: Vec<&Value> = objects.iter().filter(|object| object["kind"] == "ConfigMap").collect();
+        let chosen: Vec<&Value> = maps.iter().step_by(maps.len() / samples).take(samples).copied().collect();
+        let (api, edit) = (&self.plane.api, json!({"data": {"content": "drift"}}));
+        within_patience(async {
+            let mut events = watcher(kube::Api::<ConfigMap>::all(api.0.clone()), Default::default()).boxed();
+            while !matches!(events.next().await, Some(Ok(watcher::Event::InitDone))) {}
+            let (mut changes, mut times) = (events.applied_objects(), Vec::new());
+            for batch in chosen.chunks(at_once) {
+                let send = stream::iter(batch).for_each(async |object| {
+                    api.send(
+                        "PATCH",
+                        &format!("{}?fieldManager=kubectl-edit", path(object)),
+                        "merge-patch+json",
+                        &edit,
+                    )
+                    .await;
+                });
+                let observe = async {
+                    let (mut edited, wanted) = (std::collections::HashMap::new(), times.len() + batch.len());
+                    while times.len() < wanted {
+                        let map = changes.next().await.unwrap().unwrap();
+                        if map
+                            .data
+                            .as_ref()
+                            .and_then(|data| data.get("content"))
+                            .is_some_and(|content| content == edit["data"]["content"].text())
+                        {
+                            edited.insert(map.name_any(), Instant::now());
+                        } else {
+                            times.extend(edited.remove(&map.name_any()).map(|time| time.elapsed()));
+                        }
+                    }
+                };
+                tokio::join!(send, observe);
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            times
+        })
+    }
+
+    pub fn requests_at_rest(&self, spell: Duration) -> usize {
+        std::thread::sleep(Duration::from_secs(3));
+        self.time(|| std::thread::sleep(spell)).1
+    }
+}
+
+impl Process {
+    /// User and system time, from Linux's process status, which counts hundredths of a second.
+    pub fn cpu_time(&self) -> Duration {
+        let status = std::fs::read_to_string(format!("/proc/{}/stat", self.id)).unwrap();
+        let ticks = status.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
+        Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+    }
+}

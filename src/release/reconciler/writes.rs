@@ -1,0 +1,87 @@
+//! Starts the writes that are due, and accounts for their results.
+
+use std::time::Instant;
+
+use tracing::Instrument;
+
+use super::Reconciler;
+use crate::{
+    cluster::{
+        error::{ApiError, Class},
+        events::Note,
+    },
+    release::{
+        holdings::Ticket,
+        inventory::Phase,
+        status::report,
+        write::{
+            order::{Mode, Outcome, Written},
+            write,
+        },
+    },
+};
+
+impl Reconciler {
+    pub(super) fn start_writes(&mut self) {
+        let Some(inventory) = &self.inventory else { return };
+        for ticket in self.holdings.due(&inventory.progress, Instant::now()) {
+            let context = self.context.clone();
+            let work = async move {
+                let _timer = context
+                    .metrics
+                    .reconcile_seconds
+                    .with_label_values(&[&*ticket.order.release])
+                    .start_timer();
+                let mode = if ticket.order.plan.inspect { Mode::Preview } else { Mode::Write };
+                let result = write(&context.connection, &ticket.order, mode).await;
+                (ticket, result)
+            };
+            self.writes.spawn(work.in_current_span());
+        }
+    }
+
+    pub(super) fn finish_write(&mut self, (ticket, mut result): (Ticket, Result<Written, ApiError>)) {
+        if let Err(error) = &mut result
+            && !ticket.order.plan.inspect
+            && self.blame(error)
+        {
+            // It is about to be cured, so it is no reason to call a person.
+            error.class = Class::ServerFault;
+        }
+        self.holdings.finish(&ticket, &result, Instant::now());
+        let (order, metrics) = (&ticket.order, &self.context.metrics);
+        let object = &order.manifest.id;
+        metrics
+            .reconciles
+            .with_label_values(&[&*self.release, if result.is_ok() { "success" } else { "error" }])
+            .inc();
+        match result {
+            Ok(Written::Done(done)) if order.plan.inspect => {
+                if let Some(finding) = report::finding(&done) {
+                    self.announce(Note::warning("Drifted", format!("{object}: {finding}")));
+                }
+            }
+            Ok(Written::Done(done)) => {
+                let outcome = done.outcome.as_str();
+                metrics.applies.with_label_values(&[&*self.release, outcome]).inc();
+                if done.outcome == Outcome::Unchanged {
+                    tracing::debug!(%object, outcome, "applied");
+                } else {
+                    tracing::info!(%object, outcome, "applied");
+                }
+                // After a restart there is no baseline, yet a completed release can only have drifted.
+                let is_complete = self
+                    .inventory
+                    .as_ref()
+                    .is_some_and(|inventory| inventory.progress.phase == Phase::Completed);
+                let is_repair = order.plan.drifted || (is_complete && !order.plan.held_before);
+                if is_repair && done.outcome != Outcome::Unchanged {
+                    metrics.repairs.with_label_values(&[&*self.release]).inc();
+                }
+                report::notes(order, &done, is_repair).into_iter().for_each(|note| self.announce(note));
+            }
+            Ok(Written::Postponed(why)) => tracing::debug!(%object, why, "postponed"),
+            Err(error) => tracing::warn!(%object, %error, "cannot apply; will try again"),
+        }
+    }
+}
