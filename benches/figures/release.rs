@@ -21,7 +21,7 @@ use crate::{
     table::{Table, millis, percentile},
 };
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 7;
 const DRIFT_SAMPLES: usize = 200;
 /// Longer than a watch lives, so that reopening them is part of what is counted.
 const REST: Duration = Duration::from_secs(70);
@@ -112,8 +112,16 @@ pub fn small(table: &mut Table) {
         ("500 objects deleted at once", 1.5),
     ];
     for (step, (measure, limit)) in steps.into_iter().enumerate() {
-        let (ratio, detail) = against_floor(step, (median(&ours, step), ours[0][step].1));
-        table.judge(measure, ratio, "× floor", limit, detail);
+        // The machine's speed wanders, so each round is held against the floor just before it.
+        let mut ratios: Vec<f64> = ours
+            .iter()
+            .zip(&floors)
+            .map(|(ours, floor)| ours[step].0.div_duration_f64(floor[step].0))
+            .collect();
+        ratios.sort_by(f64::total_cmp);
+        let (_, detail) = against_floor(step, (median(&ours, step), ours[0][step].1));
+        let detail = format!("{detail}; rounds from {:.2} to {:.2}", ratios[0], ratios[ROUNDS - 1]);
+        table.judge(measure, ratios[ROUNDS / 2], "× floor", limit, detail);
     }
     table.install = Some(median(&ours, 0));
     let (time, requests) = roll_out(&rig, &releases[2]);

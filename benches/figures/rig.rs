@@ -67,10 +67,15 @@ impl Rig {
             deployments.for_each_concurrent(CONCURRENCY, &report).await;
         });
         let kubeconfig = plane.operator_kubeconfig(plane.port);
+        // The floor does not pay for opening its connections.
+        let audited = Api::connect(&kubeconfig);
+        RUNTIME.block_on(futures::future::join_all(
+            (0..CONCURRENCY).map(|_| audited.send("GET", "/version", "json", &Value::Null)),
+        ));
         Self {
             _reporter: AbortOnDropHandle::new(reporter),
             rolled_out,
-            audited: Api::connect(&kubeconfig),
+            audited,
             kubeconfig,
             started: Instant::now(),
             plane,

@@ -3,16 +3,23 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Client, Config,
-    client::{Body, ClientBuilder},
+    client::{Body, ConfigExt},
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tower::{BoxError, ServiceExt};
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::{error::ApiError, leadership::Leadership};
 use crate::{duration, telemetry::metrics::Metrics};
+
+/// Each connection keeps its buffer, which would otherwise grow to 400 KiB.
+const READ_BUFFER_BYTES: usize = 32 << 10;
 
 // kube refuses a watch timeout of 295 seconds or more.
 #[derive(Clone, Copy, clap::Args)]
@@ -49,7 +56,7 @@ impl Connection {
             .headers
             .push((USER_AGENT, HeaderValue::from_static(concat!("mainstay/", env!("CARGO_PKG_VERSION")))));
         let client = || {
-            let client = Mutex::new(ClientBuilder::try_from(config.clone())?.build());
+            let client = Mutex::new(transport(&config)?);
             let pool = Arc::new(Pool {
                 client,
                 config: config.clone(),
@@ -85,6 +92,27 @@ impl Connection {
     }
 }
 
+/// kube's own stack cannot turn Nagle's algorithm off, which stalls the first request of each connection by 40 ms.
+fn transport(config: &Config) -> kube::Result<Client> {
+    if config.proxy_url.is_some() {
+        return config.clone().try_into();
+    }
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .http1_max_buf_size(READ_BUFFER_BYTES)
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, &config.default_namespace))
+}
+
 struct Pool {
     client: Mutex<Client>,
     config: Config,
@@ -102,7 +130,7 @@ impl Pool {
         let response = tokio::time::timeout(self.deadline, client.send(request)).await;
         // Where one idle connection died silently its neighbours did too, and each would cost a deadline.
         if response.is_err() {
-            *self.client.lock() = ClientBuilder::try_from(self.config.clone())?.build();
+            *self.client.lock() = transport(&self.config)?;
         }
         let status = response.as_ref().ok().and_then(|sent| sent.as_ref().ok()).map(Response::status);
         metrics
