@@ -4,6 +4,7 @@
 mod cnpg;
 mod guard;
 pub mod karmada;
+pub mod offline;
 mod pod_edits;
 mod pods;
 mod rancher;

@@ -108,7 +108,7 @@ impl Follower {
     }
 
     pub fn is_informed(&self) -> bool {
-        self.offer.borrow().retrieved.1 != RETRIEVING
+        self.offer.borrow().retrieved.reason != RETRIEVING
     }
 
     pub fn offer(&self) -> Offer {
@@ -142,7 +142,7 @@ async fn follow(query: Query, settings: Settings, ca_file: Option<PathBuf>, offe
                 (retrieved, updates, is_evaluated || settings.prometheus_url.is_none())
             }
             // The upstream has answered that it no longer offers them.
-            Err::<_, Finding>(failure) if failure.1 == graph::VERSION_NOT_FOUND => {
+            Err::<_, Finding>(failure) if failure.reason == graph::VERSION_NOT_FOUND => {
                 (failure, Updates::default(), true)
             }
             Err(failure) => (failure, previous, false),

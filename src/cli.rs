@@ -1,26 +1,24 @@
 //! The command line.
 
+mod access;
 mod admit;
+mod draft;
 mod lint;
 mod plan;
 mod progress;
 mod push;
 mod run;
+mod standing;
 mod status;
 mod target;
 mod upgrade;
+mod way_back;
 
 use std::{io::Write, process::ExitCode, time::Duration};
 
-use anyhow::Context;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{
-    api,
-    cluster::connection::{Connection, Timeouts},
-    memory,
-    telemetry::metrics::Metrics,
-};
+use crate::{api, memory};
 
 /// Installs, upgrades and holds a Kubernetes cluster's base layer.
 #[derive(Parser)]
@@ -100,15 +98,6 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
     // A release that is still being read from a slow disk must not delay the exit.
     runtime.shutdown_background();
     result
-}
-
-async fn cluster_config() -> anyhow::Result<kube::Config> {
-    let config = kube::Config::infer().await.map_err(|error| anyhow::anyhow!("{error}"));
-    config.context("cannot find a cluster; set KUBECONFIG")
-}
-
-async fn connect() -> anyhow::Result<Connection> {
-    Ok(Connection::new(cluster_config().await?, Timeouts::default(), &Metrics::new()?.into())?)
 }
 
 /// Lays rows out in left-aligned columns.

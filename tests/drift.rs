@@ -295,7 +295,9 @@ fn pitfall_23_unrelated_objects_are_never_fetched_and_a_lost_label_is_repaired()
     });
     assert!(
         !reads.is_empty()
-            && reads.iter().all(|read| read.uri.contains("labelSelector=mainstay.dev%2Frelease")),
+            && reads.iter().all(|read| ["release", "inventory"]
+                .iter()
+                .any(|label| read.uri.contains(&format!("labelSelector=mainstay.dev%2F{label}")))),
         "{reads:?}"
     );
 }

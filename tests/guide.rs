@@ -61,6 +61,7 @@ fn the_guide_works_as_written() {
     let mut shell = shell(&w, &shell_blocks(include_str!("../docs/guide.md")).concat());
     let printed = succeeds(
         shell
+            .env("TMPDIR", &w.scratch.path)
             .env("REPO", format!("{}/platform", registry.host))
             .env("MAINSTAY_INSECURE_REGISTRY", &registry.host),
     );

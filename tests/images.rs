@@ -310,3 +310,26 @@ fn keys_that_are_set_halfway_stop_an_unsigned_rollout() {
     w.settle();
     assert!(!w.api.exists(&late));
 }
+
+#[test]
+fn an_image_that_is_left_in_the_spec_does_not_pass_for_another_version() {
+    let registry = Registry::crane();
+    let w = World::with_flags(&[&registry.flag]);
+    let images = ["1", "2"].map(|version| registry.push(&w, version, &[&versioned(&w, version)]));
+    w.release().pull(&format!("{}/platform:1", registry.host)).ready();
+    w.says(&format!("upgrade --to 2 --to-image {}", images[1]), 0, &[]);
+
+    let applied = w.release().object.with(json!({"spec": {"desiredUpdate": {"version": "3"}}}));
+    w.scratch.write("spec.yaml", applied.to_string());
+    w.says(
+        &format!("plan -f spec.yaml --to 1 {}", registry.flag),
+        0,
+        &["warning: spec.yaml omits spec.desiredUpdate.image"],
+    );
+    w.kubectl_with("apply --server-side --force-conflicts", &applied);
+    w.release().refused(&["its image is that of version 2"]);
+
+    // Neither image names its version, so the history must.
+    w.says(&format!("upgrade --to-image {}", images[0]), 0, &["Cluster version is 1"]);
+    assert_eq!(w.release().history(), ["1 Completed", "2 Completed", "1 Completed"]);
+}

@@ -233,6 +233,16 @@ fn a_plan_previews_a_folder_a_first_install_and_a_changed_spec() {
         0,
         &["-  colour: red", "+  colour: blue", "warning: spec.overrides[0]: the release has no Typo x"],
     );
+    w.scratch.write(
+        "typo.yaml",
+        w.release()
+            .object
+            .with(json!({"spec": spec, "metadata": {"resourceVersion": "1"}}))
+            .to_string()
+            .replace("values", "valeus"),
+    );
+    w.says("plan -f typo.yaml", 2, &["typo.yaml: ", "spec.valeus"]);
+    w.says("plan --context nowhere", 2, &["nowhere"]);
     w.says("plan --release-dir elsewhere", 0, &["Plan: no changes"]);
     w.kubectl("create serviceaccount reader");
     w.kubectl(&format!(
@@ -244,8 +254,8 @@ fn a_plan_previews_a_folder_a_first_install_and_a_changed_spec() {
     eventually("a plan that cannot try anything is no plan", || {
         let output = w
             .command(binary())
-            .env("KUBECONFIG", &reader)
-            .args(["plan", "-f", "spec.yaml"])
+            .args(["plan", "-f", "spec.yaml", "--kubeconfig"])
+            .arg(&reader)
             .output()
             .unwrap();
         output.status.code() == Some(2)
@@ -274,7 +284,9 @@ fn a_terminal_gets_bars_and_a_failure_names_the_blocker() {
         &["Stage 1: 0/1 ready, waiting for Job", "error: Job", "BackoffLimitExceeded"],
     );
     assert!(!plain.contains('\u{1b}'));
-    w.says("rollback", 0, &["Cluster version is 2"]);
+    w.says("rollback", 0, &["Cluster version is 2", " at 127."]);
+    w.says("rollback", 0, &["already gone back"]);
+    assert_eq!(w.release().history(), ["2 Completed", "3 Partial", "2 Completed", "1 Completed"]);
 
     let script = w.scratch.write("completions", w.says("completions bash", 0, &[]));
     let complete = "source \"$0\"; COMP_WORDS=(mainstay upgrade --to-l); COMP_CWORD=2; _mainstay mainstay --to-l upgrade; echo $COMPREPLY";
@@ -294,7 +306,8 @@ fn an_object_that_is_not_upgradeable_stops_minor_upgrades_only() {
     release.reaches("Upgradeable", "False", &["ComponentNotUpgradeable", "migrate first"]);
     release.begin("1.1.0", &[&[&crd, &widget]]).refused(&["Widget", "migrate first", "force"]);
     w.rollout("1.0.1", &[&crd, &widget]);
-    w.says("upgrade --to 1.1.0 --force", 0, &["warning: ", "migrate first"]);
+    w.says("upgrade --to 1.1.0", 1, &["migrate first", "The request stands"]);
+    w.says("upgrade --force", 0, &["warning: ", "migrate first", "Cluster version is 1.1.0"]);
     w.api.set_status(&widget, json!({"conditions": []}));
     release.set(json!({"overrides": [{"kind": "ConfigMap", "name": "any", "unmanaged": true}]}));
     release.reaches("Upgradeable", "False", &["ClusterVersionOverrides"]);

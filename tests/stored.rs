@@ -6,18 +6,18 @@ use serde_json::{Value, json};
 
 use crate::{
     objects::{Objects, With, namespace},
+    support::eventually,
     world::World,
 };
 
-#[test]
-fn an_inventory_of_format_1_is_resumed() {
-    let stored: Value = serde_json::from_str(include_str!("stored/inventory-1.json")).unwrap();
+/// Creates the ClusterVersion `release` with this stored inventory, and starts the operator on it.
+fn resume(stored: &Value, spec: Value) -> World {
     let mut w = World::disposable();
     w.kill();
     let release = w.release_named("release").object;
     w.release_named("release")
         .write("1", "10-base.yaml", include_str!("stored/release/1/10-base.yaml"))
-        .request("1");
+        .set(spec);
     w.api.apply_as("setup", &namespace("mainstay-system"));
     for (name, content) in stored.as_object().unwrap() {
         let json = content.to_string().replace("OWNER", &w.api.uid(&release));
@@ -31,6 +31,28 @@ fn an_inventory_of_format_1_is_resumed() {
         w.api.create_as("mainstay", &secret.annotated("mainstay.dev/format", "1"));
     }
     w.start(&[]);
+    w
+}
+
+#[test]
+fn a_stuck_upgrade_between_signed_images_is_resumed_and_rolled_back_with_no_registry() {
+    let stored: Value = serde_json::from_str(include_str!("stored/inventory-1-images.json")).unwrap();
+    let w = resume(&stored["secrets"], stored["spec"].clone());
+    let (release, map) = (w.release_named("release"), Objects { ns: "default".into() }.marker("map"));
+    release.waits_for(&["Working towards 2", "Deployment"]).reaches("ReleaseAccepted", "True", &[]);
+    assert_eq!(w.api.get(&map)["data"]["v"], "2 blue");
+    release.set(json!({"autoRollback": true, "progressDeadlineSeconds": 1}));
+    eventually("it is back", || release.history() == ["1 Completed", "2 Partial", "1 Completed"]);
+    assert_eq!(
+        (&w.api.get(&map)["data"]["v"], &release.status()["history"][0]["verified"]),
+        (&json!("1 blue"), &json!(true))
+    );
+}
+
+#[test]
+fn an_inventory_of_format_1_is_resumed() {
+    let stored: Value = serde_json::from_str(include_str!("stored/inventory-1.json")).unwrap();
+    let w = resume(&stored, json!({"desiredUpdate": {"version": "1"}}));
 
     let (objects, release) = (Objects { ns: "stored".into() }, w.release_named("release"));
     let held = objects.secret("held", json!({}));

@@ -85,6 +85,7 @@ impl Registration {
         let (mut trust, mut namespaces) =
             (self.certificates.trust.subscribe(), self.subnets.namespaces.subscribe());
         let (mut role, mut pace) = (self.leadership.subscribe(), (Retry::new(PACE), Instant::now()));
+        let mut was_reachable = true;
         loop {
             let role_now = *role.borrow_and_update();
             let prerequisites = [&mut service, &mut owner].map(|single| single.as_mut().map(Single::current));
@@ -99,6 +100,11 @@ impl Registration {
                 && !prerequisites.contains(&Some(None))
             {
                 let reachable = !prerequisites.contains(&Some(Some(Value::Null)));
+                if std::mem::replace(&mut was_reachable, reachable) && !reachable {
+                    tracing::warn!(
+                        "no hook is registered, for want of --webhook-url, the Service `mainstay` or the --webhook-owner"
+                    );
+                }
                 let [_, owner] = prerequisites.map(Option::flatten);
                 let inputs = Inputs { trust, namespaces, reachable, owner };
                 self.report_hooked(&stored_mutating);

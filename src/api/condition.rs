@@ -8,11 +8,17 @@ use crate::text::{elide, printable};
 /// Half of what a condition's message may hold.
 const MESSAGE_BYTES: usize = 16 << 10;
 
-/// A condition's status (`None` is Unknown), reason and message.
-pub type Finding = (Option<bool>, String, String);
+/// What a condition is to say.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    /// `None` is Unknown.
+    pub status: Option<bool>,
+    pub reason: String,
+    pub message: String,
+}
 
 pub fn finding(status: impl Into<Option<bool>>, reason: &str, message: impl Into<String>) -> Finding {
-    (status.into(), reason.into(), message.into())
+    Finding { status: status.into(), reason: reason.into(), message: message.into() }
 }
 
 /// Kubernetes stores times in whole seconds.
@@ -23,7 +29,7 @@ pub fn wall_clock() -> Timestamp {
 /// The transition time moves only with the status.
 pub fn condition(
     kind: &str,
-    (status, reason, message): Finding,
+    Finding { status, reason, message }: Finding,
     previous: &[Condition],
     generation: i64,
     now: Timestamp,

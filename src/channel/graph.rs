@@ -283,7 +283,7 @@ mod tests {
 
     fn offered(graph: Value) -> Result<Updates, String> {
         let graph = Graph::parse(graph.to_string().as_bytes())?;
-        let position = graph.position("stable", "v1.0.0").map_err(|failure| failure.1)?;
+        let position = graph.position("stable", "v1.0.0").map_err(|failure| failure.reason)?;
         let answers = [("no".into(), Ok(false)), ("broken".into(), Err("it broke".into()))].into();
         Ok(position.updates(&answers, &Updates::default(), Timestamp::UNIX_EPOCH))
     }

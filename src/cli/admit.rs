@@ -5,31 +5,21 @@ use std::{
     io::{Read, Write},
     path::{Path, PathBuf},
     process::ExitCode,
-    time::Instant,
 };
 
 use anyhow::{Context, anyhow, ensure};
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     admission::{
-        HOOKS, karmada, random_id,
-        review::{Kind, Operation, Question, Request, User, View},
+        karmada,
+        offline::{Admitted, Chain, Input, Setup},
+        review::User,
     },
-    api::{
-        cluster_version::ClusterVersion,
-        field_error::parse,
-        object_id::{ObjectId, split_api_version},
-    },
+    api::object_id::{ObjectId, split_api_version},
     json::Json,
-    payload::{self, limits, overrides::Overrides, problem::Problem},
-    rancher,
-    spread::{
-        self,
-        index::Index,
-        records::{OWN_SOURCES, SPREAD, TABLE, foreign_sources},
-    },
+    payload::{self, limits, problem::Problem},
+    spread,
     text::printable,
 };
 
@@ -74,20 +64,6 @@ enum Output {
     Json,
 }
 
-struct Input {
-    origin: String,
-    id: ObjectId,
-    object: Value,
-}
-
-#[derive(Serialize)]
-struct Admitted {
-    allowed: bool,
-    message: String,
-    warnings: Vec<String>,
-    object: Value,
-}
-
 pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let read_all = |paths: &[PathBuf]| {
         Ok::<_, anyhow::Error>(
@@ -105,84 +81,26 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     ensure!(!inputs.is_empty(), "there is no object to admit");
     let old: HashMap<ObjectId, Value> =
         read_all(arguments.old.as_slice())?.into_iter().map(|old: Input| (old.id, old.object)).collect();
-    let (mut index, releases) = load_state(&state, &arguments.subnets)?;
-    let is_held_by = &|id: &ObjectId, release: &str| {
-        releases.get(release).is_some_and(|overrides: &Overrides| !overrides.is_unmanaged(id))
+    let user = User { username: arguments.user, groups: arguments.groups, ..User::default() };
+    let setup = Setup {
+        namespace: &arguments.namespace,
+        subnets: &arguments.subnets,
+        karmada: &arguments.karmada,
+        user,
+        has_access: !arguments.deny_access,
     };
-
-    let mut rancher = rancher::state::State { synced: true, ..Default::default() };
-    for Input { id, object, .. } in &state {
-        let source = rancher::state::SOURCES.into_iter().find(|source| id.is(source.kind));
-        rancher.objects.extend(
-            source.map(|source| (source.id(namespace_of(id), id.name()), (source.reduce)(object).into())),
-        );
-    }
-    let answer = &|question: &Question| match question {
-        Question::MayGet(_) => Some((!arguments.deny_access).into()),
-        Question::Exists(secret) => Some(rancher.objects.contains_key(secret).into()),
-    };
-
+    let mut chain = Chain::new(setup, &state).map_err(anyhow::Error::msg)?;
     let mut results = Vec::new();
     for (position, Input { origin, id, object }) in inputs.iter().enumerate() {
-        let (operation, object, old_object) = match old.get(id) {
-            _ if arguments.delete => (Operation::Delete, Value::Null, object.clone()),
-            Some(old) => (Operation::Update, object.clone(), old.clone()),
+        let (before, after) = match old.get(id) {
+            _ if arguments.delete => (object.clone(), Value::Null),
+            Some(old) => (old.clone(), object.clone()),
             None if arguments.old.is_some() => {
                 return Err(anyhow!("{origin}: {id} is not in the --old file"));
             }
-            None => (Operation::Create, object.clone(), Value::Null),
+            None => (Value::Null, object.clone()),
         };
-        let mut request = Request {
-            uid: format!("offline-{position}"),
-            kind: Kind { group: id.group_kind().0.into(), kind: id.group_kind().1.into() },
-            namespace: namespace_of(id).into(),
-            user_info: User {
-                username: arguments.user.clone(),
-                groups: arguments.groups.clone(),
-                ..User::default()
-            },
-            operation,
-            object,
-            old_object,
-            ..Request::default()
-        };
-        let (mut warnings, mut denial) = (Vec::new(), None);
-        for hook in HOOKS {
-            let verdict = (hook.rule)(
-                &request,
-                &View {
-                    subnets: &index,
-                    settings: &arguments.subnets,
-                    namespace: &arguments.namespace,
-                    is_held_by,
-                    karmada: &arguments.karmada,
-                    rancher: &rancher,
-                    answer,
-                    new_id: random_id,
-                },
-            );
-            warnings.extend(verdict.warnings);
-            denial = verdict.denial;
-            if denial.is_some() {
-                break;
-            }
-            request.object = verdict.mutated.unwrap_or(request.object);
-            verdict.pin.into_iter().for_each(|pin| index.pins.reserve(&request.uid, pin, Instant::now()));
-        }
-        // As with `kubectl apply`, later objects see the Subnets and spreads before them.
-        if let Some(source) = OWN_SOURCES.iter().find(|source| denial.is_none() && id.is(source.kind)) {
-            index.set(
-                &source.id(namespace_of(id), id.name()),
-                (source.reduce)(&request.object, index.backend),
-            );
-        }
-        let object = if arguments.delete { request.old_object } else { request.object };
-        results.push(Admitted {
-            allowed: denial.is_none(),
-            message: denial.unwrap_or_default(),
-            warnings,
-            object,
-        });
+        results.push(chain.admit(position, id, before, after));
     }
 
     let mut out = std::io::stdout().lock();
@@ -193,10 +111,6 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         }
     }
     Ok(if results.iter().all(|result| result.allowed) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn namespace_of(id: &ObjectId) -> &str {
-    if id.namespace().is_empty() { "default" } else { id.namespace() }
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Input>> {
@@ -233,43 +147,6 @@ fn read(path: &Path) -> anyhow::Result<Vec<Input>> {
         Ok(Input { origin: printable(&format!("{name}:{}", document.line)), id, object: document.value })
     };
     documents.into_iter().map(input).collect()
-}
-
-/// The index as the operator would have it, and the overrides of each ClusterVersion.
-fn load_state(
-    state: &[Input],
-    settings: &spread::Settings,
-) -> anyhow::Result<(Index, HashMap<String, Overrides>)> {
-    let (mut index, mut releases) = (Index::new(settings.cni), HashMap::new());
-    (index.synced, index.trusts_status) = (true, true);
-    let sources = [&OWN_SOURCES[..], &foreign_sources(settings.cni)].concat();
-    for Input { origin, id, object } in state {
-        if id.is(("mainstay.dev", "ClusterVersion")) {
-            let release: ClusterVersion =
-                parse(object).map_err(|errors| anyhow!("{origin}: {id}: {errors}"))?;
-            releases.insert(id.name().to_owned(), Overrides::new(&release.spec.overrides));
-        } else if let Some(source) = sources.iter().find(|source| id.is(source.kind)) {
-            let record = (source.reduce)(object, settings.cni);
-            ensure!(
-                record.is_some() || source.kind.0 != SPREAD.kind.0,
-                "{origin}: {id} does not fit its schema; admit it to see why"
-            );
-            index.set(&source.id(namespace_of(id), id.name()), record);
-        }
-    }
-    // A Table stands for its children, unless they were given too.
-    for Input { id, object, .. } in state.iter().filter(|input| input.id.is(TABLE.kind)) {
-        for entry in object["spec"].items() {
-            let (namespace, name) = (namespace_of(id), entry["name"].text());
-            if index.spread(namespace, name).is_none() {
-                index.set(
-                    &SPREAD.id(namespace, name),
-                    (SPREAD.reduce)(&json!({"metadata": {"name": name}, "spec": entry}), settings.cni),
-                );
-            }
-        }
-    }
-    Ok((index, releases))
 }
 
 fn describe(out: &mut impl Write, input: &Input, result: &Admitted) -> anyhow::Result<()> {

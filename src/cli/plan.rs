@@ -3,17 +3,16 @@
 use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anstyle::{AnsiColor, Style};
-use anyhow::Context;
 use kube::ResourceExt;
 
-use super::target::{self, Aim, Target};
+use super::{
+    access::Access,
+    draft::Draft,
+    target::{self, Aim, Target},
+};
 use crate::{
-    api::{
-        cluster_version::{ClusterVersion, ClusterVersionSpec, Release, Update},
-        field_error,
-    },
+    api::cluster_version::{ClusterVersionSpec, Release, Update},
     cluster::events::Events,
-    payload::{self, limits::Budget},
     registry::credentials::Credentials,
     release::{
         self,
@@ -52,6 +51,8 @@ pub struct Arguments {
     namespace: String,
     #[command(flatten)]
     releases: release::Settings,
+    #[command(flatten)]
+    access: Access,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -61,19 +62,20 @@ enum Output {
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let connection = super::connect().await?;
+    let draft = arguments.file.as_deref().map(Draft::read).transpose()?;
+    let connection = arguments.access.connect().await?;
     let all = target::list(&connection).await?;
-    let drafted = arguments.file.as_ref().map(read).transpose()?;
-    let name = match drafted.as_ref().map(ResourceExt::name_any).or(arguments.name) {
+    if let Some(draft) = &draft {
+        draft.validate(&connection).await?;
+    }
+    let drafted = draft.as_ref().map(|draft| &draft.object);
+    let name = match drafted.map(ResourceExt::name_any).or(arguments.name) {
         Some(name) => name,
         None => target::choose(&all, None)?.name_any(),
     };
     let live = all.iter().find(|object| object.name_any() == name);
-    let mut spec = drafted
-        .as_ref()
-        .or(live)
-        .map(|object| object.spec.clone())
-        .unwrap_or_else(ClusterVersionSpec::default);
+    let mut spec =
+        drafted.or(live).map(|object| object.spec.clone()).unwrap_or_else(ClusterVersionSpec::default);
     let force = arguments.target.force;
     let mut barred = None;
     match arguments.target.aim(live)? {
@@ -104,6 +106,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         None => plan(Arc::new(context), &all, &name, spec, arguments.dir).await?,
     };
     plan.warnings.extend(live.is_none().then(|| format!("ClusterVersion {name} does not exist yet")));
+    plan.warnings.extend(draft.iter().zip(live).flat_map(|(draft, live)| draft.omissions(live)));
 
     let mut out = anstream::stdout().lock();
     match arguments.output {
@@ -118,22 +121,6 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     } else {
         0
     }))
-}
-
-fn read(path: &PathBuf) -> anyhow::Result<ClusterVersion> {
-    let name = path.display().to_string();
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
-    let mut found = Vec::new();
-    payload::decode(&name, &bytes)
-        .and_then(|text| {
-            payload::documents(&name, &text, &mut Budget::default(), |document| found.push(document.value))
-        })
-        .map_err(|problem| anyhow::anyhow!("{problem}"))?;
-    found.retain(|object| object["kind"] == "ClusterVersion" && object["metadata"]["name"].is_string());
-    let [object] = &found[..] else {
-        anyhow::bail!("{name} must hold one named ClusterVersion, not {}", found.len())
-    };
-    field_error::parse(object).map_err(|errors| anyhow::anyhow!("{name}: {errors}"))
 }
 
 fn describe(plan: &Plan, out: &mut impl Write) -> std::io::Result<()> {

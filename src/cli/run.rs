@@ -2,6 +2,7 @@
 
 use tracing::level_filters::LevelFilter;
 
+use super::access::Access;
 use crate::{operator, telemetry::logs};
 
 #[derive(clap::Args)]
@@ -13,11 +14,14 @@ pub struct Arguments {
     #[arg(long, env = "MAINSTAY_LOG_LEVEL", default_value = "info")]
     log_level: LevelFilter,
     #[command(flatten)]
+    access: Access,
+    #[command(flatten)]
     operator: operator::Options,
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     logs::init(arguments.log_format, arguments.log_level);
-    let config = if arguments.operator.needs_cluster() { Some(super::cluster_config().await?) } else { None };
+    let config =
+        if arguments.operator.needs_cluster() { Some(arguments.access.config().await?) } else { None };
     Ok(operator::run(config, arguments.operator).await?)
 }

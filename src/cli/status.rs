@@ -4,7 +4,7 @@ use std::io::Write;
 
 use kube::ResourceExt;
 
-use super::{table, target};
+use super::{access::Access, table, target};
 use crate::{
     api::cluster_version::{ClusterVersion, ClusterVersionStatus},
     text::printable,
@@ -17,10 +17,12 @@ const HISTORY_SHOWN: usize = 5;
 pub struct Arguments {
     /// The ClusterVersion to show; all of them by default
     name: Option<String>,
+    #[command(flatten)]
+    access: Access,
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
-    let mut objects = target::list(&super::connect().await?).await?;
+    let mut objects = target::list(&arguments.access.connect().await?).await?;
     if arguments.name.is_some() {
         objects = vec![target::choose(&objects, arguments.name.as_deref())?.clone()];
     }
@@ -76,7 +78,7 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
     let available = available
         .map(|release| vec![release.version.clone(), "yes".into(), release.url.clone().unwrap_or_default()]);
     let doubted = status.updates.conditional_updates.iter().filter_map(|update| {
-        let verdict = update.conditions.first().filter(|verdict| verdict.status != "True")?;
+        let verdict = update.doubt()?;
         let answer = if verdict.status == "False" { "no" } else { "unknown" };
         Some(vec![update.release.version.clone(), answer.into(), verdict.message.clone()])
     });

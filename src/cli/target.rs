@@ -81,9 +81,7 @@ impl Target {
         let route = status.updates.routes.iter().find(|route| is_wanted(&route.version));
         let conditional =
             status.updates.conditional_updates.iter().find(|update| is_wanted(&update.release.version));
-        let doubt = conditional
-            .and_then(|update| update.conditions.first())
-            .filter(|verdict| verdict.status != "True");
+        let doubt = conditional.and_then(|update| update.doubt());
         let detour = route.map(|route| format!("; {route}")).unwrap_or_default();
         Ok(match (doubt, route) {
             (Some(doubt), _) => Aim::Barred(format!(

@@ -8,11 +8,14 @@ use serde_json::json;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
+    access::Access,
     progress::Progress,
+    standing::{Standing, standing},
     target::{self, Aim, Target},
+    way_back::way_back,
 };
 use crate::{
-    api::cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryState, Update},
+    api::cluster_version::{ClusterVersion, ClusterVersionStatus, Update},
     channel,
     cluster::{connection::Connection, discovery::Resource, watch::Single},
     duration::{self, YEAR},
@@ -42,6 +45,8 @@ pub struct Options {
     /// Make the request and exit
     #[arg(long)]
     no_wait: bool,
+    #[command(flatten)]
+    access: Access,
 }
 
 struct Watched {
@@ -51,9 +56,9 @@ struct Watched {
 }
 
 impl Watched {
-    async fn open(name: Option<&str>) -> anyhow::Result<Self> {
-        let connection = super::connect().await?;
-        let object = target::choose(&target::list(&connection).await?, name)?.clone();
+    async fn open(options: &Options) -> anyhow::Result<Self> {
+        let connection = options.access.connect().await?;
+        let object = target::choose(&target::list(&connection).await?, options.name.as_deref())?.clone();
         let single = Single::watch(&connection, Resource::of::<ClusterVersion>(), "", &object.name_any());
         Ok(Self { connection, single, object })
     }
@@ -117,7 +122,7 @@ impl Watched {
 }
 
 pub async fn upgrade(Arguments { target, options }: Arguments) -> anyhow::Result<ExitCode> {
-    let mut watched = Watched::open(options.name.as_deref()).await?;
+    let mut watched = Watched::open(&options).await?;
     if target.needs_channel() {
         watched.await_channel().await?;
     }
@@ -125,41 +130,23 @@ pub async fn upgrade(Arguments { target, options }: Arguments) -> anyhow::Result
         Aim::At(update) => move_to(watched, update, options).await,
         Aim::Barred(why) => conclude(Err(why)),
         Aim::UpToDate => conclude(Ok("The channel recommends no newer version".into())),
+        Aim::Unstated if target.force => {
+            let update = Update { force: true, ..watched.object.spec.desired_update.clone() };
+            move_to(watched, update, options).await
+        }
         Aim::Unstated => anyhow::bail!("give --to, --to-image or --to-latest"),
     }
 }
 
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
-    let watched = Watched::open(options.name.as_deref()).await?;
+    let watched = Watched::open(&options).await?;
     match way_back(&watched.object) {
-        Ok(update) => move_to(watched, update, options).await,
-        Err(why) => conclude(Err(why)),
+        Aim::At(update) => move_to(watched, update, options).await,
+        Aim::Barred(why) => conclude(Err(why)),
+        Aim::UpToDate | Aim::Unstated => {
+            conclude(Ok("It has already gone back; `mainstay upgrade` moves it elsewhere".into()))
+        }
     }
-}
-
-/// The last completed release before the request. After a refusal, that is the one still held.
-fn way_back(object: &ClusterVersion) -> Result<Update, String> {
-    let status = object.status.clone().unwrap_or_default();
-    let is_true = |kind: &str| status.condition(kind).is_some_and(|found| found.status == "True");
-    let is_rolling = status.stages.iter().any(|stage| !stage.started) || is_true("Progressing");
-    let is_settled =
-        is_true("ReleaseAccepted") && !is_rolling && status.observed_generation == object.metadata.generation;
-    let newest =
-        status.history.first().ok_or("no release has been accepted, so there is nothing to go back to")?;
-    let is_done = newest.state == HistoryState::Completed;
-    let mut completed = status.history.iter().filter(|entry| entry.state == HistoryState::Completed);
-    let entry = completed.find(|entry| !(is_settled && is_done) || entry.version != newest.version);
-    let entry = entry.ok_or("no earlier release has completed, so there is nothing to go back to")?;
-    let asked = &object.spec.desired_update;
-    let is_named = asked.version.as_ref().is_none_or(|version| *version == entry.version)
-        && (asked.image.is_none() || asked.image == entry.image || (is_true("ReleaseAccepted") && is_done));
-    if is_named && !is_settled && (is_done || !is_true("ReleaseAccepted")) {
-        return Err(format!(
-            "the spec already names {}; undo the change to its values, overrides or other fields",
-            entry.version
-        ));
-    }
-    Ok(Update { version: Some(entry.version.clone()), image: entry.image.clone(), force: false })
 }
 
 async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyhow::Result<ExitCode> {
@@ -173,22 +160,16 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
     watched.request(&update).await?;
     writeln!(
         std::io::stdout(),
-        "Requested {} for ClusterVersion {}",
+        "Requested {} for ClusterVersion {} at {}",
         printable(update.name()),
-        watched.object.name_any()
+        watched.object.name_any(),
+        watched.connection.host
     )?;
     if options.no_wait {
         return Ok(ExitCode::SUCCESS);
     }
     let end = Instant::now() + options.timeout;
     conclude(follow(&mut watched, &update, end).await?)
-}
-
-enum Standing {
-    Ended(Result<String, String>),
-    /// It fails unless this passes soon.
-    Troubled(String),
-    Waiting(String),
 }
 
 async fn follow(
@@ -202,10 +183,7 @@ async fn follow(
         if (&wanted.version, &wanted.image) != (&update.version, &update.image) {
             return Ok(Err(format!("someone has since requested {}", wanted.name())));
         }
-        if let Some(status) = watched
-            .status()
-            .filter(|status| status.condition("ReleaseAccepted").is_some_and(|found| found.status == "True"))
-        {
+        if let Some(status) = watched.status().filter(|status| status.is_true("ReleaseAccepted")) {
             progress.show(status)?;
         }
         let (limit, complaint) = match watched.status().map_or(Standing::Waiting(SILENCE.into()), standing) {
@@ -220,22 +198,6 @@ async fn follow(
             Ok(result) => result?,
             Err(_) => return Ok(Err(complaint)),
         }
-    }
-}
-
-fn standing(status: &ClusterVersionStatus) -> Standing {
-    let [accepted, progressing, failing] = ["ReleaseAccepted", "Progressing", "Failing"].map(|kind| {
-        let found = status.condition(kind).cloned();
-        found.map(|found| (found.status == "True", found.reason, found.message)).unwrap_or_default()
-    });
-    match (accepted, progressing, failing) {
-        ((false, reason, why), ..) if reason == "ClusterUnavailable" => Standing::Troubled(why),
-        ((false, _, why), ..) => Standing::Ended(Err(why)),
-        (_, (false, reason, message), _) if reason == "Paused" => Standing::Ended(Err(message)),
-        (_, (false, _, message), _) => Standing::Ended(Ok(message)),
-        // A contested object does not hold up an upgrade.
-        (.., (true, reason, why)) if reason != "Contested" => Standing::Troubled(why),
-        (_, (.., message), _) => Standing::Waiting(message),
     }
 }
 

@@ -40,6 +40,8 @@ impl Default for Timeouts {
 
 #[derive(Clone)]
 pub struct Connection {
+    /// The API server, for messages.
+    pub host: Arc<str>,
     requests: Client,
     /// Has its own pool, so that reopening a watch never picks a connection that died while idle.
     pub(super) watches: Client,
@@ -66,7 +68,9 @@ impl Connection {
             let service = tower::service_fn(move |request| pool.clone().send(request));
             Ok::<_, kube::Error>(Client::new(service.boxed_clone(), &config.default_namespace))
         };
-        Ok(Self { requests: client()?, watches: client()?, timeouts, fence: None })
+        let (name, port) = (config.cluster_url.host().unwrap_or_default(), config.cluster_url.port());
+        let host = port.map_or(name.to_owned(), |port| format!("{name}:{port}")).into();
+        Ok(Self { host, requests: client()?, watches: client()?, timeouts, fence: None })
     }
 
     pub fn fenced(&self, leadership: &Arc<Leadership>) -> Self {
@@ -84,7 +88,7 @@ impl Connection {
         let timed = tokio::time::timeout(self.timeouts.request_timeout, body.collect_bytes()).await;
         let (code, body) = (head.status, timed.map_err(|error| ApiError::unanswered(&error))??);
         if !code.is_success() {
-            return Err(ApiError::refusal(code.as_u16(), &body, secret));
+            return Err(ApiError::refusal(code.as_u16(), &body, secret).paced_by(&head.headers));
         }
         serde_json::from_slice(&body)
             .map(|answer| (code, answer))

@@ -6,6 +6,8 @@ use kube::core::Status;
 
 use crate::text::{cause, elide, printable, some_of};
 
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
@@ -81,6 +83,13 @@ impl ApiError {
         Self::from_status(status.with_code(code), secret)
     }
 
+    /// Priority and Fairness answers 429 in plain text, so its wait is only in the header.
+    pub(super) fn paced_by(self, headers: &http::HeaderMap) -> Self {
+        let seconds =
+            headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Self { retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_WAIT), ..self }
+    }
+
     pub(super) fn from_status(status: Status, secret: bool) -> Self {
         let details = status.details.as_ref();
         let causes = details.map_or(&[][..], |details| &details.causes);
@@ -120,14 +129,8 @@ impl ApiError {
         } else {
             text.to_owned()
         };
-        Self {
-            fields: causes.iter().map(|cause| cause.field.clone()).collect(),
-            interceptors,
-            retry_after: Duration::from_secs(
-                details.map_or(0, |details| details.retry_after_seconds.min(60)).into(),
-            ),
-            ..Self::new(class, message)
-        }
+        let fields = causes.iter().map(|cause| cause.field.clone()).collect();
+        Self { fields, interceptors, ..Self::new(class, message) }
     }
 }
 
@@ -160,6 +163,21 @@ impl From<kube::Error> for ApiError {
             kube::Error::Api(status) => Self::from_status(*status, false),
             kube::Error::SerdeError(error) => Self::unreadable(&error),
             other => Self::unanswered(&other),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_throttled_request_waits_as_long_as_the_header_asks_up_to_a_minute() {
+        for (header, seconds) in [("4", 4), ("86400", 60), ("-1", 0)] {
+            let headers = [(http::header::RETRY_AFTER, header.parse().unwrap())].into_iter().collect();
+            let error = ApiError::refusal(429, b"Too many requests, please try again later.", false)
+                .paced_by(&headers);
+            assert_eq!((error.class, error.retry_after.as_secs()), (Class::Unavailable, seconds));
         }
     }
 }

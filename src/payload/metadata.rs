@@ -17,6 +17,8 @@ const PLAIN_METADATA: &str = "release-metadata";
 const CVO_METADATA: &str = "release-manifests/release-metadata";
 const CVO_IMAGES: &str = "release-manifests/image-references";
 
+const KEYS: [&str; 4] = ["version", "previous", "capabilitySets", "values"];
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
@@ -54,13 +56,25 @@ impl Metadata {
         let layout = Layout::of(files.iter().map(|file| file.path.as_str()));
         let path = if layout.is_cvo { CVO_METADATA } else { PLAIN_METADATA };
         let (declared, stream) = (read(path), read(CVO_IMAGES).unwrap_or_default());
-        let metadata = declared.map_or(Ok(Self::default()), serde_json::from_value).unwrap_or_else(|error| {
-            problems.push(Problem::in_file(path, error.to_string()));
+        let metadata = declared.map_or(Ok(Self::default()), Self::parse).unwrap_or_else(|message| {
+            problems.push(Problem::in_file(path, message));
             Self::default()
         });
         let tags = stream["spec"]["tags"].items().iter();
         let images = tags.map(|tag| (tag["name"].text().into(), tag["from"]["name"].text().into())).collect();
         Self { images, layout, ..metadata }
+    }
+
+    /// Other keys pass, since CVO's file has more.
+    fn parse(declared: Value) -> Result<Self, String> {
+        for key in declared.as_object().into_iter().flatten().map(|(key, _)| key) {
+            if let Some(known) =
+                KEYS.iter().find(|known| known.eq_ignore_ascii_case(key.trim()) && *known != key)
+            {
+                return Err(format!("{key:?} is written {known}"));
+            }
+        }
+        serde_path_to_error::deserialize(declared).map_err(|error| error.to_string())
     }
 
     pub fn undeclared(&self, variable: &str) -> String {

@@ -240,3 +240,23 @@ proptest! {
         prop_assert_eq!(select_files(&files).unwrap().manifests.iter().map(|manifest| manifest.stage).collect::<Vec<_>>(), expected);
     }
 }
+
+#[test]
+fn a_fault_in_the_metadata_names_its_key() {
+    for (text, expected) in [
+        ("Values: {a: 1}", "release-metadata: \"Values\" is written values"),
+        ("version: 1.0", "release-metadata: version: invalid type: integer `1`, expected a string"),
+        ("values: {a: }", "release-metadata: values: a needs a default"),
+    ] {
+        let files = [
+            ("release-metadata", text),
+            ("a.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: a}}"),
+        ];
+        assert_eq!(
+            select_files(&files.map(|(path, text)| (path.to_owned(), text.to_owned())))
+                .unwrap_err()
+                .to_string(),
+            expected
+        );
+    }
+}

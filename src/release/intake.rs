@@ -157,8 +157,8 @@ async fn read(
     }
     versions::check(&request.history, &version, payload.metadata.previous.as_deref().unwrap_or_default())
         .or_else(|why| request.unless_forced(why))?;
-
     request.check_risks(&version)?;
+    origin.image.iter().try_for_each(|image| request.check_image(image, &version))?;
 
     let catalog = context.discovery.refresh().await?;
     payload.place(|kind| catalog.preferred(kind).map(|resource| resource.namespaced));

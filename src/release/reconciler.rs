@@ -1,10 +1,11 @@
 //! The task that drives one ClusterVersion: it waits for something to happen, then takes every step
 //! that has become possible.
 
-mod retreat;
+mod rollback;
 mod rollout;
 mod storage;
 mod summary;
+mod withdrawal;
 mod writes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
@@ -226,7 +227,7 @@ impl Reconciler {
             &self.prune_retry,
         ];
         let retry = retries.into_iter().filter_map(|retry| retry.pending(began)).min();
-        let rollback = self.rollback_time(now).filter(|time| began < *time);
+        let rollback = self.rollback_time(now).filter(|time| began < *time && self.store_retry.is_due(now));
         [retry, rollback, self.summarize(now), self.holdings.next_timer()].into_iter().flatten().min()
     }
 

@@ -56,12 +56,14 @@ pub fn derive(
     let (accepted, progressing, failing) =
         (situation.accepted(), situation.progressing(&stages), situation.failing());
     let ready = match (situation.verdict, &failing, situation.obstacles.first()) {
-        (Err(refusal), ..) if refusal.reason.is_lasting() => finding(false, &accepted.1, &accepted.2),
-        (Err(_), ..) => finding(false, "ReleaseRefused", &accepted.2),
-        (_, (Some(true), reason, message), _) => finding(false, reason, message),
-        _ if !situation.is_complete() => finding(false, &progressing.1, &progressing.2),
+        (Err(refusal), ..) if refusal.reason.is_lasting() => {
+            finding(false, &accepted.reason, &accepted.message)
+        }
+        (Err(_), ..) => finding(false, "ReleaseRefused", &accepted.message),
+        (_, Finding { status: Some(true), reason, message }, _) => finding(false, reason, message),
+        _ if !situation.is_complete() => finding(false, &progressing.reason, &progressing.message),
         (.., Some((_, obstacle))) => finding(false, &format!("{:?}", obstacle.reason), situation.blocking()),
-        _ => finding(true, "Ready", &progressing.2),
+        _ => finding(true, "Ready", &progressing.message),
     };
     let drifted =
         situation.obstacles.iter().filter(|(_, obstacle)| obstacle.reason == Reason::Drifted).count();

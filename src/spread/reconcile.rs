@@ -91,7 +91,7 @@ impl Context {
         if self.cloud.is_some()
             && ready
                 .as_ref()
-                .is_ok_and(|fault| fault.as_ref().is_none_or(|(_, reason, _)| reason != "InvalidSpec"))
+                .is_ok_and(|fault| fault.as_ref().is_none_or(|fault| fault.reason != "InvalidSpec"))
         {
             ready = mirror::spread(self, object, &status)
                 .await
@@ -109,7 +109,7 @@ impl Context {
             Err((reason, error)) => finding(false, reason, error.to_string()),
             Ok(fault) => fault.clone().unwrap_or_else(|| snapshot.readiness(&status)),
         };
-        self.metrics.set_spread_ready(id, Some(found.0 == Some(true)));
+        self.metrics.set_spread_ready(id, Some(found.status == Some(true)));
         let previous = object.status.clone().unwrap_or_default();
         status.conditions = vec![condition(
             "Ready",

@@ -186,4 +186,15 @@ impl ClusterVersionStatus {
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == kind)
     }
+
+    pub fn is_true(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(|condition| condition.status == "True")
+    }
+}
+
+impl ConditionalUpdate {
+    /// Its verdict, unless that recommends it.
+    pub fn doubt(&self) -> Option<&Condition> {
+        self.conditions.first().filter(|verdict| verdict.status != "True")
+    }
 }

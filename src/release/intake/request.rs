@@ -51,9 +51,28 @@ impl Request {
             .conditional_updates
             .iter()
             .find(|update| version::is_same(&update.release.version, version));
-        match update.and_then(|update| update.conditions.first()).filter(|verdict| verdict.status != "True") {
+        match update.and_then(|update| update.doubt()) {
             Some(verdict) => self
                 .unless_forced(format_args!("it is not recommended for this cluster: {}", verdict.message)),
+            None => Ok(()),
+        }
+    }
+
+    /// The versions that the history gives this image, newest first.
+    pub fn versions_of<'a>(&'a self, image: &'a str) -> impl Iterator<Item = &'a str> {
+        self.history
+            .iter()
+            .filter(move |entry| entry.image.as_deref() == Some(image))
+            .map(|entry| &*entry.version)
+    }
+
+    /// An image that was left in the spec must not pass for the version that someone has since asked for.
+    pub fn check_image(&self, image: &str, version: &str) -> Result<(), Refusal> {
+        let is_known = self.versions_of(image).any(|earlier| version::is_same(earlier, version));
+        match self.versions_of(image).next().filter(|_| !is_known) {
+            Some(earlier) => self.unless_forced(format_args!(
+                "its image is that of version {earlier}, so spec.desiredUpdate.image may be left over"
+            )),
             None => Ok(()),
         }
     }

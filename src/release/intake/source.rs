@@ -69,7 +69,8 @@ pub async fn load(
             // The pinned name has no tag any more.
             let accepted =
                 request.pinned().and(request.inventory.as_ref()).map(|held| held.progress.version.clone());
-            (pulled.files, pulled.version, accepted.or(image.tag().map(String::from)))
+            let earlier = || request.versions_of(origin.image.as_ref()?).next();
+            (pulled.files, pulled.version, accepted.or(image.tag().or_else(earlier).map(String::from)))
         }
     };
     let (spec, image) = (request.spec.clone(), origin.image.clone());

@@ -109,7 +109,7 @@ impl Store {
         for (id, expected) in &self.expected {
             let lists = self.feed.lists().unwrap_or_default();
             let live = self.secrets.get(id.name()).await?.map(|secret| Observed::of(&secret));
-            let Some(live) = live.filter(|live| live.labelled && live.content == expected.content) else {
+            let Some(live) = live.filter(|live| live.content == expected.content) else {
                 self.stored = None;
                 return Ok(false);
             };

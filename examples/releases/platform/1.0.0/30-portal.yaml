@@ -4,7 +4,7 @@ metadata:
   name: portal
   namespace: platform
 spec:
-  replicas: 2
+  replicas: ${replicas}
   selector:
     matchLabels: {app: portal}
   template:
