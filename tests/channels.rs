@@ -145,3 +145,18 @@ fn an_upstream_that_fails_is_reported_and_the_last_answer_stands() {
         &["InvalidURI"],
     );
 }
+
+#[test]
+fn asking_for_the_latest_again_does_not_call_a_stuck_upgrade_done() {
+    let w = World::new();
+    let upstream =
+        Upstream::serve(json!({"nodes": [{"version": "1.0.0"}, {"version": "1.1.0"}], "edges": [[0, 1]]}));
+    w.release()
+        .publish("1.1.0", &[&[&w.job("migrate", "fails")]])
+        .begin("1.0.0", &[&[&w.marker("map")]])
+        .set(json!({"upstream": upstream.url, "channel": "stable"}))
+        .ready();
+    for _ in 0..2 {
+        w.says("upgrade --to-latest", 1, &["BackoffLimitExceeded"]);
+    }
+}

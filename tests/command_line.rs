@@ -122,3 +122,17 @@ fn the_operator_waits_for_its_crd_logs_json_and_stops_cleanly() {
     );
     assert_eq!(lines.last().unwrap()["message"], "stopped");
 }
+
+#[test]
+fn a_broken_kubeconfig_is_located_and_not_quoted() {
+    let w = World::new();
+    let file = w.scratch.write("broken", "users:\n- name: me\n  user:\n    token: hunter2\n   oops: [\n");
+    for name in ["KUBECONFIG", "MAINSTAY_KUBECONFIG"] {
+        let output =
+            w.command(crate::support::operator::binary()).env(name, &file).arg("status").output().unwrap();
+        assert_eq!(
+            String::from_utf8_lossy(&output.stderr),
+            "error: the kubeconfig cannot be parsed at line 5\n"
+        );
+    }
+}

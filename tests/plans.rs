@@ -285,7 +285,7 @@ fn a_terminal_gets_bars_and_a_failure_names_the_blocker() {
     );
     assert!(!plain.contains('\u{1b}'));
     w.says("rollback", 0, &["Cluster version is 2", " at 127."]);
-    w.says("rollback", 0, &["already gone back"]);
+    w.says("rollback", 0, &["Cluster version is 2"]);
     assert_eq!(w.release().history(), ["2 Completed", "3 Partial", "2 Completed", "1 Completed"]);
 
     let script = w.scratch.write("completions", w.says("completions bash", 0, &[]));
@@ -308,6 +308,7 @@ fn an_object_that_is_not_upgradeable_stops_minor_upgrades_only() {
     w.rollout("1.0.1", &[&crd, &widget]);
     w.says("upgrade --to 1.1.0", 1, &["migrate first", "The request stands"]);
     w.says("upgrade --force", 0, &["warning: ", "migrate first", "Cluster version is 1.1.0"]);
+    assert_eq!(w.api.get(&release.object)["spec"]["desiredUpdate"], json!({"version": "1.1.0"}));
     w.api.set_status(&widget, json!({"conditions": []}));
     release.set(json!({"overrides": [{"kind": "ConfigMap", "name": "any", "unmanaged": true}]}));
     release.reaches("Upgradeable", "False", &["ClusterVersionOverrides"]);

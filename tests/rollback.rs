@@ -104,3 +104,24 @@ fn a_dropped_policy_or_dead_webhook_is_pruned_early_only_if_it_is_in_the_way() {
     eventually("it is back", || w.release().history()[..2] == ["1 Completed", "4 Partial"]);
     assert!(!w.api.exists(&hook) && w.api.get(&old)["data"] == old["data"]);
 }
+
+#[test]
+fn a_repeated_rollback_goes_no_further_and_never_turns_round() {
+    let w = World::new();
+    let (map, release) = (w.marker("map"), w.release());
+    w.rollout("old", &[&map]);
+    w.rollout("new", &[&map]);
+    w.says("upgrade --to absent", 1, &["no release folder"]);
+    for _ in 0..2 {
+        w.says("rollback", 0, &["Cluster version is new"]);
+    }
+    w.says("upgrade --to new --force --no-wait", 0, &["Accepted new"]);
+    assert_eq!(w.api.get(&release.object)["spec"]["desiredUpdate"], json!({"version": "new"}));
+
+    release.set(json!({"paused": true})).reaches("Ready", "True", &[]);
+    w.says("rollback --no-wait", 0, &["Requested old"]);
+    w.says("rollback", 1, &["Requested old", "paused"]);
+    release.set(json!({"paused": false})).ready();
+    w.says("rollback", 0, &["Cluster version is old"]);
+    assert_eq!(release.history(), ["old Completed", "new Completed", "old Completed"]);
+}

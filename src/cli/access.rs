@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use kube::{
     Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 
 use crate::{
@@ -26,15 +26,19 @@ pub struct Access {
 impl Access {
     pub async fn config(&self) -> anyhow::Result<Config> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let chosen = match (&self.kubeconfig, &self.context) {
-            (None, None) => {
+        let read = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let chosen = match read {
+            // The parser's own text quotes the lines around the fault, credentials and all.
+            Err(KubeconfigError::Parse(error)) => {
+                let line = error.location().map(|location| format!(" at line {}", location.line()));
+                bail!("the kubeconfig cannot be parsed{}", line.unwrap_or_default())
+            }
+            _ if self.kubeconfig.is_none() && self.context.is_none() => {
                 let inferred = Config::infer().await.map_err(|error| anyhow!("{error}"));
                 return inferred.context("cannot find a cluster; set KUBECONFIG");
             }
-            (Some(path), _) => {
-                async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await }.await
-            }
-            (None, Some(_)) => Config::from_kubeconfig(&options).await,
+            Ok(kubeconfig) => Config::from_custom_kubeconfig(kubeconfig, &options).await,
+            Err(error) => Err(error),
         };
         chosen.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
     }

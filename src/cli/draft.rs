@@ -6,7 +6,10 @@ use anyhow::{Context, anyhow, bail};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{cluster_version::ClusterVersion, field_error},
+    api::{
+        cluster_version::{ClusterVersion, Update},
+        field_error,
+    },
     cluster::{connection::Connection, discovery::Resource, error::Class},
     payload::{self, limits::Budget},
 };
@@ -52,10 +55,13 @@ impl Draft {
     /// `kubectl apply` keeps a field that `mainstay upgrade` has set.
     pub fn omissions(&self, live: &ClusterVersion) -> impl Iterator<Item = String> {
         let (drafted, live) = (&self.object.spec.desired_update, &live.spec.desired_update);
-        [("version", &drafted.version, &live.version), ("image", &drafted.image, &live.image)]
+        let fields = |update: &Update| [update.version.is_some(), update.image.is_some(), update.force];
+        let states = fields(drafted).into_iter().zip(fields(live));
+        ["version", "image", "force"]
             .into_iter()
-            .filter(|(_, drafted, live)| drafted.is_none() && live.is_some())
-            .map(|(field, ..)| {
+            .zip(states)
+            .filter(|(_, state)| *state == (false, true))
+            .map(|(field, _)| {
                 format!(
                     "{} omits spec.desiredUpdate.{field}, which is set; an apply may leave it there",
                     self.file

@@ -18,7 +18,7 @@ pub fn standing(status: &ClusterVersionStatus) -> Standing {
             ("ClusterUnavailable", why) => Standing::Troubled(why),
             ("RolledBack" | "Paused", why) => Standing::Ended(Err(why)),
             (_, why) => Standing::Ended(Err(format!(
-                "{why}. The request stands and is tried again until it is changed, as by `mainstay rollback`"
+                "{why}. The request stands and is tried again until `mainstay rollback` or `upgrade` replaces it"
             ))),
         };
     }

@@ -12,10 +12,10 @@ use super::{
     progress::Progress,
     standing::{Standing, standing},
     target::{self, Aim, Target},
-    way_back::way_back,
+    way_back::{MARK, mark, way_back},
 };
 use crate::{
-    api::cluster_version::{ClusterVersion, ClusterVersionStatus, Update},
+    api::cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryState, Update},
     channel,
     cluster::{connection::Connection, discovery::Resource, watch::Single},
     duration::{self, YEAR},
@@ -42,7 +42,7 @@ pub struct Options {
     /// How long to follow the rollout, which goes on afterwards
     #[arg(long, default_value = "1h", value_parser = duration::within::<1, YEAR>)]
     timeout: Duration,
-    /// Make the request and exit
+    /// Make the request and exit; with --force, once it is accepted
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
@@ -53,6 +53,7 @@ struct Watched {
     connection: Connection,
     single: Single,
     object: ClusterVersion,
+    is_going_back: bool,
 }
 
 impl Watched {
@@ -60,7 +61,7 @@ impl Watched {
         let connection = options.access.connect().await?;
         let object = target::choose(&target::list(&connection).await?, options.name.as_deref())?.clone();
         let single = Single::watch(&connection, Resource::of::<ClusterVersion>(), "", &object.name_any());
-        Ok(Self { connection, single, object })
+        Ok(Self { connection, single, object, is_going_back: false })
     }
 
     async fn advance(&mut self) -> anyhow::Result<()> {
@@ -82,6 +83,11 @@ impl Watched {
             .status
             .as_ref()
             .filter(|status| status.observed_generation == self.object.metadata.generation)
+    }
+
+    fn is_unfinished(&self) -> bool {
+        let newest = self.object.status.as_ref().and_then(|status| status.history.first());
+        newest.is_some_and(|entry| entry.state == HistoryState::Partial)
     }
 
     /// Just after a change, the operator has yet to hear from the upstream.
@@ -111,9 +117,18 @@ impl Watched {
         self.patch(update, update.force.then_some(true)).await
     }
 
+    /// Left in the spec, it would force whatever version is applied next.
+    async fn unset_force(&mut self, update: &Update) -> anyhow::Result<()> {
+        if update.force && self.object.spec.desired_update == *update {
+            self.patch(update, None).await?;
+        }
+        Ok(())
+    }
+
     async fn patch(&mut self, update: &Update, force: Option<bool>) -> anyhow::Result<()> {
         let desired = json!({"version": update.version, "image": update.image, "force": force});
-        let patch = json!({"metadata": {"uid": self.object.uid()}, "spec": {"desiredUpdate": desired}});
+        let annotations = json!({MARK: self.is_going_back.then(|| mark(update))});
+        let patch = json!({"metadata": {"uid": self.object.uid(), "annotations": annotations}, "spec": {"desiredUpdate": desired}});
         let answer =
             self.connection.objects(&self.single.resource, "").patch(&self.object.name_any(), &patch).await;
         self.object = serde_json::from_value(answer.context("cannot make the request")?)?;
@@ -129,6 +144,11 @@ pub async fn upgrade(Arguments { target, options }: Arguments) -> anyhow::Result
     match target.aim(Some(&watched.object))? {
         Aim::At(update) => move_to(watched, update, options).await,
         Aim::Barred(why) => conclude(Err(why)),
+        // The channel is asked about the accepted version, which may never have completed.
+        Aim::UpToDate if watched.is_unfinished() => {
+            let update = Update { force: target.force, ..watched.object.spec.desired_update.clone() };
+            move_to(watched, update, options).await
+        }
         Aim::UpToDate => conclude(Ok("The channel recommends no newer version".into())),
         Aim::Unstated if target.force => {
             let update = Update { force: true, ..watched.object.spec.desired_update.clone() };
@@ -139,13 +159,10 @@ pub async fn upgrade(Arguments { target, options }: Arguments) -> anyhow::Result
 }
 
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
-    let watched = Watched::open(&options).await?;
+    let watched = Watched { is_going_back: true, ..Watched::open(&options).await? };
     match way_back(&watched.object) {
-        Aim::At(update) => move_to(watched, update, options).await,
-        Aim::Barred(why) => conclude(Err(why)),
-        Aim::UpToDate | Aim::Unstated => {
-            conclude(Ok("It has already gone back; `mainstay upgrade` moves it elsewhere".into()))
-        }
+        Ok(update) => move_to(watched, update, options).await,
+        Err(why) => conclude(Err(why)),
     }
 }
 
@@ -165,18 +182,20 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
         watched.object.name_any(),
         watched.connection.host
     )?;
-    if options.no_wait {
+    if options.no_wait && !update.force {
         return Ok(ExitCode::SUCCESS);
     }
-    let end = Instant::now() + options.timeout;
-    conclude(follow(&mut watched, &update, end).await?)
+    let result = follow(&mut watched, &update, &options).await?;
+    watched.unset_force(&update).await?;
+    conclude(result)
 }
 
 async fn follow(
     watched: &mut Watched,
     update: &Update,
-    end: Instant,
+    options: &Options,
 ) -> anyhow::Result<Result<String, String>> {
+    let end = Instant::now() + options.timeout;
     let (mut progress, mut troubled_since) = (Progress::new(), None);
     loop {
         let wanted = &watched.object.spec.desired_update;
@@ -184,7 +203,11 @@ async fn follow(
             return Ok(Err(format!("someone has since requested {}", wanted.name())));
         }
         if let Some(status) = watched.status().filter(|status| status.is_true("ReleaseAccepted")) {
+            if options.no_wait {
+                return Ok(Ok(format!("Accepted {}", update.name())));
+            }
             progress.show(status)?;
+            watched.unset_force(update).await?;
         }
         let (limit, complaint) = match watched.status().map_or(Standing::Waiting(SILENCE.into()), standing) {
             Standing::Ended(result) => return Ok(result),

@@ -17,7 +17,8 @@ pub fn is_minor_step(current: &str, target: &str) -> bool {
 /// `previous` lists the versions that may upgrade to the target; empty allows all.
 pub fn check(history: &[HistoryEntry], target: &str, previous: &[String]) -> Result<(), String> {
     let Some(current) = history.first().map(|entry| entry.version.as_str()) else { return Ok(()) };
-    if current == target || completed(history).find(|version| *version != current) == Some(target) {
+    let last = completed(history).find(|version| *version != current);
+    if current == target || last.is_some_and(|last| is_same(last, target)) {
         return Ok(());
     }
     if let (Some(from), Some(to)) = (parse(current), parse(target))
@@ -47,6 +48,7 @@ mod tests {
             record(&mut history, version, Timestamp::UNIX_EPOCH, Some(Timestamp::UNIX_EPOCH));
         }
         assert_eq!(check(&history, "v1.9", &[]), Ok(()));
+        assert_eq!(check(&history, "1.9", &[]), Ok(()));
         assert_eq!(check(&history, "nightly", &[]), Ok(()));
         assert!(check(&history, "1.0.0", &[]).unwrap_err().contains("lower than 1.10.0"));
 

@@ -148,7 +148,8 @@ impl Reconciler {
         if !is_whole {
             return;
         } else if !failures.is_empty() || !finalizing.is_empty() {
-            let reason = if self.prune_retry.fail(Instant::now()) > 3 {
+            let asked = failures.values().map(|error| error.retry_after).max().unwrap_or_default();
+            let reason = if self.prune_retry.fail(Instant::now() + asked) > 3 {
                 Reason::PruneFailed
             } else {
                 Reason::Retrying

@@ -65,7 +65,7 @@ impl Reconciler {
         self.setbacks.clear();
         if let Err(error) = self.store.save(&inventory).await {
             tracing::warn!(%error, "cannot store the inventory");
-            self.store_retry.fail(Instant::now());
+            self.store_retry.fail(Instant::now() + error.retry_after);
             self.setbacks.push((self.store.head(), Reason::Retrying.because(error.to_string())));
             return Err(error.with_advice("the inventory cannot be stored"));
         }
@@ -87,7 +87,8 @@ impl Reconciler {
                 "InventoryRestored",
                 "Someone changed or deleted the stored inventory".into(),
             )),
-            _ => {}
+            Ok(false) => return,
+            Err(_) => {}
         }
         // Whatever did that may do it again at once.
         self.store_retry.fail(Instant::now());
@@ -99,7 +100,7 @@ impl Reconciler {
                 Ok(()) => self.tidy_retry.reset(),
                 Err(error) => {
                     tracing::warn!(%error, "cannot delete outdated parts of the inventory; will try again");
-                    self.tidy_retry.fail(Instant::now());
+                    self.tidy_retry.fail(Instant::now() + error.retry_after);
                 }
             }
         }
