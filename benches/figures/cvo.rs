@@ -61,7 +61,7 @@ pub fn run(table: &mut Table, releases: &[Release]) -> Option<[(Duration, usize)
                 log,
             ));
             let is_done = || {
-                let newest = api.read(&path(&version))["status"]["history"][0].take();
+                let newest = api.read(&path(&version))["status"]["history"][0].clone();
                 newest["version"] == release.version && newest["state"] == "Completed"
             };
             for _ in (0..2400).take_while(|_| !is_done()) {

@@ -83,7 +83,7 @@ fn median(rounds: &[Steps], step: usize) -> Duration {
 
 pub fn small(table: &mut Table) {
     let releases = [Release::new(50, 1, 0), Release::new(50, 2, 1000), Release::new(50, 3, 990)];
-    let objects = releases[1].objects();
+    let (objects, cvo) = (releases[1].objects(), cvo::run(table, &releases));
     let (mut floors, mut ours, mut last) = (Vec::new(), Vec::new(), None);
     for round in 0..ROUNDS {
         drop(last.take());
@@ -139,7 +139,7 @@ pub fn small(table: &mut Table) {
     drop((operator, rig));
 
     let mut peers = vec![("kubectl apply --server-side", kubectl(&releases))];
-    peers.extend(cvo::run(table, &releases).map(|steps| ("CVO", steps)));
+    peers.extend(cvo.map(|steps| ("CVO", steps)));
     for (peer, steps) in peers {
         for (step, name) in ["install", "upgrade"].into_iter().enumerate() {
             let (ratio, detail) = against_floor(step, steps[step]);
