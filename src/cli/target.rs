@@ -77,11 +77,7 @@ impl Target {
                 Aim::Unstated
             });
         };
-        let is_wanted = |other: &str| version::is_same(other, wanted);
-        let route = status.updates.routes.iter().find(|route| is_wanted(&route.version));
-        let conditional =
-            status.updates.conditional_updates.iter().find(|update| is_wanted(&update.release.version));
-        let doubt = conditional.and_then(|update| update.doubt());
+        let (doubt, route) = (status.updates.doubt_about(wanted), status.updates.route_to(wanted));
         let detour = route.map(|route| format!("; {route}")).unwrap_or_default();
         Ok(match (doubt, route) {
             (Some(doubt), _) => Aim::Barred(format!(

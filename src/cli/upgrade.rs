@@ -141,21 +141,17 @@ pub async fn upgrade(Arguments { target, options }: Arguments) -> anyhow::Result
     if target.needs_channel() {
         watched.await_channel().await?;
     }
-    match target.aim(Some(&watched.object))? {
-        Aim::At(update) => move_to(watched, update, options).await,
-        Aim::Barred(why) => conclude(Err(why)),
+    let current = Update { force: target.force, ..watched.object.spec.desired_update.clone() };
+    let update = match target.aim(Some(&watched.object))? {
+        Aim::At(update) => update,
+        Aim::Barred(why) => return conclude(Err(why)),
         // The channel is asked about the accepted version, which may never have completed.
-        Aim::UpToDate if watched.is_unfinished() => {
-            let update = Update { force: target.force, ..watched.object.spec.desired_update.clone() };
-            move_to(watched, update, options).await
-        }
-        Aim::UpToDate => conclude(Ok("The channel recommends no newer version".into())),
-        Aim::Unstated if target.force => {
-            let update = Update { force: true, ..watched.object.spec.desired_update.clone() };
-            move_to(watched, update, options).await
-        }
+        Aim::UpToDate if watched.is_unfinished() => current,
+        Aim::UpToDate => return conclude(Ok("The channel recommends no newer version".into())),
+        Aim::Unstated if target.force => current,
         Aim::Unstated => anyhow::bail!("give --to, --to-image or --to-latest"),
-    }
+    };
+    move_to(watched, update, options).await
 }
 
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {

@@ -4,6 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::version;
+
 /// What mainstay has done about the spec.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -189,6 +191,19 @@ impl ClusterVersionStatus {
 
     pub fn is_true(&self, kind: &str) -> bool {
         self.condition(kind).is_some_and(|condition| condition.status == "True")
+    }
+}
+
+impl Updates {
+    pub fn doubt_about(&self, wanted: &str) -> Option<&Condition> {
+        self.conditional_updates
+            .iter()
+            .find(|update| version::is_same(&update.release.version, wanted))?
+            .doubt()
+    }
+
+    pub fn route_to(&self, wanted: &str) -> Option<&Route> {
+        self.routes.iter().find(|route| version::is_same(&route.version, wanted))
     }
 }
 

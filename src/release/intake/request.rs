@@ -46,12 +46,7 @@ impl Request {
 
     /// A risk that applies to this cluster, or cannot be evaluated, needs `force`.
     pub fn check_risks(&self, version: &str) -> Result<(), Refusal> {
-        let update = self
-            .updates
-            .conditional_updates
-            .iter()
-            .find(|update| version::is_same(&update.release.version, version));
-        match update.and_then(|update| update.doubt()) {
+        match self.updates.doubt_about(version) {
             Some(verdict) => self
                 .unless_forced(format_args!("it is not recommended for this cluster: {}", verdict.message)),
             None => Ok(()),
@@ -120,7 +115,7 @@ impl Request {
             return Ok(Place::Folder(folder));
         }
         let is_wanted = |other: &str| version::is_same(other, update.name());
-        let Updates { available_updates, conditional_updates, routes } = &self.updates;
+        let Updates { available_updates, conditional_updates, .. } = &self.updates;
         let offered =
             available_updates.iter().chain(conditional_updates.iter().map(|update| &update.release));
         let offered = offered.filter(|release| is_wanted(&release.version)).map(|release| &release.image);
@@ -128,7 +123,7 @@ impl Request {
         if let Some(image) = offered.chain(earlier).flatten().next() {
             return Ok(Place::Image(image.clone()));
         }
-        Err(match routes.iter().find(|route| is_wanted(&route.version)) {
+        Err(match self.updates.route_to(update.name()) {
             _ if exists => RefusalReason::VerifySignature.because("it is a folder, and spec.verification asks for a signed image"),
             Some(route) => RefusalReason::RetrievePayload.because(format!("the channel has no direct update to it; {route}")),
             None => RefusalReason::RetrievePayload.because(format!(
