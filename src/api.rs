@@ -8,6 +8,7 @@ pub mod object_id;
 pub mod selector;
 pub mod spread;
 pub mod subnet;
+pub mod version;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;

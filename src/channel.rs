@@ -17,6 +17,7 @@ use crate::{
     api::{
         cluster_version::{ClusterVersionSpec, Updates},
         condition::{Finding, finding, wall_clock},
+        version::Version,
     },
     backoff::Backoff,
     duration::{self, DAY},
@@ -51,7 +52,7 @@ pub struct Query {
     upstream: String,
     channel: String,
     cluster_id: Option<String>,
-    version: String,
+    version: Version,
 }
 
 impl Query {
@@ -66,7 +67,7 @@ impl Query {
         Ok(Self {
             channel: need(spec.channel.as_deref(), "NoChannel", "spec.channel is not set")?,
             upstream: need(spec.upstream.as_deref(), "NoUpstream", "spec.upstream is not set")?,
-            version: need(version, "NoCurrentVersion", "No release has been accepted")?,
+            version: need(version, "NoCurrentVersion", "No release has been accepted")?.as_str().into(),
             cluster_id: spec.cluster_id.clone(),
         })
     }

@@ -33,4 +33,3 @@ mod spread;
 mod telemetry;
 mod text;
 mod tls;
-mod version;

@@ -1,8 +1,10 @@
 //! Turns the files of a release into manifests. Only `folder` touches the disk.
 
+mod annotations;
 mod builtin;
 mod documents;
 pub mod folder;
+mod helm;
 mod legacy_crd;
 pub mod limits;
 pub mod manifest;
@@ -13,13 +15,17 @@ mod patch;
 pub mod prerequisites;
 pub mod problem;
 mod scalar;
-pub mod selection;
+mod selection;
+mod sops;
 pub mod stage;
 mod template;
 mod variables;
 mod yaml;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 pub use builtin::{is_builtin_group, misspelling};
 pub use documents::{Document, decode, documents};
@@ -31,9 +37,16 @@ use stage::Stage;
 use variables::Variables;
 
 use crate::{
-    api::{cluster_version::ClusterVersionSpec, object_id::GroupKind},
+    api::{
+        cluster_version::ClusterVersionSpec,
+        object_id::{GroupKind, ObjectId},
+        version::Version,
+    },
     digest::Digest,
 };
+
+/// A redirected command that failed leaves such a file, and whatever it should have held would be pruned.
+const EMPTY_FILE: &str = "the file is empty; if that is meant, delete it or put a comment in it";
 
 /// A file of a release, with its path from the release's root.
 pub struct SourceFile {
@@ -41,13 +54,20 @@ pub struct SourceFile {
     pub bytes: Vec<u8>,
 }
 
-/// Everything a release holds, before profiles and capabilities select from it.
+/// A release as one cluster gets it.
 #[derive(Debug)]
-pub struct Payload {
-    pub manifests: Vec<Manifest>,
+pub struct Release {
+    /// The one that the spec asks for, else its own, else its name.
+    pub version: Option<Version>,
     pub metadata: Metadata,
     /// Changes when an object or its stage does, but not with values, comments, line endings or file names.
     pub digest: Digest,
+    /// In stage order, with no object twice.
+    pub manifests: Vec<Arc<Manifest>>,
+    /// What was left out, each with its cause.
+    pub skipped: Vec<Problem>,
+    pub known_capabilities: BTreeSet<String>,
+    pub enabled_capabilities: BTreeSet<String>,
 }
 
 /// What shapes a release besides its files.
@@ -55,11 +75,57 @@ pub struct Inputs<'a> {
     pub spec: &'a ClusterVersionSpec,
     /// The image that the files came from.
     pub image: Option<&'a str>,
+    /// The name of their folder, or their image's tag.
+    pub name: Option<Version>,
+    /// The cluster's profile is unknown, so the spec's may select nothing.
+    pub is_for_any_cluster: bool,
+    /// The scope of a kind that the cluster serves.
+    pub is_namespaced: &'a dyn Fn(GroupKind) -> Option<bool>,
+    /// The objects, capabilities and variables that earlier releases brought.
+    pub is_installed: &'a dyn Fn(&ObjectId) -> bool,
+    pub capabilities: BTreeSet<String>,
+    pub variables: BTreeSet<String>,
+}
+
+impl<'a> Inputs<'a> {
+    /// With no cluster at hand.
+    pub fn offline(spec: &'a ClusterVersionSpec) -> Self {
+        Self {
+            spec,
+            image: None,
+            name: None,
+            is_for_any_cluster: false,
+            is_namespaced: &|_| None,
+            is_installed: &|_| false,
+            capabilities: BTreeSet::new(),
+            variables: BTreeSet::new(),
+        }
+    }
+}
+
+/// The one way from files to a release, for `lint`, `push`, `plan` and the operator alike.
+pub fn load(files: Vec<SourceFile>, inputs: &Inputs) -> Result<Release, Problems> {
+    let mut payload = Payload::parse(files, inputs)?;
+    // A value for another version's variable must not stand in the way of moving between them.
+    let is_declared =
+        |name: &String| payload.metadata.values.contains_key(name) || inputs.variables.contains(name);
+    if let Some(unknown) = inputs.spec.values.keys().find(|name| !is_declared(name)) {
+        return Err(Problem::general(payload.metadata.undeclared(unknown)).into());
+    }
+    payload.place(inputs.is_namespaced);
+    selection::select(payload, inputs)
+}
+
+/// Everything a release holds, before profiles and capabilities select from it.
+struct Payload {
+    manifests: Vec<Manifest>,
+    metadata: Metadata,
+    digest: Digest,
 }
 
 impl Payload {
-    /// Parses a release and reports every problem in it, not just the first.
-    pub fn parse(files: Vec<SourceFile>, inputs: &Inputs) -> Result<Self, Problems> {
+    /// Reports every problem, not just the first.
+    fn parse(files: Vec<SourceFile>, inputs: &Inputs) -> Result<Self, Problems> {
         let mut problems = Vec::new();
         let metadata = Metadata::read(&files, &mut problems);
         let variables = Variables::new(&metadata.values, &inputs.spec.values)?;
@@ -72,7 +138,9 @@ impl Payload {
                 Stage::Last
             });
             let text = documents::decode(&path, &file.bytes).and_then(|text| {
-                if metadata.layout.is_template(&path) {
+                if text.trim().is_empty() {
+                    Err(Problem::at(&path, 1, EMPTY_FILE))
+                } else if metadata.layout.is_template(&path) {
                     template::render(&path, &text, inputs, &metadata.images).map(Into::into)
                 } else {
                     Ok(text)
@@ -107,7 +175,7 @@ impl Payload {
 
     /// Settles each object's namespace as kubectl does: none for a cluster-scoped kind, `default`
     /// where one is needed and not given. `is_namespaced` answers for kinds from outside the release.
-    pub fn place(&mut self, is_namespaced: impl Fn(GroupKind) -> Option<bool>) {
+    fn place(&mut self, is_namespaced: impl Fn(GroupKind) -> Option<bool>) {
         let definitions: Vec<_> = self.manifests.iter().filter_map(|crd| crd.defines.clone()).collect();
         let defined: HashMap<GroupKind, bool> =
             definitions.iter().map(|kind| (kind.group_kind(), kind.namespaced)).collect();

@@ -193,7 +193,10 @@ impl World {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", &self.scratch.path);
         command.env("KUBECONFIG", &self.plane().kubeconfig).env("MAINSTAY_RELEASE_DIR", &self.scratch.path);
-        command.env("COSIGN_PASSWORD", "").current_dir(&self.scratch.path);
+        command
+            .env("MAINSTAY_RELEASE_QUIET_PERIOD", "0s")
+            .env("COSIGN_PASSWORD", "")
+            .current_dir(&self.scratch.path);
         command
     }
 

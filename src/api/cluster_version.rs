@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use status::*;
 
+use super::version::Version;
+
 /// The release that a cluster should hold, and the owner's exceptions to it.
 #[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(
@@ -111,7 +113,7 @@ pub struct Update {
     /// available update or the earlier release of that version.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128), regex(pattern = r"^[A-Za-z0-9][A-Za-z0-9._+-]*$"))]
-    pub version: Option<String>,
+    pub version: Option<Version>,
     /// An OCI image that holds the release. A tag is resolved once.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]

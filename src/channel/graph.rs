@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
 };
 
 use jiff::Timestamp;
@@ -14,9 +14,9 @@ use crate::{
     api::{
         cluster_version::{ConditionalUpdate, Release, Risk, Route, Updates},
         condition::{Finding, condition, finding},
+        version::Version,
     },
     text::{elide, printable, some_of},
-    version,
 };
 
 pub const VERSION_NOT_FOUND: &str = "VersionNotFound";
@@ -40,7 +40,7 @@ pub struct Graph {
 
 #[derive(Deserialize)]
 struct Node {
-    version: String,
+    version: Version,
     /// Empty for a release that is a folder.
     #[serde(default)]
     payload: String,
@@ -56,8 +56,8 @@ struct ConditionalEdges {
 
 #[derive(Deserialize)]
 struct Edge {
-    from: String,
-    to: String,
+    from: Version,
+    to: Version,
 }
 
 #[derive(Deserialize)]
@@ -88,9 +88,9 @@ impl Graph {
         let text = encoding_rs::UTF_8.decode(body).0;
         let graph: Self = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text))
             .map_err(|error| shown(&format!("The answer is not an update graph: {error}"), 300))?;
-        let mut seen = BTreeSet::new();
+        let mut seen = HashSet::new();
         for (index, Node { version, payload, .. }) in graph.nodes.iter().enumerate() {
-            if !version::is_valid(version) || version::parse(version).is_none() || !seen.insert(version) {
+            if !version.is_valid() || version.semver().is_none() || !seen.insert(version) {
                 return Err(format!("nodes[{index}].version is not a semantic version, or is listed twice"));
             } else if payload.len() > 512 {
                 return Err(format!("nodes[{index}].payload is longer than 512 bytes"));
@@ -109,23 +109,20 @@ impl Graph {
     }
 
     /// A static file ignores the query, so nodes that name only other channels are left out here.
-    pub fn position(&self, channel: &str, version: &str) -> Result<Position<'_>, Finding> {
+    pub fn position(&self, channel: &str, version: &Version) -> Result<Position<'_>, Finding> {
         let is_member = |node: &Node| {
             node.metadata[CHANNELS]
                 .as_str()
                 .is_none_or(|names| names.split(',').any(|name| name.trim() == channel))
         };
         let members = self.nodes.iter().zip(0..).filter(|(node, _)| is_member(node));
-        let members: HashMap<&str, usize> =
-            members.map(|(node, index)| (node.version.as_str(), index)).collect();
-        let current =
-            self.nodes.iter().position(|node| is_member(node) && version::is_same(&node.version, version));
-        let current = current.ok_or_else(|| {
+        let members: HashMap<&Version, usize> = members.map(|(node, index)| (&node.version, index)).collect();
+        let current = members.get(version).copied().ok_or_else(|| {
             finding(false, VERSION_NOT_FOUND, format!("Channel {channel} has no version {version}"))
         })?;
         let (mut conditional, mut risky) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
         for (group, ConditionalEdges { edges, .. }) in self.groups().iter().enumerate() {
-            let resolve = |edge: &Edge| Some([*members.get(&*edge.from)?, *members.get(&*edge.to)?]);
+            let resolve = |edge: &Edge| Some([*members.get(&edge.from)?, *members.get(&edge.to)?]);
             for [from, to] in edges.iter().filter_map(resolve) {
                 conditional.insert([from, to]);
                 if from == current {
@@ -135,7 +132,7 @@ impl Graph {
         }
         let mut safe = vec![Vec::new(); self.nodes.len()];
         for &[from, to] in self.edges.iter().flatten().filter(|edge| !conditional.contains(*edge)) {
-            if from != to && members.contains_key(&*self.nodes[to].version) {
+            if from != to && is_member(&self.nodes[to]) {
                 safe[from].push(to);
             }
         }
@@ -144,7 +141,7 @@ impl Graph {
 
     fn newest_first(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<usize> {
         let mut nodes: Vec<usize> = nodes.into_iter().collect();
-        nodes.sort_by_cached_key(|node| Reverse((version::parse(&self.nodes[*node].version), *node)));
+        nodes.sort_by_cached_key(|node| Reverse((self.nodes[*node].version.semver(), *node)));
         nodes.dedup();
         nodes
     }
@@ -233,7 +230,7 @@ impl Position<'_> {
             let mut via: Vec<String> = earlier
                 .take_while(|node| **node != self.current)
                 .take(ROUTE_STEPS + 1)
-                .map(|node| name(*node))
+                .map(|node| name(*node).to_string())
                 .collect();
             via.reverse();
             (1..=ROUTE_STEPS).contains(&via.len()).then(|| Route { version: name(node), via })
@@ -283,7 +280,7 @@ mod tests {
 
     fn offered(graph: Value) -> Result<Updates, String> {
         let graph = Graph::parse(graph.to_string().as_bytes())?;
-        let position = graph.position("stable", "v1.0.0").map_err(|failure| failure.reason)?;
+        let position = graph.position("stable", &"v1.0.0".into()).map_err(|failure| failure.reason)?;
         let answers = [("no".into(), Ok(false)), ("broken".into(), Err("it broke".into()))].into();
         Ok(position.updates(&answers, &Updates::default(), Timestamp::UNIX_EPOCH))
     }
@@ -305,7 +302,7 @@ mod tests {
             group("1.4.0", json!([always])),
         ];
         let updates = offered(json!({"nodes": nodes(11), "edges": [[0, 2], [0, 10], [1, 5], [5, 6], [2, 7], [6, 0]], "conditionalEdges": groups})).unwrap();
-        let versions: Vec<_> = updates.available_updates.iter().map(|release| &release.version).collect();
+        let versions: Vec<_> = updates.available_updates.iter().map(|release| &*release.version).collect();
         assert_eq!(versions, ["1.10.0", "1.1.0"]);
         let verdicts = updates
             .conditional_updates

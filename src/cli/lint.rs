@@ -1,22 +1,13 @@
 //! `mainstay release lint`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io::Write,
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{collections::BTreeMap, io::Write, path::PathBuf, process::ExitCode, time::Duration};
 
 use serde_json::Value;
 
 use crate::{
-    api::cluster_version::{Capabilities, ClusterVersionSpec, Update},
+    api::cluster_version::{Capabilities, ClusterVersionSpec},
     payload::{
-        Inputs, Payload, folder,
-        manifest::Intent,
-        prerequisites::out_of_order,
-        problem::{Problem, Problems},
-        selection::{self, Selection},
+        self, Inputs, Release, folder, manifest::Intent, prerequisites::out_of_order, problem::Problems,
     },
     text::{counted, some_of},
 };
@@ -63,15 +54,15 @@ pub fn refuse(problems: &Problems) -> anyhow::Result<ExitCode> {
 pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let list_objects = arguments.objects;
     let mut out = std::io::stdout().lock();
-    let selection = match load(arguments) {
-        Ok(selection) => selection,
+    let release = match load(arguments) {
+        Ok(release) => release,
         Err(problems) => return refuse(&problems),
     };
-    let stages: Vec<_> = selection.manifests.chunk_by(|left, right| left.stage == right.stage).collect();
+    let stages: Vec<_> = release.manifests.chunk_by(|left, right| left.stage == right.stage).collect();
     let mut rows = Vec::new();
     if list_objects {
         rows.push(["STAGE", "OBJECT", "ACTION", "FILE", "DIGEST"].map(String::from).into());
-        for manifest in &selection.manifests {
+        for manifest in &release.manifests {
             let action = match manifest.intent {
                 Intent::Hold => "hold",
                 Intent::CreateOnly => "create-only",
@@ -91,8 +82,8 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         }
     }
     write!(out, "{}", super::table(&rows, "")?)?;
-    selection.skipped.iter().try_for_each(|skipped| writeln!(out, "skipped: {skipped}"))?;
-    for (manifest, needed) in out_of_order(&selection.manifests) {
+    release.skipped.iter().try_for_each(|skipped| writeln!(out, "skipped: {skipped}"))?;
+    for (manifest, needed) in out_of_order(&release.manifests) {
         let message = format!(
             "needs {} from the later stage {}; a cluster without it refuses the release",
             needed.id, needed.stage
@@ -102,16 +93,14 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     writeln!(
         out,
         "OK: {} in {}",
-        counted(selection.manifests.len(), "object"),
+        counted(release.manifests.len(), "object"),
         counted(stages.len(), "stage")
     )?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn load(arguments: Arguments) -> Result<Selection, Problems> {
-    let version = arguments.dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
+fn load(arguments: Arguments) -> Result<Release, Problems> {
     let spec = ClusterVersionSpec {
-        desired_update: Update { version: Some(version), ..Update::default() },
         values: arguments.set.into_iter().collect(),
         profile: arguments.profile,
         feature_set: arguments.feature_set,
@@ -122,10 +111,6 @@ fn load(arguments: Arguments) -> Result<Selection, Problems> {
         }),
         ..ClusterVersionSpec::default()
     };
-    let mut payload = Payload::parse(folder::read(&arguments.dir)?, &Inputs { spec: &spec, image: None })?;
-    if let Some(unknown) = spec.values.keys().find(|name| !payload.metadata.values.contains_key(*name)) {
-        return Err(Problem::general(payload.metadata.undeclared(unknown)).into());
-    }
-    payload.place(|_| None);
-    selection::select(payload, &spec, &BTreeSet::new(), |_| false)
+    let inputs = Inputs { name: folder::name(&arguments.dir), ..Inputs::offline(&spec) };
+    payload::load(folder::read(&arguments.dir, Duration::ZERO)?, &inputs)
 }

@@ -1,15 +1,14 @@
 //! `mainstay release push`.
 
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use std::{io::Write, path::PathBuf, process::ExitCode, str::FromStr, time::Duration};
 
 use anyhow::{Context, anyhow};
 
-use super::{lint::refuse, target::valid_version};
+use super::lint::refuse;
 use crate::{
-    api::cluster_version::ClusterVersionSpec,
-    payload::{Inputs, Payload, folder},
+    api::{cluster_version::ClusterVersionSpec, version::Version},
+    payload::{self, Inputs, folder},
     registry::{self, credentials::Credentials, push::Image},
-    version,
 };
 
 #[derive(clap::Args)]
@@ -20,29 +19,33 @@ pub struct Arguments {
     #[arg(value_name = "REF")]
     image: String,
     /// The version that the image is, so that its signature covers that too [default: that of release-metadata]
-    #[arg(long, value_parser = valid_version)]
-    version: Option<String>,
+    #[arg(long, value_parser = Version::from_str)]
+    version: Option<Version>,
     #[command(flatten)]
     registry: registry::Settings,
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let name = registry::parse(&arguments.image).map_err(|why| anyhow!(why))?;
-    let files = match folder::read(&arguments.dir) {
+    let files = match folder::read(&arguments.dir, Duration::ZERO) {
         Ok(files) => files,
         Err(problems) => return refuse(&problems),
     };
     let image = Image::new(&files, arguments.version.as_deref()).context("cannot pack the release")?;
-    let inputs = Inputs { spec: &ClusterVersionSpec::default(), image: Some(&arguments.image) };
-    let declared = match Payload::parse(files, &inputs) {
-        Ok(payload) => payload.metadata.version,
+    let spec = ClusterVersionSpec::default();
+    let name_on_disk = arguments.version.clone().or_else(|| folder::name(&arguments.dir));
+    let inputs = Inputs {
+        image: Some(&arguments.image),
+        name: name_on_disk,
+        is_for_any_cluster: true,
+        ..Inputs::offline(&spec)
+    };
+    let declared = match payload::load(files, &inputs) {
+        Ok(release) => release.metadata.version,
         Err(problems) => return refuse(&problems),
     };
     if let Some((declared, given)) = declared.zip(arguments.version) {
-        anyhow::ensure!(
-            version::is_same(&declared, &given),
-            "release-metadata says that this is version {declared:?}"
-        );
+        anyhow::ensure!(declared == given, "release-metadata says that this is version {:?}", &*declared);
     }
     let pushed = image.push(&arguments.registry, &Credentials::of_user(), &name).await;
     writeln!(std::io::stdout(), "{}", pushed.map_err(|why| anyhow!("cannot push {name}: {why}"))?)?;

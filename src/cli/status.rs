@@ -75,12 +75,13 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
         status.unmatched_overrides.iter().map(|entry| vec![entry.clone()]).collect(),
     )?;
     let available = status.updates.available_updates.iter().take(UPDATES_SHOWN);
-    let available = available
-        .map(|release| vec![release.version.clone(), "yes".into(), release.url.clone().unwrap_or_default()]);
+    let available = available.map(|release| {
+        vec![release.version.to_string(), "yes".into(), release.url.clone().unwrap_or_default()]
+    });
     let doubted = status.updates.conditional_updates.iter().filter_map(|update| {
         let verdict = update.doubt()?;
         let answer = if verdict.status == "False" { "no" } else { "unknown" };
-        Some(vec![update.release.version.clone(), answer.into(), verdict.message.clone()])
+        Some(vec![update.release.version.to_string(), answer.into(), verdict.message.clone()])
     });
     section(&["UPDATE", "RECOMMENDED", "NOTES"], available.chain(doubted.take(UPDATES_SHOWN)).collect())?;
     let history = status.history.iter().take(HISTORY_SHOWN).map(|entry| {
@@ -89,7 +90,7 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
             [entry.image.clone(), entry.verified.then(|| "verified".into()), entry.rollback_reason.clone()];
         let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");
         vec![
-            entry.version.clone(),
+            entry.version.to_string(),
             format!("{:?}", entry.state),
             entry.started_time.0.to_string(),
             ended,

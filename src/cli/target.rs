@@ -1,21 +1,25 @@
 //! Which ClusterVersion a command is about, and which release it is to move to.
 
+use std::str::FromStr;
+
 use anyhow::{Context, bail};
 use futures::TryStreamExt;
 use kube::ResourceExt;
 
 use crate::{
-    api::cluster_version::{ClusterVersion, Update},
+    api::{
+        cluster_version::{ClusterVersion, Update},
+        version::Version,
+    },
     cluster::{connection::Connection, discovery::Resource, error::Class},
     text::some_of,
-    version,
 };
 
 #[derive(clap::Args)]
 pub struct Target {
     /// The version to move to
-    #[arg(long, value_name = "VERSION", value_parser = valid_version)]
-    to: Option<String>,
+    #[arg(long, value_name = "VERSION", value_parser = Version::from_str)]
+    to: Option<Version>,
     /// The image to move to
     #[arg(long, value_name = "IMAGE")]
     to_image: Option<String>,
@@ -25,10 +29,6 @@ pub struct Target {
     /// Waive the version checks, update risks and others' admission policies; never a signature
     #[arg(long)]
     pub force: bool,
-}
-
-pub fn valid_version(text: &str) -> Result<String, &'static str> {
-    version::is_valid(text).then(|| text.into()).ok_or("may hold only letters, digits, `.`, `_`, `+` and `-`")
 }
 
 pub enum Aim {
@@ -48,7 +48,7 @@ impl Target {
 
     pub fn aim(&self, object: Option<&ClusterVersion>) -> anyhow::Result<Aim> {
         let status = object.and_then(|object| object.status.clone()).unwrap_or_default();
-        let at = |version: &Option<String>, image: &Option<String>| {
+        let at = |version: &Option<Version>, image: &Option<String>| {
             Aim::At(Update { version: version.clone(), image: image.clone(), force: self.force })
         };
         if self.to_latest {
@@ -60,12 +60,9 @@ impl Target {
                 retrieved.reason,
                 retrieved.message
             );
-            let current = status.desired.as_ref().and_then(|release| version::parse(&release.version));
-            let newest = status
-                .updates
-                .available_updates
-                .first()
-                .filter(|newest| version::parse(&newest.version) > current);
+            let current = status.desired.as_ref().and_then(|release| release.version.semver());
+            let newest =
+                status.updates.available_updates.first().filter(|newest| newest.version.semver() > current);
             return Ok(
                 newest.map_or(Aim::UpToDate, |newest| at(&Some(newest.version.clone()), &newest.image))
             );

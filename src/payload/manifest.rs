@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use super::normalize::PULL_SECRETS_ANNOTATION;
-use super::{Document, builtin, legacy_crd, limits, normalize::normalize, problem::Problem, stage::Stage};
+use super::{
+    Document, annotations, builtin, helm, legacy_crd, limits, normalize::normalize, problem::Problem, sops,
+    stage::Stage,
+};
 use crate::{
     api::object_id::{CLUSTER_OPERATOR, CRD, GroupKind, JOB, ObjectId, split_api_version},
     digest::Digest,
@@ -43,6 +46,9 @@ pub struct Manifest {
     /// The annotations that decide whether this cluster gets the object.
     #[serde(skip)]
     pub selectors: Vec<(String, String)>,
+    /// The event, for a Helm hook that is never applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unwanted_hook: Option<Box<str>>,
     /// JSON text, which takes a tenth of the memory of a parsed tree.
     body: Box<str>,
 }
@@ -82,7 +88,11 @@ impl Definition {
 impl Manifest {
     pub fn new(file: &Arc<str>, stage: Stage, document: Document) -> Result<Self, Vec<Problem>> {
         let Document { line, value: mut object } = document;
-        let id = identify(&object).map_err(|message| vec![Problem::at(file, line, message)])?;
+        let id = match (identify(&object), sops::check(&object)) {
+            (Ok(id), Ok(())) => id,
+            (Ok(id), Err(fault)) => return Err(vec![Problem::at(file, line, format!("{id}: {fault}"))]),
+            (_, Err(fault)) | (Err(fault), _) => return Err(vec![Problem::at(file, line, fault)]),
+        };
         if id.is(CRD) && object["apiVersion"] == "apiextensions.k8s.io/v1beta1" {
             legacy_crd::convert(&mut object);
         }
@@ -93,6 +103,9 @@ impl Manifest {
         object.remove_at("/metadata", "namespace");
 
         let annotations = &object["metadata"]["annotations"];
+        for key in annotations.as_object().into_iter().flat_map(|map| map.keys()) {
+            annotations::misspelling(key).into_iter().for_each(|fault| faults.add(&annotation(key), fault));
+        }
         let mut is_set = |names: &[&str]| {
             let mut set = false;
             for name in names {
@@ -147,6 +160,7 @@ impl Manifest {
             run: id.is(JOB).then(|| Digest::of([spec.to_string()])),
             digest: Digest::of([id.namespace(), &body, &status["versions"].to_string()]),
             selectors: super::selection::selectors(annotations),
+            unwanted_hook: helm::unwanted_hook(annotations).filter(|_| !delete).map(Box::from),
             body: body.into(),
             expects,
             id,
@@ -160,6 +174,38 @@ impl Manifest {
             object.set(&["metadata", "namespace"], self.id.namespace().into());
         }
         object
+    }
+
+    /// Removes the owner references that carry a UID, and answers whether there were any. No object of
+    /// this cluster has that UID, so the garbage collector would delete the object at once.
+    pub fn drop_owner_references(&mut self) -> bool {
+        if !self.body.contains("\"ownerReferences\"") {
+            return false;
+        }
+        let mut object: Value = serde_json::from_str(&self.body).unwrap_or_default();
+        let references = object.remove_at("/metadata", "ownerReferences").unwrap_or_default();
+        let (with_uid, others): (Vec<Value>, Vec<Value>) =
+            references.items().iter().cloned().partition(|owner| !owner["uid"].text().is_empty());
+        if with_uid.is_empty() {
+            return false;
+        } else if !others.is_empty() {
+            object.set(&["metadata", "ownerReferences"], others.into());
+        }
+        self.body = object.to_string().into();
+        self.digest = Digest::of([&self.digest.to_string(), "without owners"]);
+        true
+    }
+
+    /// Applies the loader's rules on hooks and owners to a manifest that was stored without them.
+    pub fn disarmed(self: &Arc<Self>) -> Arc<Self> {
+        if !self.body.contains("helm.sh/hook") && !self.body.contains("\"ownerReferences\"") {
+            return self.clone();
+        }
+        let hook = helm::unwanted_hook(&self.object()["metadata"]["annotations"]);
+        let unwanted_hook = hook.filter(|_| self.intent != Intent::Delete).map(Box::from);
+        let mut manifest = Self { unwanted_hook, ..Self::clone(self) };
+        manifest.drop_owner_references();
+        Arc::new(manifest)
     }
 
     /// `Kind in group/version`.

@@ -11,31 +11,58 @@ use super::{
     limits::Budget,
     problem::Problem,
 };
-use crate::{json::Json, text::some_of};
+use crate::{
+    api::{object_id::ObjectId, version::Version},
+    json::Json,
+    text::{nearest, some_of},
+};
 
 const PLAIN_METADATA: &str = "release-metadata";
 const CVO_METADATA: &str = "release-manifests/release-metadata";
 const CVO_IMAGES: &str = "release-manifests/image-references";
 
-const KEYS: [&str; 4] = ["version", "previous", "capabilitySets", "values"];
+const KEYS: [&str; 5] = ["version", "previous", "capabilitySets", "values", "removes"];
+/// CVO's file also has these, which mainstay has no use for.
+const CVO_KEYS: [&str; 3] = ["kind", "next", "metadata"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
-    pub version: Option<String>,
+    pub version: Option<Version>,
     /// The versions that may upgrade to this one; empty allows all.
-    pub previous: Option<Vec<String>>,
+    pub previous: Option<Vec<Version>>,
     /// Named baselines for `spec.capabilities`.
     #[serde(default)]
     pub capability_sets: BTreeMap<String, Vec<String>>,
     /// The release's variables and their defaults.
     #[serde(default)]
     pub values: BTreeMap<String, Value>,
+    /// What the release drops on purpose, and the `Prune` check does not count.
+    pub removes: Option<Vec<Removal>>,
     /// Tag names to images, for templates.
     #[serde(skip)]
     pub images: BTreeMap<String, String>,
     #[serde(skip)]
     pub layout: Layout,
+}
+
+/// Matches the objects that have every part that it gives.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Removal {
+    group: Option<String>,
+    kind: Option<String>,
+    namespace: Option<String>,
+    name: Option<String>,
+}
+
+impl Removal {
+    pub fn matches(&self, id: &ObjectId) -> bool {
+        let (group, kind) = id.group_kind();
+        [(&self.group, group), (&self.kind, kind), (&self.namespace, id.namespace()), (&self.name, id.name())]
+            .into_iter()
+            .all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == found))
+    }
 }
 
 pub fn is_release_file(path: &str) -> bool {
@@ -48,33 +75,39 @@ fn is_manifest_file(path: &str) -> bool {
 
 impl Metadata {
     pub fn read(files: &[SourceFile], problems: &mut Vec<Problem>) -> Self {
-        let mut read = |path: &str| {
-            let file = files.iter().find(|file| file.path == path)?;
-            let parsed = first_document(file).map_err(|problem| problems.push(problem));
-            parsed.ok()
-        };
+        let find = |path: &str| files.iter().find(|file| file.path == path);
         let layout = Layout::of(files.iter().map(|file| file.path.as_str()));
-        let path = if layout.is_cvo { CVO_METADATA } else { PLAIN_METADATA };
-        let (declared, stream) = (read(path), read(CVO_IMAGES).unwrap_or_default());
-        let metadata = declared.map_or(Ok(Self::default()), Self::parse).unwrap_or_else(|message| {
-            problems.push(Problem::in_file(path, message));
-            Self::default()
-        });
-        let tags = stream["spec"]["tags"].items().iter();
+        let declared = find(if layout.is_cvo { CVO_METADATA } else { PLAIN_METADATA }).map(Self::parse);
+        let metadata = declared.and_then(|parsed| parsed.map_err(|problem| problems.push(problem)).ok());
+        let stream = find(CVO_IMAGES)
+            .and_then(|file| first_document(file).map_err(|problem| problems.push(problem)).ok());
+        let tags = stream.iter().flat_map(|stream| stream["spec"]["tags"].items());
         let images = tags.map(|tag| (tag["name"].text().into(), tag["from"]["name"].text().into())).collect();
-        Self { images, layout, ..metadata }
+        Self { images, layout, ..metadata.unwrap_or_default() }
     }
 
-    /// Other keys pass, since CVO's file has more.
-    fn parse(declared: Value) -> Result<Self, String> {
-        for key in declared.as_object().into_iter().flatten().map(|(key, _)| key) {
-            if let Some(known) =
-                KEYS.iter().find(|known| known.eq_ignore_ascii_case(key.trim()) && *known != key)
-            {
-                return Err(format!("{key:?} is written {known}"));
-            }
+    fn parse(file: &SourceFile) -> Result<Self, Problem> {
+        let declared = first_document(file)?;
+        let about = |key: &str, message: String| Problem::at(&file.path, line_of(file, key), message);
+        let is_known = |key: &&String| KEYS.contains(&key.as_str()) || CVO_KEYS.contains(&key.as_str());
+        if let Some(key) =
+            declared.as_object().into_iter().flat_map(|map| map.keys()).find(|key| !is_known(key))
+        {
+            return Err(about(
+                key,
+                format!("the key {key:?} is unknown; the nearest is {}", nearest(key, &KEYS)),
+            ));
         }
-        serde_path_to_error::deserialize(declared).map_err(|error| error.to_string())
+        let metadata: Self = serde_path_to_error::deserialize(declared).map_err(|error| {
+            let key = error.path().iter().next().map(ToString::to_string).unwrap_or_default();
+            about(&key, error.to_string())
+        })?;
+        match metadata.removes.iter().flatten().position(|removal| *removal == Removal::default()) {
+            Some(index) => {
+                Err(about("removes", format!("removes[{index}]: give a group, kind, namespace or name")))
+            }
+            None => Ok(metadata),
+        }
     }
 
     pub fn undeclared(&self, variable: &str) -> String {
@@ -108,6 +141,16 @@ impl Layout {
     pub fn is_template(&self, path: &str) -> bool {
         self.is_cvo && path.starts_with("manifests/")
     }
+}
+
+/// The first line that writes this key, outside comments.
+fn line_of(file: &SourceFile, key: &str) -> usize {
+    let text = decode(&file.path, &file.bytes).unwrap_or_default();
+    let writes_key = |line: &str| {
+        let code = line.split('#').next().unwrap_or_default();
+        code.split(key).skip(1).any(|rest| rest.trim_start_matches(['"', '\'', ' ']).starts_with(':'))
+    };
+    text.lines().position(writes_key).map_or(1, |index| index + 1)
 }
 
 fn first_document(file: &SourceFile) -> Result<Value, Problem> {

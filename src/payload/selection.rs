@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Payload,
+    Inputs, Payload, Release,
     manifest::{Intent, Manifest},
     overrides::Overrides,
     patch,
@@ -16,7 +16,7 @@ use super::{
     problem::{Problem, Problems},
 };
 use crate::{
-    api::{cluster_version::ClusterVersionSpec, object_id::ObjectId},
+    api::{cluster_version::ClusterVersionSpec, object_id::ObjectId, version::Version},
     json::Json,
 };
 
@@ -26,16 +26,6 @@ const CAPABILITY: &str = "capability.openshift.io/name";
 const FEATURE_SET: &str = "release.openshift.io/feature-set";
 const FEATURE_GATE: &str = "release.openshift.io/feature-gate";
 const MAJOR_VERSION: &str = "release.openshift.io/major-version";
-
-/// The manifests for one cluster, in stage order, with no object twice.
-#[derive(Debug)]
-pub struct Selection {
-    pub manifests: Vec<Arc<Manifest>>,
-    /// What was left out, each with its cause.
-    pub skipped: Vec<Problem>,
-    pub known_capabilities: BTreeSet<String>,
-    pub enabled_capabilities: BTreeSet<String>,
-}
 
 pub fn profile(spec: &ClusterVersionSpec) -> &str {
     spec.profile.as_deref().unwrap_or("self-managed-high-availability")
@@ -54,16 +44,12 @@ pub(super) fn selectors(annotations: &Value) -> Vec<(String, String)> {
         .collect()
 }
 
-/// A capability stays on if it is in `enabled_before`, or if turning it off would drop an object
-/// for which `is_installed` answers true.
-pub fn select(
-    payload: Payload,
-    spec: &ClusterVersionSpec,
-    enabled_before: &BTreeSet<String>,
-    is_installed: impl Fn(&ObjectId) -> bool,
-) -> Result<Selection, Problems> {
-    let version = payload.metadata.version.as_deref().unwrap_or(spec.desired_update.name());
-    let major = version.trim_start_matches('v').split('.').next().unwrap_or_default();
+/// A capability stays on if it was on before, or if turning it off would drop an installed object.
+pub(super) fn select(payload: Payload, inputs: &Inputs) -> Result<Release, Problems> {
+    let spec = inputs.spec;
+    let names = [&spec.desired_update.version, &payload.metadata.version, &inputs.name];
+    let version = names.into_iter().flatten().next().cloned();
+    let major = version.as_ref().map_or("", Version::major);
     let mut skipped = Vec::new();
     let mut manifests = payload.manifests;
     let mut retain = |manifests: &mut Vec<Manifest>, cause: &dyn Fn(&Manifest) -> Option<String>| {
@@ -86,9 +72,10 @@ pub fn select(
         },
     };
     enabled.extend(wanted.additional_enabled_capabilities.into_iter().filter(|name| known.contains(name)));
-    enabled.extend(enabled_before.iter().cloned());
-    let installed =
-        manifests.iter().filter(|manifest| manifest.intent != Intent::Delete && is_installed(&manifest.id));
+    enabled.extend(inputs.capabilities.iter().cloned());
+    let installed = manifests
+        .iter()
+        .filter(|manifest| manifest.intent != Intent::Delete && (inputs.is_installed)(&manifest.id));
     enabled.extend(installed.flat_map(capabilities).map(String::from));
     retain(&mut manifests, &|manifest| {
         capabilities(manifest)
@@ -98,14 +85,33 @@ pub fn select(
 
     manifests.sort_by_key(|manifest| manifest.stage);
     let unpatched = patch::apply_all(&mut manifests, &Overrides::new(&spec.overrides));
+    retain(&mut manifests, &|manifest| {
+        let hook = manifest.unwanted_hook.as_ref()?;
+        Some(format!("is Helm's {hook} hook, which is never applied"))
+    });
+    for manifest in &mut manifests {
+        if manifest.drop_owner_references() {
+            skipped.push(
+                manifest.problem("its owner references are left out, as their UIDs are another cluster's"),
+            );
+        }
+    }
     let mut problems = [unpatched, repeated(&manifests), doomed(&manifests)].concat();
-    if manifests.is_empty() {
+    if manifests.is_empty() && !inputs.is_for_any_cluster {
         problems.push(Problem::general("the profile, features and capabilities select no object"));
         problems.append(&mut skipped);
     }
     Problems::check(problems)?;
     let manifests = manifests.into_iter().map(Arc::new).collect();
-    Ok(Selection { manifests, skipped, known_capabilities: known, enabled_capabilities: enabled })
+    Ok(Release {
+        version,
+        metadata: payload.metadata,
+        digest: payload.digest,
+        manifests,
+        skipped,
+        known_capabilities: known,
+        enabled_capabilities: enabled,
+    })
 }
 
 fn selector<'a>(manifest: &'a Manifest, key: &str) -> Option<&'a str> {

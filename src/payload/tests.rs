@@ -1,25 +1,16 @@
-use std::collections::BTreeSet;
+use std::time::Duration;
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{selection::Selection, *};
+use super::*;
 use crate::{api::cluster_version::ClusterVersionSpec, json::Json};
 
-fn select_bytes(files: Vec<SourceFile>) -> Result<Selection, Problems> {
-    let spec = ClusterVersionSpec::default();
-    let mut payload = Payload::parse(files, &Inputs { spec: &spec, image: None })?;
-    payload.place(|_| None);
-    selection::select(payload, &spec, &BTreeSet::new(), |_| false)
-}
-
-pub fn select_files(files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Result<Selection, Problems> {
-    select_bytes(
-        files
-            .iter()
-            .map(|(path, text)| SourceFile { path: path.as_ref().into(), bytes: text.as_ref().into() })
-            .collect(),
-    )
+pub fn select_files(files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> Result<Release, Problems> {
+    let files = files
+        .iter()
+        .map(|(path, text)| SourceFile { path: path.as_ref().into(), bytes: text.as_ref().into() });
+    load(files.collect(), &Inputs::offline(&ClusterVersionSpec::default()))
 }
 
 fn refusal(path: &str, text: impl AsRef<[u8]>) -> String {
@@ -38,6 +29,16 @@ fn faults_are_named_by_file_and_line() {
         (format!("{HEAD}---\n\njust text"), "a.yaml:6: the document is not a Kubernetes object"),
         (HEAD.replace("ConfigMap", "configmap"), "a.yaml:1: the kind is written ConfigMap"),
         (HEAD.replace("ConfigMap", "Widget."), "a.yaml:1: \"Widget.\" is not a valid kind"),
+        (String::new(), &format!("a.yaml:1: {EMPTY_FILE}")),
+        ("\u{feff} \r\n\t\n".into(), &format!("a.yaml:1: {EMPTY_FILE}")),
+        (
+            annotated("mainstay.dev/kepp", "true"),
+            "a.yaml:1: Pod x: metadata.annotations[mainstay.dev/kepp]: is unknown; the nearest is mainstay.dev/keep",
+        ),
+        (
+            format!("# encrypted\n{HEAD}data:\n  a: ENC[AES256_GCM,data:AA==,iv:AA==,tag:AA==,type:str]"),
+            "a.yaml:2: ConfigMap x: data.a: is SOPS ciphertext; decrypt the file first",
+        ),
         ("kind: Pod".into(), "a.yaml:1: the document has no apiVersion"),
         (
             "{apiVersion: v1, kind: Pod, metadata: {name: 7}}".into(),
@@ -72,6 +73,25 @@ fn faults_are_named_by_file_and_line() {
     assert_eq!(
         refusal("a.json", "{}\n\n {}"),
         "a.json:1: the document has no apiVersion; a.json:3: the document has no apiVersion"
+    );
+}
+
+#[test]
+fn hooks_and_foreign_owners_are_left_out_and_named() {
+    let owned =
+        HEAD.replace("name: x", "name: x, ownerReferences: [{apiVersion: v1, kind: Pod, name: p, uid: '1'}]");
+    let hook = HEAD.replace("name: x", "name: hook, annotations: {helm.sh/hook: pre-delete}");
+    let release =
+        select_files(&[("a.yaml", &*owned), ("b.yaml", &hook), ("c.yaml", "# nothing yet")]).unwrap();
+    let metadata: Vec<Value> =
+        release.manifests.iter().map(|manifest| manifest.object()["metadata"].take()).collect();
+    assert_eq!(metadata, [json!({"name": "x", "namespace": "default"})]);
+    assert_eq!(
+        release.skipped.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        [
+            "b.yaml:1: ConfigMap default/hook: is Helm's pre-delete hook, which is never applied",
+            "a.yaml:1: ConfigMap default/x: its owner references are left out, as their UIDs are another cluster's"
+        ]
     );
 }
 
@@ -122,8 +142,10 @@ fn a_folder_is_read_whole_or_not_at_all() {
     std::fs::write(at("..data/a.yaml"), HEAD).unwrap();
     std::os::unix::fs::symlink("..data/a.yaml", at("a.yaml")).unwrap();
     std::os::unix::fs::symlink("nowhere", at(".#a.yaml")).unwrap();
-    let paths =
-        || folder::read(root.path()).map(|files| files.into_iter().map(|file| file.path).collect::<Vec<_>>());
+    let paths = || {
+        folder::read(root.path(), Duration::ZERO)
+            .map(|files| files.into_iter().map(|file| file.path).collect::<Vec<_>>())
+    };
     assert_eq!(paths().unwrap(), ["a.yaml"]);
 
     std::os::unix::fs::symlink("nowhere", at("20-stage")).unwrap();
@@ -244,8 +266,24 @@ proptest! {
 #[test]
 fn a_fault_in_the_metadata_names_its_key() {
     for (text, expected) in [
-        ("Values: {a: 1}", "release-metadata: \"Values\" is written values"),
-        ("version: 1.0", "release-metadata: version: invalid type: integer `1`, expected a string"),
+        ("Values: {a: 1}", "release-metadata:1: the key \"Values\" is unknown; the nearest is values"),
+        (
+            "# remove: this\nkind: any\nremove: []",
+            "release-metadata:3: the key \"remove\" is unknown; the nearest is removes",
+        ),
+        (
+            "{\n\"version\": \"1\",\n\"prevous\": []}",
+            "release-metadata:3: the key \"prevous\" is unknown; the nearest is previous",
+        ),
+        (
+            "\nremoves: [{kind: A}, {}]",
+            "release-metadata:2: removes[1]: give a group, kind, namespace or name",
+        ),
+        (
+            "removes: [{ns: a}]",
+            "release-metadata:1: removes[0].ns: unknown field `ns`, expected one of `group`, `kind`, `namespace`, `name`",
+        ),
+        ("version: 1.0", "release-metadata:1: version: invalid type: integer `1`, expected a string"),
         ("values: {a: }", "release-metadata: values: a needs a default"),
     ] {
         let files = [

@@ -1,12 +1,12 @@
 //! What every release's reconciler shares.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use super::{cache::Cache, claims::Claims};
 use crate::{
     api::object_id::ObjectId,
     cluster::{connection::Connection, discovery::Discovery, events::Events},
-    registry,
+    duration, registry,
     registry::credentials::Credentials,
     telemetry::metrics::Metrics,
 };
@@ -16,6 +16,9 @@ pub struct Settings {
     /// The folder that holds <ClusterVersion name>/<version>/
     #[arg(long, env = "MAINSTAY_RELEASE_DIR", default_value = "/releases")]
     pub release_dir: PathBuf,
+    /// How long a release's folder must have been left unchanged before it is accepted
+    #[arg(long, env = "MAINSTAY_RELEASE_QUIET_PERIOD", default_value = "2s", value_parser = duration::within::<0, 300>)]
+    pub release_quiet_period: Duration,
     /// How many objects of one release are written at a time
     #[arg(long, env = "MAINSTAY_CONCURRENCY", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub concurrency: u16,

@@ -7,7 +7,7 @@ pub mod request;
 pub mod source;
 pub mod versions;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use refusal::{Refusal, RefusalReason};
 use request::{Place, Request};
@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     api::{cluster_version::ClusterVersionSpec, condition::wall_clock},
-    payload::{problem::Problem, selection},
+    payload::problem::Problem,
     registry::cosign::Keys,
     text::{counted, some_of},
 };
@@ -60,7 +60,7 @@ pub async fn examine(context: Arc<Context>, request: Request) -> Result<Verdict,
     skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
     let mut remarks = String::new();
     if !skipped.is_empty() {
-        remarks += &format!("; {} skipped", skipped.len());
+        remarks += &format!("; {} skipped: {}", skipped.len(), some_of(&skipped, 3, "; "));
     }
     let unchecked: Vec<String> = report.unchecked().collect();
     if !unchecked.is_empty() {
@@ -144,40 +144,24 @@ async fn read(
     request: &Request,
     place: Place,
 ) -> Result<(Candidate, Vec<Problem>), Refusal> {
-    let spec = &request.spec;
-    let Source { mut payload, version, origin } =
-        source::load(context, request, place, keys(spec)?.as_ref()).await?;
-    let progress = request.inventory.as_ref().map(|inventory| &inventory.progress);
-    let declared_before = progress.map(|progress| progress.variables.clone()).unwrap_or_default();
-    let variables: BTreeSet<String> =
-        payload.metadata.values.keys().cloned().chain(declared_before).collect();
-    // A value for another version's variable must not stand in the way of moving between them.
-    if let Some(unknown) = spec.values.keys().find(|name| !variables.contains(*name)) {
-        return Err(RefusalReason::LoadPayload.because(payload.metadata.undeclared(unknown)));
-    }
-    versions::check(&request.history, &version, payload.metadata.previous.as_deref().unwrap_or_default())
+    let Source { release, version, origin } =
+        source::load(context, request, place, keys(&request.spec)?.as_ref()).await?;
+    versions::check(&request.history, &version, release.metadata.previous.as_deref().unwrap_or_default())
         .or_else(|why| request.unless_forced(why))?;
     request.check_risks(&version)?;
     origin.image.iter().try_for_each(|image| request.check_image(image, &version))?;
 
-    let catalog = context.discovery.refresh().await?;
-    payload.place(|kind| catalog.preferred(kind).map(|resource| resource.namespaced));
-    payload.metadata.version = Some(version.clone());
-    let source = payload.digest;
-    let in_force = request.inventory.as_ref().map(Inventory::in_force).unwrap_or_default();
-    let enabled = progress.map(|progress| progress.enabled_capabilities.clone()).unwrap_or_default();
-    let selection = selection::select(payload, spec, &enabled, |id| in_force.contains_key(id))
-        .map_err(|problems| RefusalReason::LoadPayload.listing(problems))?;
+    let declared_before = request.inventory.iter().flat_map(|inventory| &inventory.progress.variables);
     let candidate = Candidate {
         version,
-        source,
+        source: release.digest,
         origin,
-        variables,
-        manifests: selection.manifests,
-        known_capabilities: selection.known_capabilities,
-        enabled_capabilities: selection.enabled_capabilities,
+        variables: release.metadata.values.keys().chain(declared_before).cloned().collect(),
+        manifests: release.manifests,
+        known_capabilities: release.known_capabilities,
+        enabled_capabilities: release.enabled_capabilities,
     };
-    Ok((candidate, selection.skipped))
+    Ok((candidate, release.skipped))
 }
 
 /// A half-copied folder looks like a release that dropped objects.

@@ -15,7 +15,7 @@ pub use progress::{Origin, Phase, Progress, Rollback, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::object_id::ObjectId,
+    api::{object_id::ObjectId, version::Version},
     digest::Digest,
     payload::{
         manifest::{Intent, Manifest},
@@ -52,7 +52,7 @@ pub struct Contents {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Candidate {
-    pub version: String,
+    pub version: Version,
     pub source: Digest,
     pub origin: Origin,
     pub variables: BTreeSet<String>,

@@ -94,8 +94,8 @@ pub fn register(
         }
         for update in &status.updates.conditional_updates {
             for found in &update.conditions {
-                let labels = [release, &update.release.version, &found.type_, &found.status, &found.reason];
-                conditional(&labels.map(String::as_str), found.last_transition_time.0.as_second());
+                let labels = [release, &*update.release.version, &found.type_, &found.status, &found.reason];
+                conditional(&labels, found.last_transition_time.0.as_second());
             }
         }
         available(&[release], status.updates.available_updates.len() as i64);

@@ -51,7 +51,12 @@ impl Operator {
         arguments.extend(
             flags.iter().map(|flag| flag.replace("$WEBHOOK", &format!("https://127.0.0.1:{webhook_port}"))),
         );
-        let environment = [("KUBECONFIG", kubeconfig), ("MAINSTAY_RELEASE_DIR", releases)];
+        // Tests finish writing a folder before they request it.
+        let environment = [
+            ("KUBECONFIG", kubeconfig),
+            ("MAINSTAY_RELEASE_DIR", releases),
+            ("MAINSTAY_RELEASE_QUIET_PERIOD", "0s".as_ref()),
+        ];
         let mut operator = Self {
             process: Process::start(&binary(), &arguments, &environment, log),
             metrics_port,

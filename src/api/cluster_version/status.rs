@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::version;
+use crate::api::version::Version;
 
 /// What mainstay has done about the spec.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub struct ClusterVersionStatus {
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Release {
     /// Its version.
-    pub version: String,
+    pub version: Version,
     /// Its image; none for a folder.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
@@ -102,7 +102,7 @@ pub struct Risk {
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     /// The destination.
-    pub version: String,
+    pub version: Version,
     /// The versions to complete first, in order.
     pub via: Vec<String>,
 }
@@ -120,7 +120,7 @@ pub struct HistoryEntry {
     /// `Completed` once every stage was healthy and pruning had finished, else `Partial`.
     pub state: HistoryState,
     /// The release's version.
-    pub version: String,
+    pub version: Version,
     /// The release's image, by digest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
@@ -195,15 +195,12 @@ impl ClusterVersionStatus {
 }
 
 impl Updates {
-    pub fn doubt_about(&self, wanted: &str) -> Option<&Condition> {
-        self.conditional_updates
-            .iter()
-            .find(|update| version::is_same(&update.release.version, wanted))?
-            .doubt()
+    pub fn doubt_about(&self, wanted: &Version) -> Option<&Condition> {
+        self.conditional_updates.iter().find(|update| update.release.version == *wanted)?.doubt()
     }
 
-    pub fn route_to(&self, wanted: &str) -> Option<&Route> {
-        self.routes.iter().find(|route| version::is_same(&route.version, wanted))
+    pub fn route_to(&self, wanted: &Version) -> Option<&Route> {
+        self.routes.iter().find(|route| route.version == *wanted)
     }
 }
 

@@ -6,11 +6,13 @@ use serde_json::json;
 
 use super::refusal::{Refusal, RefusalReason};
 use crate::{
-    api::cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
+    api::{
+        cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
+        version::Version,
+    },
     digest::Digest,
     payload::overrides::Overrides,
     release::inventory::{Inventory, Origin, history},
-    version,
 };
 
 pub struct Request {
@@ -45,7 +47,7 @@ impl Request {
     }
 
     /// A risk that applies to this cluster, or cannot be evaluated, needs `force`.
-    pub fn check_risks(&self, version: &str) -> Result<(), Refusal> {
+    pub fn check_risks(&self, version: &Version) -> Result<(), Refusal> {
         match self.updates.doubt_about(version) {
             Some(verdict) => self
                 .unless_forced(format_args!("it is not recommended for this cluster: {}", verdict.message)),
@@ -54,16 +56,16 @@ impl Request {
     }
 
     /// The versions that the history gives this image, newest first.
-    pub fn versions_of<'a>(&'a self, image: &'a str) -> impl Iterator<Item = &'a str> {
+    pub fn versions_of<'a>(&'a self, image: &'a str) -> impl Iterator<Item = &'a Version> {
         self.history
             .iter()
             .filter(move |entry| entry.image.as_deref() == Some(image))
-            .map(|entry| &*entry.version)
+            .map(|entry| &entry.version)
     }
 
     /// An image that was left in the spec must not pass for the version that someone has since asked for.
-    pub fn check_image(&self, image: &str, version: &str) -> Result<(), Refusal> {
-        let is_known = self.versions_of(image).any(|earlier| version::is_same(earlier, version));
+    pub fn check_image(&self, image: &str, version: &Version) -> Result<(), Refusal> {
+        let is_known = self.versions_of(image).any(|earlier| earlier == version);
         match self.versions_of(image).next().filter(|_| !is_known) {
             Some(earlier) => self.unless_forced(format_args!(
                 "its image is that of version {earlier}, so spec.desiredUpdate.image may be left over"
@@ -82,7 +84,7 @@ impl Request {
     }
 
     /// Whether some other version has completed before.
-    pub fn is_upgrade(&self, version: &str) -> bool {
+    pub fn is_upgrade(&self, version: &Version) -> bool {
         history::completed(&self.history).any(|completed| completed != version)
     }
 
@@ -114,7 +116,7 @@ impl Request {
         } else if exists && self.spec.verification.is_none() {
             return Ok(Place::Folder(folder));
         }
-        let is_wanted = |other: &str| version::is_same(other, update.name());
+        let is_wanted = |other: &Version| update.version.as_ref() == Some(other);
         let Updates { available_updates, conditional_updates, .. } = &self.updates;
         let offered =
             available_updates.iter().chain(conditional_updates.iter().map(|update| &update.release));
@@ -123,7 +125,7 @@ impl Request {
         if let Some(image) = offered.chain(earlier).flatten().next() {
             return Ok(Place::Image(image.clone()));
         }
-        Err(match self.updates.route_to(update.name()) {
+        Err(match update.version.as_ref().and_then(|wanted| self.updates.route_to(wanted)) {
             _ if exists => RefusalReason::VerifySignature.because("it is a folder, and spec.verification asks for a signed image"),
             Some(route) => RefusalReason::RetrievePayload.because(format!("the channel has no direct update to it; {route}")),
             None => RefusalReason::RetrievePayload.because(format!(

@@ -11,32 +11,37 @@ use super::{
     request::{Place, Request},
 };
 use crate::{
+    api::version::Version,
     cluster::discovery::Resource,
     json::Json,
-    payload::{Inputs, Payload, folder},
+    payload::{self, Inputs, Release, SourceFile, folder},
     registry,
     registry::{cosign::Keys, credentials::Credentials, pull::pull},
-    release::{context::Context, inventory::Origin},
-    version,
+    release::{
+        context::Context,
+        inventory::{Inventory, Origin},
+    },
 };
 
 pub struct Source {
-    pub payload: Payload,
-    pub version: String,
+    pub release: Release,
+    pub version: Version,
     pub origin: Origin,
 }
 
 pub async fn locate(context: &Context, request: &Request) -> Result<Place, Refusal> {
-    let requested = request.spec.desired_update.version.as_deref();
+    let requested = request.spec.desired_update.version.clone();
     // The CRD forbids these too, but it may have been edited.
-    if requested.is_some_and(|requested| !version::is_valid(requested)) {
+    if requested.as_ref().is_some_and(|requested| !requested.is_valid()) {
         return Err(RetrievePayload.because("it is not a valid version"));
     } else if let Some(draft) = &request.draft {
         return Ok(Place::Folder(draft.clone()));
     }
-    let folder = context.settings.release_dir.join(&*request.release).join(requested.unwrap_or_default());
-    let is_absent = tokio::fs::try_exists(&folder).await.is_ok_and(|exists| !exists);
-    request.locate(folder, requested.is_some() && !is_absent)
+    let parent = context.settings.release_dir.join(&*request.release);
+    let expected = parent.join(requested.as_deref().unwrap_or_default());
+    let found = off_thread(move || Ok(requested.and_then(|version| folder::find(&parent, &version)))).await?;
+    let exists = found.is_some();
+    request.locate(found.unwrap_or(expected), exists)
 }
 
 pub async fn load(
@@ -45,18 +50,13 @@ pub async fn load(
     place: Place,
     keys: Option<&Keys>,
 ) -> Result<Source, Refusal> {
-    let requested = request.spec.desired_update.version.as_ref();
     let mut origin = request.origin();
     let (files, pushed_as, name) = match place {
         Place::Folder(root) => {
-            let name =
-                std::path::absolute(&root).ok().and_then(|root| Some(root.file_name()?.to_str()?.to_owned()));
-            (
-                off_thread(move || folder::read(&root).map_err(|problems| RetrievePayload.listing(problems)))
-                    .await?,
-                None,
-                name,
-            )
+            let (name, quiet) = (folder::name(&root), context.settings.release_quiet_period);
+            let read =
+                move || folder::read(&root, quiet).map_err(|problems| RetrievePayload.listing(problems));
+            (off_thread(read).await?, None, name)
         }
         Place::Image(image) => {
             let image = registry::parse(&image).map_err(|why| RetrievePayload.because(why))?;
@@ -69,27 +69,50 @@ pub async fn load(
             // The pinned name has no tag any more.
             let accepted =
                 request.pinned().and(request.inventory.as_ref()).map(|held| held.progress.version.clone());
-            let earlier = || request.versions_of(origin.image.as_ref()?).next();
-            (pulled.files, pulled.version, accepted.or(image.tag().or_else(earlier).map(String::from)))
+            let earlier = || request.versions_of(origin.image.as_ref()?).next().cloned();
+            let name = accepted.or_else(|| image.tag().map(Version::from)).or_else(earlier);
+            (pulled.files, pulled.version.as_deref().map(Version::from), name)
         }
     };
-    let (spec, image) = (request.spec.clone(), origin.image.clone());
-    let parse = move || Payload::parse(files, &Inputs { spec: &spec, image: image.as_deref() });
-    let payload = off_thread(move || parse().map_err(|problems| LoadPayload.listing(problems))).await?;
-
-    let declared = [("release-metadata", &payload.metadata.version), ("its image", &pushed_as)];
-    let version = requested.or(declared.iter().find_map(|(_, version)| version.as_ref())).or(name.as_ref());
-    let version = version.filter(|version| version::is_valid(version)).cloned();
+    let release = parse(context, request, files, origin.image.clone(), pushed_as.clone().or(name)).await?;
+    let version = release.version.clone().filter(Version::is_valid);
     let version = version
         .ok_or_else(|| VerifyPayloadVersion.because("it names no valid version; give one in the request"))?;
-    for (speaker, declared) in declared {
-        if let Some(declared) = declared.as_ref().filter(|declared| !version::is_same(declared, &version)) {
-            return Err(
-                VerifyPayloadVersion.because(format!("{speaker} says that this is version {declared:?}"))
-            );
+    for (speaker, declared) in [("release-metadata", &release.metadata.version), ("its image", &pushed_as)] {
+        if let Some(declared) = declared.as_ref().filter(|declared| **declared != version) {
+            return Err(VerifyPayloadVersion
+                .because(format!("{speaker} says that this is version {:?}", &**declared)));
         }
     }
-    Ok(Source { payload, version, origin })
+    Ok(Source { release, version, origin })
+}
+
+async fn parse(
+    context: &Context,
+    request: &Request,
+    files: Vec<SourceFile>,
+    image: Option<String>,
+    name: Option<Version>,
+) -> Result<Release, Refusal> {
+    let catalog = context.discovery.refresh().await?;
+    let (spec, inventory) = (request.spec.clone(), request.inventory.clone());
+    off_thread(move || {
+        let in_force = inventory.as_ref().map(Inventory::in_force).unwrap_or_default();
+        let (capabilities, variables) = inventory
+            .map(|held| (held.progress.enabled_capabilities, held.progress.variables))
+            .unwrap_or_default();
+        let inputs = Inputs {
+            image: image.as_deref(),
+            name,
+            is_namespaced: &|kind| catalog.preferred(kind).map(|resource| resource.namespaced),
+            is_installed: &|id| in_force.contains_key(id),
+            capabilities,
+            variables,
+            ..Inputs::offline(&spec)
+        };
+        payload::load(files, &inputs).map_err(|problems| LoadPayload.listing(problems))
+    })
+    .await
 }
 
 async fn credentials(context: &Context, request: &Request) -> Result<Credentials, Refusal> {

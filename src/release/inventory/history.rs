@@ -1,6 +1,9 @@
 //! `status.history`.
 
-use crate::api::cluster_version::{HistoryEntry, HistoryState};
+use crate::api::{
+    cluster_version::{HistoryEntry, HistoryState},
+    version::Version,
+};
 
 const LIMIT: usize = 100;
 
@@ -30,8 +33,8 @@ pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
     }
 }
 
-pub fn completed(history: &[HistoryEntry]) -> impl Iterator<Item = &str> {
-    history.iter().filter(|entry| entry.state == HistoryState::Completed).map(|entry| entry.version.as_str())
+pub fn completed(history: &[HistoryEntry]) -> impl Iterator<Item = &Version> {
+    history.iter().filter(|entry| entry.state == HistoryState::Completed).map(|entry| &entry.version)
 }
 
 /// The oldest Partial entry, else the oldest; never the install or the five newest.
@@ -76,7 +79,7 @@ pub mod tests {
             let mut history = Vec::new();
             let mut last_completed = None;
             for (second, (version, completes)) in steps.iter().enumerate() {
-                let (version, now) = (version.to_string(), Timestamp::from_second(second as i64).unwrap());
+                let (version, now) = (Version::from(&*version.to_string()), Timestamp::from_second(second as i64).unwrap());
                 let completes = *completes && (!rare || second < 3);
                 record(&mut history, &version, now, completes.then_some(now));
                 let once = history.clone();
@@ -84,7 +87,7 @@ pub mod tests {
                 prop_assert_eq!(&history, &once);
                 prop_assert_eq!(&history[0].version, &version);
                 last_completed = completes.then_some(version).or(last_completed);
-                prop_assert_eq!(completed(&history).next(), last_completed.as_deref());
+                prop_assert_eq!(completed(&history).next(), last_completed.as_ref());
             }
             prop_assert!(history.len() <= LIMIT);
             prop_assert_eq!(history.last().unwrap().started_time.0.as_second(), 0);

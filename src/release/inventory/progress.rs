@@ -10,6 +10,7 @@ use crate::{
     api::{
         cluster_version::{HistoryEntry, HistoryState, Release},
         object_id::ObjectId,
+        version::Version,
     },
     digest::Digest,
     payload::stage::Stage,
@@ -19,13 +20,13 @@ use crate::{
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
-    pub version: String,
+    pub version: Version,
     /// The digest of the whole release, and of the part selected for this cluster.
     pub source: Digest,
     pub selected: Digest,
     /// The `source` of the most recently completed versions, oldest first.
     #[serde(default)]
-    pub completed_sources: Vec<(String, Digest)>,
+    pub completed_sources: Vec<(Version, Digest)>,
     /// The generation of the spec, and the digest of its request, whose `force` has been used up.
     #[serde(default)]
     pub forced_generation: Option<i64>,

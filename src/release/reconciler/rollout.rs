@@ -30,7 +30,7 @@ impl Reconciler {
             candidate.version,
             counted(candidate.manifests.len(), "object")
         );
-        let upgrade = history::completed(&self.history).any(|version| version != candidate.version);
+        let upgrade = history::completed(&self.history).any(|version| *version != candidate.version);
         let mut inventory = Inventory::accept(self.inventory.as_ref(), candidate, upgrade, wall_clock());
         self.use_up_force(&mut inventory.progress);
         let accepted = self.commit(inventory).await;
