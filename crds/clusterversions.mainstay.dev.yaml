@@ -82,7 +82,7 @@ spec:
                   force:
                     description: |-
                       Waives the version checks, update risks and refusals by others' admission policies. It never
-                      waives a signature, a load error, an invalid object or a health gate.
+                      waives a signature, a load error, an invalid object, a health gate, `Prune` or `CRDSchema`.
                     type: boolean
                   image:
                     description: An OCI image that holds the release. A tag is resolved once.
@@ -240,6 +240,32 @@ spec:
                 required:
                 - publicKeys
                 type: object
+              waivers:
+                description: >-
+                  Checks to waive. Each waiver counts for its version only, and the history
+                  records its use.
+                items:
+                  description: Lets one version past checks that would refuse it.
+                  properties:
+                    checks:
+                      description: "`Prune`, `CRDSchema`, or the name of one of the channel's risks."
+                      items:
+                        maxLength: 128
+                        type: string
+                      maxItems: 20
+                      minItems: 1
+                      type: array
+                    version:
+                      description: The version that it counts for.
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+                  required:
+                  - checks
+                  - version
+                  type: object
+                maxItems: 100
+                type: array
             required:
             - desiredUpdate
             type: object
@@ -359,6 +385,11 @@ spec:
                         - type
                         type: object
                       type: array
+                    hasUnlistedRisks:
+                      description: >-
+                        True if a risk that is not ruled out is missing from `risks`. Only `force` gets
+                        past it.
+                      type: boolean
                     release:
                       description: The update.
                       properties:
@@ -388,6 +419,9 @@ spec:
                           name:
                             description: Its name.
                             type: string
+                          ruledOut:
+                            description: True if it does not apply to this cluster.
+                            type: boolean
                           url:
                             default: ""
                             description: Where to read more.
@@ -488,6 +522,9 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    forced:
+                      description: Whether it was accepted with `force`.
+                      type: boolean
                     image:
                       description: The release's image, by digest.
                       nullable: true
@@ -513,11 +550,23 @@ spec:
                     version:
                       description: The release's version.
                       type: string
+                    waived:
+                      description: The checks that a waiver let it past.
+                      items:
+                        type: string
+                      type: array
                   required:
                   - startedTime
                   - state
                   - version
                   type: object
+                type: array
+              keptAdditions:
+                description: >-
+                  The first 100 released Secrets with keys that mainstay did not write. Those
+                  keys stay.
+                items:
+                  type: string
                 type: array
               observedGeneration:
                 description: The generation of the spec that this status answers.
@@ -525,9 +574,7 @@ spec:
                 nullable: true
                 type: integer
               retained:
-                description: >-
-                  The first 100 objects that a release dropped and pruning kept because they hold
-                  data.
+                description: "The first 100 objects that a guard kept from being deleted or changed, as `Kind namespace/name: reason`."
                 items:
                   type: string
                 type: array

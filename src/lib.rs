@@ -12,6 +12,7 @@
 
 mod admission;
 pub mod api;
+mod apply;
 mod backoff;
 mod channel;
 pub mod cli;

@@ -15,6 +15,7 @@ use tracing::{Instrument, info_span};
 use crate::{
     admission::{self, Caches, Endpoint, Target, registration::Registration},
     api::Module,
+    apply::delete::operator::Operator,
     cluster::{
         connection::{Connection, Timeouts},
         events::Events,
@@ -133,7 +134,7 @@ impl Parts {
 
         let releases = Arc::new(release::Context::new(
             options.releases,
-            namespace.clone(),
+            Operator::this_process(namespace.clone()),
             connection.clone(),
             events.clone(),
             metrics.clone(),

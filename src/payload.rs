@@ -5,6 +5,7 @@ mod builtin;
 mod documents;
 pub mod folder;
 mod helm;
+pub mod keep;
 mod legacy_crd;
 pub mod limits;
 pub mod manifest;

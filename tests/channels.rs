@@ -107,6 +107,11 @@ fn a_channel_offers_updates_weighs_risks_and_names_routes() {
     w.says("upgrade --to 1.0.0 --force", 0, &["Cluster version is 1.0.0"]);
     w.says("upgrade --to 1.2.0 --force", 0, &["Cluster version is 1.2.0"]);
     assert_eq!(w.api.get(&w.marker("map"))["data"]["v"], "1.2.0");
+
+    w.says("rollback", 0, &["Cluster version is 1.0.0"]);
+    w.says("upgrade --to 1.4.0 --waive OldKernels", 1, &["not recommended", "Everyone"]);
+    w.says("upgrade --to 1.4.0 --waive Everyone", 0, &["Cluster version is 1.4.0"]);
+    assert_eq!(release.status()["history"][0]["waived"], json!(["Everyone"]));
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn values_fill_what_the_release_declares_and_nothing_else() {
     w.says(&format!("release lint {}/1 --set replicas=many", w.ns), 1, &["must be a number"]);
 
     // A later release need not declare what an earlier one did.
-    release.set(json!({"values": {"replica": null}})).begin("2", &[&[&script]]).ready();
+    release.set(json!({"values": {"replica": null}})).removing("2").begin("2", &[&[&script]]).ready();
     assert_eq!(w.api.get(&script)["data"]["run.sh"], script["data"]["run.sh"]);
 }
 

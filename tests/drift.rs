@@ -170,6 +170,7 @@ fn pitfall_07_an_injected_ca_bundle_stays() {
         &hook,
         json!({"webhooks": [{"name": "a.example.com", "clientConfig": {"caBundle": bundle}}]}),
     );
+    w.release().removing("2");
     w.rollout("2", &[&crd.annotated("v", "2"), &hook.annotated("v", "2")]);
     assert_eq!(w.api.get(&crd)["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"], bundle);
     assert_eq!(w.api.get(&hook)["webhooks"][0]["clientConfig"]["caBundle"], bundle);

@@ -86,7 +86,7 @@ fn secrets() {
     w.rollout("1", &[&secret]);
     w.restores(&secret, json!({"data": {"a": "eQ=="}}));
     w.restores(&secret, json!({"data": {"a": null}}));
-    w.restores(&secret, json!({"stringData": {"by-hand": "1"}}));
+    w.keeps("kubectl-edit", &secret, json!({"stringData": {"by-hand": "1"}}));
     w.keeps("token-controller", &secret, json!({"data": {"token": "eQ=="}}));
     w.recreates(&secret);
     w.rollout("2", &[&secret.annotated("only", "metadata")]);

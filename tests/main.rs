@@ -3,6 +3,8 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod adoption;
+mod backups;
+mod brakes;
 mod cases;
 mod certificates;
 mod channels;
@@ -10,9 +12,11 @@ mod chart;
 mod cnpg;
 mod command_line;
 mod control;
+mod delete_manifests;
 mod drift;
 mod failover;
 mod gates;
+mod guards;
 mod guide;
 mod images;
 mod jobs;
@@ -33,6 +37,7 @@ mod refusal;
 mod registries;
 mod rollback;
 mod schemas;
+mod secrets;
 mod selection;
 mod servers;
 mod soak;

@@ -6,7 +6,7 @@ use mainstay::json::Json;
 use serde_json::{Value, json};
 
 use crate::{
-    objects::{Objects, RBAC, With, cluster_object, crd_version, namespace},
+    objects::{Objects, RBAC, With, cluster_object, crd_version, name, namespace},
     support::{api::collection, eventually, operator::binary, process::succeeds},
     world::{World, content},
 };
@@ -17,16 +17,6 @@ fn plan(w: &World, arguments: &str, code: i32) -> Value {
 
 fn changes(plan: &Value) -> impl Iterator<Item = &Value> {
     plan["stages"].items().iter().flat_map(|stage| stage["changes"].items())
-}
-
-fn name(object: &Value) -> String {
-    let namespace = object["metadata"]["namespace"].as_str().map(|namespace| format!("{namespace}/"));
-    format!(
-        "{} {}{}",
-        object["kind"].text(),
-        namespace.unwrap_or_default(),
-        object["metadata"]["name"].text()
-    )
 }
 
 /// A policy and its binding that deny ConfigMaps of the test's namespace with the key `forbidden`.
@@ -145,6 +135,7 @@ fn the_plan_is_what_the_upgrade_then_does() {
             (true, false) => "created",
             (false, true) => "deleted",
             _ if before["metadata"]["uid"] != after["metadata"]["uid"] => "replaced",
+            (false, false) if before["metadata"]["labels"].is_null() => "adopted",
             _ if content(before) != content(after) => "changed",
             _ => continue,
         };
@@ -166,7 +157,8 @@ fn the_plan_is_what_the_upgrade_then_does() {
     };
     assert_eq!(objects(|change| change["restarts"] == true), restarted);
     assert_eq!(objects(|change| change["unchecked"].is_string()), [name(&second[7]), name(&second[8])]);
-    assert_eq!(json!([planned["kept"][0]["object"]]), w.release().status()["retained"]);
+    let kept = format!("{}: {}", planned["kept"][0]["object"].text(), planned["kept"][0]["reason"].text());
+    assert_eq!(json!([kept]), w.release().status()["retained"]);
     w.release().reaches("ReleaseAccepted", "True", &["2 objects cannot be checked yet", "changes first"]);
     w.says("plan --exit-code", 0, &["Plan: no changes"]);
 }
@@ -209,7 +201,7 @@ fn a_refusal_lists_every_problem_and_the_plan_lists_the_same() {
     w.says(&format!("rollback {}", w.ns), 0, &["Cluster version is 1"]);
 
     // The policy is someone else's, and may be lifted while the rollout waits.
-    w.release().publish("3", &[&[&faulty[6]]]);
+    w.release().removing("3").publish("3", &[&[&faulty[6]]]);
     w.says(&format!("upgrade {} --to 3 --force", w.ns), 1, &["ConfigMap", "not here"]);
     policy(&w).iter().for_each(|object| w.api.delete(object));
     w.release().ready();

@@ -39,12 +39,11 @@ fn pitfall_16_objects_that_hold_data_are_kept_until_deletion_is_asked_for() {
 
     let doomed = [&kept[0], &kept[2]]
         .map(|object| object.with(json!({"spec": null})).annotated("mainstay.dev/delete", "true"));
+    release.removing("3");
     w.rollout("3", &[&stays, &doomed[0], &doomed[1]]);
     eventually("they are gone", || !w.api.exists(&kept[0]) && !w.api.exists(&kept[2]));
-    assert_eq!(
-        release.status()["retained"],
-        json!([format!("ConfigMap {}/pinned", w.ns), format!("Namespace {}-own", w.ns)])
-    );
+    eventually("only the others are listed", || release.status()["retained"].items().len() == 2);
+    release.retains(&kept[1], "holds data").retains(&kept[3], "marked to keep");
 }
 
 #[test]
@@ -102,7 +101,7 @@ fn a_resource_with_a_finalizer_is_pruned_before_its_controller() {
     let (controller, widget) = (w.deployment("controller"), w.widget("w", json!({})));
     w.rollout("1", &[&w.widget_crd(), &controller, &widget]);
     w.api.patch_as("its-controller", &widget, &json!({"metadata": {"finalizers": ["example.com/clean-up"]}}));
-    w.release().begin("2", &[&[&w.widget_crd()]]);
+    w.release().removing("2").begin("2", &[&[&w.widget_crd()]]);
     eventually("the resource is being deleted", || {
         w.api.get(&widget)["metadata"]["deletionTimestamp"].is_string()
     });
@@ -160,7 +159,7 @@ fn pitfall_17_two_claims_are_an_error_and_a_handover_keeps_the_object() {
 }
 
 #[test]
-fn a_lost_inventory_prunes_nothing() {
+fn a_lost_inventory_prunes_nothing_and_what_it_had_is_listed() {
     let mut w = World::new();
     let (old, new) = (w.marker("old"), w.marker("new"));
     w.rollout("1", &[&old]);
@@ -171,8 +170,8 @@ fn a_lost_inventory_prunes_nothing() {
     ));
     w.release().begin("2", &[&[&new]]);
     w.start(&[]);
-    w.release().ready().announces(&["InventoryLost"]);
-    assert!(w.api.exists(&old) && w.api.exists(&new));
+    w.release().ready().announces(&["InventoryLost"]).retains(&old, "an inventory that is lost");
+    assert!(w.api.exists(&new));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Annotations, overrides, profiles and capabilities.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{objects::With, support::eventually, world::World};
 
@@ -21,30 +21,10 @@ fn a_create_only_object_is_created_when_missing_and_never_written_or_gated() {
     w.recreates(&existing);
     w.recreates(&fresh);
     // It may hold what its users put there.
-    assert_eq!(w.release().status()["retained"], json!([format!("Deployment {}/sick", w.ns)]));
-}
-
-#[test]
-fn a_delete_manifest_acts_once_in_its_stage_of_an_upgrade() {
-    let mut w = World::new();
-    let (foreign, held) = (w.marker("foreign"), w.marker("held"));
-    let deleting = |object: &Value| object.annotated("release.openshift.io/delete", "true");
-    w.api.create_as("user", &foreign);
-    w.rollout("1", &[&held, &deleting(&foreign)]);
-    assert!(w.api.exists(&foreign), "an install deletes nothing");
-
-    let gate = w.locked(w.deployment("gate"), "key");
-    let doomed = [&foreign, &held, &w.marker("absent"), &w.widget("unserved", json!({}))].map(deleting);
-    w.release().begin("2", &[&[&gate], &doomed.each_ref()]).waits_for(&["/gate: 0 of 1"]);
-    w.recreates(&held);
-    w.api.create_as("setup", &w.marker("key"));
-    w.release().ready().announces(&["Deleted ConfigMap", "2-stage.yaml:1"]);
-    assert!(!w.api.exists(&foreign) && !w.api.exists(&held));
-
-    w.api.create_as("user", &foreign);
-    w.start(&[]);
-    w.settle();
-    assert!(w.api.exists(&foreign));
+    assert_eq!(
+        w.release().status()["retained"],
+        json!([format!("Deployment {}/sick: was create-only", w.ns)])
+    );
 }
 
 #[test]
@@ -111,27 +91,6 @@ fn capabilities_can_be_turned_on_and_never_off() {
     release
         .set(json!({"capabilities": {"baselineCapabilitySet": "typo"}}))
         .refused(&["no capability set \"typo\""]);
-}
-
-#[test]
-fn a_delete_manifest_is_idle_until_something_has_completed_and_is_not_repeated_by_a_restart() {
-    let mut w = World::new();
-    let (foreign, gate) = (w.marker("foreign"), w.locked(w.deployment("gate"), "key"));
-    let deleting = foreign.annotated("mainstay.dev/delete", "true");
-    w.api.create_as("user", &foreign);
-    w.release().begin("1", &[&[&deleting, &gate]]).waits_for(&["/gate: 0 of 1"]);
-    w.rollout("2", &[&deleting, &w.marker("map")]);
-    for version in ["3", "4"] {
-        assert!(w.api.exists(&foreign));
-        w.release()
-            .begin(version, &[&[&deleting, &gate]])
-            .waits_for(&["1 of 2 objects ready; waiting for Deployment"]);
-        assert!(!w.api.exists(&foreign));
-        w.api.create_as("user", &foreign);
-    }
-    w.start(&[]);
-    w.settle();
-    assert!(w.api.exists(&foreign));
 }
 
 #[test]

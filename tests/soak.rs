@@ -115,7 +115,7 @@ fn drift(api: &Api, objects: &[Value], mut rng: fastrand::Rng, stop: &AtomicBool
             (_, "Deployment") => {
                 json!({"spec": {"template": {"spec": {"containers": [{"name": "app", "image": "edited"}]}}}})
             }
-            (2, "ConfigMap" | "Secret") => json!({"data": {"added": "ZWRpdGVk"}}),
+            (2, "ConfigMap") => json!({"data": {"added": "ZWRpdGVk"}}),
             (_, "ConfigMap" | "Secret") => json!({"data": {"key": "ZWRpdGVk"}}),
             _ => json!({"metadata": {"labels": null}}),
         };

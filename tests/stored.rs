@@ -67,3 +67,38 @@ fn an_inventory_of_format_1_is_resumed() {
     release.begin("2", &[&[&w.marker("other")]]).ready();
     assert!(!w.api.exists(&held));
 }
+
+/// Version 3 waits at its first stage. It adopted `adopted`, and its second stage has an uninstall hook
+/// and the delete manifest for `legacy` that version 2 carried out.
+fn resume_mid_upgrade() -> (World, Objects) {
+    let stored: Value = serde_json::from_str(include_str!("stored/inventory-1-mid-upgrade.json")).unwrap();
+    let (w, objects) =
+        (resume(&stored, json!({"desiredUpdate": {"version": "3"}})), Objects { ns: "default".into() });
+    let labels = json!({"metadata": {"labels": {"mainstay.dev/release": "release"}}});
+    w.api.apply_as("mainstay", &objects.marker("pinned").with(labels));
+    w.api.create_as("team", &objects.marker("legacy"));
+    w.release_named("release")
+        .waits_for(&["Working towards 3", "/gate"])
+        .retains(&objects.marker("pinned"), "an earlier release");
+    (w, objects)
+}
+
+#[test]
+fn an_upgrade_that_was_stored_halfway_completes_and_repeats_no_deletion() {
+    let (w, objects) = resume_mid_upgrade();
+    let release = w.release_named("release");
+    w.api.create_as("setup", &objects.marker("key"));
+    eventually("it is complete", || release.history() == ["3 Completed", "2 Completed", "1 Completed"]);
+    release.prunes(&objects.marker("dropped")).retains(&objects.marker("pinned"), "an earlier release");
+    assert!(w.api.exists(&objects.marker("legacy")) && !w.api.exists(&objects.job("uninstall", "")));
+}
+
+#[test]
+fn where_adoption_was_not_recorded_going_back_deletes_nothing() {
+    let (w, objects) = resume_mid_upgrade();
+    let release = w.release_named("release");
+    release.set(json!({"autoRollback": true, "progressDeadlineSeconds": 1}));
+    eventually("it is back", || release.history()[..2] == ["2 Completed", "3 Partial"]);
+    release.retains(&objects.marker("adopted"), "may have been").retains(&objects.gate(), "may have been");
+    assert!(w.api.exists(&objects.marker("legacy")));
+}

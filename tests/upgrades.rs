@@ -135,7 +135,9 @@ fn pitfall_18_an_upgrade_resumes_after_kills_at_any_point() {
             })
             .collect();
         let stages: Vec<Vec<&Value>> = stages.iter().map(|stage| stage.iter().collect()).collect();
-        w.release().begin(&version.to_string(), &stages.iter().map(Vec::as_slice).collect::<Vec<_>>());
+        w.release()
+            .removing(&version.to_string())
+            .begin(&version.to_string(), &stages.iter().map(Vec::as_slice).collect::<Vec<_>>());
         let (mut lifetime, mut kills, mut furthest) = (Duration::from_millis(3 * version), 0, 0);
         while w.release().history().first() != Some(&format!("{version} Completed")) {
             w.launch(w.plane().port, &["--concurrency=2"]);
@@ -210,7 +212,7 @@ fn a_repair_never_replaces_an_object_even_if_upgrades_may() {
 }
 
 #[test]
-fn a_stateful_set_that_owns_its_claims_goes_with_its_pods_and_without_them() {
+fn a_stateful_set_that_owns_its_claims_is_not_pruned() {
     let w = World::new();
     // Its pods never start, for want of a volume, so its gate is off.
     let claim = w.claim("data").with(json!({"metadata": {"namespace": null}}));
@@ -226,10 +228,8 @@ fn a_stateful_set_that_owns_its_claims_goes_with_its_pods_and_without_them() {
         w.api.get(&claim)["metadata"]["ownerReferences"].is_array() && w.api.exists(&pod)
     });
     w.rollout("2", &[&w.marker("other")]);
-    eventually("only the claim is left", || {
-        !w.api.exists(&pod) && w.api.get(&claim)["metadata"]["ownerReferences"].is_null()
-    });
-    assert!(w.api.exists(&claim) && w.api.get(&claim)["metadata"]["deletionTimestamp"].is_null());
+    w.release().retains(&w.workload("StatefulSet", "db"), "would take PersistentVolumeClaim");
+    assert!(w.api.exists(&pod) && w.api.get(&claim)["metadata"]["deletionTimestamp"].is_null());
 }
 
 #[test]

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    objects::{Objects, With, cluster_object, namespace},
+    objects::{Objects, With, cluster_object, name, namespace},
     support::{
         api::{Api, condition},
         control_plane::ControlPlane,
@@ -426,6 +426,38 @@ impl Release<'_> {
     #[track_caller]
     pub fn refused(&self, texts: &[&str]) -> &Self {
         self.reaches("ReleaseAccepted", "False", texts)
+    }
+
+    /// Waits until `status.retained` lists an object of that name with this in its reason.
+    #[track_caller]
+    pub fn retains(&self, object: &Value, reason: &str) -> &Self {
+        eventually(&format!("{} is retained: {reason}", object["metadata"]["name"]), || {
+            self.retention(object).is_some_and(|found| found.contains(reason))
+        });
+        assert!(self.world.api.exists(object));
+        self
+    }
+
+    pub fn retention(&self, object: &Value) -> Option<String> {
+        let start = format!("{}: ", name(object));
+        self.status()["retained"]
+            .items()
+            .iter()
+            .find_map(|entry| entry.text().strip_prefix(&start).map(String::from))
+    }
+
+    /// Waits until the object is gone, and off the list.
+    #[track_caller]
+    pub fn prunes(&self, object: &Value) -> &Self {
+        eventually(&format!("{} is pruned", name(object)), || {
+            !self.world.api.exists(object) && self.retention(object).is_none()
+        });
+        self
+    }
+
+    /// Tells the `Prune` check that this version drops objects of the test's namespace on purpose.
+    pub fn removing(&self, version: &str) -> &Self {
+        self.write(version, "release-metadata", format!("removes: [{{namespace: {}}}]", self.world.ns))
     }
 
     /// `Reason: note` for each event.

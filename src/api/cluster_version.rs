@@ -36,6 +36,10 @@ pub struct ClusterVersionSpec {
     /// The release to install or upgrade to.
     #[x_kube(validation = Rule::new("has(self.version) || has(self.image)").message("give a version or an image"))]
     pub desired_update: Update,
+    /// Checks to waive. Each waiver counts for its version only, and the history records its use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub waivers: Vec<Waiver>,
     /// When set, only images signed with one of these keys are accepted. `force` does not waive it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,
@@ -93,6 +97,11 @@ pub struct ClusterVersionSpec {
 }
 
 impl ClusterVersionSpec {
+    pub fn waives(&self, version: &Version, check: &str) -> bool {
+        let waivers = self.waivers.iter().filter(|waiver| waiver.version == *version);
+        waivers.flat_map(|waiver| &waiver.checks).any(|waived| waived.eq_ignore_ascii_case(check))
+    }
+
     pub fn progress_deadline(&self) -> Duration {
         Duration::from_secs(self.progress_deadline_seconds.unwrap_or(600).unsigned_abs().into())
     }
@@ -119,7 +128,7 @@ pub struct Update {
     #[schemars(length(min = 1, max = 512))]
     pub image: Option<String>,
     /// Waives the version checks, update risks and refusals by others' admission policies. It never
-    /// waives a signature, a load error, an invalid object or a health gate.
+    /// waives a signature, a load error, an invalid object, a health gate, `Prune` or `CRDSchema`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub force: bool,
 }
@@ -129,6 +138,22 @@ impl Update {
     pub fn name(&self) -> &str {
         self.version.as_deref().or(self.image.as_deref()).unwrap_or_default()
     }
+}
+
+/// The check that refuses a release which prunes much.
+pub const PRUNE_CHECK: &str = "Prune";
+/// The check that refuses a CRD which drops fields that objects hold.
+pub const CRD_SCHEMA_CHECK: &str = "CRDSchema";
+
+/// Lets one version past checks that would refuse it.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiver {
+    /// The version that it counts for.
+    #[schemars(length(min = 1, max = 128))]
+    pub version: Version,
+    /// `Prune`, `CRDSchema`, or the name of one of the channel's risks.
+    #[schemars(length(min = 1, max = 20), inner(length(max = 128)))]
+    pub checks: Vec<String>,
 }
 
 /// Whose releases to trust.

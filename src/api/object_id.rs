@@ -3,8 +3,9 @@
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use crate::text::printable;
+use crate::{json::Json, text::printable};
 
 /// Group, kind, namespace and name: never the API version or the file. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -14,12 +15,17 @@ pub struct ObjectId(Arc<[Box<str>; 4]>);
 pub type GroupKind<'a> = (&'a str, &'a str);
 
 pub const API_SERVICE: GroupKind = ("apiregistration.k8s.io", "APIService");
+pub const AUTOSCALER: GroupKind = ("autoscaling", "HorizontalPodAutoscaler");
+pub const CLAIM: GroupKind = ("", "PersistentVolumeClaim");
 pub const CLUSTER_OPERATOR: GroupKind = ("config.openshift.io", "ClusterOperator");
+pub const CONFIG_MAP: GroupKind = ("", "ConfigMap");
 pub const CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const JOB: GroupKind = ("batch", "Job");
 pub const NAMESPACE: GroupKind = ("", "Namespace");
+pub const POD: GroupKind = ("", "Pod");
 pub const SECRET: GroupKind = ("", "Secret");
 pub const SERVICE_ACCOUNT: GroupKind = ("", "ServiceAccount");
+pub const STATEFUL_SET: GroupKind = ("apps", "StatefulSet");
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 pub const ADMISSION: &str = "admissionregistration.k8s.io";
 
@@ -29,12 +35,29 @@ impl ObjectId {
         Self(Arc::new([group, kind, namespace, name].map(Box::from)))
     }
 
+    /// Of an object of that kind. The items of a list do not say theirs.
+    pub fn of(kind: GroupKind, object: &Value) -> Self {
+        Self::new(kind, object["metadata"]["namespace"].text(), object["metadata"]["name"].text())
+    }
+
     pub fn group_kind(&self) -> GroupKind<'_> {
         (&self.0[0], &self.0[1])
     }
 
     pub fn is(&self, kind: GroupKind) -> bool {
         self.group_kind() == kind
+    }
+
+    pub fn is_rbac(&self) -> bool {
+        self.group_kind().0 == RBAC
+    }
+
+    pub fn is_binding(&self) -> bool {
+        matches!(self.group_kind(), (RBAC, "RoleBinding" | "ClusterRoleBinding"))
+    }
+
+    pub fn is_workload(&self) -> bool {
+        matches!(self.group_kind(), ("apps", "DaemonSet" | "Deployment" | "StatefulSet"))
     }
 
     pub fn namespace(&self) -> &str {

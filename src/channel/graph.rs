@@ -194,14 +194,22 @@ impl Position<'_> {
             let verdict =
                 recommendation(&hazards, answers, before.map_or(&[], |update| &update.conditions), now);
             recommended.extend((verdict.status == "True").then_some(node));
-            let risk = |Hazard { risk, .. }: &&Hazard| Risk {
-                name: shown(&risk.name, 128),
-                url: shown(&risk.url, 256),
-                message: shown(&risk.message, 600),
+            let is_ruled_out = |hazard: &&Hazard| hazard.applies(answers) == Ok(false);
+            let risk = |hazard: &&Hazard| Risk {
+                name: shown(&hazard.risk.name, 128),
+                url: shown(&hazard.risk.url, 256),
+                message: shown(&hazard.risk.message, 600),
+                ruled_out: is_ruled_out(hazard),
             };
             let risks: Vec<Risk> = hazards.iter().take(RISKS_OF_ONE.min(room)).map(risk).collect();
+            let has_unlisted_risks = !hazards.iter().skip(risks.len()).all(is_ruled_out);
             room -= risks.len();
-            conditional_updates.push(ConditionalUpdate { release, risks, conditions: vec![verdict] });
+            conditional_updates.push(ConditionalUpdate {
+                release,
+                risks,
+                has_unlisted_risks,
+                conditions: vec![verdict],
+            });
         }
         let recommended = graph.newest_first(recommended);
         Updates {

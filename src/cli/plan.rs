@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     api::cluster_version::{ClusterVersionSpec, Release, Update},
+    apply::delete::operator::Operator,
     cluster::events::Events,
     registry::credentials::Credentials,
     release::{
@@ -95,7 +96,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let (events, _unsent) = Events::new(connection.clone());
     let mut context = release::Context::new(
         arguments.releases,
-        arguments.namespace,
+        Operator::of_chart(arguments.namespace),
         connection,
         events,
         Arc::new(Metrics::new()?),
@@ -103,7 +104,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     context.credentials = Credentials::of_user();
     let mut plan = match barred {
         Some(why) => Plan { cluster_version: name.clone(), problems: vec![why], ..Plan::default() },
-        None => plan(Arc::new(context), &all, &name, spec, arguments.dir).await?,
+        None => plan(Arc::new(context), &all, &name, spec, arguments.dir, arguments.target.waive).await?,
     };
     plan.warnings.extend(live.is_none().then(|| format!("ClusterVersion {name} does not exist yet")));
     plan.warnings.extend(draft.iter().zip(live).flat_map(|(draft, live)| draft.omissions(live)));
@@ -140,12 +141,18 @@ fn describe(plan: &Plan, out: &mut impl Write) -> std::io::Result<()> {
         writeln!(out, "\n{HEADING}Stage {}{HEADING:#} ({} unchanged)", stage.name, stage.unchanged)?;
         stage.changes.iter().try_for_each(|change| describe_change(change, out))?;
     }
-    if !plan.pruned.is_empty() || !plan.kept.is_empty() {
+    if !plan.pruned.is_empty() {
         writeln!(out, "\n{HEADING}Once all is healthy{HEADING:#}")?;
         plan.pruned
             .iter()
             .try_for_each(|named| writeln!(out, "  {REMOVED}pruned{REMOVED:#}   {}", named.object))?;
-        plan.kept.iter().try_for_each(|named| writeln!(out, "  kept     {}", named.object))?;
+    }
+    if !plan.kept.is_empty() || !plan.skipped.is_empty() {
+        writeln!(out, "\n{HEADING}Left alone{HEADING:#}")?;
+        plan.kept.iter().try_for_each(|kept| {
+            writeln!(out, "  kept     {}: {}", kept.object.object, printable(&kept.reason))
+        })?;
+        plan.skipped.iter().try_for_each(|skipped| writeln!(out, "  skipped  {skipped}"))?;
     }
     if plan.to.is_some() {
         writeln!(out, "\n{}", summary(plan))?;
@@ -165,7 +172,7 @@ fn describe(plan: &Plan, out: &mut impl Write) -> std::io::Result<()> {
 fn describe_change(change: &Change, out: &mut impl Write) -> std::io::Result<()> {
     let style = match change.outcome {
         "created" => ADDED,
-        "changed" => CHANGED,
+        "adopted" | "changed" => CHANGED,
         _ => REMOVED,
     };
     let restart = if change.restarts { ", and its pods restart" } else { "" };
@@ -186,7 +193,7 @@ fn describe_change(change: &Change, out: &mut impl Write) -> std::io::Result<()>
 
 fn summary(plan: &Plan) -> String {
     let count = |test: &dyn Fn(&Change) -> bool| plan.changes().filter(|change| test(change)).count();
-    let outcomes = ["created", "changed", "replaced", "deleted"]
+    let outcomes = ["created", "adopted", "changed", "replaced", "deleted"]
         .map(|word| (count(&|change| change.outcome == word), word));
     let rest = [
         (plan.pruned.len(), "pruned"),

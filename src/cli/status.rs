@@ -69,7 +69,11 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
         .iter()
         .map(|blocker| [&blocker.object, &blocker.reason, &blocker.message].map(String::clone).into());
     section(&["BLOCKED BY", "REASON", "MESSAGE"], blockers.collect())?;
-    section(&["KEPT THOUGH DROPPED"], status.retained.iter().map(|object| vec![object.clone()]).collect())?;
+    let kept = status.retained.iter().chain(&status.kept_additions);
+    section(
+        &["KEPT", "REASON"],
+        kept.map(|entry| entry.splitn(2, ": ").map(String::from).collect()).collect(),
+    )?;
     section(
         &["UNMATCHED OVERRIDE"],
         status.unmatched_overrides.iter().map(|entry| vec![entry.clone()]).collect(),
@@ -86,8 +90,13 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
     section(&["UPDATE", "RECOMMENDED", "NOTES"], available.chain(doubted.take(UPDATES_SHOWN)).collect())?;
     let history = status.history.iter().take(HISTORY_SHOWN).map(|entry| {
         let ended = entry.completion_time.as_ref().map(|time| time.0.to_string()).unwrap_or_default();
-        let notes =
-            [entry.image.clone(), entry.verified.then(|| "verified".into()), entry.rollback_reason.clone()];
+        let notes = [
+            entry.image.clone(),
+            entry.verified.then(|| "verified".into()),
+            entry.forced.then(|| "forced".into()),
+            (!entry.waived.is_empty()).then(|| format!("waived {}", entry.waived.join(" and "))),
+            entry.rollback_reason.clone(),
+        ];
         let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");
         vec![
             entry.version.to_string(),

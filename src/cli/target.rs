@@ -8,11 +8,11 @@ use kube::ResourceExt;
 
 use crate::{
     api::{
-        cluster_version::{ClusterVersion, Update},
+        cluster_version::{CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, PRUNE_CHECK, Update},
         version::Version,
     },
     cluster::{connection::Connection, discovery::Resource, error::Class},
-    text::some_of,
+    text::{nearest, some_of},
 };
 
 #[derive(clap::Args)]
@@ -26,9 +26,12 @@ pub struct Target {
     /// Move to the newest update that the channel recommends
     #[arg(long, conflicts_with_all = ["to", "to_image"])]
     to_latest: bool,
-    /// Waive the version checks, update risks and others' admission policies; never a signature
+    /// Waive the version checks, update risks and others' admission policies; never a signature, Prune or CRDSchema
     #[arg(long)]
     pub force: bool,
+    /// Waive a check for this version only: Prune, CRDSchema, or a risk of the channel by name
+    #[arg(long, value_name = "CHECK", value_delimiter = ',')]
+    pub waive: Vec<String>,
 }
 
 pub enum Aim {
@@ -46,8 +49,22 @@ impl Target {
         self.to_latest || (self.to.is_some() && self.to_image.is_none())
     }
 
+    /// A misspelt waiver would be stored and do nothing.
+    fn check_waivers(&self, status: &ClusterVersionStatus) -> anyhow::Result<()> {
+        let risks = status.updates.conditional_updates.iter().flat_map(|update| &update.risks);
+        let known: Vec<&str> =
+            [PRUNE_CHECK, CRD_SCHEMA_CHECK].into_iter().chain(risks.map(|risk| &*risk.name)).collect();
+        match self.waive.iter().find(|check| !known.iter().any(|name| name.eq_ignore_ascii_case(check))) {
+            Some(check) => {
+                bail!("there is no check {check:?} to waive; the nearest is {}", nearest(check, &known))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub fn aim(&self, object: Option<&ClusterVersion>) -> anyhow::Result<Aim> {
         let status = object.and_then(|object| object.status.clone()).unwrap_or_default();
+        self.check_waivers(&status)?;
         let at = |version: &Option<Version>, image: &Option<String>| {
             Aim::At(Update { version: version.clone(), image: image.clone(), force: self.force })
         };
@@ -74,15 +91,21 @@ impl Target {
                 Aim::Unstated
             });
         };
-        let (doubt, route) = (status.updates.doubt_about(wanted), status.updates.route_to(wanted));
+        let is_waived = |risk: &str| {
+            self.waive.iter().any(|check| check.eq_ignore_ascii_case(risk))
+                || object.is_some_and(|object| object.spec.waives(wanted, risk))
+        };
+        let (risks, route) = (
+            status.updates.doubted(wanted).map(|update| update.waived_risks(is_waived)),
+            status.updates.route_to(wanted),
+        );
         let detour = route.map(|route| format!("; {route}")).unwrap_or_default();
-        Ok(match (doubt, route) {
-            (Some(doubt), _) => Aim::Barred(format!(
-                "{wanted} is not recommended: {}{detour}; --force accepts the risk",
-                doubt.message
+        Ok(match (risks, route) {
+            (Some(Err(why)), _) => Aim::Barred(format!(
+                "{wanted} is not recommended: {why}{detour}; --waive with its name or --force accepts the risk"
             )),
             (None, Some(_)) => Aim::Barred(format!("the channel has no direct update to {wanted}{detour}")),
-            (None, None) => at(&self.to, &None),
+            (Some(Ok(_)), _) | (None, None) => at(&self.to, &None),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! `mainstay upgrade` and `mainstay rollback`.
 
-use std::{io::Write, process::ExitCode, time::Duration};
+use std::{collections::BTreeSet, io::Write, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use kube::ResourceExt;
@@ -15,7 +15,10 @@ use super::{
     way_back::{MARK, mark, way_back},
 };
 use crate::{
-    api::cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryState, Update},
+    api::{
+        cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryState, Update, Waiver},
+        version::Version,
+    },
     channel,
     cluster::{connection::Connection, discovery::Resource, watch::Single},
     duration::{self, YEAR},
@@ -25,6 +28,8 @@ use crate::{
 /// A webhook that is starting, or an API server that blinks, is no reason to fail a pipeline.
 const GRACE: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(150);
+/// As many as the CRD allows.
+const WAIVERS: usize = 100;
 const SILENCE: &str = "the operator has not answered yet; is `mainstay run` running?";
 
 #[derive(clap::Args)]
@@ -54,6 +59,8 @@ struct Watched {
     single: Single,
     object: ClusterVersion,
     is_going_back: bool,
+    /// If set, the next request replaces `spec.waivers` with these.
+    waivers: Option<Vec<Waiver>>,
 }
 
 impl Watched {
@@ -61,7 +68,7 @@ impl Watched {
         let connection = options.access.connect().await?;
         let object = target::choose(&target::list(&connection).await?, options.name.as_deref())?.clone();
         let single = Single::watch(&connection, Resource::of::<ClusterVersion>(), "", &object.name_any());
-        Ok(Self { connection, single, object, is_going_back: false })
+        Ok(Self { connection, single, object, is_going_back: false, waivers: None })
     }
 
     async fn advance(&mut self) -> anyhow::Result<()> {
@@ -128,7 +135,10 @@ impl Watched {
     async fn patch(&mut self, update: &Update, force: Option<bool>) -> anyhow::Result<()> {
         let desired = json!({"version": update.version, "image": update.image, "force": force});
         let annotations = json!({MARK: self.is_going_back.then(|| mark(update))});
-        let patch = json!({"metadata": {"uid": self.object.uid(), "annotations": annotations}, "spec": {"desiredUpdate": desired}});
+        let mut patch = json!({"metadata": {"uid": self.object.uid(), "annotations": annotations}, "spec": {"desiredUpdate": desired}});
+        if let Some(waivers) = self.waivers.take() {
+            patch["spec"]["waivers"] = json!(waivers);
+        }
         let answer =
             self.connection.objects(&self.single.resource, "").patch(&self.object.name_any(), &patch).await;
         self.object = serde_json::from_value(answer.context("cannot make the request")?)?;
@@ -148,10 +158,27 @@ pub async fn upgrade(Arguments { target, options }: Arguments) -> anyhow::Result
         // The channel is asked about the accepted version, which may never have completed.
         Aim::UpToDate if watched.is_unfinished() => current,
         Aim::UpToDate => return conclude(Ok("The channel recommends no newer version".into())),
-        Aim::Unstated if target.force => current,
+        Aim::Unstated if target.force || !target.waive.is_empty() => current,
         Aim::Unstated => anyhow::bail!("give --to, --to-image or --to-latest"),
     };
+    if !target.waive.is_empty() {
+        let version = update
+            .version
+            .as_ref()
+            .context("a waiver is for one version, so give --to as well as --to-image")?;
+        watched.waivers = Some(with_waiver(&watched.object.spec.waivers, version, &target.waive));
+    }
     move_to(watched, update, options).await
+}
+
+/// Adds the checks to those that are waived for the version. The oldest waivers make room.
+fn with_waiver(waivers: &[Waiver], version: &Version, checks: &[String]) -> Vec<Waiver> {
+    let (same, mut others): (Vec<Waiver>, Vec<Waiver>) =
+        waivers.iter().cloned().partition(|waiver| waiver.version == *version);
+    let checks: BTreeSet<String> =
+        same.into_iter().flat_map(|waiver| waiver.checks).chain(checks.iter().cloned()).collect();
+    others.push(Waiver { version: version.clone(), checks: checks.into_iter().collect() });
+    others.split_off(others.len().saturating_sub(WAIVERS))
 }
 
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
@@ -170,6 +197,8 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
     if let Some(objection) = objection.filter(|objection| objection.reason != "ClusterVersionUpdating") {
         writeln!(std::io::stderr(), "warning: {}", printable(&objection.message))?;
     }
+    let kept_before =
+        watched.object.status.as_ref().map(|status| status.retained.clone()).unwrap_or_default();
     watched.request(&update).await?;
     writeln!(
         std::io::stdout(),
@@ -182,6 +211,15 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
         return Ok(ExitCode::SUCCESS);
     }
     let result = follow(&mut watched, &update, &options).await?;
+    for kept in watched
+        .object
+        .status
+        .iter()
+        .flat_map(|status| &status.retained)
+        .filter(|kept| !kept_before.contains(kept))
+    {
+        writeln!(std::io::stdout(), "Kept {}", printable(kept))?;
+    }
     watched.unset_force(&update).await?;
     conclude(result)
 }

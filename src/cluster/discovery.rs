@@ -5,12 +5,13 @@ use std::{collections::HashSet, sync::Arc};
 use http::{Request, header::ACCEPT};
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::{
     connection::Connection,
     error::{ApiError, Class},
 };
-use crate::api::object_id::GroupKind;
+use crate::{api::object_id::GroupKind, json::Json};
 
 /// One kind at one API version.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -33,6 +34,18 @@ impl Resource {
             plural: K::plural(&()).into(),
             namespaced: is_scope == std::any::TypeId::of::<k8s_openapi::NamespaceResourceScope>(),
         })
+    }
+
+    /// The kind that a CRD defines.
+    pub fn defined_by(crd: &Value, version: &str) -> Self {
+        let spec = &crd["spec"];
+        Self {
+            group: spec["group"].text().into(),
+            version: version.into(),
+            kind: spec["names"]["kind"].text().into(),
+            plural: spec["names"]["plural"].text().into(),
+            namespaced: spec["scope"] == "Namespaced",
+        }
     }
 
     pub fn group_kind(&self) -> GroupKind<'_> {
@@ -60,6 +73,11 @@ impl Catalog {
 
     pub fn preferred(&self, kind: GroupKind) -> Option<Arc<Resource>> {
         self.versions(kind).next().cloned()
+    }
+
+    /// Each kind once.
+    pub fn all(&self) -> HashSet<Arc<Resource>> {
+        self.by_kind.values().flatten().filter_map(|resource| self.preferred(resource.group_kind())).collect()
     }
 
     pub fn is_stale(&self, group: &str) -> bool {

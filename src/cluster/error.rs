@@ -4,7 +4,10 @@ use std::{error::Error, time::Duration};
 
 use kube::core::Status;
 
-use crate::text::{cause, elide, printable, some_of};
+use crate::{
+    api::object_id::ObjectId,
+    text::{cause, elide, printable, some_of},
+};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -16,6 +19,8 @@ pub struct ApiError {
     pub fields: Vec<String>,
     /// The names of the webhook, or the policy and its binding, that refused or failed.
     pub interceptors: Vec<String>,
+    /// The Service that the server could not call, for an admission or conversion webhook.
+    pub backend: Option<ObjectId>,
     pub retry_after: Duration,
     message: String,
 }
@@ -43,7 +48,14 @@ pub enum Class {
 impl ApiError {
     pub fn new(class: Class, message: impl AsRef<str>) -> Self {
         let message = elide(&printable(message.as_ref()), 800);
-        Self { class, fields: Vec::new(), interceptors: Vec::new(), retry_after: Duration::ZERO, message }
+        Self {
+            class,
+            fields: Vec::new(),
+            interceptors: Vec::new(),
+            backend: None,
+            retry_after: Duration::ZERO,
+            message,
+        }
     }
 
     /// Says more about the same failure.
@@ -130,7 +142,7 @@ impl ApiError {
             text.to_owned()
         };
         let fields = causes.iter().map(|cause| cause.field.clone()).collect();
-        Self { fields, interceptors, ..Self::new(class, message) }
+        Self { fields, interceptors, backend: backend(text), ..Self::new(class, message) }
     }
 }
 
@@ -147,6 +159,13 @@ fn interceptors(text: &str) -> Vec<String> {
         .iter()
         .filter_map(|(start, end)| Some(head.split_once(start)?.1.split_once(*end)?.0.into()))
         .collect()
+}
+
+/// As in `Post "https://name.namespace.svc:443/convert"`.
+fn backend(text: &str) -> Option<ObjectId> {
+    let host = text.split_once("Post \"https://")?.1.split([':', '/']).next()?;
+    let (name, namespace) = host.strip_suffix(".svc")?.split_once('.')?;
+    Some(ObjectId::new(("", "Service"), namespace, name))
 }
 
 fn is_free_of_values(code: u16, class: Class, text: &str) -> bool {

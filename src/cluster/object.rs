@@ -1,7 +1,10 @@
 //! Requests about objects of any kind: the one path by which mainstay writes.
 
 use futures::{Stream, TryStreamExt, stream};
-use http::{Method, Request, StatusCode, header::CONTENT_TYPE};
+use http::{
+    Method, Request, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -16,6 +19,8 @@ use crate::{
 };
 
 const JSON: &str = "application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 fn escape(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -29,6 +34,9 @@ pub struct Objects {
     path: String,
     secret: bool,
     dry_run: bool,
+    /// What `list` asks for.
+    selector: String,
+    metadata_only: bool,
 }
 
 /// What happens to the dependents of a deleted object.
@@ -66,7 +74,14 @@ impl Connection {
             path = format!("{path}/namespaces/{}", escape(namespace));
         }
         let path = format!("{path}/{}", escape(&resource.plural));
-        Objects { connection: self.clone(), path, secret: resource.group_kind() == SECRET, dry_run: false }
+        Objects {
+            connection: self.clone(),
+            path,
+            secret: resource.group_kind() == SECRET,
+            dry_run: false,
+            selector: String::new(),
+            metadata_only: false,
+        }
     }
 }
 
@@ -74,6 +89,14 @@ impl Objects {
     /// With `true`, the server checks each write and stores nothing.
     pub fn dry_run(self, dry_run: bool) -> Self {
         Self { dry_run, ..self }
+    }
+
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { selector: format!("&labelSelector={}", escape(selector)), ..self }
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Value>, ApiError> {
@@ -84,7 +107,10 @@ impl Objects {
     pub fn list(&self) -> impl Stream<Item = Result<Value, ApiError>> + '_ {
         let pages = stream::try_unfold(Some(String::new()), move |token| async move {
             let Some(token) = token else { return Ok::<_, ApiError>(None) };
-            let mut page = self.read(format!("{}?limit=200&continue={}", self.path, escape(&token))).await?;
+            let (media, limit) = if self.metadata_only { (METADATA_LIST, 500) } else { (JSON, 200) };
+            let url = format!("{}?limit={limit}&continue={}{}", self.path, escape(&token), self.selector);
+            let request = Request::get(url).header(ACCEPT, media).body(Vec::new());
+            let (_, mut page) = self.connection.send::<Value>(request, self.secret).await?;
             let next = Some(page["metadata"]["continue"].text().to_owned()).filter(|token| !token.is_empty());
             let items: Vec<_> = page.items_mut("/items").iter_mut().map(|item| Ok(item.take())).collect();
             Ok(Some((stream::iter(items), next)))

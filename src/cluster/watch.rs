@@ -18,7 +18,7 @@ use super::{
     discovery::Resource,
     error::{ApiError, Class},
 };
-use crate::{api::object_id::ObjectId, backoff::Backoff};
+use crate::{api::object_id::ObjectId, backoff::Backoff, json::Json};
 
 const RETRY: Backoff = Backoff::new(100, 10);
 /// A page is held in memory as text, and one CRD can take a megabyte.
@@ -41,7 +41,7 @@ pub enum Change<T> {
     Failed(ApiError),
 }
 
-/// Reports changes for ever. The objects that `reduce` gets may lack `kind` and `apiVersion`.
+/// Reports changes for ever. The objects that `reduce` gets may lack `apiVersion`.
 pub async fn watch<T>(
     connection: Connection,
     resource: Arc<Resource>,
@@ -73,6 +73,11 @@ pub async fn watch<T>(
             name.as_deref().unwrap_or(""),
         )
     };
+    let reduce = |item: &Item| {
+        let mut object = item.object();
+        object.set(&["kind"], resource.kind.as_str().into());
+        reduce(&object)
+    };
     let mut failures = 0;
     // Every failure starts over with a list: a resumed watch can stay broken, as after an etcd restore.
     loop {
@@ -90,11 +95,11 @@ pub async fn watch<T>(
             match event {
                 Some(Ok(Event::Init)) => listing = Some(Vec::new()),
                 Some(Ok(Event::InitApply(item))) => {
-                    listing.get_or_insert_default().push((id(&item), reduce(&item.object())))
+                    listing.get_or_insert_default().push((id(&item), reduce(&item)))
                 }
                 Some(Ok(Event::InitDone)) => report(Change::Listed(listing.take().unwrap_or_default())),
-                Some(Ok(Event::Apply(item))) => report(Change::Applied(id(&item), reduce(&item.object()))),
-                Some(Ok(Event::Delete(item))) => report(Change::Deleted(id(&item), reduce(&item.object()))),
+                Some(Ok(Event::Apply(item))) => report(Change::Applied(id(&item), reduce(&item))),
+                Some(Ok(Event::Delete(item))) => report(Change::Deleted(id(&item), reduce(&item))),
                 Some(Err(error)) => break classify(error),
                 None => break ApiError::new(Class::Unavailable, "the list did not arrive in time"),
             }

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 pub use super::normalize::PULL_SECRETS_ANNOTATION;
 use super::{
-    Document, annotations, builtin, helm, legacy_crd, limits, normalize::normalize, problem::Problem, sops,
-    stage::Stage,
+    Document, annotations, builtin, helm, keep, legacy_crd, limits, normalize::normalize, problem::Problem,
+    sops, stage::Stage,
 };
 use crate::{
     api::object_id::{CLUSTER_OPERATOR, CRD, GroupKind, JOB, ObjectId, split_api_version},
@@ -124,7 +124,7 @@ impl Manifest {
         let delete = is_set(&["mainstay.dev/delete", "release.openshift.io/delete"]);
         let create_only = is_set(&["mainstay.dev/create-only", "release.openshift.io/create-only"]);
         let replace = is_set(&["mainstay.dev/replace"]);
-        let keep = is_set(&["mainstay.dev/keep"]) || annotations["helm.sh/resource-policy"] == "keep";
+        let keep = is_set(&["mainstay.dev/keep"]) || keep::marks(&object["metadata"]).next().is_some();
         let expects = expectation(&id, annotations, &status).unwrap_or_else(|fault| {
             faults.add(&annotation(WAIT_FOR), fault);
             None

@@ -11,12 +11,13 @@ use tokio::sync::Notify;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::fields::observed::{Observed, is_older};
+use super::observed::{Observed, is_older};
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
     cluster::{
         connection::Connection,
         discovery::Resource,
+        error::{ApiError, Class},
         watch::{Change, Filter, watch},
     },
 };
@@ -51,7 +52,7 @@ struct Table {
     lists: u64,
     /// Since the last list.
     failures: u32,
-    error: Option<String>,
+    error: Option<ApiError>,
 }
 
 #[derive(Clone)]
@@ -144,10 +145,15 @@ impl Feed {
     pub fn lists(&self) -> Result<u64, Option<String>> {
         let table = self.table.lock();
         if table.lists == 0 || table.failures >= FAILURES_UNTIL_STALE {
-            Err(table.error.clone())
+            Err(table.error.as_ref().map(ToString::to_string))
         } else {
             Ok(table.lists)
         }
+    }
+
+    /// The kind has gone with its CRD.
+    pub fn is_unserved(&self) -> bool {
+        self.table.lock().error.as_ref().is_some_and(|error| error.class == Class::NotFound)
     }
 
     pub fn entry(&self, id: &ObjectId) -> Option<Entry> {
@@ -182,7 +188,7 @@ impl Table {
                 None
             }
             Change::Failed(error) => {
-                (self.error, self.failures) = (Some(error.to_string()), self.failures.saturating_add(1));
+                (self.error, self.failures) = (Some(error), self.failures.saturating_add(1));
                 None
             }
             Change::Applied(id, observed) => {

@@ -7,7 +7,10 @@ use std::{
 
 use tokio::sync::watch;
 
-use crate::api::object_id::ObjectId;
+use crate::{
+    api::object_id::ObjectId,
+    apply::{OtherOwner, Owners, delete::live::Live, kinds::holds_data},
+};
 
 const RESTORE_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
 
@@ -30,8 +33,10 @@ struct Claimant {
     /// The newest generation of its spec, and the newest that has had a verdict.
     generation: i64,
     examined: i64,
-    /// What it asked for and was refused. These are handed over, not pruned.
+    /// What it has asked for and not got, for whatever reason. These are handed over, not pruned.
     wants: HashSet<ObjectId>,
+    /// What it dropped and kept.
+    retained: HashSet<ObjectId>,
 }
 
 impl Claims {
@@ -59,6 +64,13 @@ impl Claims {
 
     pub fn mark_examined(&self, release: &str, generation: i64) {
         self.update(release, |claimant| std::mem::replace(&mut claimant.examined, generation) != generation);
+    }
+
+    pub fn set_retained(&self, release: &str, retained: HashSet<ObjectId>) {
+        self.update(release, |claimant| {
+            claimant.retained = retained;
+            false
+        });
     }
 
     pub fn forget(&self, release: &str) {
@@ -109,11 +121,9 @@ impl Claims {
             taken.extend(ids.iter().filter_map(|id| Some((id.clone(), register.rival(release, id)?))));
             let Some(claimant) = register.releases.get_mut(release) else { return false };
             if taken.is_empty() {
-                claimant.wants.clear();
-                register.owners.extend(ids.into_iter().map(|id| (id, release.clone())));
-            } else {
-                claimant.wants = ids;
+                register.owners.extend(ids.iter().map(|id| (id.clone(), release.clone())));
             }
+            claimant.wants = ids;
             false
         });
         if taken.is_empty() { Ok(()) } else { Err(taken) }
@@ -124,6 +134,10 @@ impl Claims {
         self.0.send_if_modified(|register| {
             register.former.retain(|_, owner| owner != release);
             register.former.shrink_to_fit();
+            if let Some(claimant) = register.releases.get_mut(release) {
+                claimant.wants.retain(|id| !ids.contains(id));
+                claimant.wants.shrink_to_fit();
+            }
             let before = register.owners.len();
             register.owners.retain(|id, owner| owner != release || ids.contains(id));
             let let_go = register.owners.len() < before;
@@ -144,19 +158,46 @@ impl Claims {
         self.0.borrow().rival(release, id)
     }
 
-    /// Whether another ClusterVersion has this object or is waiting for it.
-    pub fn is_wanted_elsewhere(&self, release: &str, id: &ObjectId) -> bool {
+    /// Another ClusterVersion that is waiting for this object.
+    pub fn wanted_by(&self, release: &str, id: &ObjectId) -> Option<Arc<str>> {
         let register = self.0.borrow();
-        register.rival(release, id).is_some()
-            || register
-                .releases
-                .iter()
-                .any(|(name, claimant)| **name != *release && claimant.wants.contains(id))
+        let waiting = register
+            .releases
+            .iter()
+            .filter(|(name, claimant)| ***name != *release && claimant.wants.contains(id));
+        waiting.map(|(name, _)| name).min().cloned()
     }
 
     /// Until every spec has had its verdict, some release may be about to claim what another dropped.
     pub fn are_all_examined(&self) -> bool {
         self.0.borrow().releases.values().all(|claimant| claimant.examined == claimant.generation)
+    }
+}
+
+impl Owners for Claims {
+    fn other_owner(&self, release: &str, live: &Live) -> Option<OtherOwner> {
+        let register = self.0.borrow();
+        let owner = register.owners.get(&live.id).or_else(|| {
+            // The label of a ClusterVersion that was deleted counts for nothing.
+            register.releases.get_key_value(live.release.as_deref()?).map(|(name, _)| name)
+        });
+        let retained = register
+            .releases
+            .iter()
+            .flat_map(|(name, claimant)| claimant.retained.iter().map(move |id| (id, name)));
+        let inside = holds_data(live.id.group_kind()).then(|| register.owners.iter().chain(retained));
+        let inside = inside.into_iter().flatten().filter(|(id, _)| live.contains(id));
+        let others = owner
+            .map(|name| (&live.id, name))
+            .into_iter()
+            .chain(inside)
+            .filter(|(_, name)| ***name != *release);
+        let (object, release) = others.min_by_key(|(id, _)| (**id != live.id, *id))?;
+        Some(OtherOwner { release: release.clone(), object: object.clone() })
+    }
+
+    fn is_retained(&self, release: &str, id: &ObjectId) -> bool {
+        self.0.borrow().releases.get(release).is_some_and(|claimant| claimant.retained.contains(id))
     }
 }
 

@@ -5,6 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use super::{cache::Cache, claims::Claims};
 use crate::{
     api::object_id::ObjectId,
+    apply::{Applier, delete::operator::Operator},
     cluster::{connection::Connection, discovery::Discovery, events::Events},
     duration, registry,
     registry::credentials::Credentials,
@@ -33,9 +34,10 @@ pub struct Context {
     pub(super) connection: Connection,
     pub(super) events: Events,
     pub(super) metrics: Arc<Metrics>,
-    pub(super) discovery: Discovery,
+    pub(super) discovery: Arc<Discovery>,
     pub(super) cache: Cache,
-    pub(super) claims: Claims,
+    pub(super) claims: Arc<Claims>,
+    pub(super) applier: Arc<Applier>,
     /// What counts besides pull Secrets.
     pub credentials: Credentials,
 }
@@ -48,12 +50,20 @@ impl Context {
 
     pub fn new(
         settings: Settings,
-        namespace: String,
+        operator: Operator,
         connection: Connection,
         events: Events,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let (discovery, cache) = (Discovery::new(connection.clone()), Cache::new(connection.clone()));
+        let (discovery, cache) =
+            (Arc::new(Discovery::new(connection.clone())), Cache::new(connection.clone()));
+        let (claims, namespace) = (Arc::new(Claims::default()), operator.namespace.clone());
+        let applier = Applier {
+            connection: connection.clone(),
+            discovery: discovery.clone(),
+            owners: claims.clone(),
+            operator,
+        };
         Self {
             settings,
             namespace,
@@ -62,7 +72,8 @@ impl Context {
             metrics,
             discovery,
             cache,
-            claims: Claims::default(),
+            claims,
+            applier: Arc::new(applier),
             credentials: Credentials::default(),
         }
     }

@@ -8,7 +8,7 @@ pub mod slot;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::Instant,
 };
 
@@ -19,11 +19,15 @@ use slot::{Action, Decision, Facts, Slot, Stance};
 use super::{
     cache::{Changes, Feed},
     context::Context,
-    inventory::{Inventory, Progress, Run},
+    inventory::{Inventory, Progress, Run, retained::Retention},
     write::order::{Order, Written},
 };
 use crate::{
-    api::object_id::{CLUSTER_OPERATOR, ObjectId},
+    api::{
+        cluster_version::{CRD_SCHEMA_CHECK, ClusterVersionSpec},
+        object_id::{CLUSTER_OPERATOR, ObjectId},
+    },
+    apply::delete::{Cause, Deleter},
     cluster::error::ApiError,
     payload::{manifest::Intent, overrides::Overrides, prerequisites::Prerequisites},
 };
@@ -33,6 +37,9 @@ pub struct Holdings {
     release: Arc<str>,
     overrides: Overrides,
     stance: Stance,
+    waives_schema: bool,
+    /// Lives while any delete manifest is being carried out.
+    deleter: Weak<Deleter>,
     prerequisites: Prerequisites,
     held: HashMap<ObjectId, Held>,
     dirty: HashSet<ObjectId>,
@@ -46,8 +53,13 @@ pub struct Holdings {
     unserved: HashSet<ObjectId>,
     /// What objects that report `Upgradeable=False` say.
     pub objections: BTreeMap<ObjectId, Box<str>>,
-    /// Jobs and deletions that have ended and are not yet in the inventory.
+    /// The Secrets with keys that mainstay did not write, and those keys.
+    pub foreign_keys: BTreeMap<ObjectId, Box<str>>,
+    /// The CRDs that are left as they are, and why.
+    pub left: BTreeMap<ObjectId, String>,
+    /// Jobs that have ended and delete manifests that have acted, and are not yet in the inventory.
     pub ended: BTreeMap<ObjectId, Run>,
+    pub spent: BTreeMap<ObjectId, Option<Retention>>,
 }
 
 struct Held {
@@ -81,13 +93,19 @@ impl Holdings {
             dependents: HashMap::new(),
             obstacles: BTreeMap::new(),
             unserved: HashSet::new(),
+            waives_schema: false,
+            deleter: Weak::new(),
+            foreign_keys: BTreeMap::new(),
+            left: BTreeMap::new(),
             ended: BTreeMap::new(),
+            spent: BTreeMap::new(),
         }
     }
 
     /// Takes on the manifests that are in force. An object whose manifest is the same is not written again.
-    pub fn follow(&mut self, inventory: &Inventory, overrides: &Overrides, stance: Stance) {
-        (self.overrides, self.stance) = (overrides.clone(), stance);
+    pub fn follow(&mut self, inventory: &Inventory, overrides: &Overrides, spec: &ClusterVersionSpec) {
+        (self.overrides, self.stance) = (overrides.clone(), Stance::of(spec));
+        self.waives_schema = spec.waives(&inventory.progress.version, CRD_SCHEMA_CHECK);
         self.prerequisites = Prerequisites::of(&inventory.contents.target);
         let mut before = std::mem::take(&mut self.held);
         for (id, in_force) in inventory.in_force() {
@@ -105,6 +123,9 @@ impl Holdings {
         self.dependents.clear();
         self.unserved.clear();
         self.ended.clear();
+        self.spent.clear();
+        self.foreign_keys.retain(|id, _| self.held.contains_key(id));
+        self.left.retain(|id, _| self.held.contains_key(id));
         self.objections.retain(|id, _| self.held.contains_key(id));
         self.touch_all();
     }
@@ -160,11 +181,34 @@ impl Holdings {
             }
             let Some((id, lane)) = self.queue.pop() else { return tickets };
             // Things may have moved while the object was queued.
-            if let Some((ticket, _)) = self.evaluate(&id, progress, now) {
+            if let Some((mut ticket, _)) = self.evaluate(&id, progress, now) {
+                ticket.order.deleter =
+                    (ticket.order.manifest.intent == Intent::Delete).then(|| self.deleter(progress));
                 self.queue.start(&id, lane);
                 tickets.push(ticket);
             }
         }
+    }
+
+    fn deleter(&mut self, progress: &Progress) -> Arc<Deleter> {
+        if let Some(deleter) = self.deleter.upgrade() {
+            return deleter;
+        }
+        let is_due = |(id, held): &(&ObjectId, &Held)| {
+            held.slot.manifest.intent == Intent::Delete
+                && !held.slot.is_inert(progress)
+                && !self.overrides.is_unmanaged(id)
+        };
+        let begun = progress
+            .retained
+            .0
+            .iter()
+            .filter(|(_, retention)| retention.pending == Some(Cause::DeleteManifest));
+        let departing = self.held.iter().filter(is_due).map(|(id, _)| id).chain(begun.map(|(id, _)| id));
+        let deleter = Deleter::new(self.context.applier.clone(), self.release.clone(), false);
+        let deleter = Arc::new(deleter.of_all(departing.cloned().collect()));
+        self.deleter = Arc::downgrade(&deleter);
+        deleter
     }
 
     pub fn finish(&mut self, ticket: &Ticket, result: &Result<Written, ApiError>, now: Instant) {
@@ -176,7 +220,7 @@ impl Holdings {
         if let Ok(Written::Done(done)) = result
             && let Some(live) = &done.live
         {
-            let feed = if live.labelled {
+            let feed = if live.release.is_some() {
                 &ticket.feed
             } else {
                 held.feed.insert(self.context.cache.single(ticket.order.resource.clone(), id))
@@ -199,6 +243,8 @@ impl Holdings {
         }
         self.unserved.remove(id);
         self.objections.remove(id);
+        self.foreign_keys.remove(id);
+        self.left.remove(id);
         let (mut decision, usable);
         let mut ticket = None;
         match self.feed(id, progress) {
@@ -208,7 +254,14 @@ impl Holdings {
                 let entry = feed.entry(id);
                 let live = entry.as_ref().filter(|entry| !entry.gone).map(|entry| &entry.observed);
                 self.objections.extend(live.and_then(|live| Some((id.clone(), live.objection.clone()?))));
+                if slot.manifest.intent == Intent::Hold {
+                    self.foreign_keys
+                        .extend(live.and_then(|live| Some((id.clone(), live.foreign_keys.clone()?))));
+                    self.left
+                        .extend(slot.retention().map(|retention| (id.clone(), retention.reason.clone())));
+                }
                 let facts = Facts {
+                    waives_schema: self.waives_schema,
                     stance: self.stance,
                     live: live.map(Arc::as_ref),
                     last_seen: entry.as_ref().map(|entry| &*entry.observed),
@@ -221,6 +274,7 @@ impl Holdings {
                 let (manifest, retrying) = (slot.manifest.clone(), slot.is_retrying());
                 match decision.action.take() {
                     Some(Action::Record(run)) => drop(self.ended.insert(id.clone(), run)),
+                    Some(Action::Spend) => drop(self.spent.insert(id.clone(), slot.retention().cloned())),
                     Some(Action::Write(plan)) => match self.awaited(id) {
                         Some(waiting) => decision = waiting,
                         None => {
@@ -232,7 +286,14 @@ impl Holdings {
                                 Lane::Rollout
                             };
                             let (release, resource) = (self.release.clone(), feed.resource.clone());
-                            let order = Order { release, manifest, resource, live: live.cloned(), plan };
+                            let order = Order {
+                                release,
+                                manifest,
+                                resource,
+                                live: live.cloned(),
+                                plan,
+                                deleter: None,
+                            };
                             ticket = Some((Ticket { order, feed, lists, serial: progress.serial }, lane));
                         }
                     },
@@ -263,7 +324,13 @@ impl Holdings {
             held.feed = None;
             return Err(Decision::default());
         }
-        if let Some(rival) = self.context.claims.rival(&self.release, id) {
+        // The guards keep another release's object from a delete manifest.
+        if let Some(rival) = self
+            .context
+            .claims
+            .rival(&self.release, id)
+            .filter(|_| held.slot.manifest.intent != Intent::Delete)
+        {
             let why = format!(
                 "belongs to ClusterVersion {rival}, and ClusterVersion {} claims it too",
                 self.release

@@ -2,7 +2,9 @@
 //! process and the release folder.
 
 pub mod history;
+mod migration;
 mod progress;
+pub mod retained;
 pub mod store;
 
 use std::{
@@ -12,10 +14,12 @@ use std::{
 
 use jiff::Timestamp;
 pub use progress::{Origin, Phase, Progress, Rollback, Run};
+use retained::{Retained, Retention};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::{object_id::ObjectId, version::Version},
+    api::{cluster_version::HistoryEntry, object_id::ObjectId, version::Version},
+    apply::delete::{Cause, Request, reason::Reason},
     digest::Digest,
     payload::{
         manifest::{Intent, Manifest},
@@ -46,6 +50,9 @@ pub struct Contents {
     /// The last completed release, so that going back to it needs no folder or registry.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     fallback: Option<Candidate>,
+    /// The objects that were there before the release took them. `None` if that was not recorded.
+    #[serde(default)]
+    adopted: Option<BTreeSet<ObjectId>>,
 }
 
 /// A release that passed every check.
@@ -85,13 +92,32 @@ pub struct InForce {
 pub struct Dropped {
     pub id: ObjectId,
     pub stage: Stage,
-    /// Its manifest forbids pruning it.
-    pub keep: bool,
+    pub request: Request,
+    /// If set, only this very object is meant, whatever its label.
+    pub uid: Option<Box<str>>,
+}
+
+/// What the checks of a release found in the cluster.
+#[derive(Clone, Default)]
+pub struct Findings {
+    /// Objects of the release that exist, and that do not. Of the rest nothing is known.
+    pub existing: HashSet<ObjectId>,
+    pub absent: HashSet<ObjectId>,
+    /// Objects with the release's label that a lost inventory had listed.
+    pub strays: Vec<ObjectId>,
+    /// The checks that it would have failed but for a waiver.
+    pub waived: BTreeSet<String>,
 }
 
 impl Inventory {
     /// Starts a rollout. Whatever an interrupted one may have written stays listed.
-    pub fn accept(previous: Option<&Self>, candidate: Candidate, upgrade: bool, now: Timestamp) -> Self {
+    pub fn accept(
+        previous: Option<&Self>,
+        candidate: Candidate,
+        history: &[HistoryEntry],
+        findings: &Findings,
+        now: Timestamp,
+    ) -> Self {
         let selected = candidate.selected();
         let Candidate {
             version,
@@ -103,7 +129,7 @@ impl Inventory {
             enabled_capabilities,
         } = candidate;
         let fallback = previous.and_then(Self::last_completed);
-        let repeat = fallback.as_ref().is_some_and(|last| last.version == version && last.source == source);
+        let going_back = history::is_going_back(history, &version);
         let mut contents = Contents { target: manifests, fallback, ..Contents::default() };
         let digests: HashMap<ObjectId, Digest> =
             contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
@@ -116,14 +142,14 @@ impl Inventory {
                 .filter(|manifest| manifest.keep)
                 .map(|manifest| &manifest.id)
                 .collect();
-            let settled = previous.progress.phase >= Phase::Pruning;
-            let unheld = previous.contents.carried.iter().chain(&previous.contents.abandoned);
-            contents
-                .abandoned
-                .extend(unheld.filter(|manifest| !in_force.contains_key(&manifest.id)).cloned());
+            // What a delete manifest names is pruned if the manifest never gets to it.
+            let is_held =
+                |id: &ObjectId| in_force.get(id).is_some_and(|held| held.manifest.intent != Intent::Delete);
+            let earlier = previous.contents.carried.iter().chain(&previous.contents.abandoned);
+            contents.abandoned.extend(earlier.filter(|manifest| !is_held(&manifest.id)).cloned());
             for InForce { manifest, arriving, .. } in in_force.into_values() {
                 if manifest.intent == Intent::Delete {
-                    contents.abandoned.extend((!settled).then_some(manifest));
+                    continue;
                 } else if !arriving && digests.get(&manifest.id) == Some(&manifest.digest) {
                     contents.unchanged.push(manifest.id.clone());
                 } else {
@@ -137,8 +163,19 @@ impl Inventory {
                 }
             }
         }
+        let spent = spent(previous, &contents.target, going_back, findings);
+        contents.adopted = Some(adopted(previous, findings));
         let previous = previous.map(|previous| &previous.progress);
+        let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
+        for id in &findings.strays {
+            retained
+                .0
+                .entry(id.clone())
+                .or_insert_with(|| Retention::for_good("was in an inventory that is lost"));
+        }
         let progress = Progress {
+            repeat: history::completed(history).next() == Some(&version),
+            upgrade: history::completed(history).any(|completed| *completed != version),
             version,
             source,
             selected,
@@ -148,13 +185,15 @@ impl Inventory {
                 .unwrap_or_default(),
             forced_generation: None,
             forced_request: None,
-            repeat,
-            upgrade,
+            forced: false,
+            waived: findings.waived.clone(),
+            going_back,
+            spent,
             started: now,
             phase: Phase::Applying(contents.target.first().map_or(Stage::Last, |manifest| manifest.stage)),
             since: now,
             runs: previous.map(|previous| previous.runs.clone()).unwrap_or_default(),
-            retained: previous.map(|previous| previous.retained.clone()).unwrap_or_default(),
+            retained,
             known_capabilities,
             enabled_capabilities,
             origin,
@@ -194,9 +233,10 @@ impl Inventory {
         self.contents.fallback.as_ref().filter(|_| rollback.is_none()).filter(is_other)
     }
 
-    pub fn rolled_back(&self, reason: String, now: Timestamp) -> Option<Self> {
+    pub fn rolled_back(&self, reason: String, history: &[HistoryEntry], now: Timestamp) -> Option<Self> {
         let fallback = Candidate { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
-        let mut back = Self::accept(Some(self), fallback, self.progress.upgrade, now);
+        let mut back = Self::accept(Some(self), fallback, history, &Findings::default(), now);
+        (back.progress.upgrade, back.progress.going_back) = (self.progress.upgrade, true);
         back.progress.forced_generation = self.progress.forced_generation;
         back.progress.forced_request = self.progress.forced_request;
         back.progress.rollback = Some(Rollback { reason, failed: Some(self.progress.origin.clone()) });
@@ -211,7 +251,18 @@ impl Inventory {
             .chain(carried)
             .chain(abandoned)
             .map(|manifest| &manifest.id)
-            .chain(&self.progress.retained)
+            .chain(self.progress.retained.0.keys())
+    }
+
+    /// The objects that the release has taken on: those it may have written, and those that wait to be pruned.
+    pub fn taken(&self) -> HashSet<&ObjectId> {
+        let Contents { target, unchanged, carried, abandoned, .. } = &*self.contents;
+        let started = target.iter().filter(|manifest| self.has_started(manifest.stage));
+        let written =
+            started.filter(|manifest| manifest.intent != Intent::Delete).chain(carried).chain(abandoned);
+        let pending =
+            self.progress.retained.0.iter().filter(|(_, retention)| retention.pending == Some(Cause::Prune));
+        written.map(|manifest| &manifest.id).chain(unchanged).chain(pending.map(|(id, _)| id)).collect()
     }
 
     /// The manifest that an earlier release had for the object.
@@ -221,7 +272,7 @@ impl Inventory {
 
     pub fn new(progress: Progress, mut contents: Contents) -> Self {
         if progress.phase == Phase::Completed {
-            contents = Contents { target: contents.target, ..Contents::default() };
+            contents = Contents { target: contents.target, adopted: contents.adopted, ..Contents::default() };
         }
         Self { progress, contents: Arc::new(contents) }
     }
@@ -268,24 +319,82 @@ impl Inventory {
         }
     }
 
+    /// What is to be pruned, and what has been retained so far.
     pub fn dropped(&self) -> Vec<Dropped> {
-        // Where delete manifests do nothing, what an earlier attempt made is pruned instead.
-        let accounted = self
-            .contents
-            .target
+        let Contents { target, carried, abandoned, fallback, adopted, .. } = &*self.contents;
+        let (deleting, held): (Vec<_>, Vec<_>) =
+            target.iter().partition(|manifest| manifest.intent == Intent::Delete);
+        let named: HashSet<&ObjectId> = deleting.iter().map(|manifest| &manifest.id).collect();
+        // Where a delete manifest has not acted, what a release made under that name is pruned instead.
+        let is_yet_to_act =
+            |id: &&ObjectId| self.progress.phase < Phase::Pruning && self.progress.deletes(id);
+        let mut seen: HashSet<&ObjectId> = held
             .iter()
-            .filter(|manifest| self.progress.deletes() || manifest.intent != Intent::Delete);
-        let mut seen: HashSet<&ObjectId> = accounted.map(|manifest| &manifest.id).collect();
-        let earlier = self.contents.carried.iter().chain(&self.contents.abandoned);
-        let earlier = earlier.map(|manifest| {
-            (&manifest.id, manifest.stage, manifest.keep || manifest.intent == Intent::CreateOnly)
-        });
-        let retained = self.progress.retained.iter().map(|id| (id, Stage::Last, true));
-        let dropped = earlier.chain(retained).filter(|(id, ..)| seen.insert(id));
-        dropped.map(|(id, stage, keep)| Dropped { id: id.clone(), stage, keep }).collect()
+            .map(|manifest| &manifest.id)
+            .chain(named.iter().copied().filter(is_yet_to_act))
+            .collect();
+
+        let completed =
+            fallback.iter().filter(|_| !self.progress.going_back).flat_map(|last| &last.manifests);
+        let completed: HashSet<&ObjectId> = completed
+            .filter(|manifest| manifest.intent != Intent::Delete)
+            .map(|manifest| &manifest.id)
+            .collect();
+        let from_manifest = |manifest: &Arc<Manifest>| {
+            let create_only = (manifest.intent == Intent::CreateOnly).then_some(Reason::CreateOnly);
+            let request = Request {
+                keep: manifest.keep.then_some(Reason::Marked(None)).or(create_only),
+                adopted: adopted.as_ref().is_none_or(|adopted| adopted.contains(&manifest.id)),
+                may_prune_adopted: completed.contains(&manifest.id),
+                ..Request::new(Cause::Prune)
+            };
+            Dropped { id: manifest.id.clone(), stage: manifest.stage, request, uid: None }
+        };
+        // A deletion that a delete manifest began ends with the last release that has the manifest.
+        let is_named =
+            |(id, retention): &(&ObjectId, &Retention)| retention.uid.is_some() && named.contains(id);
+        let from_retention = |entry: (&ObjectId, &Retention)| {
+            let (id, Retention { reason, pending, uid }) = entry;
+            let request = match (is_named(&entry), *pending) {
+                (true, Some(cause)) | (false, Some(cause @ Cause::Prune)) => {
+                    Request { may_prune_adopted: true, ..Request::new(cause) }
+                }
+                (true, None) => Request {
+                    keep: Some(Reason::Earlier(reason.clone())),
+                    ..Request::new(Cause::DeleteManifest)
+                },
+                (false, pending) => {
+                    let reason = if pending.is_some() { "its delete manifest was withdrawn" } else { reason };
+                    Request { keep: Some(Reason::Earlier(reason.into())), ..Request::new(Cause::Prune) }
+                }
+            };
+            Dropped {
+                id: id.clone(),
+                stage: Stage::Last,
+                request,
+                uid: uid.clone().filter(|_| is_named(&entry)),
+            }
+        };
+        let (by_uid, by_label): (Vec<_>, Vec<_>) = self.progress.retained.0.iter().partition(is_named);
+        let mut dropped: Vec<Dropped> =
+            by_uid.into_iter().filter(|(id, _)| seen.insert(id)).map(from_retention).collect();
+        dropped.extend(
+            carried.iter().chain(abandoned).filter(|manifest| seen.insert(&manifest.id)).map(from_manifest),
+        );
+        dropped.extend(by_label.into_iter().filter(|(id, _)| seen.insert(id)).map(from_retention));
+        dropped
     }
 
-    pub fn completed(&self, retained: BTreeSet<ObjectId>, now: Timestamp) -> Self {
+    /// Notes that a delete manifest has had its turn, and why its object is still there, if it is.
+    pub fn spend(&mut self, id: ObjectId, retention: Option<Retention>) {
+        match retention {
+            Some(retention) => self.progress.retained.0.insert(id.clone(), retention),
+            None => self.progress.retained.0.remove(&id),
+        };
+        self.progress.spent.insert(id);
+    }
+
+    pub fn completed(&self, retained: Retained, now: Timestamp) -> Self {
         let target = self.contents.target.clone();
         let jobs: HashSet<&ObjectId> =
             target.iter().filter(|manifest| manifest.run.is_some()).map(|manifest| &manifest.id).collect();
@@ -296,9 +405,43 @@ impl Inventory {
         sources.retain(|(version, _)| *version != progress.version);
         sources.push((progress.version.clone(), progress.source));
         sources.drain(..sources.len().saturating_sub(COMPLETED_SOURCES));
-        Self::new(progress, Contents { target, ..Contents::default() })
+        Self::new(
+            progress,
+            Contents { target, adopted: self.contents.adopted.clone(), ..Contents::default() },
+        )
     }
 }
+
+/// What `Progress::spent` is for the next rollout.
+fn spent(
+    previous: Option<&Inventory>,
+    target: &[Arc<Manifest>],
+    going_back: bool,
+    findings: &Findings,
+) -> BTreeSet<ObjectId> {
+    let mut spent = previous.map(|previous| previous.progress.spent.clone()).unwrap_or_default();
+    if let Some(previous) = previous.filter(|_| !spent.is_empty()) {
+        let in_force = previous.in_force();
+        spent.retain(|id| in_force.get(id).is_none_or(|held| held.manifest.intent == Intent::Delete));
+    }
+    // Whatever takes the name after this is not what the manifest was written for.
+    let deleting =
+        target.iter().filter(|manifest| manifest.intent == Intent::Delete).map(|manifest| &manifest.id);
+    spent.extend(deleting.filter(|id| going_back || findings.absent.contains(id)).cloned());
+    spent
+}
+
+/// What `Contents::adopted` is for the next rollout.
+fn adopted(previous: Option<&Inventory>, findings: &Findings) -> BTreeSet<ObjectId> {
+    let taken = previous.map(Inventory::taken).unwrap_or_default();
+    let recorded = previous.and_then(|previous| previous.contents.adopted.as_ref());
+    let before = taken.iter().copied().filter(|id| recorded.is_none_or(|adopted| adopted.contains(id)));
+    let now = findings.existing.iter().filter(|id| !taken.contains(id));
+    before.chain(now).filter(|id| !findings.absent.contains(id)).cloned().collect()
+}
+
+#[cfg(test)]
+mod safety;
 
 #[cfg(test)]
 mod tests {
@@ -340,11 +483,11 @@ mod tests {
             let mut cluster: BTreeMap<ObjectId, Digest> = BTreeMap::new();
             let mut last: Option<Inventory> = None;
             for (release, steps) in &rollouts {
-                let mut inventory = Inventory::accept(last.as_ref(), candidate(release), true, now);
+                let mut inventory = Inventory::accept(last.as_ref(), candidate(release), &[], &Findings::default(), now);
                 for step in 0..=*steps {
                     if step > 0 && inventory.progress.phase == Phase::Pruning {
                         inventory.dropped().iter().for_each(|dropped| _ = cluster.remove(&dropped.id));
-                        inventory = inventory.completed(BTreeSet::new(), now);
+                        inventory = inventory.completed(Retained::default(), now);
                         let target = inventory.contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest));
                         prop_assert_eq!(&cluster, &target.collect());
                         break;

@@ -2,7 +2,11 @@
 
 pub mod diff;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
@@ -18,17 +22,14 @@ use super::{
         request::Request,
     },
     inventory::{Inventory, store::Store},
-    write::{
-        order::{Mode, Outcome},
-        prune::Pruner,
-    },
+    write::order::{Mode, Outcome},
 };
 use crate::{
     api::{
         cluster_version::{ClusterVersion, ClusterVersionSpec, Release},
         object_id::ObjectId,
     },
-    payload::overrides::Overrides,
+    payload::{manifest::Manifest, overrides::Overrides},
 };
 
 /// The output of `mainstay plan -o json`.
@@ -44,7 +45,17 @@ pub struct Plan {
     pub warnings: Vec<String>,
     pub stages: Vec<StagePlan>,
     pub pruned: Vec<Named>,
-    pub kept: Vec<Named>,
+    pub kept: Vec<Kept>,
+    /// What the release has and is never applied, each with its cause.
+    pub skipped: Vec<String>,
+}
+
+/// An object that a guard keeps from being deleted or changed.
+#[derive(Serialize)]
+pub struct Kept {
+    #[serde(flatten)]
+    pub object: Named,
+    pub reason: String,
 }
 
 #[derive(Serialize)]
@@ -58,7 +69,7 @@ pub struct StagePlan {
 pub struct Change {
     #[serde(flatten)]
     pub object: Named,
-    /// `created`, `changed`, `replaced`, `deleted`, or `refused`.
+    /// `created`, `adopted`, `changed`, `replaced`, `deleted`, or `refused`.
     pub outcome: &'static str,
     pub file: String,
     pub restarts: bool,
@@ -97,6 +108,7 @@ pub async fn plan(
     name: &str,
     spec: ClusterVersionSpec,
     draft: Option<PathBuf>,
+    waive: Vec<String>,
 ) -> Result<Plan, Refusal> {
     let mut inventory = None;
     context.claims.announce(&name.into(), 0);
@@ -128,6 +140,7 @@ pub async fn plan(
         history: status.history,
         updates: status.updates,
         draft,
+        waive,
     };
     match foresee(context, &request, &mut plan).await {
         // What this machine cannot reach, the operator may.
@@ -158,6 +171,8 @@ async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Opti
     let target = inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
     context.claims.announce(&release, 0);
     context.claims.settle(&release, Overrides::new(&object.spec.overrides).managed(target));
+    let retained = inventory.iter().flat_map(|inventory| inventory.progress.retained.labelled());
+    context.claims.set_retained(&release, retained.cloned().collect());
     context.claims.mark_restored(&release);
     Ok(inventory)
 }
@@ -167,12 +182,14 @@ async fn foresee(context: Arc<Context>, request: &Request, plan: &mut Plan) -> R
     let held = request.inventory.as_ref();
     let is_accepted = request.draft.is_none()
         && held.is_some_and(|held| held.progress.origin.answers_same_request(&request.origin()));
-    let (prospect, origin, is_new) = match (intake::load(&context, request).await, held) {
-        (Ok(Loaded::New(candidate, _)), _) => (intake::prospect(request, &candidate), candidate.origin, true),
-        (Ok(Loaded::Current(origin)), Some(held)) => (held.clone(), origin, false),
+    let (prospect, origin, new) = match (intake::load(&context, request).await, held) {
+        (Ok(Loaded::New(new)), _) => {
+            (intake::prospect(request, &new.candidate), new.candidate.origin.clone(), Some(new))
+        }
+        (Ok(Loaded::Current(origin)), Some(held)) => (held.clone(), origin, None),
         // The operator's folder is seldom on this machine.
         (Err(refusal), Some(held)) if is_accepted && refusal.reason == RefusalReason::RetrievePayload => {
-            (held.clone(), held.progress.origin.clone(), false)
+            (held.clone(), held.progress.origin.clone(), None)
         }
         (other, _) => return other.map(drop),
     };
@@ -181,28 +198,42 @@ async fn foresee(context: Arc<Context>, request: &Request, plan: &mut Plan) -> R
     let overrides = Overrides::new(&request.spec.overrides);
     plan.warnings.extend(overrides.unmatched(prospect.objects(), &prospect.contents.target));
 
-    let report = preflight::check(&context, request, &prospect, Mode::Preview).await?;
-    plan.stages = stages(&prospect, &report);
-    let uid = |id: &ObjectId| report.feeds.iter().find_map(|feed| feed.live(id)).map(|live| live.uid.clone());
-    let staying = prospect.contents.target.iter().filter_map(|manifest| uid(&manifest.id)).collect();
-    let pruner = Pruner { context, release: request.release.clone(), overrides, staying, dry_run: true };
-    let mut pruned = pruner.prune(prospect.dropped()).await;
-    if let Some((id, error)) = pruned.failures.pop_first() {
+    plan.skipped = new.iter().flat_map(|new| &new.skipped).map(ToString::to_string).collect();
+
+    let mut report = preflight::check(&context, request, &prospect, Mode::Preview).await?;
+    plan.stages = stages(&prospect, &report, &held.map(Inventory::taken).unwrap_or_default());
+    let mut forecast = intake::forecast_pruning(&context, request, &prospect, &report).await;
+    if let Some((id, error)) = forecast.failures.pop_first() {
         return Err(error.with_advice(&format!("{id} cannot be looked at")).into());
     }
-    pruned.deleted.sort();
-    plan.pruned = pruned.deleted.iter().map(Named::from).collect();
-    plan.kept = pruned.retained.iter().map(Named::from).collect();
+    forecast.deleted.sort();
+    plan.pruned = forecast.deleted.iter().map(Named::from).collect();
+    let left =
+        report.rehearsals.iter().filter_map(|found| Some((&found.manifest.id, found.retention.as_ref()?)));
+    let kept: BTreeMap<_, _> = forecast.retained.0.iter().chain(left).collect();
+    plan.kept = kept
+        .into_iter()
+        .map(|(id, retention)| Kept { object: id.into(), reason: retention.reason.clone() })
+        .collect();
     // What is accepted already is not examined again.
-    if is_new { report.verdict() } else { Ok(()) }
+    let Some(new) = new else { return Ok(()) };
+    intake::limit_pruning(request, &new, &forecast, &mut report);
+    let losses = report
+        .rehearsals
+        .iter()
+        .filter_map(|found| Some(format!("{} drops {}", found.manifest.id, found.lost_fields.as_ref()?)));
+    let waived =
+        report.findings.waived.iter().map(|check| format!("only a waiver lets it past the check {check}"));
+    plan.warnings.extend(losses.chain(waived));
+    report.verdict()
 }
 
-fn stages(prospect: &Inventory, report: &Report) -> Vec<StagePlan> {
+fn stages(prospect: &Inventory, report: &Report, taken: &HashSet<&ObjectId>) -> Vec<StagePlan> {
     let rehearsals: BTreeMap<&ObjectId, &Rehearsal> =
         report.rehearsals.iter().map(|found| (&found.manifest.id, found)).collect();
-    let stage = |manifests: &[Arc<crate::payload::manifest::Manifest>]| {
+    let stage = |manifests: &[Arc<Manifest>]| {
         let changes: Vec<Change> =
-            manifests.iter().filter_map(|manifest| change(rehearsals.get(&manifest.id)?)).collect();
+            manifests.iter().filter_map(|manifest| change(rehearsals.get(&manifest.id)?, taken)).collect();
         StagePlan {
             name: manifests[0].stage.to_string(),
             unchanged: manifests.len() - changes.len(),
@@ -212,7 +243,10 @@ fn stages(prospect: &Inventory, report: &Report) -> Vec<StagePlan> {
     prospect.contents.target.chunk_by(|left, right| left.stage == right.stage).map(stage).collect()
 }
 
-fn change(Rehearsal { manifest, outcome, preview, doubt }: &Rehearsal) -> Option<Change> {
+fn change(
+    Rehearsal { manifest, outcome, preview, doubt, .. }: &Rehearsal,
+    taken: &HashSet<&ObjectId>,
+) -> Option<Change> {
     let (word, unchecked) = match (outcome, doubt) {
         (_, Some(Doubt::Fault(_))) => ("refused", None),
         (Some(Outcome::Unchanged), _) => return None,
@@ -220,6 +254,11 @@ fn change(Rehearsal { manifest, outcome, preview, doubt }: &Rehearsal) -> Option
             (outcome.unwrap_or(Outcome::Changed).as_str(), Some(why.clone()))
         }
         (outcome, None) => ((*outcome)?.as_str(), None),
+    };
+    let word = if *outcome == Some(Outcome::Changed) && word == "changed" && !taken.contains(&manifest.id) {
+        "adopted"
+    } else {
+        word
     };
     let preview = preview.as_ref().filter(|preview| !preview.before.is_null());
     Some(Change {

@@ -1,6 +1,7 @@
 //! The task that drives one ClusterVersion: it waits for something to happen, then takes every step
 //! that has become possible.
 
+mod pruning;
 mod rollback;
 mod rollout;
 mod storage;
@@ -31,8 +32,9 @@ use super::{
         request::Request,
     },
     inventory::{Inventory, store::Store},
+    prune::Pruned,
     status::publish::publish,
-    write::{order::Written, prune::Pruned},
+    write::order::Written,
 };
 use crate::{
     api::{
@@ -87,7 +89,11 @@ pub struct Reconciler {
     pruning: Task<(Pruned, bool)>,
     /// Dropped webhooks and policies that have just refused a write.
     culprits: BTreeSet<ObjectId>,
+    /// Those that a guard has kept, so that they will go on refusing.
+    spared: BTreeSet<ObjectId>,
     prune_retry: Retry,
+    /// Ends when it is worth looking at the retained objects again.
+    retained_watch: Task<()>,
     /// What stands in the way of pruning or of storing progress.
     setbacks: Vec<(ObjectId, Obstacle)>,
     writes: JoinSet<(Ticket, Result<Written, ApiError>)>,
@@ -146,7 +152,9 @@ impl Reconciler {
             discovery: None,
             discovery_retry: Retry::new(DISCOVERY_RETRY),
             pruning: None,
+            spared: BTreeSet::new(),
             prune_retry: Retry::new(STEP_RETRY),
+            retained_watch: None,
             setbacks: Vec::new(),
             writes: JoinSet::new(),
             summary: summary::Summary::new(status),
@@ -176,6 +184,10 @@ impl Reconciler {
                     self.discovery = None;
                     self.discovery_retry.fail(Instant::now());
                     self.holdings.touch_unserved();
+                }
+                Some(result) = OptionFuture::from(self.retained_watch.as_mut()) => {
+                    joined(result);
+                    self.review_retained();
                 }
                 () = self.channel.changed() => self.review_offer(),
                 Ok(()) = claims.changed() => self.review_claims(),
@@ -209,6 +221,7 @@ impl Reconciler {
                 history: self.history.clone(),
                 updates: self.channel.offer().updates,
                 draft: None,
+                waive: Vec::new(),
             };
             self.intake = spawn(intake::examine(self.context.clone(), request));
         }
@@ -242,7 +255,8 @@ impl Reconciler {
     }
 
     fn examine_anew(&mut self) {
-        (self.verdict, self.intake, self.pruning) = (None, None, None);
+        (self.verdict, self.intake, self.pruning, self.retained_watch) = (None, None, None, None);
+        self.spared.clear();
         self.intake_retry = intake_retry(&self.object);
         self.prune_retry.reset();
     }
@@ -271,9 +285,15 @@ impl Reconciler {
             Ok(Verdict::Current(origin)) => {
                 self.confirm(origin).await.map(|()| String::new()).map_err(Refusal::from)
             }
-            Ok(Verdict::Accepted { candidate, feeds, remarks }) => {
-                self.accept(*candidate, feeds, &remarks).await.map(|()| remarks).map_err(Refusal::from)
+            // A restore tool may have brought the ClusterVersion a moment before its inventory.
+            Ok(Verdict::Accepted { .. }) if self.inventory.is_none() && self.store.has_appeared().await => {
+                return self.restore().await;
             }
+            Ok(Verdict::Accepted { candidate, findings, feeds, remarks }) => self
+                .accept(*candidate, &findings, feeds, &remarks)
+                .await
+                .map(|()| remarks)
+                .map_err(Refusal::from),
             Err(refusal) => Err(refusal),
         };
         self.settle_claims();

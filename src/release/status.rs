@@ -3,7 +3,7 @@
 pub mod publish;
 pub mod report;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -23,7 +23,7 @@ use crate::{
     },
     channel::Offer,
     cluster::events::Note,
-    payload::stage::Stage,
+    payload::{manifest::Intent, stage::Stage},
     text::{counted, some_of},
 };
 
@@ -37,6 +37,9 @@ pub struct Situation<'a> {
     pub verdict: &'a Result<String, Refusal>,
     pub offer: Offer,
     pub objections: &'a BTreeMap<ObjectId, Box<str>>,
+    /// See the fields of `Holdings`.
+    pub left: &'a BTreeMap<ObjectId, String>,
+    pub foreign_keys: &'a BTreeMap<ObjectId, Box<str>>,
     pub unmatched_overrides: &'a [String],
     pub inventory: Option<&'a Inventory>,
     pub history: &'a [HistoryEntry],
@@ -95,11 +98,12 @@ pub fn derive(
         conditions: findings.map(condition).into(),
         stages,
         blockers: situation.obstacles.iter().take(BLOCKERS).map(blocker).collect(),
-        retained: progress
+        retained: situation.retained(),
+        kept_additions: situation
+            .foreign_keys
             .iter()
-            .flat_map(|progress| &progress.retained)
             .take(LISTED)
-            .map(ToString::to_string)
+            .map(|(id, keys)| format!("{id}: has keys that mainstay did not write: {keys}"))
             .collect(),
         capabilities: progress.filter(|progress| !progress.known_capabilities.is_empty()).map(|progress| {
             CapabilitiesStatus {
@@ -126,6 +130,18 @@ fn stages(inventory: &Inventory, obstacles: &[(&ObjectId, &Obstacle)]) -> Vec<St
 impl Situation<'_> {
     fn blocking(&self) -> String {
         some_of(self.obstacles.iter().map(|(id, obstacle)| format!("{id}: {}", obstacle.message)), 3, "; ")
+    }
+
+    fn retained(&self) -> Vec<String> {
+        let Some(Inventory { progress, contents }) = self.inventory else { return Vec::new() };
+        let mut dropped: Vec<_> = progress.retained.0.iter().collect();
+        if !dropped.is_empty() && !self.is_complete() {
+            let held = contents.target.iter().filter(|manifest| manifest.intent != Intent::Delete);
+            let held: HashSet<&ObjectId> = held.map(|manifest| &manifest.id).collect();
+            dropped.retain(|(id, _)| !held.contains(id));
+        }
+        let dropped = dropped.into_iter().map(|(id, retention)| (id, &retention.reason));
+        self.left.iter().chain(dropped).take(LISTED).map(|(id, reason)| format!("{id}: {reason}")).collect()
     }
 
     fn is_complete(&self) -> bool {
@@ -234,10 +250,19 @@ impl Situation<'_> {
 }
 
 pub fn transitions(previous: &ClusterVersionStatus, current: &ClusterVersionStatus) -> Vec<Note> {
-    let unmatched =
-        current.unmatched_overrides.iter().filter(|entry| !previous.unmatched_overrides.contains(entry));
-    let mut notes: Vec<Note> =
-        unmatched.map(|entry| Note::warning("OverrideUnmatched", entry.clone())).collect();
+    let lists = [
+        ("OverrideUnmatched", &previous.unmatched_overrides, &current.unmatched_overrides),
+        ("Retained", &previous.retained, &current.retained),
+        ("AdditionKept", &previous.kept_additions, &current.kept_additions),
+    ];
+    let mut notes = Vec::new();
+    for (reason, before, now) in lists {
+        notes.extend(
+            now.iter()
+                .filter(|entry| !before.contains(entry))
+                .map(|entry| Note::warning(reason, entry.clone())),
+        );
+    }
     for condition in &current.conditions {
         let before = previous.condition(&condition.type_);
         let flipped = before.is_none_or(|before| before.status != condition.status);

@@ -1,30 +1,36 @@
 //! Makes one live object match its manifest.
 
-pub mod delete;
+mod delete_manifest;
 pub mod leftovers;
 pub mod merge;
 pub mod order;
-pub mod prune;
 pub mod replace;
 pub mod stored_versions;
 pub mod tailor;
 
-use delete::delete;
+use std::sync::Arc;
+
 use futures::TryStreamExt;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use leftovers::Shed;
-use order::{Done, Mode, Order, Outcome, Preview, Written};
+use order::{Done, Mode, OnDataLoss, Order, Outcome, Preview, Written};
 use serde_json::{Value, json};
 
-use super::fields::{
-    field_set::{EMPTY, Path},
-    observed::Observed,
-    ownership::Ownership,
-};
+use super::{inventory::retained::Retention, observed::Observed};
 use crate::{
     api::{
         RELEASE_LABEL,
-        object_id::{CRD, JOB, SERVICE_ACCOUNT},
+        cluster_version::CRD_SCHEMA_CHECK,
+        object_id::{CRD, JOB, SECRET, SERVICE_ACCOUNT},
+    },
+    apply::{
+        Applier, crd_schema,
+        delete::{Cause, Deleter, Request, live::Live, reason::Reason},
+        managed_fields::{
+            field_set::{EMPTY, Path},
+            ownership::Ownership,
+        },
+        secret_keys,
     },
     cluster::{
         connection::Connection,
@@ -42,18 +48,25 @@ const PASSES: usize = 8;
 const RUN_ANNOTATION: &str = "mainstay.dev/run";
 
 /// Carries out an order. A dry run writes nothing and answers what would happen.
-pub async fn write(connection: &Connection, order: &Order, mode: Mode) -> Result<Written, ApiError> {
+pub async fn write(applier: &Arc<Applier>, order: &Order, mode: Mode) -> Result<Written, ApiError> {
     let (id, dry_run) = (&order.manifest.id, mode != Mode::Write);
+    let connection = &applier.connection;
     let objects = connection.objects(&order.resource, id.namespace()).dry_run(dry_run);
-    let mut writer =
-        Writer { connection, order, objects, mode, dry_run, name: id.name(), trail: Trail::default() };
+    let mut writer = Writer {
+        applier,
+        connection,
+        order,
+        objects,
+        mode,
+        dry_run,
+        name: id.name(),
+        trail: Trail::default(),
+    };
     match order.manifest.intent {
-        Intent::Delete => match writer.objects.get(id.name()).await? {
-            Some(live) if !dry_run => {
-                delete(connection, &order.resource, &live).await.map(|_| done(Outcome::Deleted, None))
-            }
-            found => Ok(done(if found.is_some() { Outcome::Deleted } else { Outcome::Unchanged }, None)),
-        },
+        Intent::Delete => {
+            let alone = || Arc::new(Deleter::new(applier.clone(), order.release.clone(), dry_run));
+            delete_manifest::delete(&order.deleter.clone().unwrap_or_else(alone), order, dry_run).await
+        }
         Intent::CreateOnly => writer.create_only().await,
         Intent::Hold => writer.hold().await,
     }
@@ -63,7 +76,13 @@ fn done(outcome: Outcome, live: Option<&Value>) -> Written {
     Written::Done(Done::new(outcome, live.map(Observed::of)))
 }
 
+fn left_as_it_is(crd: &Value, fault: &str) -> Written {
+    let retention = Some(Retention::for_good(&format!("stays as it is, since its manifest {fault}")));
+    Written::Done(Done { retention, ..Done::new(Outcome::Unchanged, Some(Observed::of(crd))) })
+}
+
 struct Writer<'a> {
+    applier: &'a Arc<Applier>,
     connection: &'a Connection,
     order: &'a Order,
     objects: Objects,
@@ -85,6 +104,7 @@ struct Trail {
     /// A webhook changed the Job as it was created, and its template cannot be changed back.
     keeps_template: bool,
     deleted: bool,
+    lost_fields: Option<String>,
 }
 
 impl Writer<'_> {
@@ -118,6 +138,9 @@ impl Writer<'_> {
         }
         for _ in 0..PASSES {
             match self.pass().await {
+                Ok(Some(Written::Done(done))) => {
+                    return Ok(Written::Done(Done { lost_fields: self.trail.lost_fields.take(), ..done }));
+                }
                 Ok(Some(written)) => return Ok(written),
                 Err(error) if error.class != Class::Conflict => return Err(error),
                 // What changed it meanwhile may be the drift that this write undoes.
@@ -135,9 +158,14 @@ impl Writer<'_> {
         let mut desired = self.desired();
         let needs_live = plan.drifted
             || !plan.terms.ignored_fields.is_empty()
+            || manifest.id.is(CRD)
+            || manifest.id.is(SECRET)
             || manifest.id.is(SERVICE_ACCOUNT) && desired.get("imagePullSecrets").is_some();
         match live {
-            _ if plan.discard.is_some() || matches!(self.mode, Mode::Preview | Mode::Guess) => {
+            _ if plan.discard.is_some()
+                || plan.is_replacing
+                || matches!(self.mode, Mode::Preview | Mode::Guess) =>
+            {
                 return Ok(None);
             }
             // No stored object has this version, and the server ignores it when it creates one.
@@ -162,18 +190,22 @@ impl Writer<'_> {
         let Order { plan, manifest, .. } = self.order;
         let Some(mut live) = self.objects.get(self.name).await? else {
             if plan.never_create {
-                return Ok(Some(Written::Postponed("has ended and is gone")));
+                return Ok(Some(Written::Postponed("has ended and is gone".into())));
             } else if self.mode == Mode::Guess {
                 return Ok(Some(done(Outcome::Created, None)));
             }
             let (_, stored) = self.objects.apply(self.name, &self.desired()).await?;
             return Ok(Some(done(
-                if self.trail.deleted { Outcome::Replaced } else { Outcome::Created },
+                if self.trail.deleted || plan.is_replacing { Outcome::Replaced } else { Outcome::Created },
                 Some(&stored),
             )));
         };
         if !live["metadata"]["deletionTimestamp"].is_null() {
-            return Ok(Some(Written::Postponed("is being deleted")));
+            return Ok(Some(if self.trail.deleted {
+                Written::Replacing
+            } else {
+                Written::Postponed("is being deleted".into())
+            }));
         }
         if plan.discard.as_deref() == Some(live["metadata"]["uid"].text()) {
             return self.delete_to_replace(&live).await;
@@ -181,9 +213,17 @@ impl Writer<'_> {
         self.trail.first.get_or_insert_with(|| live.clone());
         let found = Ownership::of(&live);
         let mut desired = self.tailored(&live, &found).await?;
+        if manifest.id.is(CRD)
+            && self.mode != Mode::Guess
+            && let Some(kept) = self.check_schema(&live, &desired).await?
+        {
+            return Ok(Some(kept));
+        }
         let mut ownership = found.clone();
         if found.ours().is_empty() && !plan.held_before {
             ownership.adopt(&desired);
+        } else if found.is_strangers() {
+            ownership.mark_adopted();
         }
         if ownership.has_heir() {
             let known =
@@ -206,7 +246,7 @@ impl Writer<'_> {
             replace::check(&self.objects, self.order, &live, self.desired(), refusal.clone()).await?;
             if manifest.id.is(JOB) && !self.dry_run && replace::is_running(self.connection, &live).await? {
                 return Ok(Some(Written::Postponed(
-                    "still runs its earlier spec; delete the Job to stop waiting",
+                    "still runs its earlier spec; delete the Job to stop waiting".into(),
                 )));
             }
             return self.delete_to_replace(&live).await;
@@ -235,6 +275,32 @@ impl Writer<'_> {
         }
     }
 
+    /// Answers the end of the write if the CRD must stay as it is.
+    async fn check_schema(&mut self, live: &Value, desired: &Value) -> Result<Option<Written>, ApiError> {
+        let lost = crd_schema::lost_fields(self.applier, &self.order.release, live, desired).await;
+        let lost = match lost {
+            // Its conversion webhook may be the very thing that is broken.
+            Err(error) if error.backend.is_some() && self.order.plan.on_data_loss != OnDataLoss::Refuse => {
+                Some("fields of objects that cannot be read".into())
+            }
+            lost => lost?,
+        };
+        let Some(fields) = lost else { return Ok(None) };
+        match self.order.plan.on_data_loss {
+            OnDataLoss::KeepLive => Ok(Some(left_as_it_is(live, &format!("would drop {fields}")))),
+            OnDataLoss::Refuse => {
+                Err(ApiError::new(Class::Invalid, format!("would drop what objects hold: {fields}"))
+                    .with_advice(&format!(
+                        "move those values first, or waive {CRD_SCHEMA_CHECK} to lose them"
+                    )))
+            }
+            OnDataLoss::Proceed => {
+                self.trail.lost_fields = Some(fields);
+                Ok(None)
+            }
+        }
+    }
+
     /// Clears the way for another pass, where a refusal allows it.
     async fn recover(
         &mut self,
@@ -245,7 +311,12 @@ impl Writer<'_> {
     ) -> Result<Option<Written>, ApiError> {
         match error.class {
             Class::Invalid if self.order.manifest.id.is(CRD) && stored_versions::is_only_fault(&error) => {
-                stored_versions::check(live, desired, error)?;
+                match stored_versions::check(live, desired, error) {
+                    Err(_) if self.order.plan.on_data_loss == OnDataLoss::KeepLive => {
+                        return Ok(Some(left_as_it_is(live, "lacks a version that objects are stored in")));
+                    }
+                    result => result?,
+                }
                 if !self.dry_run {
                     stored_versions::migrate(self.connection, &self.objects, live).await?;
                 }
@@ -269,6 +340,19 @@ impl Writer<'_> {
     }
 
     async fn delete_to_replace(&mut self, live: &Value) -> Result<Option<Written>, ApiError> {
+        let request = Request { replacement: Some(self.desired()), ..Request::new(Cause::Replace) };
+        let deleter = Deleter::new(self.applier.clone(), self.order.release.clone(), self.dry_run);
+        match deleter.delete(&request, Live::of(self.order.manifest.id.clone(), live)).await?.stays {
+            None | Some(Reason::Terminating(_)) => {}
+            Some(reason) => {
+                let refusal = self
+                    .trail
+                    .refusals
+                    .pop()
+                    .unwrap_or_else(|| ApiError::new(Class::Invalid, "it failed before"));
+                return Err(refusal.with_advice(&format!("it cannot be replaced: {reason}")));
+            }
+        }
         if self.dry_run {
             return Ok(Some(self.foresee(
                 Some(Outcome::Replaced),
@@ -278,13 +362,13 @@ impl Writer<'_> {
                 Vec::new(),
             )));
         }
-        delete(self.connection, &self.order.resource, live).await?;
         self.trail = Trail { deleted: true, ..Trail::default() };
         Ok(None)
     }
 
     fn finish(&mut self, stored: &Value) -> Written {
-        let Trail { first, removed, irremovable, .. } = std::mem::take(&mut self.trail);
+        let Trail { first, removed, irremovable, lost_fields, .. } = std::mem::take(&mut self.trail);
+        self.trail.lost_fields = lost_fields;
         let first = first.unwrap_or_default();
         let live = Observed::of(stored);
         let outcome =
@@ -328,6 +412,9 @@ impl Writer<'_> {
         }
         if self.order.manifest.id.is(SERVICE_ACCOUNT) {
             tailor::keep_added_pull_secrets(&mut desired, live);
+        }
+        if self.order.manifest.id.is(SECRET) {
+            secret_keys::spare_foreign(&mut desired, live, ownership);
         }
         if self.trail.keeps_template {
             tailor::keep_live(&mut desired, live, "/spec/template");

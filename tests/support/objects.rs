@@ -1,5 +1,6 @@
 //! Manifests for tests.
 
+use mainstay::json::Json;
 use serde_json::{Value, json};
 
 pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -10,6 +11,18 @@ pub trait With {
 
     fn annotated(&self, key: &str, value: &str) -> Value {
         self.with(json!({"metadata": {"annotations": {key: value}}}))
+    }
+
+    /// As a delete manifest.
+    fn deleting(&self) -> Value {
+        self.annotated("mainstay.dev/delete", "true")
+    }
+
+    /// `owner` is the live object.
+    fn owned_by(&self, owner: &Value) -> Value {
+        let metadata = &owner["metadata"];
+        let reference = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]});
+        self.with(json!({"metadata": {"ownerReferences": [reference]}}))
     }
 
     fn with_pod(&self, spec: Value) -> Value {
@@ -46,6 +59,17 @@ pub fn container(workload: &Value) -> &Value {
 
 pub fn cluster_object(api_version: &str, kind: &str, name: &str) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
+/// As mainstay names an object.
+pub fn name(object: &Value) -> String {
+    let namespace = object["metadata"]["namespace"].as_str().map(|namespace| format!("{namespace}/"));
+    format!(
+        "{} {}{}",
+        object["kind"].text(),
+        namespace.unwrap_or_default(),
+        object["metadata"]["name"].text()
+    )
 }
 
 pub fn namespace(name: &str) -> Value {
@@ -105,6 +129,22 @@ impl Objects {
     /// Holds a workload's pods back until the ConfigMap `key` exists.
     pub fn locked(&self, workload: Value, key: &str) -> Value {
         workload.with_pod(json!({"volumes": [{"name": "key", "configMap": {"name": key}}]}))
+    }
+
+    /// Keeps a rollout from completing until the ConfigMap `key` exists.
+    pub fn gate(&self) -> Value {
+        self.locked(self.deployment("gate"), "key")
+    }
+
+    pub fn account(&self, name: &str) -> Value {
+        self.object("v1", "ServiceAccount", name)
+    }
+
+    /// A Role and a binding of it to an account, all with that name.
+    pub fn rights(&self, name: &str, account: &str) -> [Value; 2] {
+        let subjects = json!([{"kind": "ServiceAccount", "name": account, "namespace": self.ns}]);
+        let binding = json!({"roleRef": {"kind": "Role", "name": name}, "subjects": subjects});
+        [self.object(RBAC, "Role", name), self.object(RBAC, "RoleBinding", name).with(binding)]
     }
 
     pub fn pod(&self, name: &str) -> Value {

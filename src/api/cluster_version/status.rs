@@ -29,9 +29,12 @@ pub struct ClusterVersionStatus {
     /// The first 20 objects that are unhealthy or do not match the release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
-    /// The first 100 objects that a release dropped and pruning kept because they hold data.
+    /// The first 100 objects that a guard kept from being deleted or changed, as `Kind namespace/name: reason`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retained: Vec<String>,
+    /// The first 100 released Secrets with keys that mainstay did not write. Those keys stay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept_additions: Vec<String>,
     /// The optional parts of the accepted release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<CapabilitiesStatus>,
@@ -76,17 +79,22 @@ pub struct Updates {
 
 /// An update with known risks.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ConditionalUpdate {
     /// The update.
     pub release: Release,
     /// Its first 10 risks.
     pub risks: Vec<Risk>,
+    /// True if a risk that is not ruled out is missing from `risks`. Only `force` gets past it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unlisted_risks: bool,
     /// `Recommended`: True if no risk applies to this cluster, and Unknown if one cannot be evaluated.
     pub conditions: Vec<Condition>,
 }
 
 /// A known problem with an update.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Risk {
     /// Its name.
     pub name: String,
@@ -96,6 +104,9 @@ pub struct Risk {
     /// What goes wrong.
     #[serde(default)]
     pub message: String,
+    /// True if it does not apply to this cluster.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ruled_out: bool,
 }
 
 /// The shortest way to a version.
@@ -135,6 +146,12 @@ pub struct HistoryEntry {
     /// Why mainstay went back to this release by itself, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_reason: Option<String>,
+    /// Whether it was accepted with `force`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub forced: bool,
+    /// The checks that a waiver let it past.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waived: Vec<String>,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -195,8 +212,11 @@ impl ClusterVersionStatus {
 }
 
 impl Updates {
-    pub fn doubt_about(&self, wanted: &Version) -> Option<&Condition> {
-        self.conditional_updates.iter().find(|update| update.release.version == *wanted)?.doubt()
+    /// The update to that version, if it is not recommended.
+    pub fn doubted(&self, wanted: &Version) -> Option<&ConditionalUpdate> {
+        self.conditional_updates
+            .iter()
+            .find(|update| update.release.version == *wanted && update.doubt().is_some())
     }
 
     pub fn route_to(&self, wanted: &Version) -> Option<&Route> {
@@ -205,6 +225,22 @@ impl Updates {
 }
 
 impl ConditionalUpdate {
+    /// The names of the risks that apply or may, if every one is waived. Otherwise the verdict's message.
+    pub fn waived_risks(&self, is_waived: impl Fn(&str) -> bool) -> Result<Vec<String>, &str> {
+        let standing: Vec<String> =
+            self.risks.iter().filter(|risk| !risk.ruled_out).map(|risk| risk.name.clone()).collect();
+        match self.doubt() {
+            Some(verdict)
+                if self.has_unlisted_risks
+                    || standing.is_empty()
+                    || !standing.iter().all(|name| is_waived(name)) =>
+            {
+                Err(&verdict.message)
+            }
+            _ => Ok(standing),
+        }
+    }
+
     /// Its verdict, unless that recommends it.
     pub fn doubt(&self) -> Option<&Condition> {
         self.conditions.first().filter(|verdict| verdict.status != "True")

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{backoff::Backoff, digest::Digest, release::fields::ownership::Drift};
+use crate::{apply::managed_fields::ownership::Drift, backoff::Backoff, digest::Digest};
 
 /// Five reverts by a controller make a fight, and so do fifty repairs of any other drift.
 const THRESHOLD: u32 = 50;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::{
     api::object_id::ObjectId,
-    release::kinds::{Wave, wave},
+    apply::kinds::{Wave, wave},
 };
 
 /// Each lane has its own workers, so neither a large rollout nor objects that hang delay a repair.

@@ -20,12 +20,12 @@ use crate::{
     digest::Digest,
     payload::manifest::{Expectation, Intent, Manifest},
     release::{
-        fields::observed::Observed,
         health,
         health::{Health, Subject},
-        inventory::{InForce, Phase, Progress, Run},
+        inventory::{InForce, Phase, Progress, Run, retained::Retention},
+        observed::Observed,
         status::report,
-        write::order::{Order, Outcome, Plan, Terms, Written},
+        write::order::{OnDataLoss, Order, Outcome, Plan, Terms, Written},
     },
 };
 
@@ -41,6 +41,7 @@ pub struct Slot {
     /// The rollout waits for this object.
     pub opened: bool,
     arriving: bool,
+    is_replacing: bool,
     baseline: Option<Baseline>,
     setback: Option<Box<Setback>>,
     fight: Option<Box<Fight>>,
@@ -56,6 +57,7 @@ struct Baseline {
     serial: u64,
     terms: Terms,
     live: Option<(Box<str>, Digest)>,
+    retention: Option<Box<Retention>>,
 }
 
 /// The last write did not go through.
@@ -74,6 +76,8 @@ pub struct Facts<'a> {
     pub ignored_fields: &'a [String],
     pub progress: &'a Progress,
     pub stance: Stance,
+    /// The spec waives `CRDSchema` for this version.
+    pub waives_schema: bool,
     pub now: Instant,
 }
 
@@ -89,6 +93,8 @@ pub enum Action {
     Write(Plan),
     /// Store how a Job ended.
     Record(Run),
+    /// Store that a delete manifest has had its turn.
+    Spend,
 }
 
 impl Decision {
@@ -107,6 +113,7 @@ impl Slot {
             manifest,
             opened,
             arriving,
+            is_replacing: false,
             baseline: None,
             setback: None,
             fight: None,
@@ -131,12 +138,17 @@ impl Slot {
         self.setback.is_some()
     }
 
-    /// As in CVO, a delete manifest acts once, in its stage of an upgrade.
+    /// A delete manifest acts once, in its stage of an upgrade.
     pub fn is_inert(&self, progress: &Progress) -> bool {
-        self.manifest.intent == Intent::Delete
-            && (!progress.deletes()
-                || progress.phase != Phase::Applying(self.manifest.stage)
-                || progress.runs.get(&self.manifest.id).is_some_and(|run| run.serial == progress.serial))
+        let Manifest { id, stage, intent, unwanted_hook, .. } = &*self.manifest;
+        unwanted_hook.is_some()
+            || (*intent == Intent::Delete
+                && !(progress.deletes(id) && progress.phase == Phase::Applying(*stage)))
+    }
+
+    /// Why the last write left the object as it was.
+    pub fn retention(&self) -> Option<&Retention> {
+        self.applied()?.retention.as_deref()
     }
 
     fn applied(&self) -> Option<&Baseline> {
@@ -145,14 +157,11 @@ impl Slot {
 
     pub fn decide(&self, facts: &Facts) -> Decision {
         if self.manifest.intent == Intent::Delete {
-            let Some(deleted) = self.applied().filter(|baseline| baseline.serial == facts.progress.serial)
-            else {
+            if self.applied().is_none_or(|baseline| baseline.serial != facts.progress.serial) {
                 return self.attempt_if_allowed(Plan::default(), facts, None);
-            };
-            let run =
-                Run { spec: deleted.manifest, uid: Box::default(), serial: deleted.serial, failure: None };
+            }
             return Decision {
-                action: Some(Action::Record(run)),
+                action: Some(Action::Spend),
                 ..Decision::blocked(Reason::Applying.because("is deleted"))
             };
         }
@@ -181,6 +190,12 @@ impl Slot {
             new_manifest: self.arriving && self.applied().is_none(),
             never_create: ended.is_some(),
             discard: discard.map(Box::from),
+            is_replacing: self.is_replacing,
+            on_data_loss: match facts.waives_schema {
+                _ if facts.progress.going_back || !self.arriving => OnDataLoss::KeepLive,
+                true => OnDataLoss::Proceed,
+                false => OnDataLoss::Refuse,
+            },
         };
         match facts.live {
             _ if self.manifest.run.is_some() && !self.opened => Decision::default(),
@@ -310,13 +325,14 @@ impl Slot {
                 return;
             }
             Ok(Written::Done(done)) => {
-                self.inspection = None;
+                (self.inspection, self.is_replacing) = (None, false);
                 let live = done.live.as_ref().map(|live| (live.uid.clone(), live.fingerprint));
                 self.baseline = Some(Baseline {
                     manifest: order.manifest.digest,
                     serial,
                     terms: order.plan.terms.clone(),
                     live,
+                    retention: done.retention.clone().map(Box::new),
                 });
                 let was_idle = order.plan.drifted && done.outcome == Outcome::Unchanged;
                 self.idle_looks = if was_idle { self.idle_looks.saturating_add(1) } else { 0 };
@@ -331,7 +347,11 @@ impl Slot {
             }
             // The manifest changed while the write was under way.
             _ if order.manifest.digest != self.manifest.digest => return,
-            Ok(Written::Postponed(why)) => (Reason::MissingPrerequisite.because(*why), Duration::ZERO),
+            Ok(Written::Postponed(why)) => (Reason::MissingPrerequisite.because(why), Duration::ZERO),
+            Ok(Written::Replacing) => {
+                self.is_replacing = true;
+                (Reason::MissingPrerequisite.because("is being replaced"), Duration::ZERO)
+            }
             Err(error) => {
                 let is_final = matches!(
                     error.class,

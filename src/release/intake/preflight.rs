@@ -1,6 +1,7 @@
 //! Checks a release against the live cluster: who owns its objects, and a dry run of every write.
 
 use std::{
+    cell::LazyCell,
     collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
@@ -15,6 +16,8 @@ use super::{
     versions,
 };
 use crate::{
+    api::{cluster_version::CRD_SCHEMA_CHECK, object_id::ObjectId},
+    apply::{crd_schema, delete::Deleter},
     backoff::Backoff,
     cluster::{
         discovery::Resource,
@@ -30,12 +33,13 @@ use crate::{
         cache::Feed,
         context::Context,
         holdings::slot::{Action, Facts, Slot, Stance},
-        inventory::{InForce, Inventory, Phase},
+        inventory::{Findings, InForce, Inventory, Phase, retained::Retention},
         write::{
-            order::{Mode, Order, Outcome, Plan, Preview, Terms, Written},
+            order::{Done, Mode, Order, Outcome, Plan, Preview, Terms, Written},
             write,
         },
     },
+    text::some_of,
 };
 
 /// A kind whose list is slow is checked without its cache.
@@ -50,14 +54,26 @@ pub struct Rehearsal {
     pub outcome: Option<Outcome>,
     pub preview: Option<Box<Preview>>,
     pub doubt: Option<Doubt>,
+    pub retention: Option<Retention>,
+    pub lost_fields: Option<String>,
+}
+
+impl Rehearsal {
+    fn new(manifest: Arc<Manifest>, done: Option<Done>, doubt: Option<Doubt>) -> Self {
+        let outcome = done.as_ref().map(|done| done.outcome);
+        let (preview, retention, lost_fields) =
+            done.map(|done| (done.preview, done.retention, done.lost_fields)).unwrap_or_default();
+        Self { manifest, outcome, preview, doubt, retention, lost_fields }
+    }
 }
 
 #[derive(Default)]
 pub struct Report {
     pub rehearsals: Vec<Rehearsal>,
     pub feeds: Vec<Arc<Feed>>,
+    pub findings: Findings,
     conflicts: Vec<Problem>,
-    faults: Vec<Problem>,
+    pub(super) faults: Vec<Problem>,
 }
 
 impl Report {
@@ -74,6 +90,17 @@ impl Report {
         };
         Problems::check(faults.chain([&self.conflicts[..], &self.faults].concat()).collect())
             .map_err(|problems| reason.listing(problems))
+    }
+
+    fn note_findings(&mut self) {
+        for Rehearsal { manifest, outcome, lost_fields, .. } in &self.rehearsals {
+            match outcome.filter(|_| manifest.intent != Intent::Delete) {
+                Some(Outcome::Created) => self.findings.absent.insert(manifest.id.clone()),
+                Some(_) => self.findings.existing.insert(manifest.id.clone()),
+                None => continue,
+            };
+            self.findings.waived.extend(lost_fields.as_ref().map(|_| CRD_SCHEMA_CHECK.into()));
+        }
     }
 
     pub fn unchecked(&self) -> impl Iterator<Item = String> {
@@ -93,16 +120,24 @@ pub async fn check(
 ) -> Result<Report, Refusal> {
     let (target, overrides) = (&prospect.contents.target, Overrides::new(&request.spec.overrides));
     let in_force = request.inventory.as_ref().map(Inventory::in_force).unwrap_or_default();
-    let mut prospects = Prospects::new(target, &in_force, request.is_forced());
+    let mut prospects = Prospects::new(target, &in_force, request.is_forced(), prospect.progress.going_back);
     let mut report =
         Report { conflicts: reserve(context, request, target, &overrides).await?, ..Report::default() };
     let is_involved = |manifest: &&Arc<Manifest>| {
-        let is_due =
-            prospect.progress.deletes() && prospect.progress.phase <= Phase::Applying(manifest.stage);
-        !overrides.is_unmanaged(&manifest.id)
-            && context.claims.rival(&request.release, &manifest.id).is_none()
-            && (manifest.intent != Intent::Delete || (mode == Mode::Preview && is_due))
+        let is_wanted = match manifest.intent {
+            Intent::Delete => {
+                mode == Mode::Preview
+                    && prospect.progress.deletes(&manifest.id)
+                    && prospect.progress.phase <= Phase::Applying(manifest.stage)
+            }
+            _ => {
+                context.claims.rival(&request.release, &manifest.id).is_none()
+                    && manifest.unwanted_hook.is_none()
+            }
+        };
+        is_wanted && !overrides.is_unmanaged(&manifest.id)
     };
+    let deleter = Arc::new(Deleter::new(context.applier.clone(), request.release.clone(), true));
     let (catalog, mut feeds, mut served) = (context.discovery.latest(), HashMap::new(), HashMap::new());
     let mut batches = [Vec::new(), Vec::new()];
     for manifest in target.iter().filter(is_involved) {
@@ -126,12 +161,11 @@ pub async fn check(
                 ));
             }
             None if doubt.is_none() => {}
-            None => report.rehearsals.push(Rehearsal {
-                manifest: manifest.clone(),
-                outcome: Some(Outcome::Created),
-                preview: None,
+            None => report.rehearsals.push(Rehearsal::new(
+                manifest.clone(),
+                Some(Done::new(Outcome::Created, None)),
                 doubt,
-            }),
+            )),
         }
     }
     await_lists(context, &feeds).await;
@@ -145,6 +179,7 @@ pub async fn check(
         let mut orders = Vec::new();
         for (manifest, feed, doubt) in batch {
             let live = feed.live(&manifest.id);
+            report.findings.existing.extend(live.as_ref().map(|_| manifest.id.clone()));
             if let Some(objection) =
                 live.as_ref().and_then(|live| live.objection.as_ref()).filter(|_| is_step)
             {
@@ -159,6 +194,7 @@ pub async fn check(
                 || (repairs && (awaited.is_none() || is_missing));
             if is_tried && let Some(order) = order(request, prospect, &overrides, manifest, &feed, is_changed)
             {
+                let order = Order { deleter: Some(deleter.clone()), ..order };
                 orders.push((order, doubt.or(awaited).filter(|_| manifest.intent != Intent::Delete)));
             }
         }
@@ -185,7 +221,55 @@ pub async fn check(
             );
         }
     }
+    report.faults.extend(outgrown(target, &prospects, &overrides));
+    report.note_findings();
+    if !prospect.progress.upgrade {
+        report.findings.absent.extend(absent_deletions(context, &deleter, target).await?);
+    }
     Ok(Report { feeds: feeds.into_values().collect(), ..report })
+}
+
+/// The release's own objects that state a field which its CRD drops. No dry run can reach them.
+fn outgrown(target: &[Arc<Manifest>], prospects: &Prospects, overrides: &Overrides) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for definition in
+        target.iter().filter(|manifest| prospects.outcomes.get(&manifest.id) == Some(&Outcome::Changed))
+    {
+        let Some(defined) = &definition.defines else { continue };
+        let is_instance = |manifest: &&Arc<Manifest>| {
+            manifest.id.is(defined.group_kind())
+                && manifest.intent == Intent::Hold
+                && !overrides.is_unmanaged(&manifest.id)
+        };
+        let crd = LazyCell::new(|| definition.object());
+        for manifest in target.iter().filter(is_instance) {
+            let fields = crd_schema::unknown_fields(&crd, &manifest.version, &manifest.object());
+            if !fields.is_empty() {
+                let message =
+                    format!("the CRD at {} does not have {}", definition.origin(), some_of(fields, 5, ", "));
+                problems.push(manifest.problem(message));
+            }
+        }
+    }
+    problems
+}
+
+/// What an install's delete manifests name, and the cluster does not have.
+async fn absent_deletions(
+    context: &Context,
+    deleter: &Deleter,
+    target: &[Arc<Manifest>],
+) -> Result<Vec<ObjectId>, ApiError> {
+    let deleting: Vec<ObjectId> = target
+        .iter()
+        .filter(|manifest| manifest.intent == Intent::Delete)
+        .map(|manifest| manifest.id.clone())
+        .collect();
+    let reads =
+        stream::iter(deleting).map(|id| async move { Ok(deleter.read(&id).await?.is_none().then_some(id)) });
+    let absent: Result<Vec<Option<ObjectId>>, ApiError> =
+        reads.buffered(context.settings.concurrency.into()).try_collect().await;
+    Ok(absent?.into_iter().flatten().collect())
 }
 
 /// Claims the release's objects, or answers which of them others have.
@@ -237,6 +321,7 @@ fn order(
         ignored_fields: overrides.ignored_fields(&manifest.id),
         progress: &prospect.progress,
         stance: Stance::Repair,
+        waives_schema: request.waives(&prospect.progress.version, CRD_SCHEMA_CHECK),
         now: Instant::now(),
     };
     let slot = Slot::new(InForce { manifest: manifest.clone(), opened: true, arriving });
@@ -248,6 +333,7 @@ fn order(
         resource: feed.resource.clone(),
         live,
         plan,
+        deleter: None,
     })
 }
 
@@ -262,9 +348,10 @@ async fn rehearse(
     let manifest = order.manifest.clone();
     let (mut done, mut doubt) = (None, doubt);
     if doubt.is_none() {
-        match patiently(context, &order, mode).await? {
+        match patiently(context, prospects, &order, mode).await? {
             Ok(Written::Done(written)) => done = Some(written),
             Ok(Written::Postponed(why)) => doubt = Some(Doubt::Unchecked(format!("it {why}"))),
+            Ok(Written::Replacing) => {}
             // It says nothing about what the operator could do.
             Err(error) if mode == Mode::Preview && error.is_lack_of_rights() => {
                 return Err(error.with_advice("a dry run takes the rights of the write"));
@@ -277,30 +364,33 @@ async fn rehearse(
     }
     if done.is_none()
         && mode == Mode::Preview
-        && let Ok(Written::Done(guess)) = patiently(context, &order, Mode::Guess).await?
+        && let Ok(Written::Done(guess)) = patiently(context, prospects, &order, Mode::Guess).await?
     {
         done = Some(guess);
     }
-    Ok(Rehearsal {
-        manifest,
-        doubt,
-        outcome: done.as_ref().map(|done| done.outcome),
-        preview: done.and_then(|done| done.preview),
-    })
+    Ok(Rehearsal::new(manifest, done, doubt))
 }
 
+/// The outer error says that the server kept failing, and the inner one is its answer.
 async fn patiently(
     context: &Context,
+    prospects: &Prospects<'_>,
     order: &Order,
     mode: Mode,
 ) -> Result<Result<Written, ApiError>, ApiError> {
+    let is_no_answer = |error: &ApiError| match error.class {
+        Class::ServerFault => {
+            prospects.is_changed(&order.manifest) && !prospects.may_outlast(&order.manifest, error)
+        }
+        class => class == Class::Unavailable,
+    };
     let mut tries = 1;
     loop {
-        match write(&context.connection, order, mode).await {
-            Err(error) if error.class == Class::Unavailable && tries == BUSY_TRIES => {
+        match write(&context.applier, order, mode).await {
+            Err(error) if is_no_answer(&error) && tries == BUSY_TRIES => {
                 return Err(error.with_advice(&format!("{} could not be checked", order.manifest.id)));
             }
-            Err(error) if error.class == Class::Unavailable => {
+            Err(error) if is_no_answer(&error) => {
                 tokio::time::sleep(BUSY_RETRY.after(tries).max(error.retry_after)).await
             }
             result => return Ok(result),

@@ -7,6 +7,7 @@ use std::{
 
 use crate::{
     api::object_id::{ADMISSION, API_SERVICE, CLUSTER_OPERATOR, CRD, ObjectId},
+    apply::kinds::is_interceptor_named,
     cluster::{
         discovery::Catalog,
         error::{ApiError, Class},
@@ -18,7 +19,7 @@ use crate::{
         prerequisites::Prerequisites,
         stage::Stage,
     },
-    release::{inventory::InForce, kinds::is_interceptor_named, write::order::Outcome},
+    release::{inventory::InForce, write::order::Outcome},
 };
 
 #[derive(Clone)]
@@ -42,12 +43,18 @@ pub struct Prospects<'a> {
     /// The Services that are deleted or changed, and so may give up a port or an address.
     vacating: Vec<&'a Manifest>,
     forced: bool,
+    going_back: bool,
     /// What the dry runs of Namespaces and CRDs found.
     pub outcomes: HashMap<ObjectId, Outcome>,
 }
 
 impl<'a> Prospects<'a> {
-    pub fn new(target: &'a [Arc<Manifest>], in_force: &'a BTreeMap<ObjectId, InForce>, forced: bool) -> Self {
+    pub fn new(
+        target: &'a [Arc<Manifest>],
+        in_force: &'a BTreeMap<ObjectId, InForce>,
+        forced: bool,
+        going_back: bool,
+    ) -> Self {
         let both = target.iter().chain(in_force.values().map(|held| &held.manifest)).map(Arc::as_ref);
         let mut prospects = Self {
             target: target.iter().map(|manifest| (&manifest.id, &**manifest)).collect(),
@@ -58,6 +65,7 @@ impl<'a> Prospects<'a> {
             first_policy: None,
             vacating: Vec::new(),
             forced,
+            going_back,
             outcomes: HashMap::new(),
         };
         let vacates = |manifest: &&Manifest| {
@@ -160,6 +168,22 @@ impl<'a> Prospects<'a> {
             (true, _) => Doubt::Fault(error.to_string()),
             (false, _) => Doubt::Unchecked(error.to_string()),
         }
+    }
+
+    /// Whether a 5xx comes from a backend that the release may mend, or that must not stop a rollback.
+    /// Any other means that the check could not be made.
+    pub fn may_outlast(&self, manifest: &Manifest, error: &ApiError) -> bool {
+        let has = |id: &ObjectId| self.target.contains_key(id) || self.in_force.contains_key(id);
+        let is_webhooks = !error.interceptors.is_empty() || error.backend.is_some();
+        let api =
+            ObjectId::new(API_SERVICE, "", &format!("{}.{}", manifest.version, manifest.id.group_kind().0));
+        (is_webhooks && (self.forced || self.going_back))
+            || error.backend.as_ref().is_some_and(has)
+            || self
+                .interceptors
+                .iter()
+                .any(|interceptor| is_interceptor_named(interceptor, &error.interceptors))
+            || has(&api)
     }
 
     /// The webhook or policy is the release's own, or the release first changes something that it may read.

@@ -12,7 +12,7 @@ use crate::{
     },
     digest::Digest,
     payload::overrides::Overrides,
-    release::inventory::{Inventory, Origin, history},
+    release::inventory::{Inventory, Origin},
 };
 
 pub struct Request {
@@ -24,6 +24,8 @@ pub struct Request {
     pub updates: Updates,
     /// A folder to preview in place of what the spec names.
     pub draft: Option<PathBuf>,
+    /// Checks to preview as waived, whichever version is found.
+    pub waive: Vec<String>,
 }
 
 pub enum Place {
@@ -36,23 +38,30 @@ pub fn digest(update: &Update) -> Digest {
     Digest::of([json!([update.version, update.image]).to_string()])
 }
 
+/// A `force` that is left in the spec must not wave through whatever a restart or another edit finds.
+pub fn is_forced(update: &Update, generation: i64, inventory: Option<&Inventory>) -> bool {
+    let is_used = |Inventory { progress, .. }: &Inventory| {
+        progress.forced_generation == Some(generation) || progress.forced_request == Some(digest(update))
+    };
+    update.force && !inventory.is_some_and(is_used)
+}
+
 impl Request {
-    /// A `force` that is left in the spec must not wave through whatever a restart or another edit finds.
     pub fn is_forced(&self) -> bool {
-        let is_used = |Inventory { progress, .. }: &Inventory| {
-            progress.forced_generation == Some(self.generation)
-                || progress.forced_request == Some(digest(&self.spec.desired_update))
-        };
-        self.spec.desired_update.force && !self.inventory.as_ref().is_some_and(is_used)
+        is_forced(&self.spec.desired_update, self.generation, self.inventory.as_ref())
     }
 
-    /// A risk that applies to this cluster, or cannot be evaluated, needs `force`.
-    pub fn check_risks(&self, version: &Version) -> Result<(), Refusal> {
-        match self.updates.doubt_about(version) {
-            Some(verdict) => self
-                .unless_forced(format_args!("it is not recommended for this cluster: {}", verdict.message)),
-            None => Ok(()),
-        }
+    pub fn waives(&self, version: &Version, check: &str) -> bool {
+        self.spec.waives(version, check) || self.waive.iter().any(|waived| waived.eq_ignore_ascii_case(check))
+    }
+
+    /// A risk that applies to this cluster, or cannot be evaluated, needs a waiver or `force`. Answers the waivers used.
+    pub fn check_risks(&self, version: &Version) -> Result<Vec<String>, Refusal> {
+        let Some(update) = self.updates.doubted(version) else { return Ok(Vec::new()) };
+        update.waived_risks(|risk| self.waives(version, risk)).or_else(|why| {
+            self.unless_forced(format_args!("it is not recommended for this cluster: {why}"))
+                .map(|()| Vec::new())
+        })
     }
 
     /// The versions that the history gives this image, newest first.
@@ -83,9 +92,10 @@ impl Request {
         }
     }
 
-    /// Whether some other version has completed before.
-    pub fn is_upgrade(&self, version: &Version) -> bool {
-        history::completed(&self.history).any(|completed| completed != version)
+    /// The ClusterVersion has accepted releases before, and what they held is no longer known.
+    pub fn has_lost_inventory(&self) -> bool {
+        !self.history.is_empty()
+            && self.inventory.as_ref().is_none_or(|inventory| inventory.contents.target.is_empty())
     }
 
     /// The origin of whatever this request finds, before an image is known.

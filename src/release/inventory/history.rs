@@ -17,6 +17,10 @@ pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
     match history.first_mut() {
         Some(newest) if is_same(newest) => {
             newest.verified |= rollout.verified;
+            newest.forced |= rollout.forced;
+            newest.waived.extend(rollout.waived);
+            newest.waived.sort();
+            newest.waived.dedup();
             if newest.state == HistoryState::Partial {
                 (newest.state, newest.completion_time) = (rollout.state, rollout.completion_time);
             }
@@ -35,6 +39,20 @@ pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
 
 pub fn completed(history: &[HistoryEntry]) -> impl Iterator<Item = &Version> {
     history.iter().filter(|entry| entry.state == HistoryState::Completed).map(|entry| &entry.version)
+}
+
+/// Whether the move is to an earlier release than the last Completed one, or back to that from another.
+pub fn is_going_back(history: &[HistoryEntry], target: &Version) -> bool {
+    let (Some(current), Some(last)) = (history.first(), completed(history).next()) else { return false };
+    if last == target {
+        return current.version != *target;
+    }
+    // Names have no order but that in which they first came.
+    let age = |version: &Version| history.iter().rposition(|entry| entry.version == *version);
+    match target.precedence(last) {
+        Some(order) if order.is_ne() => order.is_lt(),
+        _ => age(target) > age(last),
+    }
 }
 
 /// The oldest Partial entry, else the oldest; never the install or the five newest.
@@ -69,8 +87,38 @@ pub mod tests {
                 image: None,
                 verified: false,
                 rollback_reason: None,
+                forced: false,
+                waived: Vec::new(),
             },
         );
+    }
+
+    #[test]
+    fn a_move_is_back_by_version_or_else_by_history() {
+        for (oldest_first, target, expected) in [
+            ("1 2", "1", true),
+            ("1 3", "v2.0", true),
+            ("1 2", "v2", false),
+            ("1 2?", "1", true),
+            ("1 3?", "2", false),
+            ("1 2 1", "2", false),
+            ("2?", "1", false),
+            ("old new", "old", true),
+            ("old new old", "new", false),
+            ("old new", "newer", false),
+            ("1.0.0+a 1.0.0+b", "1.0.0+a", true),
+        ] {
+            let (mut history, time) = (Vec::new(), Timestamp::UNIX_EPOCH);
+            for word in oldest_first.split(' ') {
+                record(
+                    &mut history,
+                    word.trim_end_matches('?'),
+                    time,
+                    (!word.ends_with('?')).then_some(time),
+                );
+            }
+            assert_eq!(is_going_back(&history, &target.into()), expected, "{oldest_first} to {target}");
+        }
     }
 
     proptest! {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
+use super::retained::Retained;
 use crate::{
     api::{
         cluster_version::{HistoryEntry, HistoryState, Release},
@@ -32,9 +33,20 @@ pub struct Progress {
     pub forced_generation: Option<i64>,
     #[serde(default)]
     pub forced_request: Option<Digest>,
-    /// These files are those of the last completed release, whose delete manifests have acted already.
+    /// It was accepted with `force`, and past these checks.
+    #[serde(default)]
+    pub forced: bool,
+    #[serde(default)]
+    pub waived: BTreeSet<String>,
+    /// The version is the last Completed one.
     #[serde(default)]
     pub repeat: bool,
+    /// The move is a rollback or a downgrade.
+    #[serde(default)]
+    pub going_back: bool,
+    /// The objects whose delete manifests have had their one turn. A release that holds one again clears it.
+    #[serde(default)]
+    pub spent: BTreeSet<ObjectId>,
     /// Counts accepted releases.
     pub serial: u64,
     /// Some other version has completed before.
@@ -45,8 +57,8 @@ pub struct Progress {
     pub since: Timestamp,
     #[serde(with = "pairs")]
     pub runs: BTreeMap<ObjectId, Run>,
-    /// Dropped objects that pruning kept.
-    pub retained: BTreeSet<ObjectId>,
+    #[serde(flatten)]
+    pub retained: Retained,
     pub known_capabilities: BTreeSet<String>,
     pub enabled_capabilities: BTreeSet<String>,
     #[serde(default)]
@@ -95,9 +107,9 @@ pub struct Rollback {
 }
 
 impl Progress {
-    /// Whether delete manifests act in this rollout.
-    pub fn deletes(&self) -> bool {
-        self.upgrade && !self.repeat
+    /// Whether the object's delete manifest is yet to act in this rollout.
+    pub fn deletes(&self, id: &ObjectId) -> bool {
+        self.upgrade && !self.repeat && !self.going_back && !self.spent.contains(id)
     }
 
     pub fn release(&self) -> Release {
@@ -114,6 +126,8 @@ impl Progress {
             completion_time: is_complete.then_some(Time(self.since)),
             verified: self.origin.signer.is_some(),
             rollback_reason: self.rollback.as_ref().map(|rollback| rollback.reason.clone()),
+            forced: self.forced,
+            waived: self.waived.iter().cloned().collect(),
         }
     }
 }
@@ -127,7 +141,7 @@ pub enum Phase {
     Completed,
 }
 
-/// How a Job ended, or that a delete manifest has acted. It outlives the object.
+/// How a Job ended. It outlives the object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub spec: Digest,

@@ -11,7 +11,7 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Owne
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Contents, Inventory, Phase, Progress};
+use super::{Contents, Inventory, Phase, Progress, migration::migrate};
 use crate::{
     api::object_id::{ObjectId, SECRET},
     cluster::{
@@ -26,7 +26,7 @@ use crate::{
     release::{
         cache::Feed,
         context::Context,
-        fields::observed::{Observed, is_older},
+        observed::{Observed, is_older},
     },
 };
 
@@ -41,7 +41,7 @@ const UNPACKED_BYTES: u64 = 8 * limits::BYTES as u64;
 
 #[derive(Serialize, Deserialize)]
 struct Head {
-    /// The ClusterVersion's UID. A new one of the same name starts with no inventory.
+    /// The UID of the ClusterVersion that stored it.
     owner: String,
     #[serde(flatten)]
     parts: Parts,
@@ -62,6 +62,8 @@ pub struct Store {
     stored: Option<(Parts, u64)>,
     /// Parts of earlier releases may be left.
     pub untidy: bool,
+    /// It was restored from a backup, and the next save makes it this ClusterVersion's.
+    pub unowned: bool,
     feed: Arc<Feed>,
     /// What each Secret of the inventory must hold.
     expected: BTreeMap<ObjectId, Arc<Observed>>,
@@ -78,7 +80,16 @@ impl Store {
     pub fn new(context: Arc<Context>, owner: OwnerReference) -> Self {
         let secrets = context.connection.objects(&Resource::of::<Secret>(), &context.namespace);
         let feed = context.cache.feed(Resource::of::<Secret>(), Filter::Label(INVENTORY_LABEL));
-        Self { context, secrets, owner, stored: None, untidy: false, feed, expected: BTreeMap::new() }
+        Self {
+            context,
+            secrets,
+            owner,
+            stored: None,
+            untidy: false,
+            unowned: false,
+            feed,
+            expected: BTreeMap::new(),
+        }
     }
 
     fn id(&self, name: &str) -> ObjectId {
@@ -149,10 +160,13 @@ impl Store {
                 format!("Secret {} has format {format}, which needs a newer mainstay", self.head_name());
             return Err(ApiError::new(Class::Malformed, message));
         }
-        let Some(Head { owner, parts, progress }) = unpack(&data(&secret)) else {
+        let Some(Head { owner, parts, mut progress }) = unpack(&data(&secret)) else {
             return Ok(Loaded { inventory: None, damaged: true });
         };
-        if owner != self.owner.uid {
+        // It goes with a deleted ClusterVersion of the same name. A restored one has lost its owners.
+        let owners = secret["metadata"]["ownerReferences"].items();
+        if owner != self.owner.uid && owners.iter().any(|other| other["uid"] != *self.owner.uid) {
+            self.expected.clear();
             return Ok(Loaded::default());
         }
         let mut packed = Vec::new();
@@ -160,13 +174,23 @@ impl Store {
             let Some(part) = self.get(&self.part_name(parts.contents, index)).await? else { break };
             packed.extend(data(&part));
         }
-        let contents: Option<Contents> = off_thread(move || unpack(&packed)).await?;
+        let mut contents: Option<Contents> = off_thread(move || unpack(&packed)).await?;
         (self.stored, self.untidy) = (Some((parts, progress.serial)), progress.phase != Phase::Completed);
+        contents.iter_mut().for_each(|contents| migrate(&mut progress, contents));
+        if owner != self.owner.uid {
+            (self.stored, self.unowned, progress.forced_generation) = (None, contents.is_some(), None);
+        }
         // Even without its contents, the head still says which Jobs have run.
         Ok(Loaded {
             damaged: contents.is_none(),
             inventory: Some(Inventory::new(progress, contents.unwrap_or_default())),
         })
+    }
+
+    /// Whether there is an inventory now, where `load` found none.
+    pub async fn has_appeared(&mut self) -> bool {
+        self.feed.live(&self.head()).is_some()
+            && self.load().await.is_ok_and(|loaded| loaded.inventory.is_some())
     }
 
     pub async fn save(&mut self, inventory: &Inventory) -> Result<(), ApiError> {
@@ -181,7 +205,7 @@ impl Store {
         };
         let head = Head { owner: self.owner.uid.clone(), parts, progress: inventory.progress.clone() };
         self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head)?).await?;
-        self.stored = Some((parts, serial));
+        (self.stored, self.unowned) = (Some((parts, serial)), false);
         if known.is_none() {
             let current: Vec<ObjectId> = (0..parts.parts)
                 .map(|index| self.id(&self.part_name(parts.contents, index)))

@@ -6,7 +6,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use crate::{
-    api::object_id::{ObjectId, SECRET},
+    api::object_id::{ObjectId, SECRET, STATEFUL_SET},
     json::Json,
     release::write::order::Preview,
     text::printable,
@@ -38,10 +38,10 @@ impl Preview {
         let rolls = before["template"] != after["template"]
             && after["updateStrategy"]["type"] != "OnDelete"
             && after["paused"] != true;
-        matches!(id.group_kind(), ("apps", "Deployment" | "DaemonSet" | "StatefulSet"))
+        id.is_workload()
             && before.is_object()
             && before["replicas"] != 0
-            && (is_replaced || rolls)
+            && (rolls || (is_replaced && !id.is(STATEFUL_SET)))
     }
 }
 

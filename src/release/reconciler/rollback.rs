@@ -42,7 +42,9 @@ impl Reconciler {
             &format!("{} missed its deadline, waiting for {blockers}", inventory.progress.version),
             800,
         );
-        let Some(back) = inventory.rolled_back(reason.clone(), wall_clock()) else { return false };
+        let Some(back) = inventory.rolled_back(reason.clone(), &self.history, wall_clock()) else {
+            return false;
+        };
         let message = format!("Going back to {}: {reason}", back.progress.version);
         if self.commit(back).await.is_err() {
             return false;

@@ -3,35 +3,38 @@
 
 use std::{sync::Arc, time::Instant};
 
-use super::{Reconciler, spawn, wall_clock};
+use super::{Reconciler, wall_clock};
 use crate::{
     cluster::{error::ApiError, events::Note},
     release::{
         cache::Feed,
-        holdings::obstacle::Reason,
         intake,
         intake::request,
-        inventory::{Candidate, Inventory, Origin, Phase, Progress, history},
-        write::prune::{Pruned, Pruner},
+        inventory::{Candidate, Findings, Inventory, Origin, Phase, Progress},
+        status::report,
     },
-    text::{counted, some_of},
+    text::counted,
 };
 
 impl Reconciler {
     pub(super) async fn accept(
         &mut self,
         candidate: Candidate,
+        findings: &Findings,
         feeds: Vec<Arc<Feed>>,
         remarks: &str,
     ) -> Result<(), ApiError> {
-        self.pruning = None;
+        (self.pruning, self.retained_watch) = (None, None);
+        self.prune_retry.reset();
         let message = format!(
             "Accepted {}: {}{remarks}",
             candidate.version,
             counted(candidate.manifests.len(), "object")
         );
-        let upgrade = history::completed(&self.history).any(|version| *version != candidate.version);
-        let mut inventory = Inventory::accept(self.inventory.as_ref(), candidate, upgrade, wall_clock());
+        let mut inventory =
+            Inventory::accept(self.inventory.as_ref(), candidate, &self.history, findings, wall_clock());
+        let (version, forced) = (inventory.progress.version.clone(), self.is_forced());
+        inventory.progress.forced = forced;
         self.use_up_force(&mut inventory.progress);
         let accepted = self.commit(inventory).await;
         // The refusal reports a failure here.
@@ -39,7 +42,13 @@ impl Reconciler {
         accepted?;
         self.warm_feeds = feeds;
         self.announce(Note::normal("ReleaseAccepted", message));
+        let waivers = findings.waived.iter().map(|check| report::waiver(&version, check));
+        waivers.chain(forced.then(|| report::force(&version))).for_each(|note| self.announce(note));
         Ok(())
+    }
+
+    fn is_forced(&self) -> bool {
+        request::is_forced(&self.object.spec.desired_update, self.generation(), self.inventory.as_ref())
     }
 
     /// Answers whether that is news.
@@ -54,20 +63,18 @@ impl Reconciler {
     /// Stores what is new about a request for the accepted release.
     pub(super) async fn confirm(&mut self, origin: Origin) -> Result<(), ApiError> {
         let Some(mut inventory) = self.inventory.clone() else { return Ok(()) };
-        let progress = &mut inventory.progress;
+        let (progress, forced) = (&mut inventory.progress, self.is_forced());
+        progress.forced |= forced;
+        let note = forced.then(|| report::force(&progress.version));
         let is_forced_anew = self.use_up_force(progress);
         let failed = progress.rollback.as_mut().and_then(|rollback| rollback.failed.take());
         if failed.is_none() && !is_forced_anew && progress.origin == origin {
             return Ok(());
         }
         progress.origin = origin;
-        self.commit(inventory).await
-    }
-
-    pub(super) fn pruner(&self) -> Pruner {
-        let (context, release, overrides) =
-            (self.context.clone(), self.release.clone(), self.overrides.clone());
-        Pruner { context, release, overrides, staying: self.holdings.live_uids(), dry_run: false }
+        self.commit(inventory).await?;
+        note.into_iter().for_each(|note| self.announce(note));
+        Ok(())
     }
 
     /// Takes one step if the way is clear, and answers whether the inventory changed.
@@ -79,17 +86,25 @@ impl Reconciler {
         let Some(inventory) = self.inventory.as_ref().filter(|_| self.store_retry.is_due(now)) else {
             return false;
         };
-        if inventory.progress.forced_request.is_some() && !self.object.spec.desired_update.force {
+        if self.store.unowned {
+            return self.commit(inventory.clone()).await.is_ok();
+        } else if inventory.progress.forced_request.is_some() && !self.object.spec.desired_update.force {
             let mut inventory = inventory.clone();
             self.use_up_force(&mut inventory.progress);
             return self.commit(inventory).await.is_ok();
-        } else if !self.holdings.ended.is_empty() {
+        } else if !self.holdings.ended.is_empty() || !self.holdings.spent.is_empty() {
             let mut inventory = inventory.clone();
             inventory.progress.runs.extend(self.holdings.ended.clone());
+            self.holdings
+                .spent
+                .clone()
+                .into_iter()
+                .for_each(|(id, retention)| inventory.spend(id, retention));
             return self.commit(inventory).await.is_ok();
         }
         let paused = self.object.spec.paused;
         if inventory.progress.phase == Phase::Completed {
+            self.prune_retained(now);
             return false;
         } else if inventory.progress.paused != paused {
             let mut inventory = inventory.clone();
@@ -110,13 +125,7 @@ impl Reconciler {
             return false;
         }
         if inventory.progress.phase == Phase::Pruning {
-            let dropped = inventory.dropped();
-            let is_safe =
-                dropped.is_empty() || (self.holdings.is_idle() && self.context.claims.are_all_examined());
-            if is_safe && self.pruning.is_none() && self.prune_retry.is_due(now) {
-                let pruner = self.pruner();
-                self.pruning = spawn(async move { (pruner.prune(dropped).await, true) });
-            }
+            self.start_pruning(now);
             return false;
         }
         let next = inventory.advanced(wall_clock());
@@ -133,49 +142,5 @@ impl Reconciler {
             self.announce(Note::normal("StageStarted", message));
         }
         advanced
-    }
-
-    pub(super) async fn finish_pruning(&mut self, (pruned, is_whole): (Pruned, bool)) {
-        self.pruning = None;
-        let Pruned { deleted, retained, finalizing, failures } = pruned;
-        for object in &deleted {
-            tracing::info!(%object, outcome = "pruned", "applied");
-            self.context.metrics.applies.with_label_values(&[&*self.release, "pruned"]).inc();
-        }
-        if !deleted.is_empty() {
-            self.announce(Note::normal("Pruned", format!("Pruned {}", some_of(&deleted, 10, ", "))));
-        }
-        if !is_whole {
-            return;
-        } else if !failures.is_empty() || !finalizing.is_empty() {
-            let asked = failures.values().map(|error| error.retry_after).max().unwrap_or_default();
-            let reason = if self.prune_retry.fail(Instant::now() + asked) > 3 {
-                Reason::PruneFailed
-            } else {
-                Reason::Retrying
-            };
-            self.setbacks = failures
-                .into_iter()
-                .map(|(id, error)| (id, reason.because(format!("cannot be pruned: {error}"))))
-                .collect();
-            self.setbacks.extend(finalizing.into_iter().map(|id| {
-                (id, Reason::MissingPrerequisite.because("is pruned and waits for its finalizers"))
-            }));
-            return;
-        }
-        self.prune_retry.reset();
-        let Some(inventory) = &self.inventory else { return };
-        let newly_retained = some_of(retained.difference(&inventory.progress.retained), 10, ", ");
-        let message = format!("Cluster version is {}", inventory.progress.version);
-        if self.commit(inventory.completed(retained, wall_clock())).await.is_ok() {
-            self.warm_feeds.clear();
-            if !newly_retained.is_empty() {
-                self.announce(Note::warning(
-                    "Retained",
-                    format!("Kept, though no longer in the release: {newly_retained}"),
-                ));
-            }
-            self.announce(Note::normal("Completed", message));
-        }
     }
 }

@@ -6,7 +6,7 @@ use super::Reconciler;
 use crate::{
     cluster::{error::ApiError, events::Note},
     release::{
-        holdings::{obstacle::Reason, slot::Stance},
+        holdings::obstacle::Reason,
         inventory::{Inventory, history},
     },
 };
@@ -30,6 +30,9 @@ impl Reconciler {
         if loaded.damaged || (loaded.inventory.is_none() && !self.history.is_empty()) {
             let message = "The stored inventory is missing or damaged. The release is adopted afresh, and nothing older is pruned";
             self.announce(Note::warning("InventoryLost", message.into()));
+        }
+        if self.store.unowned {
+            self.announce(Note::normal("InventoryTakenOver", "Carrying on from a restored inventory".into()));
         }
         self.verdict = None;
         self.intake_retry.reset();
@@ -57,7 +60,10 @@ impl Reconciler {
         let Some(inventory) = &self.inventory else { return };
         history::record(&mut self.history, inventory.progress.history_entry());
         self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
-        self.holdings.follow(inventory, &self.overrides, Stance::of(&self.object.spec));
+        self.holdings.follow(inventory, &self.overrides, &self.object.spec);
+        self.context
+            .claims
+            .set_retained(&self.release, inventory.progress.retained.labelled().cloned().collect());
     }
 
     pub(super) async fn commit(&mut self, mut inventory: Inventory) -> Result<(), ApiError> {

@@ -93,6 +93,8 @@ impl Reconciler {
             verdict,
             offer: self.channel.offer(),
             objections: &self.holdings.objections,
+            left: &self.holdings.left,
+            foreign_keys: &self.holdings.foreign_keys,
             unmatched_overrides: &self.unmatched_overrides,
             inventory: self.inventory.as_ref(),
             history: &self.history,

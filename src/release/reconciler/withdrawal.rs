@@ -1,10 +1,7 @@
 //! Getting past a webhook or policy that the new release no longer has.
 
 use super::{Reconciler, spawn};
-use crate::{
-    cluster::error::ApiError,
-    release::{inventory::Inventory, kinds::is_interceptor_named},
-};
+use crate::{apply::kinds::is_interceptor_named, cluster::error::ApiError, release::inventory::Inventory};
 
 impl Reconciler {
     /// Notes the dropped webhooks and policies that refused a write, and answers whether there are any.
@@ -12,10 +9,11 @@ impl Reconciler {
         let Some(inventory) = self.inventory.as_ref().filter(|_| !error.interceptors.is_empty()) else {
             return false;
         };
-        let dropped = inventory
-            .dropped()
-            .into_iter()
-            .filter(|dropped| !dropped.keep && !self.overrides.is_unmanaged(&dropped.id));
+        let dropped = inventory.dropped().into_iter().filter(|dropped| {
+            dropped.request.keep.is_none()
+                && !self.spared.contains(&dropped.id)
+                && !self.overrides.is_unmanaged(&dropped.id)
+        });
         let is_culprit = |id: &_| {
             inventory.earlier(id).is_some_and(|manifest| is_interceptor_named(manifest, &error.interceptors))
         };

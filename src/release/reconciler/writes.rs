@@ -6,6 +6,7 @@ use tracing::Instrument;
 
 use super::Reconciler;
 use crate::{
+    api::cluster_version::CRD_SCHEMA_CHECK,
     cluster::{
         error::{ApiError, Class},
         events::Note,
@@ -33,10 +34,21 @@ impl Reconciler {
                     .with_label_values(&[&*ticket.order.release])
                     .start_timer();
                 let mode = if ticket.order.plan.inspect { Mode::Preview } else { Mode::Write };
-                let result = write(&context.connection, &ticket.order, mode).await;
+                let result = write(&context.applier, &ticket.order, mode).await;
                 (ticket, result)
             };
             self.writes.spawn(work.in_current_span());
+        }
+    }
+
+    /// For a waiver that was not needed yet when the release was accepted. The next step stores it.
+    fn record_waiver(&mut self, check: &str) {
+        if let Some(newest) =
+            self.history.first_mut().filter(|newest| !newest.waived.iter().any(|known| known == check))
+        {
+            newest.waived.push(check.into());
+            let note = report::waiver(&newest.version, check);
+            self.announce(note);
         }
     }
 
@@ -49,7 +61,7 @@ impl Reconciler {
             error.class = Class::ServerFault;
         }
         self.holdings.finish(&ticket, &result, Instant::now());
-        let (order, metrics) = (&ticket.order, &self.context.metrics);
+        let (order, metrics) = (&ticket.order, self.context.metrics.clone());
         let object = &order.manifest.id;
         metrics
             .reconciles
@@ -78,9 +90,14 @@ impl Reconciler {
                 if is_repair && done.outcome != Outcome::Unchanged {
                     metrics.repairs.with_label_values(&[&*self.release]).inc();
                 }
+                if let Some(fields) = &done.lost_fields {
+                    self.record_waiver(CRD_SCHEMA_CHECK);
+                    self.announce(Note::warning("FieldsDropped", format!("{object} dropped {fields}")));
+                }
                 report::notes(order, &done, is_repair).into_iter().for_each(|note| self.announce(note));
             }
             Ok(Written::Postponed(why)) => tracing::debug!(%object, why, "postponed"),
+            Ok(Written::Replacing) => tracing::debug!(%object, "deleted, to be replaced"),
             Err(error) => tracing::warn!(%object, %error, "cannot apply; will try again"),
         }
     }

@@ -10,7 +10,7 @@ use crate::{
     backoff::Backoff,
     cluster::discovery::Resource,
     json::Json,
-    release::{context::Context, fields::observed::is_older},
+    release::{context::Context, observed::is_older},
 };
 
 /// Counts and messages are written at most this often; a change of verdict is written at once.

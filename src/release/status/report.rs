@@ -1,15 +1,14 @@
 //! Words for what a write did, for events and status.
 
 use crate::{
-    cluster::events::Note,
-    release::{
-        fields::{
-            field_set::{Path, display},
-            ownership::Drift,
-        },
-        write::order::{Done, Order, Outcome},
+    api::version::Version,
+    apply::managed_fields::{
+        field_set::{Path, display},
+        ownership::Drift,
     },
-    text::some_of,
+    cluster::events::Note,
+    release::write::order::{Done, Order, Outcome},
+    text::{printable, some_of},
 };
 
 fn fields(paths: &[Path]) -> String {
@@ -24,6 +23,14 @@ pub fn drift(drift: &Drift) -> String {
     } else {
         format!("{what} was changed by {}", some_of(&drift.managers, 5, ", "))
     }
+}
+
+pub fn waiver(version: &Version, check: &str) -> Note {
+    Note::warning("Waived", format!("A waiver let {version} past the check {}", printable(check)))
+}
+
+pub fn force(version: &Version) -> Note {
+    Note::warning("Forced", format!("{version} was accepted with force"))
 }
 
 /// What an inspection found, if anything.

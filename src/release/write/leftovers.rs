@@ -9,16 +9,16 @@ use serde_json::Value;
 use super::merge;
 use crate::{
     api::object_id::ObjectId,
-    cluster::{
-        error::{ApiError, Class},
-        object::Objects,
-    },
-    release::{
-        fields::{
+    apply::{
+        kinds::is_tolerated,
+        managed_fields::{
             field_set::{EMPTY, FieldSet, Path},
             ownership::Ownership,
         },
-        kinds::is_tolerated,
+    },
+    cluster::{
+        error::{ApiError, Class},
+        object::Objects,
     },
 };
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::release::fields::field_set::{FieldSet, Path};
+use crate::apply::managed_fields::field_set::{FieldSet, Path};
 
 /// `live` without the subtrees in `removed`, and with `desired` laid over it.
 /// `shape` is every manager's fields together.
@@ -52,7 +52,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::release::fields::field_set::display;
+    use crate::apply::managed_fields::field_set::display;
 
     #[test]
     fn keyed_lists_merge_and_other_lists_are_replaced() {

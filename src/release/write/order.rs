@@ -5,9 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::{
+    apply::{
+        delete::Deleter,
+        managed_fields::{field_set::Path, ownership::Drift},
+    },
     cluster::discovery::Resource,
     payload::manifest::Manifest,
-    release::fields::{field_set::Path, observed::Observed, ownership::Drift},
+    release::{inventory::retained::Retention, observed::Observed},
 };
 
 pub struct Order {
@@ -17,6 +21,8 @@ pub struct Order {
     /// The object as the cache has it.
     pub live: Option<Arc<Observed>>,
     pub plan: Plan,
+    /// For a delete manifest: shared with those that act beside it.
+    pub deleter: Option<Arc<Deleter>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +40,19 @@ pub struct Plan {
     pub never_create: bool,
     /// The UID of a Job that failed in an earlier rollout, to delete so that it runs again.
     pub discard: Option<Box<str>>,
+    /// An earlier write has deleted the object in order to replace it.
+    pub is_replacing: bool,
+    pub on_data_loss: OnDataLoss,
+}
+
+/// What to do about a CRD that would drop fields which objects hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnDataLoss {
+    /// On the way back and in a repair, which nobody can refuse.
+    #[default]
+    KeepLive,
+    Refuse,
+    Proceed,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -87,7 +106,9 @@ impl Outcome {
 pub enum Written {
     Done(Done),
     /// Nothing can be written until the object changes, for this reason.
-    Postponed(&'static str),
+    Postponed(String),
+    /// It is deleted, and is to be created again once it has gone.
+    Replacing,
 }
 
 pub struct Done {
@@ -98,6 +119,10 @@ pub struct Done {
     /// Additions that the server would not let go.
     pub irremovable: Vec<Path>,
     pub preview: Option<Box<Preview>>,
+    /// Why the object is not deleted, or a CRD is left as it is.
+    pub retention: Option<Retention>,
+    /// The fields that a waiver let a CRD drop.
+    pub lost_fields: Option<String>,
 }
 
 impl Done {
@@ -108,6 +133,8 @@ impl Done {
             drift: Drift::default(),
             irremovable: Vec::new(),
             preview: None,
+            retention: None,
+            lost_fields: None,
         }
     }
 }

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::order::Order;
 use crate::{
+    apply::kinds::{holds_data, is_disposable},
     cluster::{
         connection::Connection,
         discovery::Resource,
@@ -13,7 +14,6 @@ use crate::{
         object::Objects,
     },
     json::Json,
-    release::kinds::{holds_data, is_disposable},
 };
 
 /// Succeeds if replacing is allowed and would work; otherwise answers why the manifest is refused.

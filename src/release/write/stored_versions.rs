@@ -4,6 +4,7 @@ use futures::TryStreamExt;
 use serde_json::{Value, json};
 
 use crate::{
+    apply::crd_schema::storage_version,
     cluster::{
         connection::Connection,
         discovery::Resource,
@@ -19,10 +20,6 @@ pub fn is_only_fault(refusal: &ApiError) -> bool {
     refusal.fields.iter().all(|field| field.starts_with("status.storedVersions"))
 }
 
-fn storage_version(crd: &Value) -> &Value {
-    crd["spec"]["versions"].items().iter().find(|version| version["storage"] == true).unwrap_or(&Value::Null)
-}
-
 /// Objects can be rewritten only into the live storage version, so the new definition must keep it.
 pub fn check(live: &Value, desired: &Value, refusal: ApiError) -> Result<(), ApiError> {
     let storage = storage_version(live);
@@ -35,14 +32,8 @@ pub fn check(live: &Value, desired: &Value, refusal: ApiError) -> Result<(), Api
 }
 
 pub async fn migrate(connection: &Connection, crds: &Objects, crd: &Value) -> Result<(), ApiError> {
-    let (spec, version) = (&crd["spec"], storage_version(crd)["name"].text());
-    let resource = &Resource {
-        group: spec["group"].text().into(),
-        version: version.into(),
-        kind: spec["names"]["kind"].text().into(),
-        plural: spec["names"]["plural"].text().into(),
-        namespaced: spec["scope"] == "Namespaced",
-    };
+    let version = storage_version(crd)["name"].text();
+    let resource = &Resource::defined_by(crd, version);
     // Even an empty patch is stored anew when the stored version differs.
     let rewrite = |object: Value| async move {
         let objects = connection.objects(resource, object["metadata"]["namespace"].text());

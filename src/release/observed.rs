@@ -2,15 +2,24 @@
 
 use serde_json::{Value, json};
 
-use super::{field_set::FieldSet, ownership::Ownership};
-use crate::{api::RELEASE_LABEL, digest::Digest, json::Json, release::health};
+use super::health;
+use crate::{
+    api::RELEASE_LABEL,
+    apply::{
+        managed_fields::{field_set::FieldSet, ownership::Ownership},
+        secret_keys,
+    },
+    digest::Digest,
+    json::Json,
+    text::{printable, some_of},
+};
 
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub uid: Box<str>,
     pub resource_version: Box<str>,
-    /// Whether it carries the release label, and so shows in the labelled watch.
-    pub labelled: bool,
+    /// Of its release label. With one, it shows in the labelled watch.
+    pub release: Option<Digest>,
     pub terminating: bool,
     /// Nobody but mainstay owns anything outside status, so an apply needs no closer look.
     pub undisputed: bool,
@@ -21,6 +30,8 @@ pub struct Observed {
     pub content: Digest,
     /// What it says, if it reports `Upgradeable=False`.
     pub objection: Option<Box<str>>,
+    /// The names of a Secret's keys that mainstay did not write.
+    pub foreign_keys: Option<Box<str>>,
     /// See `Ownership::foreign`; as JSON text.
     foreign: Option<Box<str>>,
     /// What health gates read, as JSON text.
@@ -48,16 +59,22 @@ impl Observed {
         Self {
             uid: uid.into(),
             resource_version: metadata["resourceVersion"].text().into(),
-            labelled: metadata["labels"][RELEASE_LABEL].is_string(),
+            release: metadata["labels"][RELEASE_LABEL].as_str().map(|name| Digest::of([name])),
             terminating: !metadata["deletionTimestamp"].is_null(),
             undisputed: ownership.is_undisputed(),
             fingerprint,
             content,
             objection: health::objection(object).map(Into::into),
+            foreign_keys: foreign_keys(object, &ownership),
             foreign: ownership.foreign().map(|fields| fields.to_json().to_string().into()),
             vitals: vitals(object).into(),
         }
     }
+}
+
+fn foreign_keys(object: &Value, ownership: &Ownership) -> Option<Box<str>> {
+    let keys = (object["kind"] == "Secret").then(|| secret_keys::foreign(object, ownership))?;
+    (!keys.is_empty()).then(|| printable(&some_of(keys, 10, ", ")).into())
 }
 
 fn vitals(object: &Value) -> String {

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::field_set::{EMPTY, FieldSet, Path, is_item};
 use crate::{
     api::{ADOPTED_MANAGER, FIELD_MANAGER, RELEASE_LABEL, object_id::GroupKind},
+    apply::kinds::is_tolerated,
     json::Json,
-    release::kinds::is_tolerated,
 };
 
 /// Tools that people edit with, besides `kubectl*`. Browser consoles call themselves `Mozilla`.
@@ -23,6 +23,9 @@ const HEIR: &str = "before-first-apply";
 /// An edit moves a field to its editor. A copy of the adopted fields under this step, which no
 /// object has, keeps an edit of one of them from passing for an addition.
 const ADOPTED_COPY: &str = "f:mainstay.dev/adopted";
+
+/// This step, which no object has either, records that the object was there before mainstay wrote it.
+const ADOPTED_MARK: &str = "f:mainstay.dev/existed";
 
 #[derive(Clone, PartialEq)]
 struct Entry {
@@ -101,6 +104,27 @@ impl Ownership {
         self.entries.iter().find(|entry| entry.is_ours()).map_or(&EMPTY, |entry| &entry.fields)
     }
 
+    /// Whether mainstay set the field, by an apply or as it created the object.
+    pub fn has_written(&self, path: &[&str]) -> bool {
+        let steps: Vec<String> = path.iter().map(|name| format!("f:{name}")).collect();
+        self.entries.iter().any(|entry| entry.manager() == FIELD_MANAGER && entry.fields.at(&steps).member)
+    }
+
+    pub fn is_adopted(&self) -> bool {
+        self.entries
+            .iter()
+            .any(|entry| entry.is_apply_by(ADOPTED_MANAGER) && entry.fields.child(ADOPTED_MARK).member)
+    }
+
+    /// Someone else made this object. A cleared record is no sign of that.
+    pub fn is_strangers(&self) -> bool {
+        self.ours().is_empty() && self.foreign().is_some()
+    }
+
+    pub fn mark_adopted(&mut self) {
+        self.fields_of(ADOPTED_MANAGER).insert(&[ADOPTED_MARK], &EMPTY);
+    }
+
     pub fn by_hand(&self) -> FieldSet {
         self.union(Entry::is_hand)
     }
@@ -124,11 +148,11 @@ impl Ownership {
 
     /// After the record was cleared, shields what was foreign before. If that is unknown, shields all.
     pub fn settle_inheritance(&mut self, foreign: Option<&FieldSet>) {
-        let mut shielded = FieldSet::default();
+        let (mut shielded, ours) = (FieldSet::default(), self.ours().clone());
         for entry in self.entries.iter_mut().filter(|entry| entry.manager() == HEIR) {
             let unexplained = foreign.map(|foreign| entry.fields.minus(foreign)).unwrap_or_default();
             shielded.add(&entry.fields.minus(&unexplained));
-            entry.fields = unexplained;
+            entry.fields = unexplained.minus(&ours);
             entry.header.set(&["manager"], FIELD_MANAGER.into());
         }
         self.set_aside(&shielded);
@@ -191,6 +215,7 @@ impl Ownership {
         }
         self.fields_of(FIELD_MANAGER).add(&stated);
         self.set_aside(&rest);
+        self.mark_adopted();
     }
 
     /// Stops treating these fields as additions.

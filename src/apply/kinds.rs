@@ -1,12 +1,14 @@
 //! The few things that differ by kind when applying, replacing and pruning.
 
 use crate::{
-    api::object_id::{ADMISSION, API_SERVICE, CRD, GroupKind, JOB, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT},
+    api::object_id::{
+        ADMISSION, API_SERVICE, CLAIM, CRD, GroupKind, JOB, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT,
+    },
     json::Json,
     payload::manifest::Manifest,
 };
 
-/// The order of first attempts inside a stage; pruning goes the other way. Only the first wave is
+/// The order of first attempts inside a stage. Only the first wave is
 /// ever waited for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Wave {
@@ -47,8 +49,17 @@ pub fn is_interceptor_named(manifest: &Manifest, names: &[String]) -> bool {
 }
 
 /// Deleting these destroys data, so only a delete manifest may.
+pub const DATA_KINDS: [GroupKind; 6] = [
+    CLAIM,
+    ("", "PersistentVolume"),
+    ("snapshot.storage.k8s.io", "VolumeSnapshot"),
+    ("snapshot.storage.k8s.io", "VolumeSnapshotContent"),
+    NAMESPACE,
+    CRD,
+];
+
 pub fn holds_data(kind: GroupKind) -> bool {
-    matches!(kind, NAMESPACE | CRD | ("", "PersistentVolume" | "PersistentVolumeClaim"))
+    DATA_KINDS.contains(&kind)
 }
 
 /// These lose nothing by being deleted and created again.
@@ -63,6 +74,8 @@ pub fn is_tolerated(kind: GroupKind, path: &[&str]) -> bool {
         (_, ["metadata" | "status" | "apiVersion" | "kind"] | [.., "template", "metadata"]) => true,
         (_, ["spec", "replicas"] | ["spec", "caBundle"] | [.., "clientConfig", "caBundle"]) => true,
         (("", "ConfigMap") | SECRET, ["immutable"]) => true,
+        // A key may be the only copy of a credential.
+        (SECRET, ["data" | "stringData"]) => true,
         (SERVICE_ACCOUNT, ["secrets" | "imagePullSecrets"]) => true,
         ((_, "ClusterVersion"), ["spec", "overrides" | "capabilities"]) => true,
         (NAMESPACE | ("", "PersistentVolume" | "PersistentVolumeClaim"), ["spec"]) => true,

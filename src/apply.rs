@@ -1,0 +1,39 @@
+//! Changes live objects on behalf of a named release. It knows nothing of ClusterVersions.
+
+pub mod crd_schema;
+pub mod delete;
+pub mod kinds;
+pub mod managed_fields;
+pub mod secret_keys;
+
+use std::sync::Arc;
+
+use delete::{live::Live, operator::Operator};
+
+use crate::{
+    api::object_id::ObjectId,
+    cluster::{connection::Connection, discovery::Discovery},
+};
+
+/// What every write and deletion is made with.
+pub struct Applier {
+    pub connection: Connection,
+    pub discovery: Arc<Discovery>,
+    pub owners: Arc<dyn Owners>,
+    pub operator: Operator,
+}
+
+/// Which release has which object.
+pub trait Owners: Send + Sync {
+    /// Another release's object: this one, or one that it contains.
+    fn other_owner(&self, release: &str, live: &Live) -> Option<OtherOwner>;
+
+    /// Whether the release has dropped the object and kept it.
+    fn is_retained(&self, release: &str, id: &ObjectId) -> bool;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct OtherOwner {
+    pub release: Arc<str>,
+    pub object: ObjectId,
+}

@@ -1,0 +1,318 @@
+//! The one way to delete a released object. Pruning, delete manifests, replacing and rollback all end
+//! in [`Deleter::delete`], which asks the [`guards`] first.
+
+mod autoscaler;
+mod dependents;
+pub mod guards;
+pub mod live;
+pub mod operator;
+pub mod order;
+pub mod reason;
+mod stateful_set;
+pub mod users;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use dependents::Dependents;
+use futures::{StreamExt, TryStreamExt, stream};
+use guards::{Subject, Surroundings};
+use live::Live;
+use order::Step;
+use parking_lot::Mutex;
+use reason::Reason;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use users::{Use, Users};
+
+use super::Applier;
+use crate::{
+    api::object_id::{AUTOSCALER, ObjectId, SERVICE_ACCOUNT, STATEFUL_SET},
+    cluster::{
+        error::{ApiError, Class},
+        object::{Objects, Propagation},
+    },
+    payload::manifest::Manifest,
+};
+
+/// How often an object is judged again because it changed before it could be deleted.
+const TRIES: usize = 5;
+const CONCURRENT_READS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Cause {
+    /// The release no longer has the object, after an upgrade or a rollback.
+    Prune,
+    DeleteManifest,
+    /// It is created again at once, to change an immutable field.
+    Replace,
+}
+
+/// Why an object is to be deleted, and what the caller knows that the object does not show.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub cause: Cause,
+    /// The caller's own reason to keep it.
+    pub keep: Option<Reason>,
+    /// It existed before the release took it, or may have.
+    pub adopted: bool,
+    /// The move is forwards, from a completed release that had the object.
+    pub may_prune_adopted: bool,
+    /// An object that goes before this one, and still waits for its finalizers.
+    pub finalizing: Option<ObjectId>,
+    /// The object that will stand in its place.
+    pub replacement: Option<Value>,
+}
+
+impl Request {
+    pub fn new(cause: Cause) -> Self {
+        Self {
+            cause,
+            keep: None,
+            adopted: false,
+            may_prune_adopted: false,
+            finalizing: None,
+            replacement: None,
+        }
+    }
+
+    /// A replaced StatefulSet leaves its pods and claims to the new one.
+    fn orphans(&self, id: &ObjectId) -> bool {
+        self.cause == Cause::Replace && id.is(STATEFUL_SET)
+    }
+}
+
+/// The default is an object that was gone already.
+#[derive(Default)]
+pub struct Deletion {
+    pub deleted: bool,
+    /// Why it is still there.
+    pub stays: Option<Reason>,
+}
+
+/// Deletes objects that go together. It reads each part of the cluster once, so it must not live long.
+pub struct Deleter {
+    applier: Arc<Applier>,
+    release: Arc<str>,
+    dry_run: bool,
+    /// Every object that is meant to go.
+    departing: HashSet<ObjectId>,
+    /// Those that are dropped and stay, so that nothing may take them along.
+    kept: Vec<Live>,
+    /// For a dry run: the manifests that will be in force by then.
+    forecast: Option<Vec<Arc<Manifest>>>,
+    deleted: Mutex<HashSet<ObjectId>>,
+    dependents: PerNamespace<Dependents>,
+    users: PerNamespace<Users>,
+    own_roles: PerNamespace<HashSet<ObjectId>>,
+    rights_in_use: OnceCell<HashMap<ObjectId, Use>>,
+    finalizing: OnceCell<Option<Live>>,
+}
+
+impl Deleter {
+    pub fn new(applier: Arc<Applier>, release: Arc<str>, dry_run: bool) -> Self {
+        Self {
+            applier,
+            release,
+            dry_run,
+            departing: HashSet::new(),
+            kept: Vec::new(),
+            forecast: None,
+            deleted: Mutex::default(),
+            dependents: PerNamespace::new(),
+            users: PerNamespace::new(),
+            own_roles: PerNamespace::new(),
+            rights_in_use: OnceCell::new(),
+            finalizing: OnceCell::new(),
+        }
+    }
+
+    pub fn of_all(self, departing: HashSet<ObjectId>) -> Self {
+        Self { departing, ..self }
+    }
+
+    pub fn sparing(self, kept: Vec<Live>) -> Self {
+        Self { kept, ..self }
+    }
+
+    pub fn after_rollout_of(self, forecast: Option<Vec<Arc<Manifest>>>) -> Self {
+        Self { forecast, ..self }
+    }
+
+    /// Deletes the object unless a guard objects, and only if it is still as the guards saw it.
+    pub async fn delete(&self, request: &Request, mut live: Live) -> Result<Deletion, ApiError> {
+        for _ in 0..TRIES {
+            if let Some(reason) = self.judge(request, &live).await? {
+                return Ok(Deletion { deleted: false, stays: Some(reason) });
+            }
+            match self.send(request, &live).await {
+                Err(error) if error.class == Class::Conflict => {}
+                result => return result,
+            }
+            let is_same = |now: &Live| (&now.uid, &now.release) == (&live.uid, &live.release);
+            let Some(now) = self.read(&live.id).await?.filter(is_same) else {
+                return Ok(Deletion::default());
+            };
+            live = now;
+        }
+        Err(ApiError::new(Class::Conflict, "the object keeps changing while it is deleted"))
+    }
+
+    /// The first guard's objection. The cluster is asked only about an object that gives no reason itself.
+    pub async fn judge(&self, request: &Request, live: &Live) -> Result<Option<Reason>, ApiError> {
+        let mut around = Surroundings {
+            other_owner: self.applier.owners.other_owner(&self.release, live),
+            ..Surroundings::default()
+        };
+        let reason = guards::check(&Subject { request, live, around: &around });
+        if reason.as_ref().is_some_and(|reason| !matches!(reason, Reason::AwaitsFinalizer(_))) {
+            return Ok(reason);
+        }
+        let scope = live.id.namespace();
+        let dependents =
+            self.dependents.get(scope, Dependents::list(&self.applier, scope, &self.kept)).await?;
+        let dependents = dependents.of(&live.uid);
+        let of_others = |dependent: &&Live| self.applier.owners.other_owner(&self.release, dependent);
+        around.other_owner = dependents.iter().find_map(of_others);
+        around.dependent = dependents.first().map(|dependent| dependent.id.clone());
+        around.is_operators = self.is_operators(live).await?;
+        if request.cause != Cause::Replace {
+            around.used = self.use_of(&live.id).await?;
+        }
+        Ok(guards::check(&Subject { request, live, around: &around }))
+    }
+
+    async fn send(&self, request: &Request, live: &Live) -> Result<Deletion, ApiError> {
+        self.deleted.lock().insert(live.id.clone());
+        if self.dry_run {
+            return Ok(Deletion { deleted: true, stays: None });
+        }
+        let Some(objects) = self.objects(&live.id)? else { return Ok(Deletion::default()) };
+        let (connection, orphans) = (&self.applier.connection, request.orphans(&live.id));
+        if let Some(replacement) = request.replacement.as_ref().filter(|_| orphans) {
+            stateful_set::relabel_pods(connection, live, replacement).await?;
+        }
+        let preconditions = json!({"uid": live.uid, "resourceVersion": live.resource_version});
+        let propagation = if orphans { Propagation::Orphan } else { Propagation::Background };
+        let Some(answer) = objects.delete(live.id.name(), preconditions, propagation).await? else {
+            return Ok(Deletion::default());
+        };
+        if live.id.is(AUTOSCALER) && request.cause != Cause::Replace {
+            autoscaler::return_replicas(connection, live).await?;
+        }
+        let answer = Live::of(live.id.clone(), &answer);
+        Ok(Deletion {
+            deleted: true,
+            stays: answer.is_finalizing().then_some(Reason::Terminating(answer.finalizers)),
+        })
+    }
+
+    /// `None` if the object cannot exist.
+    fn objects(&self, id: &ObjectId) -> Result<Option<Objects>, ApiError> {
+        let catalog = self.applier.discovery.latest();
+        match catalog.preferred(id.group_kind()) {
+            Some(resource) if resource.namespaced && id.namespace().is_empty() => Ok(None),
+            Some(resource) => Ok(Some(self.applier.connection.objects(&resource, id.namespace()))),
+            None if catalog.is_stale(id.group_kind().0) => {
+                Err(ApiError::new(Class::Unavailable, "its API group does not answer"))
+            }
+            None => Ok(None),
+        }
+    }
+
+    pub async fn read(&self, id: &ObjectId) -> Result<Option<Live>, ApiError> {
+        let Some(objects) = self.objects(id)? else { return Ok(None) };
+        Ok(objects.get(id.name()).await?.map(|object| Live::of(id.clone(), &object)))
+    }
+
+    async fn read_departing(&self, is_wanted: fn(&ObjectId) -> bool) -> Result<Vec<Live>, ApiError> {
+        let ids: Vec<ObjectId> = self.departing.iter().filter(|id| is_wanted(id)).cloned().collect();
+        let reads = stream::iter(ids).map(|id| async move { self.read(&id).await });
+        let found: Vec<Option<Live>> = reads.buffered(CONCURRENT_READS).try_collect().await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// A departing object with finalizers, which needs its controller until it is gone.
+    pub async fn first_with_finalizers(&self) -> Result<Option<&Live>, ApiError> {
+        let find = async || {
+            let found = self.read_departing(|id| Step::of_kind(id.group_kind()) < Step::Workloads).await?;
+            let held = found.into_iter().filter(|live| !live.finalizers.is_empty());
+            Ok::<_, ApiError>(held.min_by_key(|live| (live.is_overdue(), live.id.clone())))
+        };
+        Ok(self.finalizing.get_or_try_init(find).await?.as_ref())
+    }
+
+    async fn is_operators(&self, live: &Live) -> Result<bool, ApiError> {
+        let Applier { connection, operator, .. } = &*self.applier;
+        if !live.is_role() {
+            return operator.runs_on(connection, live).await;
+        }
+        for namespace in ["", &operator.namespace, live.id.namespace()] {
+            if self.own_roles.get(namespace, operator.roles(connection, namespace)).await?.contains(&live.id)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn use_of(&self, id: &ObjectId) -> Result<Option<Use>, ApiError> {
+        if !id.is_rbac() {
+            return self.direct_use_of(id).await;
+        }
+        Ok(self.rights_in_use.get_or_try_init(|| self.find_rights_in_use()).await?.get(id).cloned())
+    }
+
+    async fn direct_use_of(&self, id: &ObjectId) -> Result<Option<Use>, ApiError> {
+        if !users::is_usable(id.group_kind()) {
+            return Ok(None);
+        }
+        let list = async {
+            let deleted = self.deleted.lock().clone();
+            Users::list(&self.applier.connection, id.namespace(), self.forecast.as_deref(), &deleted).await
+        };
+        Ok(self.users.get(id.namespace(), list).await?.of(id))
+    }
+
+    /// The bindings and roles of a dropped account that is still in use. Rights that a release takes
+    /// from an account which it keeps are revoked at once.
+    async fn find_rights_in_use(&self) -> Result<HashMap<ObjectId, Use>, ApiError> {
+        let ids: Vec<ObjectId> = self.departing.iter().filter(|id| id.is(SERVICE_ACCOUNT)).cloned().collect();
+        let uses = stream::iter(ids).map(|id| async move { self.direct_use_of(&id).await });
+        let uses: Vec<Option<Use>> = uses.buffered(CONCURRENT_READS).try_collect().await?;
+        let accounts: HashMap<ObjectId, Use> =
+            uses.into_iter().flatten().map(|found| (found.used.clone(), found)).collect();
+        let mut rights = HashMap::new();
+        if !accounts.is_empty() {
+            for binding in self.read_departing(ObjectId::is_binding).await? {
+                let Some(found) = binding.subjects.iter().find_map(|subject| accounts.get(subject)) else {
+                    continue;
+                };
+                rights.extend(binding.role.into_iter().chain([binding.id]).map(|id| (id, found.clone())));
+            }
+        }
+        Ok(rights)
+    }
+}
+
+/// What was read about each namespace. The empty one stands for the whole cluster.
+struct PerNamespace<T>(Mutex<HashMap<String, Arc<OnceCell<Arc<T>>>>>);
+
+impl<T> PerNamespace<T> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    async fn get(
+        &self,
+        namespace: &str,
+        read: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<Arc<T>, ApiError> {
+        let cell = self.0.lock().entry(namespace.into()).or_default().clone();
+        cell.get_or_try_init(|| async { read.await.map(Arc::new) }).await.cloned()
+    }
+}

@@ -1,0 +1,159 @@
+//! What the garbage collector would take with an object, as far as it must not be lost.
+//!
+//! No API lists an object's dependents. So this starts from what is precious, and follows owner
+//! references upwards.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    future::ready,
+};
+
+use futures::TryStreamExt;
+use serde_json::Value;
+
+use super::live::{Live, Owner};
+use crate::{
+    api::{
+        RELEASE_LABEL,
+        object_id::{GroupKind, ObjectId, SECRET},
+    },
+    apply::{Applier, kinds::DATA_KINDS},
+    cluster::{
+        error::{ApiError, Class},
+        object::Objects,
+    },
+    json::Json,
+};
+
+pub struct Dependents {
+    precious: HashMap<Box<str>, Live>,
+    /// The UIDs that each UID owns, on the ways to what is precious.
+    children: HashMap<Box<str>, Vec<Box<str>>>,
+}
+
+impl Dependents {
+    /// A namespaced object can own only within its namespace. The empty one stands for all.
+    pub async fn list(applier: &Applier, namespace: &str, kept: &[Live]) -> Result<Self, ApiError> {
+        let catalog = applier.discovery.latest();
+        let objects = |kind: GroupKind| {
+            let resource =
+                catalog.preferred(kind).filter(|resource| resource.namespaced || namespace.is_empty())?;
+            Some(applier.connection.objects(&resource, namespace))
+        };
+        let is_in_scope = |live: &&Live| namespace.is_empty() || live.id.namespace() == namespace;
+        let mut precious: Vec<Live> = kept.iter().filter(is_in_scope).cloned().collect();
+        for kind in DATA_KINDS {
+            precious.extend(owned(objects(kind).map(Objects::metadata_only), kind).await?);
+        }
+        let secrets = owned(objects(SECRET).map(|secrets| secrets.labelled(RELEASE_LABEL)), SECRET).await?;
+        precious.extend(
+            secrets.into_iter().filter(|secret| secret.mark.is_some() || !secret.foreign_keys.is_empty()),
+        );
+
+        let mut dependents = Self { precious: HashMap::new(), children: HashMap::new() };
+        let mut level = Vec::new();
+        for live in precious {
+            level.extend(dependents.link(&live.uid, live.owners.clone()));
+            dependents.precious.insert(live.uid.clone(), live);
+        }
+        while !level.is_empty() {
+            let owners = std::mem::take(&mut level);
+            let wanted: HashSet<&str> = owners.iter().map(|owner| &*owner.uid).collect();
+            let kinds: BTreeSet<GroupKind> =
+                owners.iter().map(|owner| (&*owner.group, &*owner.kind)).collect();
+            for kind in kinds {
+                if catalog.preferred(kind).is_none() && catalog.is_stale(kind.0) {
+                    let message = format!("a {} owns data, and its API group does not answer", kind.1);
+                    return Err(ApiError::new(Class::Unavailable, message));
+                }
+                let Some(objects) = objects(kind).map(Objects::metadata_only) else { continue };
+                let link = |object: Value| {
+                    let uid = object["metadata"]["uid"].text();
+                    if wanted.contains(uid) {
+                        level.extend(dependents.link(uid, Owner::all_of(&object)));
+                    }
+                    ready(Ok(()))
+                };
+                objects.list().try_for_each(link).await?;
+            }
+        }
+        Ok(dependents)
+    }
+
+    /// Answers the owners that were not known yet.
+    fn link(&mut self, child: &str, mut owners: Vec<Owner>) -> Vec<Owner> {
+        owners.retain(|owner| {
+            let children = self.children.entry(owner.uid.clone()).or_default();
+            children.push(child.into());
+            children.len() == 1
+        });
+        owners
+    }
+
+    /// What is precious below this object, at any depth. A second owner is no protection: it may be going too.
+    pub fn of(&self, uid: &str) -> Vec<&Live> {
+        let (mut seen, mut queue, mut found) = (HashSet::from([uid]), vec![uid], Vec::new());
+        while let Some(owner) = queue.pop() {
+            for child in self.children.get(owner).into_iter().flatten().filter(|child| seen.insert(child)) {
+                found.extend(self.precious.get(child));
+                queue.push(child);
+            }
+        }
+        found.sort_by_key(|live| &live.id);
+        found
+    }
+}
+
+async fn owned(objects: Option<Objects>, kind: GroupKind<'_>) -> Result<Vec<Live>, ApiError> {
+    let Some(objects) = objects else { return Ok(Vec::new()) };
+    let reduce = |object: Value| {
+        let is_owned = !object["metadata"]["ownerReferences"].items().is_empty() && !is_ephemeral(&object);
+        ready(Ok(is_owned.then(|| Live::of(ObjectId::of(kind, &object), &object))))
+    };
+    objects.list().try_filter_map(reduce).try_collect().await
+}
+
+/// The claim of a pod's `ephemeral` volume is scratch space, and goes whenever the pod does.
+fn is_ephemeral(claim: &Value) -> bool {
+    let [owner] = claim["metadata"]["ownerReferences"].items() else { return false };
+    owner["apiVersion"] == "v1"
+        && owner["kind"] == "Pod"
+        && owner["controller"] == true
+        && claim["metadata"]["name"].text().starts_with(&format!("{}-", owner["name"].text()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_claim_is_found_at_any_depth_and_through_a_cycle() {
+        let claim = Live::of(ObjectId::new(("", "PersistentVolumeClaim"), "ns", "data"), &json!({}));
+        let mut dependents =
+            Dependents { precious: [("claim".into(), claim)].into(), children: HashMap::new() };
+        for (child, owner) in
+            [("claim", "set"), ("set", "database"), ("database", "tenant"), ("tenant", "set")]
+        {
+            dependents
+                .link(child, vec![Owner { uid: owner.into(), group: String::new(), kind: String::new() }]);
+        }
+        for (uid, count) in [("set", 1), ("database", 1), ("tenant", 1), ("claim", 0), ("other", 0)] {
+            assert_eq!(dependents.of(uid).len(), count, "{uid}");
+        }
+    }
+
+    #[test]
+    fn only_a_pods_own_scratch_claim_is_ephemeral() {
+        for (name, kind, expected) in
+            [("db-0-tmp", "Pod", true), ("data-db-0", "Pod", false), ("db-0-tmp", "Cluster", false)]
+        {
+            let owner = json!({"apiVersion": "v1", "kind": kind, "name": "db-0", "controller": true});
+            assert_eq!(
+                is_ephemeral(&json!({"metadata": {"name": name, "ownerReferences": [owner]}})),
+                expected
+            );
+        }
+    }
+}
