@@ -20,7 +20,7 @@ test-install test-image:
 # `make test` has the short form. SEED=n repeats the choice of faults.
 soak:
 	@MAINSTAY_SOAK_ROUNDS=$(or $(ROUNDS),200) MAINSTAY_SOAK_SEED=$(or $(SEED),1) \
-		$(RUN) cargo test --locked $(FEATURES) --test cluster -- --nocapture soak::
+		$(RUN) cargo test --locked $(FEATURES) --test integration -- --nocapture soak::
 
 # ONLY names parts, such as ONLY="release large"; docs/performance.md lists them.
 bench:
@@ -31,6 +31,6 @@ lint:
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck .ci/run scripts/*
 
-# Rewrites crds/ and src/payload/builtin.json.
+# Rewrites crds/ and src/manifest/builtin.json.
 generate:
-	MAINSTAY_REGENERATE=1 cargo test --locked $(FEATURES) --test cluster committed_
+	MAINSTAY_REGENERATE=1 cargo test --locked $(FEATURES) --test integration committed_

@@ -5,7 +5,6 @@ pub mod condition;
 pub mod field_error;
 pub mod names;
 pub mod object_id;
-pub mod selector;
 pub mod spread;
 pub mod subnet;
 pub mod version;

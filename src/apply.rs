@@ -1,10 +1,15 @@
 //! Changes live objects on behalf of a named release. It knows nothing of ClusterVersions.
 
+pub mod cached_object;
 pub mod crd_schema;
 pub mod delete;
+pub mod diff;
+pub mod health;
 pub mod kinds;
 pub mod managed_fields;
+pub mod request;
 pub mod secret_keys;
+pub mod server_side;
 
 use std::sync::Arc;
 
@@ -12,12 +17,12 @@ use delete::{live::Live, operator::Operator};
 
 use crate::{
     api::object_id::ObjectId,
-    cluster::{connection::Connection, discovery::Discovery},
+    k8s::{client::Client, discovery::Discovery},
 };
 
 /// What every write and deletion is made with.
 pub struct Applier {
-    pub connection: Connection,
+    pub client: Client,
     pub discovery: Arc<Discovery>,
     pub owners: Arc<dyn Owners>,
     pub operator: Operator,
@@ -26,7 +31,7 @@ pub struct Applier {
 /// Which release has which object.
 pub trait Owners: Send + Sync {
     /// Another release's object: this one, or one that it contains.
-    fn other_owner(&self, release: &str, live: &Live) -> Option<OtherOwner>;
+    fn other_owner_within(&self, release: &str, live: &Live) -> Option<OtherOwner>;
 
     /// Whether the release has dropped the object and kept it.
     fn is_retained(&self, release: &str, id: &ObjectId) -> bool;

@@ -2,23 +2,23 @@
 
 mod access;
 mod admit;
-mod draft;
 mod lint;
 mod plan;
 mod progress;
 mod push;
+mod rollback_target;
+mod rollout_state;
 mod run;
-mod standing;
+mod spec_file;
 mod status;
 mod target;
 mod upgrade;
-mod way_back;
 
 use std::{io::Write, process::ExitCode, time::Duration};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{api, memory};
+use crate::{api, util::memory};
 
 /// Installs, upgrades and holds a Kubernetes cluster's base layer.
 #[derive(Parser)]
@@ -104,7 +104,7 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 fn table(rows: &[Vec<String>], indent: &str) -> anyhow::Result<String> {
     let mut writer = tabwriter::TabWriter::new(Vec::new()).padding(3);
     for row in rows {
-        let cells: Vec<String> = row.iter().map(|cell| crate::text::printable(cell)).collect();
+        let cells: Vec<String> = row.iter().map(|cell| crate::util::text::printable(cell)).collect();
         writeln!(writer, "{indent}{}", cells.join("\t"))?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())

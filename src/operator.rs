@@ -1,9 +1,11 @@
 //! Wires the parts together and runs them until a signal arrives.
 
+pub mod hooks;
 mod options;
 
 use std::{net::SocketAddr, sync::Arc};
 
+use hooks::Caches;
 pub use options::Options;
 use tokio::{
     net::TcpListener,
@@ -13,23 +15,23 @@ use tokio::{
 use tracing::{Instrument, info_span};
 
 use crate::{
-    admission::{self, Caches, Endpoint, Target, registration::Registration},
     api::Module,
     apply::delete::operator::Operator,
-    cluster::{
-        connection::{Connection, Timeouts},
+    controllers::{cluster_version, subnets, subnets::cce::cloud::Cloud},
+    integrations::{cnpg, karmada, rancher},
+    k8s::{
+        client::{Client, Timeouts},
         events::Events,
+        leader_election,
+        leader_election::Elector,
         leadership::{Leadership, Role},
-        lease::{self, Elector},
     },
-    drain::Drain,
-    plugin, rancher, release,
-    spread::{self, cloud::Cloud},
-    telemetry::{
-        metrics::Metrics,
-        probes::{self, Readiness},
+    telemetry::{metrics::Metrics, probes, probes::Readiness},
+    util::drain::Drain,
+    webhook,
+    webhook::{
+        certs, certs::Certificates, configuration::Target, endpoint::Endpoint, registration::Registration,
     },
-    tls::{self, Certificates},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -65,7 +67,7 @@ pub async fn run(config: Option<kube::Config>, options: Options) -> Result<(), E
     let (metrics_addr, shutdown_delay) = (options.metrics_addr, options.shutdown_delay);
     let (listener, identity) = listen("--metrics-addr", metrics_addr)
         .await
-        .map(|(listener, bound)| (listener, lease::identity(bound)))?;
+        .map(|(listener, bound)| (listener, leader_election::identity(bound)))?;
     let (metrics, readiness, drain) =
         (Arc::new(Metrics::new()?), Arc::new(Readiness::default()), Drain::default());
     let mut parts =
@@ -76,7 +78,7 @@ pub async fn run(config: Option<kube::Config>, options: Options) -> Result<(), E
     } else if config.is_some() && options.plugin.is_wanted() && !options.enable.contains(&Module::Cnpg) {
         return Err(Error::Settings("--plugin-socket and --plugin-addr need cnpg in --enable".into()));
     }
-    plugin::start(options.plugin.clone(), parts.metrics.clone(), &parts.drain, &mut parts.services)
+    cnpg::server::start(options.plugin.clone(), parts.metrics.clone(), &parts.drain, &mut parts.services)
         .await
         .map_err(Error::Settings)?;
     let mut elector = match config {
@@ -126,29 +128,29 @@ impl Parts {
         tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, metrics = %metrics_addr, webhook = %webhook_addr, ?modules, "starting");
 
         let leadership = Arc::new(Leadership::default());
-        let unfenced = Connection::new(config.clone(), options.timeouts, metrics)?;
-        let connection = unfenced.fenced(&leadership);
-        let (events, send_events) = Events::new(connection.clone());
+        let unfenced = Client::new(config.clone(), options.timeouts, metrics)?;
+        let client = unfenced.fenced(&leadership);
+        let (events, send_events) = Events::new(client.clone());
         services.spawn(send_events);
         services.spawn(report_role(leadership.clone(), metrics.clone()));
 
-        let releases = Arc::new(release::Context::new(
+        let releases = Arc::new(cluster_version::Context::new(
             options.releases,
             Operator::this_process(namespace.clone()),
-            connection.clone(),
+            client.clone(),
             events.clone(),
             metrics.clone(),
         ));
         if modules.contains(&Module::Releases) {
             let listed = readiness.part("listing ClusterVersions");
-            controllers.spawn(release::controller::run(
+            controllers.spawn(cluster_version::controller::run(
                 releases.clone(),
                 options.channels,
                 leadership.clone(),
                 listed,
             ));
         }
-        let subnets = Arc::new(spread::Shared::new(options.subnets));
+        let subnets = Arc::new(subnets::Shared::new(options.subnets, namespace.clone()));
         if modules.contains(&Module::Subnets) {
             let cloud = subnets
                 .settings
@@ -157,31 +159,26 @@ impl Parts {
                 .then(|| Cloud::new(options.cloud))
                 .transpose()
                 .map_err(Error::Settings)?;
-            let (shared, connection, metrics, namespace) =
-                (subnets.clone(), connection.clone(), metrics.clone(), namespace.clone());
-            let context = spread::controller::Context {
-                shared,
-                connection,
+            let context = subnets::controller::Context {
+                shared: subnets.clone(),
+                client: client.clone(),
                 events,
-                metrics,
-                namespace,
+                metrics: metrics.clone(),
                 cloud,
                 proven: Default::default(),
             };
-            controllers.spawn(spread::controller::run(
+            controllers.spawn(subnets::controller::run(
                 context,
                 leadership.clone(),
                 readiness.part("listing Subnets and pods"),
             ));
-        } else {
-            subnets.namespaces.send_replace(Some(Default::default()));
         }
         let rancher = Arc::new(rancher::Shared::default());
         if modules.contains(&Module::Rancher) {
             let listed = readiness.part("listing Rancher's objects");
             controllers.spawn(rancher::controller::run(
                 rancher.clone(),
-                connection.clone(),
+                client.clone(),
                 leadership.clone(),
                 listed,
             ));
@@ -195,12 +192,13 @@ impl Parts {
             (readiness.part("getting the webhook's certificate"), info_span!("certificates"));
         if let Some(folder) = options.tls_dir {
             services.spawn(
-                tls::files::follow(folder, target.host(), certificates.clone(), certified).instrument(span),
+                certs::files::follow(folder, target.host(), certificates.clone(), certified).instrument(span),
             );
         } else {
-            let policy = tls::secret::Policy { host: target.host(), lifetime: options.certificate_lifetime };
-            let maintain = tls::secret::maintain(
-                connection.clone(),
+            let policy =
+                certs::secret::Policy { host: target.host(), lifetime: options.certificate_lifetime };
+            let maintain = certs::secret::maintain(
+                client.clone(),
                 namespace.clone(),
                 policy,
                 certificates.clone(),
@@ -210,25 +208,25 @@ impl Parts {
             services.spawn(maintain.instrument(span));
         }
         let caches = Caches {
-            namespace: namespace.clone(),
-            subnets: subnets.clone(),
-            releases,
+            subnets,
+            is_held_by: Arc::new(move |id, name| releases.holds(name, id)),
             rancher,
             karmada: options.karmada,
+            new_policy_id: karmada::random_id,
         };
+        let hooks = caches.hooks(&modules);
         // An access review is a POST, which a standby must be able to make too.
-        let endpoint = Endpoint::new(modules.clone(), caches, unfenced, metrics.clone());
-        services.spawn(admission::server::serve(listener, certificates.clone(), endpoint, drain.clone()));
-        let traces = modules.contains(&Module::Releases).then_some(release::INVENTORY_LABEL);
+        let endpoint = Endpoint::new(hooks.clone(), unfenced, metrics.clone());
+        services.spawn(webhook::server::serve(listener, certificates.clone(), endpoint, drain.clone()));
+        let traces = modules.contains(&Module::Releases).then_some(cluster_version::INVENTORY_LABEL);
         let registration = Registration {
-            connection,
+            client,
             leadership: leadership.clone(),
             readiness: readiness.part("registering the webhooks"),
-            modules,
+            hooks,
             namespace: namespace.clone(),
             target,
             owner: options.webhook_owner,
-            subnets,
             certificates,
         };
         services.spawn(registration.run().instrument(info_span!("registration")));
@@ -236,7 +234,7 @@ impl Parts {
         let timeouts =
             Timeouts { request_timeout: Elector::request_timeout(lease_duration), ..options.timeouts };
         Ok(Elector::new(
-            Connection::new(config, timeouts, metrics)?,
+            Client::new(config, timeouts, metrics)?,
             namespace,
             leadership,
             identity,

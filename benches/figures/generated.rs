@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use mainstay::json::Json;
+use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
 use crate::rig::Rig;

@@ -12,7 +12,7 @@ use kube::{
     ResourceExt,
     runtime::{WatchStreamExt, watcher},
 };
-use mainstay::{api::cluster_version::ClusterVersion, json::Json};
+use mainstay::{api::cluster_version::ClusterVersion, util::json::Json};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;

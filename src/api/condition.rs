@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use crate::text::{elide, printable};
+use crate::util::text::{elide, printable};
 
 /// Half of what a condition's message may hold.
 const MESSAGE_BYTES: usize = 16 << 10;

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{
+use crate::util::{
     json::without_members,
     text::{elide, printable, some_of},
 };

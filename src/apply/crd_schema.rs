@@ -16,10 +16,12 @@ use super::{
 };
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
-    cluster::{discovery::Resource, error::ApiError},
-    json::Json,
-    payload::keep,
-    text::{elide, printable, some_of},
+    k8s::{discovery::Resource, error::ApiError},
+    manifest::keep,
+    util::{
+        json::Json,
+        text::{elide, printable, some_of},
+    },
 };
 
 /// The keys of a map with no schema can be countless.
@@ -60,7 +62,7 @@ pub async fn lost_fields(
             }
             ready(Ok(()))
         };
-        applier.connection.objects(&resource, "").list().try_for_each(count).await?;
+        applier.client.api(&resource, "").list().try_for_each(count).await?;
     }
     let describe = |(field, Holders(named, count)): (&String, &Holders)| {
         let more =

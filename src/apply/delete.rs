@@ -8,6 +8,7 @@ pub mod live;
 pub mod operator;
 pub mod order;
 pub mod reason;
+pub mod retention;
 mod stateful_set;
 pub mod users;
 
@@ -31,11 +32,11 @@ use users::{Use, Users};
 use super::Applier;
 use crate::{
     api::object_id::{AUTOSCALER, ObjectId, SERVICE_ACCOUNT, STATEFUL_SET},
-    cluster::{
+    k8s::{
+        dynamic_api::{DynamicApi, Propagation},
         error::{ApiError, Class},
-        object::{Objects, Propagation},
     },
-    payload::manifest::Manifest,
+    manifest::Manifest,
 };
 
 /// How often an object is judged again because it changed before it could be deleted.
@@ -54,7 +55,7 @@ pub enum Cause {
 
 /// Why an object is to be deleted, and what the caller knows that the object does not show.
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct DeleteRequest {
     pub cause: Cause,
     /// The caller's own reason to keep it.
     pub keep: Option<Reason>,
@@ -68,7 +69,7 @@ pub struct Request {
     pub replacement: Option<Value>,
 }
 
-impl Request {
+impl DeleteRequest {
     pub fn new(cause: Cause) -> Self {
         Self {
             cause,
@@ -144,7 +145,7 @@ impl Deleter {
     }
 
     /// Deletes the object unless a guard objects, and only if it is still as the guards saw it.
-    pub async fn delete(&self, request: &Request, mut live: Live) -> Result<Deletion, ApiError> {
+    pub async fn delete(&self, request: &DeleteRequest, mut live: Live) -> Result<Deletion, ApiError> {
         for _ in 0..TRIES {
             if let Some(reason) = self.judge(request, &live).await? {
                 return Ok(Deletion { deleted: false, stays: Some(reason) });
@@ -163,9 +164,9 @@ impl Deleter {
     }
 
     /// The first guard's objection. The cluster is asked only about an object that gives no reason itself.
-    pub async fn judge(&self, request: &Request, live: &Live) -> Result<Option<Reason>, ApiError> {
+    pub async fn judge(&self, request: &DeleteRequest, live: &Live) -> Result<Option<Reason>, ApiError> {
         let mut around = Surroundings {
-            other_owner: self.applier.owners.other_owner(&self.release, live),
+            other_owner_within: self.applier.owners.other_owner_within(&self.release, live),
             ..Surroundings::default()
         };
         let reason = guards::check(&Subject { request, live, around: &around });
@@ -176,8 +177,8 @@ impl Deleter {
         let dependents =
             self.dependents.get(scope, Dependents::list(&self.applier, scope, &self.kept)).await?;
         let dependents = dependents.of(&live.uid);
-        let of_others = |dependent: &&Live| self.applier.owners.other_owner(&self.release, dependent);
-        around.other_owner = dependents.iter().find_map(of_others);
+        let of_others = |dependent: &&Live| self.applier.owners.other_owner_within(&self.release, dependent);
+        around.other_owner_within = dependents.iter().find_map(of_others);
         around.dependent = dependents.first().map(|dependent| dependent.id.clone());
         around.is_operators = self.is_operators(live).await?;
         if request.cause != Cause::Replace {
@@ -186,15 +187,15 @@ impl Deleter {
         Ok(guards::check(&Subject { request, live, around: &around }))
     }
 
-    async fn send(&self, request: &Request, live: &Live) -> Result<Deletion, ApiError> {
+    async fn send(&self, request: &DeleteRequest, live: &Live) -> Result<Deletion, ApiError> {
         self.deleted.lock().insert(live.id.clone());
         if self.dry_run {
             return Ok(Deletion { deleted: true, stays: None });
         }
         let Some(objects) = self.objects(&live.id)? else { return Ok(Deletion::default()) };
-        let (connection, orphans) = (&self.applier.connection, request.orphans(&live.id));
+        let (client, orphans) = (&self.applier.client, request.orphans(&live.id));
         if let Some(replacement) = request.replacement.as_ref().filter(|_| orphans) {
-            stateful_set::relabel_pods(connection, live, replacement).await?;
+            stateful_set::relabel_pods(client, live, replacement).await?;
         }
         let preconditions = json!({"uid": live.uid, "resourceVersion": live.resource_version});
         let propagation = if orphans { Propagation::Orphan } else { Propagation::Background };
@@ -202,7 +203,7 @@ impl Deleter {
             return Ok(Deletion::default());
         };
         if live.id.is(AUTOSCALER) && request.cause != Cause::Replace {
-            autoscaler::return_replicas(connection, live).await?;
+            autoscaler::return_replicas(client, live).await?;
         }
         let answer = Live::of(live.id.clone(), &answer);
         Ok(Deletion {
@@ -212,12 +213,12 @@ impl Deleter {
     }
 
     /// `None` if the object cannot exist.
-    fn objects(&self, id: &ObjectId) -> Result<Option<Objects>, ApiError> {
-        let catalog = self.applier.discovery.latest();
-        match catalog.preferred(id.group_kind()) {
+    fn objects(&self, id: &ObjectId) -> Result<Option<DynamicApi>, ApiError> {
+        let mapper = self.applier.discovery.latest();
+        match mapper.preferred(id.group_kind()) {
             Some(resource) if resource.namespaced && id.namespace().is_empty() => Ok(None),
-            Some(resource) => Ok(Some(self.applier.connection.objects(&resource, id.namespace()))),
-            None if catalog.is_stale(id.group_kind().0) => {
+            Some(resource) => Ok(Some(self.applier.client.api(&resource, id.namespace()))),
+            None if mapper.is_stale(id.group_kind().0) => {
                 Err(ApiError::new(Class::Unavailable, "its API group does not answer"))
             }
             None => Ok(None),
@@ -247,13 +248,12 @@ impl Deleter {
     }
 
     async fn is_operators(&self, live: &Live) -> Result<bool, ApiError> {
-        let Applier { connection, operator, .. } = &*self.applier;
+        let Applier { client, operator, .. } = &*self.applier;
         if !live.is_role() {
-            return operator.runs_on(connection, live).await;
+            return operator.runs_on(client, live).await;
         }
         for namespace in ["", &operator.namespace, live.id.namespace()] {
-            if self.own_roles.get(namespace, operator.roles(connection, namespace)).await?.contains(&live.id)
-            {
+            if self.own_roles.get(namespace, operator.roles(client, namespace)).await?.contains(&live.id) {
                 return Ok(true);
             }
         }
@@ -273,7 +273,7 @@ impl Deleter {
         }
         let list = async {
             let deleted = self.deleted.lock().clone();
-            Users::list(&self.applier.connection, id.namespace(), self.forecast.as_deref(), &deleted).await
+            Users::list(&self.applier.client, id.namespace(), self.forecast.as_deref(), &deleted).await
         };
         Ok(self.users.get(id.namespace(), list).await?.of(id))
     }

@@ -4,8 +4,8 @@ use crate::{
     api::object_id::{
         ADMISSION, API_SERVICE, CLAIM, CRD, GroupKind, JOB, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT,
     },
-    json::Json,
-    payload::manifest::Manifest,
+    manifest::Manifest,
+    util::json::Json,
 };
 
 /// The order of first attempts inside a stage. Only the first wave is

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::managed_fields::ownership::Ownership;
-use crate::json::Json;
+use crate::util::json::Json;
 
 /// The keys whose values mainstay did not write.
 pub fn foreign<'a>(live: &'a Value, ownership: &Ownership) -> Vec<&'a String> {

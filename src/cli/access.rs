@@ -9,7 +9,7 @@ use kube::{
 };
 
 use crate::{
-    cluster::connection::{Connection, Timeouts},
+    k8s::client::{Client, Timeouts},
     telemetry::metrics::Metrics,
 };
 
@@ -43,7 +43,7 @@ impl Access {
         chosen.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
     }
 
-    pub async fn connect(&self) -> anyhow::Result<Connection> {
-        Ok(Connection::new(self.config().await?, Timeouts::default(), &Metrics::new()?.into())?)
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(Client::new(self.config().await?, Timeouts::default(), &Metrics::new()?.into())?)
     }
 }

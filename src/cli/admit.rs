@@ -11,16 +11,17 @@ use anyhow::{Context, anyhow, ensure};
 use serde_json::Value;
 
 use crate::{
-    admission::{
-        karmada,
-        offline::{Admitted, Chain, Input, Setup},
+    api::object_id::{ObjectId, split_api_version},
+    controllers::subnets,
+    integrations::karmada,
+    manifest,
+    manifest::{limits, problem::Problem},
+    operator::hooks::{Caches, MODULES},
+    util::{json::Json, text::printable},
+    webhook::{
+        offline::{Admitted, Chain, Input},
         review::User,
     },
-    api::object_id::{ObjectId, split_api_version},
-    json::Json,
-    payload::{self, limits, problem::Problem},
-    spread,
-    text::printable,
 };
 
 #[derive(clap::Args)]
@@ -53,7 +54,7 @@ pub struct Arguments {
     #[arg(short, long, default_value = "diff")]
     output: Output,
     #[command(flatten)]
-    subnets: spread::Settings,
+    subnets: subnets::Settings,
     #[command(flatten)]
     karmada: karmada::Settings,
 }
@@ -82,14 +83,9 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let old: HashMap<ObjectId, Value> =
         read_all(arguments.old.as_slice())?.into_iter().map(|old: Input| (old.id, old.object)).collect();
     let user = User { username: arguments.user, groups: arguments.groups, ..User::default() };
-    let setup = Setup {
-        namespace: &arguments.namespace,
-        subnets: &arguments.subnets,
-        karmada: &arguments.karmada,
-        user,
-        has_access: !arguments.deny_access,
-    };
-    let mut chain = Chain::new(setup, &state).map_err(anyhow::Error::msg)?;
+    let caches = Caches::from_files(&state, arguments.namespace, arguments.subnets, arguments.karmada)
+        .map_err(anyhow::Error::msg)?;
+    let chain = Chain::new(caches.hooks(&MODULES), user, !arguments.deny_access, &state);
     let mut results = Vec::new();
     for (position, Input { origin, id, object }) in inputs.iter().enumerate() {
         let (before, after) = match old.get(id) {
@@ -124,11 +120,11 @@ fn read(path: &Path) -> anyhow::Result<Vec<Input>> {
     source.take(limits::BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| printable(&name))?;
     ensure!(bytes.len() <= limits::BYTES, "{}: larger than {} MiB", printable(&name), limits::BYTES >> 20);
     let mut documents = Vec::new();
-    let parsed = payload::decode(&name, &bytes).and_then(|text| {
-        payload::documents(&name, &text, &mut limits::Budget::default(), |document| documents.push(document))
+    let parsed = manifest::decode(&name, &bytes).and_then(|text| {
+        manifest::documents(&name, &text, &mut limits::Budget::default(), |document| documents.push(document))
     });
     parsed.map_err(|problem| anyhow!("{problem}"))?;
-    let input = |document: payload::Document| {
+    let input = |document: manifest::Document| {
         let (object, metadata) = (&document.value, &document.value["metadata"]);
         let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());
         ensure!(
@@ -136,7 +132,7 @@ fn read(path: &Path) -> anyhow::Result<Vec<Input>> {
             "{}",
             Problem::at(&name, document.line, "the document has no apiVersion or no kind")
         );
-        if let Some(fault) = payload::misspelling((split_api_version(api_version).0, kind)) {
+        if let Some(fault) = manifest::misspelling((split_api_version(api_version).0, kind)) {
             return Err(anyhow!("{}", Problem::at(&name, document.line, fault)));
         }
         let id = ObjectId::new(

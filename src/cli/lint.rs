@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use crate::{
     api::cluster_version::{Capabilities, ClusterVersionSpec},
-    payload::{
-        self, Inputs, Release, folder, manifest::Intent, prerequisites::out_of_order, problem::Problems,
-    },
-    text::{counted, some_of},
+    manifest,
+    manifest::{Inputs, Intent, LoadedRelease, prerequisites::out_of_order, problem::Problems},
+    source::folder,
+    util::text::{counted, some_of},
 };
 
 #[derive(clap::Args)]
@@ -99,7 +99,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn load(arguments: Arguments) -> Result<Release, Problems> {
+fn load(arguments: Arguments) -> Result<LoadedRelease, Problems> {
     let spec = ClusterVersionSpec {
         values: arguments.set.into_iter().collect(),
         profile: arguments.profile,
@@ -112,5 +112,5 @@ fn load(arguments: Arguments) -> Result<Release, Problems> {
         ..ClusterVersionSpec::default()
     };
     let inputs = Inputs { name: folder::name(&arguments.dir), ..Inputs::offline(&spec) };
-    payload::load(folder::read(&arguments.dir, Duration::ZERO)?, &inputs)
+    manifest::load(folder::read(&arguments.dir, Duration::ZERO)?, &inputs)
 }

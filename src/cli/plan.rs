@@ -7,20 +7,21 @@ use kube::ResourceExt;
 
 use super::{
     access::Access,
-    draft::Draft,
-    target::{self, Aim, Target},
+    spec_file::SpecFile,
+    target,
+    target::{Aim, Target},
 };
 use crate::{
-    api::cluster_version::{ClusterVersionSpec, Release, Update},
+    api::cluster_version::{ClusterVersionSpec, ReleaseRef, Update},
     apply::delete::operator::Operator,
-    cluster::events::Events,
-    registry::credentials::Credentials,
-    release::{
-        self,
-        plan::{Change, Plan, plan},
+    controllers::{
+        cluster_version,
+        cluster_version::plan::{Change, Plan, plan},
     },
+    k8s::events::Events,
+    source::oci::credentials::Credentials,
     telemetry::metrics::Metrics,
-    text::{counted, printable},
+    util::text::{counted, printable},
 };
 
 const HEADING: Style = Style::new().bold();
@@ -51,7 +52,7 @@ pub struct Arguments {
     #[arg(long, env = "MAINSTAY_NAMESPACE", default_value = "mainstay-system")]
     namespace: String,
     #[command(flatten)]
-    releases: release::Settings,
+    releases: cluster_version::Settings,
     #[command(flatten)]
     access: Access,
 }
@@ -63,13 +64,13 @@ enum Output {
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let draft = arguments.file.as_deref().map(Draft::read).transpose()?;
-    let connection = arguments.access.connect().await?;
-    let all = target::list(&connection).await?;
-    if let Some(draft) = &draft {
-        draft.validate(&connection).await?;
+    let spec_file = arguments.file.as_deref().map(SpecFile::read).transpose()?;
+    let client = arguments.access.connect().await?;
+    let all = target::list(&client).await?;
+    if let Some(spec_file) = &spec_file {
+        spec_file.validate(&client).await?;
     }
-    let drafted = draft.as_ref().map(|draft| &draft.object);
+    let drafted = spec_file.as_ref().map(|spec_file| &spec_file.object);
     let name = match drafted.map(ResourceExt::name_any).or(arguments.name) {
         Some(name) => name,
         None => target::choose(&all, None)?.name_any(),
@@ -93,11 +94,11 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
                     && live.is_none_or(|live| live.spec.desired_update != spec.desired_update))
         }
     }
-    let (events, _unsent) = Events::new(connection.clone());
-    let mut context = release::Context::new(
+    let (events, _unsent) = Events::new(client.clone());
+    let mut context = cluster_version::Context::new(
         arguments.releases,
         Operator::of_chart(arguments.namespace),
-        connection,
+        client,
         events,
         Arc::new(Metrics::new()?),
     );
@@ -107,7 +108,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         None => plan(Arc::new(context), &all, &name, spec, arguments.dir, arguments.target.waive).await?,
     };
     plan.warnings.extend(live.is_none().then(|| format!("ClusterVersion {name} does not exist yet")));
-    plan.warnings.extend(draft.iter().zip(live).flat_map(|(draft, live)| draft.omissions(live)));
+    plan.warnings.extend(spec_file.iter().zip(live).flat_map(|(spec_file, live)| spec_file.omissions(live)));
 
     let mut out = anstream::stdout().lock();
     match arguments.output {
@@ -125,7 +126,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
 }
 
 fn describe(plan: &Plan, out: &mut impl Write) -> std::io::Result<()> {
-    let version = |release: &Option<Release>| release.as_ref().map(|release| printable(&release.version));
+    let version = |release: &Option<ReleaseRef>| release.as_ref().map(|release| printable(&release.version));
     let (name, from) = (printable(&plan.cluster_version), version(&plan.from).unwrap_or("nothing".into()));
     if let Some(to) = version(&plan.to) {
         writeln!(out, "{HEADING}ClusterVersion {name}: {from} -> {to}{HEADING:#}")?;

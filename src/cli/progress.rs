@@ -7,9 +7,9 @@ use std::{
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::{api::cluster_version::ClusterVersionStatus, text::printable};
+use crate::{api::cluster_version::ClusterVersionStatus, util::text::printable};
 
-pub struct Progress {
+pub struct ProgressBars {
     /// `None` where bars cannot be drawn.
     screen: Option<MultiProgress>,
     bars: Vec<ProgressBar>,
@@ -17,7 +17,7 @@ pub struct Progress {
     said: HashMap<String, String>,
 }
 
-impl Progress {
+impl ProgressBars {
     pub fn new() -> Self {
         let target = ProgressDrawTarget::stdout();
         let can_draw = std::io::stdout().is_terminal() && !target.is_hidden();
@@ -68,7 +68,7 @@ impl Progress {
 }
 
 /// Leaves the bars on the screen as they last were.
-impl Drop for Progress {
+impl Drop for ProgressBars {
     fn drop(&mut self) {
         self.bars.iter().for_each(ProgressBar::abandon);
         if !self.bars.is_empty() {

@@ -7,8 +7,12 @@ use anyhow::{Context, anyhow};
 use super::lint::refuse;
 use crate::{
     api::{cluster_version::ClusterVersionSpec, version::Version},
-    payload::{self, Inputs, folder},
-    registry::{self, credentials::Credentials, push::Image},
+    manifest,
+    manifest::Inputs,
+    source::{
+        folder, oci,
+        oci::{credentials::Credentials, push::Image},
+    },
 };
 
 #[derive(clap::Args)]
@@ -22,11 +26,11 @@ pub struct Arguments {
     #[arg(long, value_parser = Version::from_str)]
     version: Option<Version>,
     #[command(flatten)]
-    registry: registry::Settings,
+    registry: oci::Settings,
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let name = registry::parse(&arguments.image).map_err(|why| anyhow!(why))?;
+    let name = oci::parse(&arguments.image).map_err(|why| anyhow!(why))?;
     let files = match folder::read(&arguments.dir, Duration::ZERO) {
         Ok(files) => files,
         Err(problems) => return refuse(&problems),
@@ -40,7 +44,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         is_for_any_cluster: true,
         ..Inputs::offline(&spec)
     };
-    let declared = match payload::load(files, &inputs) {
+    let declared = match manifest::load(files, &inputs) {
         Ok(release) => release.metadata.version,
         Err(problems) => return refuse(&problems),
     };

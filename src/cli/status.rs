@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::{access::Access, table, target};
 use crate::{
     api::cluster_version::{ClusterVersion, ClusterVersionStatus},
-    text::printable,
+    util::text::printable,
 };
 
 const UPDATES_SHOWN: usize = 10;
@@ -90,20 +90,20 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
     section(&["UPDATE", "RECOMMENDED", "NOTES"], available.chain(doubted.take(UPDATES_SHOWN)).collect())?;
     let history = status.history.iter().take(HISTORY_SHOWN).map(|entry| {
         let ended = entry.completion_time.as_ref().map(|time| time.0.to_string()).unwrap_or_default();
-        let notes = [
+        let events = [
             entry.image.clone(),
             entry.verified.then(|| "verified".into()),
             entry.forced.then(|| "forced".into()),
             (!entry.waived.is_empty()).then(|| format!("waived {}", entry.waived.join(" and "))),
             entry.rollback_reason.clone(),
         ];
-        let notes = notes.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        let events = events.into_iter().flatten().collect::<Vec<_>>().join(", ");
         vec![
             entry.version.to_string(),
             format!("{:?}", entry.state),
             entry.started_time.0.to_string(),
             ended,
-            notes,
+            events,
         ]
     });
     section(&["VERSION", "STATE", "STARTED", "ENDED", "NOTES"], history.collect())?;

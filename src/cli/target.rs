@@ -11,8 +11,8 @@ use crate::{
         cluster_version::{CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, PRUNE_CHECK, Update},
         version::Version,
     },
-    cluster::{connection::Connection, discovery::Resource, error::Class},
-    text::{nearest, some_of},
+    k8s::{client::Client, discovery::Resource, error::Class},
+    util::text::{nearest, some_of},
 };
 
 #[derive(clap::Args)]
@@ -110,8 +110,8 @@ impl Target {
     }
 }
 
-pub async fn list(connection: &Connection) -> anyhow::Result<Vec<ClusterVersion>> {
-    match connection.objects(&Resource::of::<ClusterVersion>(), "").list().try_collect::<Vec<_>>().await {
+pub async fn list(client: &Client) -> anyhow::Result<Vec<ClusterVersion>> {
+    match client.api(&Resource::of::<ClusterVersion>(), "").list().try_collect::<Vec<_>>().await {
         Err(error) if error.class == Class::NotFound => {
             bail!("this cluster has no ClusterVersion CRD; see `mainstay crds`")
         }

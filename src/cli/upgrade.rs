@@ -9,25 +9,25 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     access::Access,
-    progress::Progress,
-    standing::{Standing, standing},
-    target::{self, Aim, Target},
-    way_back::{MARK, mark, way_back},
+    progress::ProgressBars,
+    rollback_target::{MARK, mark, way_back},
+    rollout_state::{RolloutState, rollout_state},
+    target,
+    target::{Aim, Target},
 };
 use crate::{
     api::{
         cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryState, Update, Waiver},
         version::Version,
     },
-    channel,
-    cluster::{connection::Connection, discovery::Resource, watch::Single},
-    duration::{self, YEAR},
-    text::printable,
+    k8s::{client::Client, discovery::Resource, watch::Single},
+    source::channel,
+    util::{duration, duration::YEAR, text::printable},
 };
 
 /// A webhook that is starting, or an API server that blinks, is no reason to fail a pipeline.
 const GRACE: Duration = Duration::from_secs(5);
-const PATIENCE: Duration = Duration::from_secs(150);
+const TIMEOUT: Duration = Duration::from_secs(150);
 /// As many as the CRD allows.
 const WAIVERS: usize = 100;
 const SILENCE: &str = "the operator has not answered yet; is `mainstay run` running?";
@@ -55,7 +55,7 @@ pub struct Options {
 }
 
 struct Watched {
-    connection: Connection,
+    client: Client,
     single: Single,
     object: ClusterVersion,
     is_going_back: bool,
@@ -65,10 +65,10 @@ struct Watched {
 
 impl Watched {
     async fn open(options: &Options) -> anyhow::Result<Self> {
-        let connection = options.access.connect().await?;
-        let object = target::choose(&target::list(&connection).await?, options.name.as_deref())?.clone();
-        let single = Single::watch(&connection, Resource::of::<ClusterVersion>(), "", &object.name_any());
-        Ok(Self { connection, single, object, is_going_back: false, waivers: None })
+        let client = options.access.connect().await?;
+        let object = target::choose(&target::list(&client).await?, options.name.as_deref())?.clone();
+        let single = Single::watch(&client, Resource::of::<ClusterVersion>(), "", &object.name_any());
+        Ok(Self { client, single, object, is_going_back: false, waivers: None })
     }
 
     async fn advance(&mut self) -> anyhow::Result<()> {
@@ -105,7 +105,7 @@ impl Watched {
                 .is_some_and(|retrieved| retrieved.reason != channel::RETRIEVING)
         };
         while self.object.spec.channel.is_some() && !self.status().is_some_and(is_known) {
-            timeout(PATIENCE, self.advance()).await.context(SILENCE)??;
+            timeout(TIMEOUT, self.advance()).await.context(SILENCE)??;
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ impl Watched {
             self.patch(update, Some(false)).await?;
             // A used-up force counts again only once the operator has seen it unset.
             while renews_force && self.status().is_none() {
-                timeout(PATIENCE, self.advance()).await.context(SILENCE)??;
+                timeout(TIMEOUT, self.advance()).await.context(SILENCE)??;
             }
         }
         self.patch(update, update.force.then_some(true)).await
@@ -139,8 +139,7 @@ impl Watched {
         if let Some(waivers) = self.waivers.take() {
             patch["spec"]["waivers"] = json!(waivers);
         }
-        let answer =
-            self.connection.objects(&self.single.resource, "").patch(&self.object.name_any(), &patch).await;
+        let answer = self.client.api(&self.single.resource, "").patch(&self.object.name_any(), &patch).await;
         self.object = serde_json::from_value(answer.context("cannot make the request")?)?;
         Ok(())
     }
@@ -205,7 +204,7 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
         "Requested {} for ClusterVersion {} at {}",
         printable(update.name()),
         watched.object.name_any(),
-        watched.connection.host
+        watched.client.host
     )?;
     if options.no_wait && !update.force {
         return Ok(ExitCode::SUCCESS);
@@ -230,7 +229,7 @@ async fn follow(
     options: &Options,
 ) -> anyhow::Result<Result<String, String>> {
     let end = Instant::now() + options.timeout;
-    let (mut progress, mut troubled_since) = (Progress::new(), None);
+    let (mut progress, mut troubled_since) = (ProgressBars::new(), None);
     loop {
         let wanted = &watched.object.spec.desired_update;
         if (&wanted.version, &wanted.image) != (&update.version, &update.image) {
@@ -243,14 +242,17 @@ async fn follow(
             progress.show(status)?;
             watched.unset_force(update).await?;
         }
-        let (limit, complaint) = match watched.status().map_or(Standing::Waiting(SILENCE.into()), standing) {
-            Standing::Ended(result) => return Ok(result),
-            Standing::Troubled(why) => (end.min(*troubled_since.get_or_insert(Instant::now()) + GRACE), why),
-            Standing::Waiting(why) => {
-                troubled_since = None;
-                (end, format!("timed out: {why}"))
-            }
-        };
+        let (limit, complaint) =
+            match watched.status().map_or(RolloutState::Waiting(SILENCE.into()), rollout_state) {
+                RolloutState::Ended(result) => return Ok(result),
+                RolloutState::Troubled(why) => {
+                    (end.min(*troubled_since.get_or_insert(Instant::now()) + GRACE), why)
+                }
+                RolloutState::Waiting(why) => {
+                    troubled_since = None;
+                    (end, format!("timed out: {why}"))
+                }
+            };
         match timeout_at(limit, watched.advance()).await {
             Ok(result) => result?,
             Err(_) => return Ok(Err(complaint)),

@@ -3,12 +3,12 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use crate::{
-    admission,
     api::Module,
-    channel,
-    cluster::connection::Timeouts,
-    duration::{self, YEAR},
-    plugin, release, spread,
+    controllers::{cluster_version, subnets},
+    integrations::{cnpg, karmada},
+    k8s::client::Timeouts,
+    source::channel,
+    util::{duration, duration::YEAR},
 };
 
 #[derive(clap::Args)]
@@ -47,19 +47,19 @@ pub struct Options {
     #[arg(long, env = "MAINSTAY_CERTIFICATE_LIFETIME", default_value = "90d", value_parser = duration::within::<10, { 10 * YEAR }>)]
     pub(super) certificate_lifetime: Duration,
     #[command(flatten)]
-    pub(super) releases: release::Settings,
+    pub(super) releases: cluster_version::Settings,
     #[command(flatten)]
     pub(super) channels: channel::Settings,
     #[command(flatten)]
-    pub(super) subnets: spread::Settings,
+    pub(super) subnets: subnets::Settings,
     #[command(flatten)]
-    pub(super) karmada: admission::karmada::Settings,
+    pub(super) karmada: karmada::Settings,
     #[command(flatten)]
-    pub(super) plugin: plugin::Settings,
+    pub(super) plugin: cnpg::server::Settings,
     #[command(flatten)]
     pub(super) timeouts: Timeouts,
     #[command(flatten)]
-    pub(super) cloud: spread::cloud::Settings,
+    pub(super) cloud: subnets::cce::cloud::Settings,
 }
 
 impl Options {

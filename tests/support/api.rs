@@ -4,7 +4,7 @@ use std::path::Path;
 
 use http::Request;
 use kube::{client::Body, config::Kubeconfig};
-use mainstay::json::Json;
+use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
 use super::RUNTIME;

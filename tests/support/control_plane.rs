@@ -7,7 +7,7 @@ use std::{
     sync::LazyLock,
 };
 
-use mainstay::json::Json;
+use mainstay::util::json::Json;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 

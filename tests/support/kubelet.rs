@@ -12,7 +12,7 @@ use std::{collections::HashMap, time::Duration};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::{WatchStreamExt, watcher};
-use mainstay::json::Json;
+use mainstay::util::json::Json;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 

@@ -1,6 +1,6 @@
 //! Manifests for tests.
 
-use mainstay::json::Json;
+use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
 pub const RBAC: &str = "rbac.authorization.k8s.io/v1";

@@ -15,7 +15,7 @@ pub struct ClusterVersionStatus {
     pub observed_generation: Option<i64>,
     /// The accepted release. It does not move when a request is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub desired: Option<Release>,
+    pub desired: Option<ReleaseRef>,
     /// Accepted releases, newest first; at most 100.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<HistoryEntry>,
@@ -28,7 +28,7 @@ pub struct ClusterVersionStatus {
     pub stages: Vec<StageStatus>,
     /// The first 20 objects that are unhealthy or do not match the release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub blockers: Vec<Blocker>,
+    pub blockers: Vec<BlockerStatus>,
     /// The first 100 objects that a guard kept from being deleted or changed, as `Kind namespace/name: reason`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retained: Vec<String>,
@@ -51,7 +51,7 @@ pub struct ClusterVersionStatus {
 
 /// A release, and where it is.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Release {
+pub struct ReleaseRef {
     /// Its version.
     pub version: Version,
     /// Its image; none for a folder.
@@ -68,7 +68,7 @@ pub struct Release {
 pub struct Updates {
     /// The recommended updates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub available_updates: Vec<Release>,
+    pub available_updates: Vec<ReleaseRef>,
     /// Updates with known risks. Those that do not apply to this cluster are also in `availableUpdates`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditional_updates: Vec<ConditionalUpdate>,
@@ -82,7 +82,7 @@ pub struct Updates {
 #[serde(rename_all = "camelCase")]
 pub struct ConditionalUpdate {
     /// The update.
-    pub release: Release,
+    pub release: ReleaseRef,
     /// Its first 10 risks.
     pub risks: Vec<Risk>,
     /// True if a risk that is not ruled out is missing from `risks`. Only `force` gets past it.
@@ -175,7 +175,7 @@ pub struct StageStatus {
 
 /// An object that keeps the release from being ready.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Blocker {
+pub struct BlockerStatus {
     /// The object, as `Kind namespace/name`.
     pub object: String,
     /// The class of the problem, in one word.

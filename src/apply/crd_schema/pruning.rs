@@ -132,7 +132,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{apply::managed_fields::field_set::EMPTY, payload::tests::json_with_keys};
+    use crate::{apply::managed_fields::field_set::EMPTY, manifest::tests::json_with_keys};
 
     const PRESERVE: &str = "x-kubernetes-preserve-unknown-fields";
 

@@ -18,11 +18,11 @@ use crate::{
         object_id::{GroupKind, ObjectId, SECRET},
     },
     apply::{Applier, kinds::DATA_KINDS},
-    cluster::{
+    k8s::{
+        dynamic_api::DynamicApi,
         error::{ApiError, Class},
-        object::Objects,
     },
-    json::Json,
+    util::json::Json,
 };
 
 pub struct Dependents {
@@ -34,16 +34,16 @@ pub struct Dependents {
 impl Dependents {
     /// A namespaced object can own only within its namespace. The empty one stands for all.
     pub async fn list(applier: &Applier, namespace: &str, kept: &[Live]) -> Result<Self, ApiError> {
-        let catalog = applier.discovery.latest();
+        let mapper = applier.discovery.latest();
         let objects = |kind: GroupKind| {
             let resource =
-                catalog.preferred(kind).filter(|resource| resource.namespaced || namespace.is_empty())?;
-            Some(applier.connection.objects(&resource, namespace))
+                mapper.preferred(kind).filter(|resource| resource.namespaced || namespace.is_empty())?;
+            Some(applier.client.api(&resource, namespace))
         };
         let is_in_scope = |live: &&Live| namespace.is_empty() || live.id.namespace() == namespace;
         let mut precious: Vec<Live> = kept.iter().filter(is_in_scope).cloned().collect();
         for kind in DATA_KINDS {
-            precious.extend(owned(objects(kind).map(Objects::metadata_only), kind).await?);
+            precious.extend(owned(objects(kind).map(DynamicApi::metadata_only), kind).await?);
         }
         let secrets = owned(objects(SECRET).map(|secrets| secrets.labelled(RELEASE_LABEL)), SECRET).await?;
         precious.extend(
@@ -62,11 +62,11 @@ impl Dependents {
             let kinds: BTreeSet<GroupKind> =
                 owners.iter().map(|owner| (&*owner.group, &*owner.kind)).collect();
             for kind in kinds {
-                if catalog.preferred(kind).is_none() && catalog.is_stale(kind.0) {
+                if mapper.preferred(kind).is_none() && mapper.is_stale(kind.0) {
                     let message = format!("a {} owns data, and its API group does not answer", kind.1);
                     return Err(ApiError::new(Class::Unavailable, message));
                 }
-                let Some(objects) = objects(kind).map(Objects::metadata_only) else { continue };
+                let Some(objects) = objects(kind).map(DynamicApi::metadata_only) else { continue };
                 let link = |object: Value| {
                     let uid = object["metadata"]["uid"].text();
                     if wanted.contains(uid) {
@@ -80,7 +80,7 @@ impl Dependents {
         Ok(dependents)
     }
 
-    /// Answers the owners that were not known yet.
+    /// Returns the owners that were not known yet.
     fn link(&mut self, child: &str, mut owners: Vec<Owner>) -> Vec<Owner> {
         owners.retain(|owner| {
             let children = self.children.entry(owner.uid.clone()).or_default();
@@ -104,7 +104,7 @@ impl Dependents {
     }
 }
 
-async fn owned(objects: Option<Objects>, kind: GroupKind<'_>) -> Result<Vec<Live>, ApiError> {
+async fn owned(objects: Option<DynamicApi>, kind: GroupKind<'_>) -> Result<Vec<Live>, ApiError> {
     let Some(objects) = objects else { return Ok(Vec::new()) };
     let reduce = |object: Value| {
         let is_owned = !object["metadata"]["ownerReferences"].items().is_empty() && !is_ephemeral(&object);

@@ -2,7 +2,7 @@
 
 use super::{
     Cause::{DeleteManifest, Prune, Replace},
-    Request,
+    DeleteRequest,
     live::{Live, claim_templates},
     reason::Reason,
     users::Use,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub struct Subject<'a> {
-    pub request: &'a Request,
+    pub request: &'a DeleteRequest,
     pub live: &'a Live,
     pub around: &'a Surroundings,
 }
@@ -24,7 +24,7 @@ pub struct Subject<'a> {
 /// What the rest of the cluster says about an object.
 #[derive(Clone, Default)]
 pub struct Surroundings {
-    pub other_owner: Option<OtherOwner>,
+    pub other_owner_within: Option<OtherOwner>,
     /// Something that must stay, and that the garbage collector would take with the object.
     pub dependent: Option<ObjectId>,
     pub is_operators: bool,
@@ -58,7 +58,7 @@ fn is_already_finalizing(Subject { live, .. }: &Subject) -> Option<Reason> {
 }
 
 fn is_another_releases(Subject { request, live, around }: &Subject) -> Option<Reason> {
-    let OtherOwner { release, object } = around.other_owner.clone()?;
+    let OtherOwner { release, object } = around.other_owner_within.clone()?;
     match request.cause {
         _ if object != live.id => {
             (!request.orphans(&live.id)).then_some(Reason::HoldsOtherReleases(object, release))
@@ -147,9 +147,10 @@ mod tests {
     }
 
     /// Whether it stays under pruning, a delete manifest and replacing, with the first reason given.
-    fn verdicts(request: &Request, live: &Live, around: &Surroundings) -> ([bool; 3], String) {
-        let found = [Prune, DeleteManifest, Replace]
-            .map(|cause| check(&Subject { request: &Request { cause, ..request.clone() }, live, around }));
+    fn verdicts(request: &DeleteRequest, live: &Live, around: &Surroundings) -> ([bool; 3], String) {
+        let found = [Prune, DeleteManifest, Replace].map(|cause| {
+            check(&Subject { request: &DeleteRequest { cause, ..request.clone() }, live, around })
+        });
         (
             found.each_ref().map(Option::is_some),
             found.iter().flatten().next().map(Reason::to_string).unwrap_or_default(),
@@ -177,7 +178,7 @@ mod tests {
             (MAP, deleted("foregroundDeletion"), [false, false, false], ""),
         ] {
             let (found, said) =
-                verdicts(&Request::new(Prune), &live(kind, patch.clone()), &Surroundings::default());
+                verdicts(&DeleteRequest::new(Prune), &live(kind, patch.clone()), &Surroundings::default());
             assert!(found == stays && said.contains(reason), "{kind:?} {patch}: {found:?} {said}");
         }
     }
@@ -186,7 +187,7 @@ mod tests {
     fn what_surrounds_an_object_keeps_it() {
         let (other, none) = (ObjectId::new(("", "Pod"), "ns", "other"), Surroundings::default());
         let owned = |object: &ObjectId| Surroundings {
-            other_owner: Some(OtherOwner { release: "b".into(), object: object.clone() }),
+            other_owner_within: Some(OtherOwner { release: "b".into(), object: object.clone() }),
             ..none.clone()
         };
         let owning = Surroundings { dependent: Some(other.clone()), ..none.clone() };
@@ -201,32 +202,32 @@ mod tests {
             (MAP, used.clone(), [true, true, false], "Pod ns/other still uses it"),
             (MAP, Surroundings { used: used.used, ..owning }, [true, true, true], "would take"),
         ] {
-            let (found, said) = verdicts(&Request::new(Prune), &live(kind, json!({})), &around);
+            let (found, said) = verdicts(&DeleteRequest::new(Prune), &live(kind, json!({})), &around);
             assert!(found == stays && said.contains(reason), "{kind:?} {reason}: {found:?} {said}");
         }
     }
 
     #[test]
     fn what_the_caller_knows_keeps_it() {
-        let (plain, map) = (Request::new(Prune), live(MAP, json!({})));
-        let adopted = Request { adopted: true, ..plain.clone() };
+        let (plain, map) = (DeleteRequest::new(Prune), live(MAP, json!({})));
+        let adopted = DeleteRequest { adopted: true, ..plain.clone() };
         let claims = |names: &[&str], pods: i64| {
             let claims: Value = names.iter().map(|name| json!({"metadata": {"name": name}})).collect();
             json!({"spec": {"volumeClaimTemplates": claims}, "status": {"replicas": pods}})
         };
-        let growing = Request { replacement: Some(claims(&["data", "log"], 0)), ..plain.clone() };
+        let growing = DeleteRequest { replacement: Some(claims(&["data", "log"], 0)), ..plain.clone() };
         for (request, live, stays, reason) in [
             (&adopted, map.clone(), [true, false, false], "was adopted"),
             (&plain, Live { adopted: true, ..map.clone() }, [true, false, false], "was adopted"),
-            (&Request { may_prune_adopted: true, ..adopted.clone() }, map.clone(), [false; 3], ""),
+            (&DeleteRequest { may_prune_adopted: true, ..adopted.clone() }, map.clone(), [false; 3], ""),
             (
-                &Request { keep: Some(Reason::Unmanaged), ..plain.clone() },
+                &DeleteRequest { keep: Some(Reason::Unmanaged), ..plain.clone() },
                 map.clone(),
                 [true; 3],
                 "unmanaged",
             ),
             (
-                &Request { finalizing: Some(map.id.clone()), ..plain.clone() },
+                &DeleteRequest { finalizing: Some(map.id.clone()), ..plain.clone() },
                 map.clone(),
                 [true; 3],
                 "finalizing",

@@ -10,8 +10,8 @@ use crate::{
         object_id::{CRD, NAMESPACE, ObjectId, RBAC, SECRET, SERVICE_ACCOUNT, split_api_version},
     },
     apply::{managed_fields::ownership::Ownership, secret_keys},
-    json::Json,
-    payload::keep,
+    manifest::keep,
+    util::json::Json,
 };
 
 /// How long a rollout waits for finalizers before it completes without them.

@@ -13,8 +13,8 @@ use tokio::sync::OnceCell;
 use super::live::{Live, user};
 use crate::{
     api::object_id::{CRD, NAMESPACE, ObjectId, RBAC, SERVICE_ACCOUNT},
-    cluster::{connection::Connection, discovery::Resource, error::ApiError},
-    json::Json,
+    k8s::{client::Client, discovery::Resource, error::ApiError},
+    util::json::Json,
 };
 
 /// What the chart calls the Deployment, its Service and its ServiceAccount.
@@ -39,26 +39,22 @@ impl Operator {
         Self { subjects: OnceCell::from(subjects(&namespace, &Value::Null)), namespace }
     }
 
-    async fn subjects(&self, connection: &Connection) -> Result<&HashSet<ObjectId>, ApiError> {
+    async fn subjects(&self, client: &Client) -> Result<&HashSet<ObjectId>, ApiError> {
         let ask = async || {
-            let reviews = connection.objects(&Resource::of::<SelfSubjectReview>(), "").dry_run(true);
+            let reviews = client.api(&Resource::of::<SelfSubjectReview>(), "").dry_run(true);
             Ok(subjects(&self.namespace, &reviews.create(&json!({})).await?["status"]["userInfo"]))
         };
         self.subjects.get_or_try_init(ask).await
     }
 
     /// For any kind but a role.
-    pub async fn runs_on(&self, connection: &Connection, live: &Live) -> Result<bool, ApiError> {
-        Ok(runs_on(&self.namespace, self.subjects(connection).await?, live))
+    pub async fn runs_on(&self, client: &Client, live: &Live) -> Result<bool, ApiError> {
+        Ok(runs_on(&self.namespace, self.subjects(client).await?, live))
     }
 
     /// The roles that are bound to it in a namespace or, for the empty one, in the whole cluster.
-    pub async fn roles(
-        &self,
-        connection: &Connection,
-        namespace: &str,
-    ) -> Result<HashSet<ObjectId>, ApiError> {
-        let subjects = self.subjects(connection).await?;
+    pub async fn roles(&self, client: &Client, namespace: &str) -> Result<HashSet<ObjectId>, ApiError> {
+        let subjects = self.subjects(client).await?;
         let resource = if namespace.is_empty() {
             Resource::of::<ClusterRoleBinding>()
         } else {
@@ -68,7 +64,7 @@ impl Operator {
             let binding = Live::of(ObjectId::of(resource.group_kind(), &binding), &binding);
             ready(Ok(runs_on(&self.namespace, subjects, &binding).then_some(binding.role).flatten()))
         };
-        connection.objects(&resource, namespace).list().try_filter_map(role).try_collect().await
+        client.api(&resource, namespace).list().try_filter_map(role).try_collect().await
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use super::users::Use;
 use crate::{
     api::object_id::ObjectId,
-    text::{printable, some_of},
+    util::text::{printable, some_of},
 };
 
 #[derive(Clone, Debug, PartialEq)]

@@ -8,13 +8,13 @@ use serde_json::{Map, Value, json};
 
 use super::live::Live;
 use crate::{
-    cluster::{connection::Connection, discovery::Resource, error::ApiError},
-    json::Json,
+    k8s::{client::Client, discovery::Resource, error::ApiError},
+    util::json::Json,
 };
 
 /// The new StatefulSet adopts only the pods that its selector matches. Any other would keep its name
 /// taken for ever.
-pub async fn relabel_pods(connection: &Connection, old: &Live, new: &Value) -> Result<(), ApiError> {
+pub async fn relabel_pods(client: &Client, old: &Live, new: &Value) -> Result<(), ApiError> {
     let (selector, template) = (&new["spec"]["selector"], &new["spec"]["template"]["metadata"]["labels"]);
     let matched =
         selector["matchLabels"].as_object().into_iter().flat_map(|labels| labels.keys().map(String::as_str));
@@ -25,7 +25,7 @@ pub async fn relabel_pods(connection: &Connection, old: &Live, new: &Value) -> R
             && labels.iter().any(|(key, value)| object["metadata"]["labels"][key] != *value)
     };
     for resource in [Resource::of::<ControllerRevision>(), Resource::of::<Pod>()] {
-        let objects = connection.objects(&resource, old.id.namespace()).metadata_only();
+        let objects = client.api(&resource, old.id.namespace()).metadata_only();
         let found: Vec<Value> =
             objects.list().try_filter(|object| ready(is_mislabelled(object))).try_collect().await?;
         for object in found {

@@ -16,9 +16,9 @@ use serde_json::Value;
 
 use crate::{
     api::object_id::{CLAIM, CONFIG_MAP, GroupKind, JOB, ObjectId, POD, SECRET, SERVICE_ACCOUNT},
-    cluster::{connection::Connection, discovery::Resource, error::ApiError},
-    json::Json,
-    payload::manifest::{Intent, Manifest},
+    k8s::{client::Client, discovery::Resource, error::ApiError},
+    manifest::{Intent, Manifest},
+    util::json::Json,
 };
 
 const PRIORITY_CLASS: GroupKind = ("scheduling.k8s.io", "PriorityClass");
@@ -54,7 +54,7 @@ pub fn is_usable(kind: GroupKind) -> bool {
 impl Users {
     /// With a forecast, as they will be once those manifests are rolled out and the deleted workloads are gone.
     pub async fn list(
-        connection: &Connection,
+        client: &Client,
         namespace: &str,
         forecast: Option<&[Arc<Manifest>]>,
         deleted: &HashSet<ObjectId>,
@@ -96,7 +96,7 @@ impl Users {
                 }
                 ready(Ok(()))
             };
-            connection.objects(&resource, namespace).list().try_for_each(add).await?;
+            client.api(&resource, namespace).list().try_for_each(add).await?;
         }
         Ok(users)
     }

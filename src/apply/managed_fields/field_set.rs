@@ -197,7 +197,7 @@ pub fn display(path: &[String]) -> String {
             shown.push_str(&format!("[{}]", parts.join("/")));
         }
     }
-    crate::text::printable(&shown)
+    crate::util::text::printable(&shown)
 }
 
 #[cfg(test)]

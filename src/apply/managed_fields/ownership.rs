@@ -11,14 +11,15 @@ use super::field_set::{EMPTY, FieldSet, Path, is_item};
 use crate::{
     api::{ADOPTED_MANAGER, FIELD_MANAGER, RELEASE_LABEL, object_id::GroupKind},
     apply::kinds::is_tolerated,
-    json::Json,
+    util::json::Json,
 };
 
 /// Tools that people edit with, besides `kubectl*`. Browser consoles call themselves `Mozilla`.
-const HAND_MANAGERS: [&str; 6] = ["k9s", "headlamp", "Mozilla", "curl", HEIR, FIELD_MANAGER];
+const INTERACTIVE_MANAGERS: [&str; 6] =
+    ["k9s", "headlamp", "Mozilla", "curl", BEFORE_FIRST_APPLY, FIELD_MANAGER];
 
 /// After someone clears `managedFields`, the next apply gives every other field to this manager.
-const HEIR: &str = "before-first-apply";
+const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 
 /// An edit moves a field to its editor. A copy of the adopted fields under this step, which no
 /// object has, keeps an edit of one of them from passing for an addition.
@@ -51,11 +52,11 @@ impl Entry {
         self.is_apply_by(FIELD_MANAGER)
     }
 
-    fn is_hand(&self) -> bool {
+    fn is_interactive(&self) -> bool {
         let manager = self.manager();
         !self.is_ours()
             && self.subresource() != "status"
-            && (manager.starts_with("kubectl") || HAND_MANAGERS.contains(&manager))
+            && (manager.starts_with("kubectl") || INTERACTIVE_MANAGERS.contains(&manager))
     }
 }
 
@@ -125,8 +126,8 @@ impl Ownership {
         self.fields_of(ADOPTED_MANAGER).insert(&[ADOPTED_MARK], &EMPTY);
     }
 
-    pub fn by_hand(&self) -> FieldSet {
-        self.union(Entry::is_hand)
+    pub fn interactive(&self) -> FieldSet {
+        self.union(Entry::is_interactive)
     }
 
     /// Every manager's fields together.
@@ -138,18 +139,18 @@ impl Ownership {
     /// was cleared.
     pub fn foreign(&self) -> Option<FieldSet> {
         let is_foreign =
-            |entry: &Entry| !entry.is_ours() && !entry.is_hand() && entry.subresource().is_empty();
-        (!self.entries.is_empty() && !self.has_heir()).then(|| self.union(is_foreign))
+            |entry: &Entry| !entry.is_ours() && !entry.is_interactive() && entry.subresource().is_empty();
+        (!self.entries.is_empty() && !self.has_before_first_apply()).then(|| self.union(is_foreign))
     }
 
-    pub fn has_heir(&self) -> bool {
-        self.entries.iter().any(|entry| entry.manager() == HEIR)
+    pub fn has_before_first_apply(&self) -> bool {
+        self.entries.iter().any(|entry| entry.manager() == BEFORE_FIRST_APPLY)
     }
 
     /// After the record was cleared, shields what was foreign before. If that is unknown, shields all.
-    pub fn settle_inheritance(&mut self, foreign: Option<&FieldSet>) {
+    pub fn split_before_first_apply(&mut self, foreign: Option<&FieldSet>) {
         let (mut shielded, ours) = (FieldSet::default(), self.ours().clone());
-        for entry in self.entries.iter_mut().filter(|entry| entry.manager() == HEIR) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.manager() == BEFORE_FIRST_APPLY) {
             let unexplained = foreign.map(|foreign| entry.fields.minus(foreign)).unwrap_or_default();
             shielded.add(&entry.fields.minus(&unexplained));
             entry.fields = unexplained.minus(&ours);
@@ -166,7 +167,7 @@ impl Ownership {
 
     /// A controller holds the replica count through the scale subresource.
     pub fn is_autoscaled(&self) -> bool {
-        self.entries.iter().any(|entry| entry.subresource() == "scale" && !entry.is_hand())
+        self.entries.iter().any(|entry| entry.subresource() == "scale" && !entry.is_interactive())
     }
 
     /// Turns an autoscaler's count into one set by hand, which the next repair undoes.
@@ -178,11 +179,11 @@ impl Ownership {
 
     /// What people added, short of anything that a controller shares or the object had when adopted.
     pub fn additions(&self, kind: GroupKind, desired: &Value) -> Vec<Path> {
-        let hand = self.union(|entry| entry.is_hand() && entry.subresource().is_empty());
+        let hand = self.union(|entry| entry.is_interactive() && entry.subresource().is_empty());
         // The control plane fills the rules of an aggregated role.
         let aggregated = desired["aggregationRule"].is_object();
         let tolerated = hand.matching(&|path| is_tolerated(kind, path) || (aggregated && path == ["rules"]));
-        let mut protected = self.union(|entry| !entry.is_hand() && !entry.is_ours());
+        let mut protected = self.union(|entry| !entry.is_interactive() && !entry.is_ours());
         protected.add(&protected.child(ADOPTED_COPY).clone());
         protected.add(&tolerated);
         let mut additions = FieldSet::default();
@@ -209,7 +210,7 @@ impl Ownership {
             let unstated = entry.fields.unstated(desired);
             stated.add(&entry.fields.minus(&unstated));
             entry.fields = unstated;
-            if entry.is_hand() || entry.manager() == "helm" {
+            if entry.is_interactive() || entry.manager() == "helm" {
                 rest.add(&std::mem::take(&mut entry.fields));
             }
         }
@@ -225,7 +226,7 @@ impl Ownership {
     }
 
     /// Takes fields from everyone, so that the next apply removes them.
-    pub fn seize(&mut self, paths: &[Path]) {
+    pub fn take_ownership(&mut self, paths: &[Path]) {
         if !paths.is_empty() {
             let moved = self.take_from_others(paths);
             self.fields_of(FIELD_MANAGER).add(&moved);
@@ -249,11 +250,11 @@ impl Ownership {
                 && entry.subresource() != "status"
                 && fields.iter().any(|path| !entry.fields.at(path).is_empty())
         };
-        let culprits: Vec<&Entry> = self.entries.iter().filter(lost).collect();
+        let changers: Vec<&Entry> = self.entries.iter().filter(lost).collect();
         Drift {
             fields,
-            by_controller: culprits.iter().any(|entry| !entry.is_hand()),
-            managers: culprits.iter().map(|entry| crate::text::printable(entry.manager())).collect(),
+            by_controller: changers.iter().any(|entry| !entry.is_interactive()),
+            managers: changers.iter().map(|entry| crate::util::text::printable(entry.manager())).collect(),
         }
     }
 

@@ -1,0 +1,116 @@
+//! What the cache keeps of a live object.
+
+use serde_json::{Value, json};
+
+use super::{
+    health,
+    managed_fields::{field_set::FieldSet, ownership::Ownership},
+    secret_keys,
+};
+use crate::{
+    api::RELEASE_LABEL,
+    util::{
+        digest::Digest,
+        json::Json,
+        text::{printable, some_of},
+    },
+};
+
+#[derive(Clone, Debug)]
+pub struct CachedObject {
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    /// Of its release label. With one, it shows in the labelled watch.
+    pub release: Option<Digest>,
+    pub terminating: bool,
+    /// Nobody but mainstay owns anything outside status, so an apply needs no closer look.
+    pub undisputed: bool,
+    /// Covers the UID and the values that mainstay or a person owns. It moves with every drift,
+    /// and not with status or with what controllers add.
+    pub fingerprint: Digest,
+    /// Covers everything but status and bookkeeping; tells a changed object from an unchanged one.
+    pub content: Digest,
+    /// What it says, if it reports `Upgradeable=False`.
+    pub not_upgradeable: Option<Box<str>>,
+    /// The names of a Secret's keys that mainstay did not write.
+    pub foreign_keys: Option<Box<str>>,
+    /// See `Ownership::foreign`; as JSON text.
+    foreign: Option<Box<str>>,
+    /// What health gates read, as JSON text.
+    status_view: Box<str>,
+}
+
+impl CachedObject {
+    pub fn of(object: &Value) -> Self {
+        let metadata = &object["metadata"];
+        let ownership = Ownership::of(object);
+        let body = object.as_object().into_iter().flatten();
+        let body =
+            body.filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"));
+        let content = Digest::of(body.map(|(key, value)| format!("{key}{value}")).chain(
+            ["labels", "annotations", "finalizers", "ownerReferences"].map(|key| metadata[key].to_string()),
+        ));
+        let uid = metadata["uid"].text();
+        let fingerprint = if ownership.ours().is_empty() {
+            Digest::of([uid, &content.to_string()])
+        } else {
+            let interactive = Some(ownership.interactive()).filter(|fields| !fields.is_empty());
+            let interactive = interactive.map(|fields| fields.project(object)).unwrap_or_default();
+            Digest::of([uid, &ownership.ours().project(object).to_string(), &interactive.to_string()])
+        };
+        Self {
+            uid: uid.into(),
+            resource_version: metadata["resourceVersion"].text().into(),
+            release: metadata["labels"][RELEASE_LABEL].as_str().map(|name| Digest::of([name])),
+            terminating: !metadata["deletionTimestamp"].is_null(),
+            undisputed: ownership.is_undisputed(),
+            fingerprint,
+            content,
+            not_upgradeable: health::not_upgradeable(object).map(Into::into),
+            foreign_keys: foreign_keys(object, &ownership),
+            foreign: ownership.foreign().map(|fields| fields.to_json().to_string().into()),
+            status_view: status_view(object).into(),
+        }
+    }
+}
+
+fn foreign_keys(object: &Value, ownership: &Ownership) -> Option<Box<str>> {
+    let keys = (object["kind"] == "Secret").then(|| secret_keys::foreign(object, ownership))?;
+    (!keys.is_empty()).then(|| printable(&some_of(keys, 10, ", ")).into())
+}
+
+fn status_view(object: &Value) -> String {
+    if object["status"].is_null() {
+        return String::new();
+    }
+    let spec = object["spec"].as_object().into_iter().flatten();
+    let spec =
+        spec.filter(|(key, value)| value.is_number() || value.is_boolean() || *key == "updateStrategy");
+    let spec: Value = spec.map(|(key, value)| (key.clone(), value.clone())).collect();
+    json!({"metadata": {"generation": object["metadata"]["generation"]}, "spec": spec, "status": object["status"]}).to_string()
+}
+
+impl CachedObject {
+    /// Remembers who owned what from before someone cleared `managedFields`.
+    pub fn following(mut self, earlier: Option<&Self>) -> Self {
+        if self.foreign.is_none() {
+            self.foreign =
+                earlier.filter(|earlier| earlier.uid == self.uid).and_then(|earlier| earlier.foreign.clone());
+        }
+        self
+    }
+
+    pub fn foreign(&self) -> Option<FieldSet> {
+        Some(FieldSet::parse(&serde_json::from_str(self.foreign.as_ref()?).ok()?))
+    }
+
+    /// The object's generation and status, with the numbers, flags and `updateStrategy` of its spec.
+    pub fn status_view(&self) -> Value {
+        serde_json::from_str(&self.status_view).unwrap_or_default()
+    }
+}
+
+/// Resource versions of one kind are ordered as numbers. Any others count as newer.
+pub fn is_older(version: &str, than: &str) -> bool {
+    matches!((version.parse::<u128>(), than.parse::<u128>()), (Ok(version), Ok(than)) if version < than)
+}

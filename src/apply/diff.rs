@@ -1,0 +1,76 @@
+//! Shows what a write would change.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use serde_json::Value;
+use similar::TextDiff;
+
+use super::request::Diff;
+use crate::{
+    api::object_id::{ObjectId, SECRET, STATEFUL_SET},
+    util::{json::Json, text::printable},
+};
+
+/// After this the diff is still true, but may not be the shortest.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+impl Diff {
+    /// A unified diff of the object as YAML, without bookkeeping or Secret values.
+    pub fn diff(&self, id: &ObjectId) -> String {
+        let [mut before, mut after] = [&self.before, &self.after].map(essence);
+        if id.is(SECRET) {
+            // Tools copy a Secret's values into annotations of their own.
+            for pointer in ["/data", "/metadata/annotations"] {
+                mask(before.pointer_mut(pointer), after.pointer_mut(pointer));
+            }
+        }
+        let [before, after] =
+            [before, after].map(|object| serde_saphyr::to_string(&object).unwrap_or_default());
+        let diff =
+            TextDiff::configure().timeout(TIMEOUT).diff_lines(&before, &after).unified_diff().to_string();
+        diff.lines().map(|line| printable(line) + "\n").collect()
+    }
+
+    /// Whether the change replaces the pods of a workload.
+    pub fn restarts_pods(&self, id: &ObjectId, is_replaced: bool) -> bool {
+        let (before, after) = (&self.before["spec"], &self.after["spec"]);
+        let rolls = before["template"] != after["template"]
+            && after["updateStrategy"]["type"] != "OnDelete"
+            && after["paused"] != true;
+        id.is_workload()
+            && before.is_object()
+            && before["replicas"] != 0
+            && (rolls || (is_replaced && !id.is(STATEFUL_SET)))
+    }
+}
+
+fn essence(object: &Value) -> Value {
+    let mut essence = object.clone();
+    essence.remove_at("", "status");
+    for key in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"] {
+        essence.remove_at("/metadata", key);
+    }
+    for key in
+        ["kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation"]
+    {
+        essence.remove_at("/metadata/annotations", key);
+    }
+    essence
+}
+
+fn mask(before: Option<&mut Value>, after: Option<&mut Value>) {
+    let [before, after] = [before, after].map(|map| map.and_then(Value::as_object_mut));
+    let changed: BTreeSet<String> = match (&before, &after) {
+        (Some(before), Some(after)) => before
+            .iter()
+            .filter(|(key, value)| after.get(*key).is_some_and(|other| other != *value))
+            .map(|(key, _)| key.clone())
+            .collect(),
+        _ => BTreeSet::new(),
+    };
+    for (map, side) in [(before, "(hidden, old)"), (after, "(hidden, new)")] {
+        for (key, value) in map.into_iter().flatten() {
+            *value = if changed.contains(key) { side } else { "(hidden)" }.into();
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A write to make for one object, and what came of it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    cached_object::CachedObject,
+    delete::{Deleter, retention::Retention},
+    managed_fields::{field_set::Path, ownership::Drift},
+};
+use crate::{k8s::discovery::Resource, manifest::Manifest};
+
+pub struct ApplyRequest {
+    pub release: Arc<str>,
+    pub manifest: Arc<Manifest>,
+    pub resource: Arc<Resource>,
+    /// The object as the cache has it.
+    pub live: Option<Arc<CachedObject>>,
+    pub policy: ApplyPolicy,
+    /// For a delete manifest: shared with those that act beside it.
+    pub deleter: Option<Arc<Deleter>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ApplyPolicy {
+    pub options: ApplyOptions,
+    /// Only find out whether the object has drifted.
+    pub inspect: bool,
+    /// This process has held the object before, so whatever stands in its place is not adopted.
+    pub held_before: bool,
+    /// The object has moved away from what this very manifest produced.
+    pub drifted: bool,
+    /// The rollout under way brings this manifest, and it has not been applied yet.
+    pub new_manifest: bool,
+    /// A Job that has ended must not be created again.
+    pub never_create: bool,
+    /// The UID of a Job that failed in an earlier rollout, to delete so that it runs again.
+    pub discard: Option<Box<str>>,
+    /// An earlier write has deleted the object in order to replace it.
+    pub is_replacing: bool,
+    pub on_data_loss: OnDataLoss,
+}
+
+/// What to do about a CRD that would drop fields which objects hold.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum OnDataLoss {
+    /// On the way back and in a repair, which nobody can refuse.
+    #[default]
+    KeepLive,
+    Refuse,
+    Proceed,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Apply,
+    /// A dry run, in as few requests as the write would take.
+    DryRun,
+    /// A dry run that also returns the object before and after.
+    Diff,
+    /// The same answer from the live object alone, for when the server cannot be asked yet.
+    LocalDiff,
+}
+
+/// `before` is null for an object that does not exist.
+pub struct Diff {
+    pub before: Value,
+    pub after: Value,
+}
+
+/// What shapes a write besides the manifest.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ApplyOptions {
+    pub ignored_fields: Vec<String>,
+    /// A Job gets its `ttlSecondsAfterFinished` only once its end is recorded, or it could vanish
+    /// with its result while mainstay is down.
+    pub withhold_ttl: bool,
+}
+
+/// The words that logs, events and metrics share.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Created,
+    Changed,
+    Unchanged,
+    Replaced,
+    Deleted,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Changed => "changed",
+            Self::Unchanged => "unchanged",
+            Self::Replaced => "replaced",
+            Self::Deleted => "deleted",
+        }
+    }
+}
+
+pub enum Applied {
+    Done(ApplyResult),
+    /// Nothing can be written until the object changes, for this reason.
+    Postponed(String),
+    /// It is deleted, and is to be created again once it has gone.
+    Replacing,
+}
+
+pub struct ApplyResult {
+    pub outcome: Outcome,
+    /// The server's answer, with its defaults and its webhooks' changes: the settled state.
+    pub live: Option<Arc<CachedObject>>,
+    pub drift: Drift,
+    /// Additions that the server would not let go.
+    pub irremovable: Vec<Path>,
+    pub diff: Option<Box<Diff>>,
+    /// Why the object is not deleted, or a CRD is left as it is.
+    pub retention: Option<Retention>,
+    /// The fields that a waiver let a CRD drop.
+    pub lost_fields: Option<String>,
+}
+
+impl ApplyResult {
+    pub fn new(outcome: Outcome, live: Option<CachedObject>) -> Self {
+        Self {
+            outcome,
+            live: live.map(Arc::new),
+            drift: Drift::default(),
+            irremovable: Vec::new(),
+            diff: None,
+            retention: None,
+            lost_fields: None,
+        }
+    }
+}

@@ -1,0 +1,478 @@
+//! Makes one live object match its manifest.
+
+pub mod conflicting_fields;
+mod delete_manifest;
+pub mod ignored_fields;
+pub mod merge;
+pub mod replace;
+pub mod stored_versions;
+
+use std::sync::Arc;
+
+use conflicting_fields::Removal;
+use futures::TryStreamExt;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use serde_json::{Value, json};
+
+use super::{
+    Applier,
+    cached_object::CachedObject,
+    crd_schema,
+    delete::{Cause, DeleteRequest, Deleter, live::Live, reason::Reason, retention::Retention},
+    managed_fields::{
+        field_set::{EMPTY, Path},
+        ownership::Ownership,
+    },
+    request::{Applied, ApplyRequest, ApplyResult, Diff, Mode, OnDataLoss, Outcome},
+    secret_keys,
+};
+use crate::{
+    api::{
+        RELEASE_LABEL,
+        cluster_version::CRD_SCHEMA_CHECK,
+        object_id::{CRD, JOB, SECRET, SERVICE_ACCOUNT},
+    },
+    k8s::{
+        client::Client,
+        discovery::Resource,
+        dynamic_api::DynamicApi,
+        error::{ApiError, Class},
+    },
+    manifest::Intent,
+    util::json::Json,
+};
+
+/// How often one write starts over because the object changed under it.
+const PASSES: usize = 8;
+/// Says which spec a live Job was made from, whatever admission did to it.
+const RUN_ANNOTATION: &str = "mainstay.dev/run";
+
+/// Applies one manifest. A dry run writes nothing and returns what would happen.
+pub async fn apply(applier: &Arc<Applier>, request: &ApplyRequest, mode: Mode) -> Result<Applied, ApiError> {
+    let (id, dry_run) = (&request.manifest.id, mode != Mode::Apply);
+    let client = &applier.client;
+    let objects = client.api(&request.resource, id.namespace()).dry_run(dry_run);
+    let mut writer = Writer {
+        applier,
+        client,
+        request,
+        objects,
+        mode,
+        dry_run,
+        name: id.name(),
+        attempts: Attempts::default(),
+    };
+    match request.manifest.intent {
+        Intent::Delete => {
+            let alone = || Arc::new(Deleter::new(applier.clone(), request.release.clone(), dry_run));
+            delete_manifest::delete(&request.deleter.clone().unwrap_or_else(alone), request, dry_run).await
+        }
+        Intent::CreateOnly => writer.create_only().await,
+        Intent::Hold => writer.hold().await,
+    }
+}
+
+fn done(outcome: Outcome, live: Option<&Value>) -> Applied {
+    Applied::Done(ApplyResult::new(outcome, live.map(CachedObject::of)))
+}
+
+fn left_as_it_is(crd: &Value, fault: &str) -> Applied {
+    let retention = Some(Retention::for_good(&format!("stays as it is, since its manifest {fault}")));
+    Applied::Done(ApplyResult {
+        retention,
+        ..ApplyResult::new(Outcome::Unchanged, Some(CachedObject::of(crd)))
+    })
+}
+
+struct Writer<'a> {
+    applier: &'a Arc<Applier>,
+    client: &'a Client,
+    request: &'a ApplyRequest,
+    objects: DynamicApi,
+    mode: Mode,
+    dry_run: bool,
+    name: &'a str,
+    attempts: Attempts,
+}
+
+/// What earlier passes of one write learnt and did.
+#[derive(Default)]
+struct Attempts {
+    /// The object as it was found.
+    first: Option<Value>,
+    /// The server's reasons for calling the merged object invalid.
+    refusals: Vec<ApiError>,
+    removed: Vec<Path>,
+    irremovable: Vec<Path>,
+    /// A webhook changed the Job as it was created, and its template cannot be changed back.
+    keeps_template: bool,
+    deleted: bool,
+    lost_fields: Option<String>,
+}
+
+impl Writer<'_> {
+    fn desired(&self) -> Value {
+        let mut desired = self.request.manifest.object();
+        desired.set(&["metadata", "labels", RELEASE_LABEL], (*self.request.release).into());
+        if let Some(run) = self.request.manifest.run {
+            desired.set(&["metadata", "annotations", RUN_ANNOTATION], run.to_string().into());
+        }
+        if self.request.policy.options.withhold_ttl {
+            desired.remove_at("/spec", "ttlSecondsAfterFinished");
+        }
+        desired
+    }
+
+    async fn create_only(&self) -> Result<Applied, ApiError> {
+        match self.objects.get(self.name).await? {
+            Some(live) => Ok(done(Outcome::Unchanged, Some(&live))),
+            None if self.mode == Mode::LocalDiff => Ok(done(Outcome::Created, None)),
+            None => Ok(done(Outcome::Created, Some(&self.objects.create(&self.desired()).await?))),
+        }
+    }
+
+    async fn hold(&mut self) -> Result<Applied, ApiError> {
+        match self.apply_from_cache().await {
+            Ok(Some(written)) => return Ok(written),
+            Err(error) if !matches!(error.class, Class::Conflict | Class::Invalid | Class::Unmergeable) => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        for _ in 0..PASSES {
+            match self.pass().await {
+                Ok(Some(Applied::Done(done))) => {
+                    return Ok(Applied::Done(ApplyResult {
+                        lost_fields: self.attempts.lost_fields.take(),
+                        ..done
+                    }));
+                }
+                Ok(Some(written)) => return Ok(written),
+                Err(error) if error.class != Class::Conflict => return Err(error),
+                // What changed it meanwhile may be the drift that this write undoes.
+                Err(_) if self.attempts.removed.is_empty() => self.attempts.first = None,
+                _ => {}
+            }
+        }
+        Err(ApiError::new(Class::Conflict, "the object keeps changing while it is written"))
+    }
+
+    /// One request, where the cache shows that there is nothing to look at first. Preconditions make
+    /// it fail if the cache was wrong.
+    async fn apply_from_cache(&self) -> Result<Option<Applied>, ApiError> {
+        let ApplyRequest { policy, live, manifest, .. } = self.request;
+        let mut desired = self.desired();
+        let needs_live = policy.drifted
+            || !policy.options.ignored_fields.is_empty()
+            || manifest.id.is(CRD)
+            || manifest.id.is(SECRET)
+            || manifest.id.is(SERVICE_ACCOUNT) && desired.get("imagePullSecrets").is_some();
+        match live {
+            _ if policy.discard.is_some()
+                || policy.is_replacing
+                || matches!(self.mode, Mode::Diff | Mode::LocalDiff) =>
+            {
+                return Ok(None);
+            }
+            // No stored object has this version, and the server ignores it when it creates one.
+            None if !policy.never_create => desired.set(&["metadata", "resourceVersion"], "1".into()),
+            Some(live) if live.undisputed && !needs_live => {
+                require(&mut desired, &live.uid, &live.resource_version)
+            }
+            _ => return Ok(None),
+        }
+        let (created, stored) = self.objects.apply(self.name, &desired).await?;
+        let stored = CachedObject::of(&stored);
+        let outcome = match live {
+            _ if created => Outcome::Created,
+            Some(live) if live.content == stored.content => Outcome::Unchanged,
+            _ => Outcome::Changed,
+        };
+        Ok(Some(Applied::Done(ApplyResult::new(outcome, Some(stored)))))
+    }
+
+    /// Reads the object, settles who owns what, and applies. `None` asks for another pass.
+    async fn pass(&mut self) -> Result<Option<Applied>, ApiError> {
+        let ApplyRequest { policy, manifest, .. } = self.request;
+        let Some(mut live) = self.objects.get(self.name).await? else {
+            if policy.never_create {
+                return Ok(Some(Applied::Postponed("has ended and is gone".into())));
+            } else if self.mode == Mode::LocalDiff {
+                return Ok(Some(done(Outcome::Created, None)));
+            }
+            let (_, stored) = self.objects.apply(self.name, &self.desired()).await?;
+            return Ok(Some(done(
+                if self.attempts.deleted || policy.is_replacing {
+                    Outcome::Replaced
+                } else {
+                    Outcome::Created
+                },
+                Some(&stored),
+            )));
+        };
+        if !live["metadata"]["deletionTimestamp"].is_null() {
+            return Ok(Some(if self.attempts.deleted {
+                Applied::Replacing
+            } else {
+                Applied::Postponed("is being deleted".into())
+            }));
+        }
+        if policy.discard.as_deref() == Some(live["metadata"]["uid"].text()) {
+            return self.delete_to_replace(&live).await;
+        }
+        self.attempts.first.get_or_insert_with(|| live.clone());
+        let found = Ownership::of(&live);
+        let mut desired = self.without_ignored_fields(&live, &found).await?;
+        if manifest.id.is(CRD)
+            && self.mode != Mode::LocalDiff
+            && let Some(kept) = self.check_schema(&live, &desired).await?
+        {
+            return Ok(Some(kept));
+        }
+        let mut ownership = found.clone();
+        if found.ours().is_empty() && !policy.held_before {
+            ownership.adopt(&desired);
+        } else if found.is_strangers() {
+            ownership.mark_adopted();
+        }
+        if ownership.has_before_first_apply() {
+            let known =
+                self.request.live.as_ref().filter(|known| *known.uid == *live["metadata"]["uid"].text());
+            ownership.split_before_first_apply(known.and_then(|known| known.foreign()).as_ref());
+        }
+        ownership.disown_adopted(&desired);
+
+        let additions = ownership.additions(manifest.id.group_kind(), &desired);
+        if self.mode == Mode::LocalDiff {
+            return Ok(Some(self.foresee(None, &live, &desired, &ownership, additions)));
+        }
+        let refused = self.attempts.refusals.len();
+        let mut removal = Removal::default();
+        if refused < 2 && (refused == 1 || !additions.is_empty()) {
+            removal = conflicting_fields::search(
+                &self.objects,
+                &manifest.id,
+                &live,
+                &desired,
+                &ownership,
+                additions,
+            )
+            .await?;
+        }
+        if let Some(refusal) = self.attempts.refusals.last().filter(|_| removal.removed.is_empty()) {
+            replace::check(&self.objects, self.request, &live, self.desired(), refusal.clone()).await?;
+            if manifest.id.is(JOB) && !self.dry_run && replace::is_running(self.client, &live).await? {
+                return Ok(Some(Applied::Postponed(
+                    "still runs its earlier spec; delete the Job to stop waiting".into(),
+                )));
+            }
+            return self.delete_to_replace(&live).await;
+        }
+        if self.dry_run && !removal.removed.is_empty() {
+            return Ok(Some(self.foresee(
+                Some(Outcome::Changed),
+                &live,
+                &desired,
+                &ownership,
+                removal.removed,
+            )));
+        }
+        ownership.take_ownership(&removal.removed);
+        ownership.tolerate(&removal.irremovable);
+        if ownership != found && !self.dry_run {
+            let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": ownership.to_json()});
+            live = self.objects.patch(self.name, &json!({"metadata": metadata})).await?;
+            self.attempts.removed.extend(removal.removed);
+            self.attempts.irremovable.extend(removal.irremovable);
+        }
+
+        require(&mut desired, live["metadata"]["uid"].text(), live["metadata"]["resourceVersion"].text());
+        match self.objects.apply(self.name, &desired).await {
+            Ok((_, stored)) if !self.dry_run && Ownership::of(&stored).has_before_first_apply() => Ok(None),
+            // A dry run cannot take fields from the adopted manager first, so the server has kept them.
+            Ok(_) if self.dry_run && ownership.dropped(&desired) != found.dropped(&desired) => {
+                Ok(Some(self.foresee(None, &live, &desired, &ownership, Vec::new())))
+            }
+            Ok((_, stored)) => Ok(Some(self.finish(&stored))),
+            Err(error) => self.recover(error, &live, &desired, &ownership).await,
+        }
+    }
+
+    /// Returns the end of the write if the CRD must stay as it is.
+    async fn check_schema(&mut self, live: &Value, desired: &Value) -> Result<Option<Applied>, ApiError> {
+        let lost = crd_schema::lost_fields(self.applier, &self.request.release, live, desired).await;
+        let lost = match lost {
+            // Its conversion webhook may be the very thing that is broken.
+            Err(error)
+                if error.backend.is_some() && self.request.policy.on_data_loss != OnDataLoss::Refuse =>
+            {
+                Some("fields of objects that cannot be read".into())
+            }
+            lost => lost?,
+        };
+        let Some(fields) = lost else { return Ok(None) };
+        match self.request.policy.on_data_loss {
+            OnDataLoss::KeepLive => Ok(Some(left_as_it_is(live, &format!("would drop {fields}")))),
+            OnDataLoss::Refuse => {
+                Err(ApiError::new(Class::Invalid, format!("would drop what objects hold: {fields}"))
+                    .with_advice(&format!(
+                        "move those values first, or waive {CRD_SCHEMA_CHECK} to lose them"
+                    )))
+            }
+            OnDataLoss::Proceed => {
+                self.attempts.lost_fields = Some(fields);
+                Ok(None)
+            }
+        }
+    }
+
+    /// Clears the way for another pass, where a refusal allows it.
+    async fn recover(
+        &mut self,
+        error: ApiError,
+        live: &Value,
+        desired: &Value,
+        ownership: &Ownership,
+    ) -> Result<Option<Applied>, ApiError> {
+        match error.class {
+            Class::Invalid if self.request.manifest.id.is(CRD) && stored_versions::is_only_fault(&error) => {
+                match stored_versions::check(live, desired, error) {
+                    Err(_) if self.request.policy.on_data_loss == OnDataLoss::KeepLive => {
+                        return Ok(Some(left_as_it_is(live, "lacks a version that objects are stored in")));
+                    }
+                    result => result?,
+                }
+                if !self.dry_run {
+                    stored_versions::migrate(self.client, &self.objects, live).await?;
+                }
+            }
+            Class::Invalid if is_same_run(live, desired) && !self.attempts.keeps_template => {
+                self.attempts.keeps_template = true;
+                return Ok(None);
+            }
+            Class::Invalid => {
+                self.attempts.refusals.push(error);
+                return Ok(None);
+            }
+            // A CRD changed a field's type under the stored object. An update needs no merge.
+            Class::Unmergeable => {
+                let merged = merge::predict(live, desired, &ownership.shape(), &ownership.dropped(desired));
+                self.objects.update(self.name, &merged).await?;
+            }
+            _ => return Err(error),
+        }
+        Ok(self.dry_run.then(|| self.foresee(Some(Outcome::Changed), live, desired, ownership, Vec::new())))
+    }
+
+    async fn delete_to_replace(&mut self, live: &Value) -> Result<Option<Applied>, ApiError> {
+        let request =
+            DeleteRequest { replacement: Some(self.desired()), ..DeleteRequest::new(Cause::Replace) };
+        let deleter = Deleter::new(self.applier.clone(), self.request.release.clone(), self.dry_run);
+        match deleter.delete(&request, Live::of(self.request.manifest.id.clone(), live)).await?.stays {
+            None | Some(Reason::Terminating(_)) => {}
+            Some(reason) => {
+                let refusal = self
+                    .attempts
+                    .refusals
+                    .pop()
+                    .unwrap_or_else(|| ApiError::new(Class::Invalid, "it failed before"));
+                return Err(refusal.with_advice(&format!("it cannot be replaced: {reason}")));
+            }
+        }
+        if self.dry_run {
+            return Ok(Some(self.foresee(
+                Some(Outcome::Replaced),
+                live,
+                &self.desired(),
+                &Ownership::of(live),
+                Vec::new(),
+            )));
+        }
+        self.attempts = Attempts { deleted: true, ..Attempts::default() };
+        Ok(None)
+    }
+
+    fn finish(&mut self, stored: &Value) -> Applied {
+        let Attempts { first, removed, irremovable, lost_fields, .. } = std::mem::take(&mut self.attempts);
+        self.attempts.lost_fields = lost_fields;
+        let first = first.unwrap_or_default();
+        let live = CachedObject::of(stored);
+        let outcome = if CachedObject::of(&first).content == live.content {
+            Outcome::Unchanged
+        } else {
+            Outcome::Changed
+        };
+        let drift = Ownership::of(&first).drift(&Ownership::of(stored), &removed);
+        let diff = (self.mode == Mode::Diff).then(|| Box::new(Diff { before: first, after: stored.clone() }));
+        Applied::Done(ApplyResult { drift, irremovable, diff, ..ApplyResult::new(outcome, Some(live)) })
+    }
+
+    /// The result of a write whose later steps a dry run cannot reach.
+    fn foresee(
+        &self,
+        outcome: Option<Outcome>,
+        live: &Value,
+        desired: &Value,
+        ownership: &Ownership,
+        removal: Vec<Path>,
+    ) -> Applied {
+        let mut removed = ownership.dropped(desired);
+        removal.iter().for_each(|path| removed.insert(path, &EMPTY));
+        let after = merge::predict(live, desired, &ownership.shape(), &removed);
+        let is_same = CachedObject::of(live).content == CachedObject::of(&after).content;
+        let outcome = outcome.unwrap_or(if is_same { Outcome::Unchanged } else { Outcome::Changed });
+        let drift = ownership.drift(ownership, &removal);
+        let diff = (self.mode != Mode::DryRun).then(|| Box::new(Diff { before: live.clone(), after }));
+        Applied::Done(ApplyResult { drift, diff, ..ApplyResult::new(outcome, None) })
+    }
+
+    async fn without_ignored_fields(&self, live: &Value, ownership: &Ownership) -> Result<Value, ApiError> {
+        let mut desired = self.desired();
+        let (stated, count) = (&desired["spec"]["replicas"], &live["spec"]["replicas"]);
+        // An autoscaler leaves a workload at zero alone, so only a repair can bring it back.
+        let rescaled = !stated.is_null()
+            && stated != count
+            && *count != 0
+            && !ownership.ours().at(&["f:spec", "f:replicas"]).member;
+        if ownership.is_autoscaled() || (rescaled && self.has_autoscaler().await?) {
+            desired.remove_at("/spec", "replicas");
+        }
+        if self.request.manifest.id.is(SERVICE_ACCOUNT) {
+            ignored_fields::keep_added_pull_secrets(&mut desired, live);
+        }
+        if self.request.manifest.id.is(SECRET) {
+            secret_keys::spare_foreign(&mut desired, live, ownership);
+        }
+        if self.attempts.keeps_template {
+            ignored_fields::keep_live(&mut desired, live, "/spec/template");
+        }
+        for pointer in &self.request.policy.options.ignored_fields {
+            ignored_fields::keep_live(&mut desired, live, pointer);
+        }
+        // An ignored `/metadata` must not take the label or bring in the server's bookkeeping.
+        desired.remove_at("/metadata", "managedFields");
+        desired.set(&["metadata", "labels", RELEASE_LABEL], (*self.request.release).into());
+        Ok(desired)
+    }
+
+    async fn has_autoscaler(&self) -> Result<bool, ApiError> {
+        let id = &self.request.manifest.id;
+        let autoscalers = self.client.api(&Resource::of::<HorizontalPodAutoscaler>(), id.namespace());
+        let targets_this = |autoscaler: Value| {
+            let target = &autoscaler["spec"]["scaleTargetRef"];
+            std::future::ready(target["kind"] == id.group_kind().1 && target["name"] == id.name())
+        };
+        autoscalers.list().try_any(targets_this).await
+    }
+}
+
+fn is_same_run(live: &Value, desired: &Value) -> bool {
+    let [live, desired] = [live, desired].map(|job| &job["metadata"]["annotations"][RUN_ANNOTATION]);
+    live.is_string() && live == desired
+}
+
+/// Makes an apply fail unless the object is exactly the one that was looked at.
+fn require(desired: &mut Value, uid: &str, resource_version: &str) {
+    desired.set(&["metadata", "uid"], uid.into());
+    desired.set(&["metadata", "resourceVersion"], resource_version.into());
+}

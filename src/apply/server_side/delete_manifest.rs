@@ -1,0 +1,33 @@
+//! Carries out a delete manifest.
+
+use crate::{
+    apply::{
+        delete::{Cause, DeleteRequest, Deleter, order::Step, reason::Reason, retention::Retention},
+        request::{Applied, ApplyRequest, ApplyResult, Outcome},
+    },
+    k8s::error::ApiError,
+};
+
+pub async fn delete(deleter: &Deleter, request: &ApplyRequest, dry_run: bool) -> Result<Applied, ApiError> {
+    let id = &request.manifest.id;
+    let Some(live) = deleter.read(id).await? else {
+        return Ok(Applied::Done(ApplyResult::new(Outcome::Unchanged, None)));
+    };
+    let may_be_needed = Step::of_kind(id.group_kind()) >= Step::Workloads && !dry_run;
+    let awaited = if may_be_needed { deleter.first_with_finalizers().await? } else { None };
+    let request = DeleteRequest {
+        finalizing: awaited.map(|other| other.id.clone()),
+        ..DeleteRequest::new(Cause::DeleteManifest)
+    };
+    let uid = live.uid.clone();
+    let deletion = deleter.delete(&request, live).await?;
+    // A later stage may count on it being gone, so its own stage waits for a while.
+    if let Some(reason @ Reason::AwaitsFinalizer(_)) = &deletion.stays
+        && awaited.is_some_and(|other| !other.is_overdue())
+    {
+        return Ok(Applied::Postponed(reason.to_string()));
+    }
+    let retention = deletion.stays.map(|reason| Retention::new(&reason, Cause::DeleteManifest, &uid));
+    let outcome = if deletion.deleted { Outcome::Deleted } else { Outcome::Unchanged };
+    Ok(Applied::Done(ApplyResult { retention, ..ApplyResult::new(outcome, None) }))
+}

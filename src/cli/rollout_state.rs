@@ -1,0 +1,34 @@
+//! What a status says of the request that `upgrade` is following.
+
+use crate::api::cluster_version::ClusterVersionStatus;
+
+pub enum RolloutState {
+    Ended(Result<String, String>),
+    /// It fails unless this passes soon.
+    Troubled(String),
+    Waiting(String),
+}
+
+pub fn rollout_state(status: &ClusterVersionStatus) -> RolloutState {
+    let said = |kind: &str| {
+        status.condition(kind).map_or(("", String::new()), |found| (&*found.reason, found.message.clone()))
+    };
+    if !status.is_true("ReleaseAccepted") {
+        return match said("ReleaseAccepted") {
+            ("ClusterUnavailable", why) => RolloutState::Troubled(why),
+            ("RolledBack" | "Paused", why) => RolloutState::Ended(Err(why)),
+            (_, why) => RolloutState::Ended(Err(format!(
+                "{why}. The request stands and is tried again until `mainstay rollback` or `upgrade` replaces it"
+            ))),
+        };
+    }
+    match (status.is_true("Progressing"), said("Progressing"), said("Failing")) {
+        (false, ("Paused", message), _) => RolloutState::Ended(Err(message)),
+        (false, (_, message), _) => RolloutState::Ended(Ok(message)),
+        // A contested object does not hold up an upgrade.
+        (.., (reason, why)) if status.is_true("Failing") && reason != "Contested" => {
+            RolloutState::Troubled(why)
+        }
+        (_, (_, message), _) => RolloutState::Waiting(message),
+    }
+}

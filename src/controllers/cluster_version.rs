@@ -1,0 +1,24 @@
+//! Installs, upgrades and holds releases.
+//!
+//! ```text
+//! controller --> reconciler --> acceptance --> inventory --> rollout --> prune
+//!                    \--> status                  \--> sync --> apply
+//!                              API server --> cache --/
+//! ```
+
+mod acceptance;
+pub mod cache;
+mod context;
+pub mod controller;
+pub mod guard_hook;
+pub mod inventory;
+mod owners;
+pub mod plan;
+mod prune;
+mod reconciler;
+mod standby;
+mod status;
+mod sync;
+
+pub use context::{Context, Settings};
+pub use inventory::store::INVENTORY_LABEL;

@@ -1,0 +1,266 @@
+//! Decides whether to accept the requested release. Writes nothing.
+
+pub mod dry_run;
+pub mod fetch;
+pub mod preflight;
+mod prune_limit;
+pub mod rejection;
+pub mod request;
+pub mod versions;
+
+use std::sync::Arc;
+
+use fetch::Fetched;
+use preflight::Report;
+use rejection::{Rejection, RejectionReason};
+use request::{Place, UpdateRequest};
+
+use super::{
+    cache::Informer,
+    context::Context,
+    inventory::{Findings, Inventory, Origin, Progress, Release},
+    prune::{Pruned, Pruner, strays},
+};
+use crate::{
+    api::{
+        cluster_version::{ClusterVersionSpec, PRUNE_CHECK},
+        condition::wall_clock,
+        object_id::ObjectId,
+    },
+    apply::request::Mode,
+    manifest::{Intent, metadata::Removal, overrides::Overrides, problem::Problem},
+    source::oci::cosign::Keys,
+    util::text::{counted, some_of},
+};
+
+pub enum Loaded {
+    /// The spec asks for what is already accepted.
+    Current(Origin),
+    New(Box<NewRelease>),
+}
+
+pub struct NewRelease {
+    pub candidate: Release,
+    /// What was left out, each with its cause.
+    pub skipped: Vec<Problem>,
+    removes: Vec<Removal>,
+    waived_risks: Vec<String>,
+}
+
+pub enum Checked {
+    Current(Origin),
+    Accepted {
+        candidate: Box<Release>,
+        findings: Box<Findings>,
+        /// Of its kinds, to keep them warm for later stages.
+        informers: Vec<Arc<Informer>>,
+        /// What was skipped or could not be checked, each part after a `; `.
+        remarks: String,
+    },
+}
+
+pub async fn check(context: Arc<Context>, request: UpdateRequest) -> Result<Checked, Rejection> {
+    let new = match load(&context, &request).await? {
+        Loaded::Current(origin) => return Ok(Checked::Current(origin)),
+        Loaded::New(new) => *new,
+    };
+    let proposed = proposed(&request, &new.candidate);
+    let mut report = preflight::check(&context, &request, &proposed, Mode::DryRun).await?;
+    // The guards can only keep objects, so most releases pass with no request made.
+    if check_pruning(&request, &new, proposed.dropped().iter().map(|dropped| &dropped.id)).is_err() {
+        let forecast = forecast_pruning(&context, &request, &proposed, &report).await;
+        limit_pruning(&request, &new, &forecast, &mut report);
+    }
+    report.verdict()?;
+    if request.spec.paused {
+        return Err(
+            RejectionReason::Paused.because("it passes every check, and waits until spec.paused is unset")
+        );
+    }
+    let NewRelease { candidate, skipped, waived_risks, .. } = new;
+    let mut findings = std::mem::take(&mut report.findings);
+    findings.waived.extend(waived_risks);
+    if request.has_lost_inventory() {
+        findings.strays = strays::find(&context, &request.release).await;
+    }
+    skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
+    let mut remarks = String::new();
+    if !skipped.is_empty() {
+        remarks += &format!("; {} skipped: {}", skipped.len(), some_of(&skipped, 3, "; "));
+    }
+    let unchecked: Vec<String> = report.unchecked().collect();
+    if !unchecked.is_empty() {
+        remarks += &format!(
+            "; {} cannot be checked yet: {}",
+            counted(unchecked.len(), "object"),
+            some_of(unchecked, 3, "; ")
+        );
+    }
+    Ok(Checked::Accepted {
+        candidate: Box::new(candidate),
+        findings: Box::new(findings),
+        informers: report.informers,
+        remarks,
+    })
+}
+
+/// The inventory as it would be, were the candidate accepted now.
+pub fn proposed(request: &UpdateRequest, candidate: &Release) -> Inventory {
+    Inventory::accept(
+        request.inventory.as_ref(),
+        candidate.clone(),
+        &request.history,
+        &Findings::default(),
+        wall_clock(),
+    )
+}
+
+/// What pruning would do once the proposed inventory is rolled out.
+pub async fn forecast_pruning(
+    context: &Arc<Context>,
+    request: &UpdateRequest,
+    proposed: &Inventory,
+    report: &Report,
+) -> Pruned {
+    let target = &proposed.contents.target;
+    let uid = |id: &ObjectId| {
+        report.informers.iter().find_map(|informer| informer.live(id)).map(|live| live.uid.clone())
+    };
+    let held = target.iter().filter(|manifest| manifest.intent != Intent::Delete);
+    let pruner = Pruner {
+        context: context.clone(),
+        release: request.release.clone(),
+        overrides: Overrides::new(&request.spec.overrides),
+        staying: held.filter_map(|manifest| uid(&manifest.id)).collect(),
+        forecast: Some(target.clone()),
+    };
+    pruner.prune(proposed.dropped()).await
+}
+
+/// Adds the result of the `Prune` check to the report.
+pub fn limit_pruning(request: &UpdateRequest, new: &NewRelease, forecast: &Pruned, report: &mut Report) {
+    let pending =
+        forecast.retained.0.iter().filter(|(_, retention)| retention.pending.is_some()).map(|(id, _)| id);
+    match check_pruning(request, new, forecast.deleted.iter().chain(pending).chain(forecast.failures.keys()))
+    {
+        Ok(()) => {}
+        Err(_) if request.waives(&new.candidate.version, PRUNE_CHECK) => {
+            report.findings.waived.extend([PRUNE_CHECK.into()])
+        }
+        Err(why) => report.faults.push(Problem::general(why)),
+    }
+}
+
+fn check_pruning<'a>(
+    request: &UpdateRequest,
+    new: &NewRelease,
+    pruned: impl Iterator<Item = &'a ObjectId>,
+) -> Result<(), String> {
+    let (Some(inventory), candidate) = (&request.inventory, &new.candidate) else { return Ok(()) };
+    // A folder that has changed since it completed is not that version any more.
+    if versions::is_rollback(&request.history, &candidate.version)
+        && !has_changed_since_completion(&inventory.progress, candidate)
+    {
+        return Ok(());
+    }
+    // What only an interrupted rollout brought may go, as it would in a rollback.
+    let before = match inventory.last_completed() {
+        Some(last) => last.manifests,
+        None => inventory.desired().into_values().map(|held| held.manifest).collect(),
+    };
+    prune_limit::check(&before, &candidate.manifests, &new.removes, pruned)
+}
+
+fn keys(spec: &ClusterVersionSpec) -> Result<Option<Keys>, Rejection> {
+    let keys = spec.verification.as_ref().map(|verification| Keys::parse(&verification.public_keys));
+    keys.transpose().map_err(|why| RejectionReason::VerifySignature.because(why))
+}
+
+/// Whether the spec's keys, if it has any, cover a release that was verified earlier.
+pub fn is_trusted(spec: &ClusterVersionSpec, origin: &Origin) -> bool {
+    keys(spec)
+        .is_ok_and(|keys| keys.is_none_or(|keys| origin.signer.is_some_and(|signer| keys.contains(signer))))
+}
+
+/// Every check that needs no dry run.
+pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, Rejection> {
+    if let Some(rollback) =
+        request.inventory.as_ref().and_then(|inventory| inventory.progress.rollback.as_ref())
+        && rollback.failed.as_ref().is_some_and(|failed| failed.answers_same_request(&request.origin()))
+        && !request.is_forced()
+        && request.draft.is_none()
+    {
+        let advice = "request something else, or set force anew to try it again";
+        return Err(RejectionReason::RolledBack.because(format!("{}; {advice}", rollback.reason)));
+    }
+    let place = fetch::locate(context, request).await?;
+    let new = match recall(request, &place) {
+        Some(candidate) => {
+            NewRelease { candidate, skipped: Vec::new(), removes: Vec::new(), waived_risks: Vec::new() }
+        }
+        None => read(context, request, place).await?,
+    };
+    let Some(Inventory { progress, contents }) = &request.inventory else {
+        return Ok(Loaded::New(Box::new(new)));
+    };
+    let candidate = &new.candidate;
+    if (&progress.version, &progress.origin.image, progress.selected)
+        == (&candidate.version, &candidate.origin.image, candidate.selected())
+        && !contents.target.is_empty()
+    {
+        return Ok(Loaded::Current(new.candidate.origin));
+    } else if has_changed_since_completion(progress, candidate) {
+        request
+            .unless_forced("its files have changed since it was completed; give the change a new version")?;
+    }
+    Ok(Loaded::New(Box::new(new)))
+}
+
+/// An image never changes, so neither a restart nor the way back from a stuck upgrade needs the registry.
+fn recall(request: &UpdateRequest, place: &Place) -> Option<Release> {
+    let (inventory, asked) = (request.inventory.as_ref()?, request.origin());
+    let is_wanted = |Release { version, origin, .. }: &Release| {
+        matches!(place, Place::Image(image) if origin.image.as_ref() == Some(image))
+            && request.spec.desired_update.version.as_ref().is_none_or(|wanted| wanted == version)
+            && origin.shaping == asked.shaping
+            && is_trusted(&request.spec, origin)
+    };
+    let known = inventory.accepted().into_iter().chain(inventory.last_completed()).find(is_wanted)?;
+    let origin = Origin { requested: asked.requested, ..known.origin };
+    Some(Release { origin, variables: inventory.progress.variables.clone(), ..known })
+}
+
+async fn read(context: &Context, request: &UpdateRequest, place: Place) -> Result<NewRelease, Rejection> {
+    let Fetched { release, version, origin } =
+        fetch::load(context, request, place, keys(&request.spec)?.as_ref()).await?;
+    versions::check(&request.history, &version, release.metadata.previous.as_deref().unwrap_or_default())
+        .or_else(|why| request.unless_forced(why))?;
+    let waived_risks = request.check_risks(&version)?;
+    origin.image.iter().try_for_each(|image| request.check_image(image, &version))?;
+
+    let declared_before = request.inventory.iter().flat_map(|inventory| &inventory.progress.variables);
+    let candidate = Release {
+        version,
+        source: release.digest,
+        origin,
+        variables: release.metadata.values.keys().chain(declared_before).cloned().collect(),
+        manifests: release.manifests,
+        known_capabilities: release.known_capabilities,
+        enabled_capabilities: release.enabled_capabilities,
+    };
+    Ok(NewRelease {
+        candidate,
+        skipped: release.skipped,
+        removes: release.metadata.removes.unwrap_or_default(),
+        waived_risks,
+    })
+}
+
+/// A half-copied folder looks like a release that dropped objects.
+fn has_changed_since_completion(progress: &Progress, Release { version, source, .. }: &Release) -> bool {
+    (&progress.version, &progress.source) != (version, source)
+        && progress
+            .completed_sources
+            .iter()
+            .any(|(completed, digest)| completed == version && digest != source)
+}

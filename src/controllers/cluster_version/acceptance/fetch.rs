@@ -1,0 +1,139 @@
+//! Reads the requested release from its folder or image.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use k8s_openapi::api::core::v1::Secret;
+
+use super::{
+    rejection::{
+        Rejection,
+        RejectionReason::{LoadPayload, RetrievePayload, VerifyPayloadVersion, VerifySignature},
+    },
+    request::{Place, UpdateRequest},
+};
+use crate::{
+    api::version::Version,
+    controllers::cluster_version::{
+        context::Context,
+        inventory::{Inventory, Origin},
+    },
+    k8s::discovery::Resource,
+    manifest,
+    manifest::{Inputs, LoadedRelease, SourceFile},
+    source::{
+        folder, oci,
+        oci::{cosign::Keys, credentials::Credentials, pull::pull},
+    },
+    util::json::Json,
+};
+
+pub struct Fetched {
+    pub release: LoadedRelease,
+    pub version: Version,
+    pub origin: Origin,
+}
+
+pub async fn locate(context: &Context, request: &UpdateRequest) -> Result<Place, Rejection> {
+    let requested = request.spec.desired_update.version.clone();
+    // The CRD forbids these too, but it may have been edited.
+    if requested.as_ref().is_some_and(|requested| !requested.is_valid()) {
+        return Err(RetrievePayload.because("it is not a valid version"));
+    } else if let Some(draft) = &request.draft {
+        return Ok(Place::Folder(draft.clone()));
+    }
+    let parent = context.settings.release_dir.join(&*request.release);
+    let expected = parent.join(requested.as_deref().unwrap_or_default());
+    let found = off_thread(move || Ok(requested.and_then(|version| folder::find(&parent, &version)))).await?;
+    let exists = found.is_some();
+    request.locate(found.unwrap_or(expected), exists)
+}
+
+pub async fn load(
+    context: &Context,
+    request: &UpdateRequest,
+    place: Place,
+    keys: Option<&Keys>,
+) -> Result<Fetched, Rejection> {
+    let mut origin = request.origin();
+    let (files, pushed_as, name) = match place {
+        Place::Folder(root) => {
+            let (name, quiet) = (folder::name(&root), context.settings.release_quiet_period);
+            let read =
+                move || folder::read(&root, quiet).map_err(|problems| RetrievePayload.listing(problems));
+            (off_thread(read).await?, None, name)
+        }
+        Place::Image(image) => {
+            let image = oci::parse(&image).map_err(|why| RetrievePayload.because(why))?;
+            let credentials = credentials(context, request).await?;
+            let pulled =
+                pull(&context.settings.registry, &credentials, &image, keys).await.map_err(|failure| {
+                    if failure.untrusted { VerifySignature } else { RetrievePayload }.because(failure.message)
+                })?;
+            (origin.image, origin.signer) = (Some(pulled.image), pulled.signer);
+            // The pinned name has no tag any more.
+            let accepted =
+                request.pinned().and(request.inventory.as_ref()).map(|held| held.progress.version.clone());
+            let earlier = || request.versions_of(origin.image.as_ref()?).next().cloned();
+            let name = accepted.or_else(|| image.tag().map(Version::from)).or_else(earlier);
+            (pulled.files, pulled.version.as_deref().map(Version::from), name)
+        }
+    };
+    let release = parse(context, request, files, origin.image.clone(), pushed_as.clone().or(name)).await?;
+    let version = release.version.clone().filter(Version::is_valid);
+    let version = version
+        .ok_or_else(|| VerifyPayloadVersion.because("it names no valid version; give one in the request"))?;
+    for (speaker, declared) in [("release-metadata", &release.metadata.version), ("its image", &pushed_as)] {
+        if let Some(declared) = declared.as_ref().filter(|declared| **declared != version) {
+            return Err(VerifyPayloadVersion
+                .because(format!("{speaker} says that this is version {:?}", &**declared)));
+        }
+    }
+    Ok(Fetched { release, version, origin })
+}
+
+async fn parse(
+    context: &Context,
+    request: &UpdateRequest,
+    files: Vec<SourceFile>,
+    image: Option<String>,
+    name: Option<Version>,
+) -> Result<LoadedRelease, Rejection> {
+    let mapper = context.discovery.refresh().await?;
+    let (spec, inventory) = (request.spec.clone(), request.inventory.clone());
+    off_thread(move || {
+        let desired = inventory.as_ref().map(Inventory::desired).unwrap_or_default();
+        let (capabilities, variables) = inventory
+            .map(|held| (held.progress.enabled_capabilities, held.progress.variables))
+            .unwrap_or_default();
+        let inputs = Inputs {
+            image: image.as_deref(),
+            name,
+            is_namespaced: &|kind| mapper.preferred(kind).map(|resource| resource.namespaced),
+            is_installed: &|id| desired.contains_key(id),
+            capabilities,
+            variables,
+            ..Inputs::offline(&spec)
+        };
+        manifest::load(files, &inputs).map_err(|problems| LoadPayload.listing(problems))
+    })
+    .await
+}
+
+async fn credentials(context: &Context, request: &UpdateRequest) -> Result<Credentials, Rejection> {
+    let mut credentials = context.credentials.clone();
+    let secrets = context.client.api(&Resource::of::<Secret>(), &context.namespace);
+    for reference in &request.spec.image_pull_secrets {
+        let source = format!("the pull Secret {}/{}", context.namespace, reference.name);
+        let secret = secrets.get(&reference.name).await?;
+        let secret = secret.ok_or_else(|| RetrievePayload.because(format!("{source} does not exist")))?;
+        let configuration =
+            BASE64_STANDARD.decode(secret["data"][".dockerconfigjson"].text()).unwrap_or_default();
+        credentials.add(source, &configuration).map_err(|why| RetrievePayload.because(why))?;
+    }
+    Ok(credentials)
+}
+
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Rejection> + Send + 'static,
+) -> Result<T, Rejection> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| LoadPayload.because(error.to_string()))?
+}

@@ -1,0 +1,45 @@
+//! Why the requested release was not accepted.
+
+use crate::{k8s::error::ApiError, manifest::problem::Problems, util::text::some_of};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{}", some_of(problems, 30, "; "))]
+pub struct Rejection {
+    pub reason: RejectionReason,
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RejectionReason {
+    RetrievePayload,
+    VerifySignature,
+    LoadPayload,
+    VerifyPayloadVersion,
+    PreconditionChecks,
+    OwnershipConflict,
+    PreflightFailed,
+    ClusterUnavailable,
+    RolledBack,
+    Paused,
+}
+
+impl RejectionReason {
+    pub fn because(self, problem: impl Into<String>) -> Rejection {
+        Rejection { reason: self, problems: vec![problem.into()] }
+    }
+
+    pub fn listing(self, problems: Problems) -> Rejection {
+        Rejection { reason: self, problems: problems.all().iter().map(ToString::to_string).collect() }
+    }
+
+    /// Only a change of the spec can end it.
+    pub fn is_lasting(self) -> bool {
+        matches!(self, Self::RolledBack | Self::Paused)
+    }
+}
+
+impl From<ApiError> for Rejection {
+    fn from(error: ApiError) -> Self {
+        RejectionReason::ClusterUnavailable.because(error.to_string())
+    }
+}

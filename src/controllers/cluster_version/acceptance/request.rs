@@ -1,0 +1,147 @@
+//! What a spec asks for, and where that release is to be found.
+
+use std::{path::PathBuf, sync::Arc};
+
+use serde_json::json;
+
+use super::rejection::{Rejection, RejectionReason};
+use crate::{
+    api::{
+        cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
+        version::Version,
+    },
+    controllers::cluster_version::inventory::{Inventory, Origin},
+    manifest::overrides::Overrides,
+    util::digest::Digest,
+};
+
+pub struct UpdateRequest {
+    pub release: Arc<str>,
+    pub generation: i64,
+    pub spec: ClusterVersionSpec,
+    pub inventory: Option<Inventory>,
+    pub history: Vec<HistoryEntry>,
+    pub updates: Updates,
+    /// A folder to preview in place of what the spec names.
+    pub draft: Option<PathBuf>,
+    /// Checks to preview as waived, whichever version is found.
+    pub waive: Vec<String>,
+}
+
+pub enum Place {
+    Folder(PathBuf),
+    Image(String),
+}
+
+/// Of what is asked for, forced or not.
+pub fn digest(update: &Update) -> Digest {
+    Digest::of([json!([update.version, update.image]).to_string()])
+}
+
+/// A `force` that is left in the spec must not wave through whatever a restart or another edit finds.
+pub fn is_forced(update: &Update, generation: i64, inventory: Option<&Inventory>) -> bool {
+    let is_used = |Inventory { progress, .. }: &Inventory| {
+        progress.forced_generation == Some(generation) || progress.forced_request == Some(digest(update))
+    };
+    update.force && !inventory.is_some_and(is_used)
+}
+
+impl UpdateRequest {
+    pub fn is_forced(&self) -> bool {
+        is_forced(&self.spec.desired_update, self.generation, self.inventory.as_ref())
+    }
+
+    pub fn waives(&self, version: &Version, check: &str) -> bool {
+        self.spec.waives(version, check) || self.waive.iter().any(|waived| waived.eq_ignore_ascii_case(check))
+    }
+
+    /// A risk that applies to this cluster, or cannot be evaluated, needs a waiver or `force`. Returns the waivers used.
+    pub fn check_risks(&self, version: &Version) -> Result<Vec<String>, Rejection> {
+        let Some(update) = self.updates.doubted(version) else { return Ok(Vec::new()) };
+        update.waived_risks(|risk| self.waives(version, risk)).or_else(|why| {
+            self.unless_forced(format_args!("it is not recommended for this cluster: {why}"))
+                .map(|()| Vec::new())
+        })
+    }
+
+    /// The versions that the history gives this image, newest first.
+    pub fn versions_of<'a>(&'a self, image: &'a str) -> impl Iterator<Item = &'a Version> {
+        self.history
+            .iter()
+            .filter(move |entry| entry.image.as_deref() == Some(image))
+            .map(|entry| &entry.version)
+    }
+
+    /// An image that was left in the spec must not pass for the version that someone has since asked for.
+    pub fn check_image(&self, image: &str, version: &Version) -> Result<(), Rejection> {
+        let is_known = self.versions_of(image).any(|earlier| earlier == version);
+        match self.versions_of(image).next().filter(|_| !is_known) {
+            Some(earlier) => self.unless_forced(format_args!(
+                "its image is that of version {earlier}, so spec.desiredUpdate.image may be left over"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn unless_forced(&self, message: impl std::fmt::Display) -> Result<(), Rejection> {
+        let advice = "set spec.desiredUpdate.force, anew if it is set, to apply it all the same";
+        if self.is_forced() {
+            Ok(())
+        } else {
+            Err(RejectionReason::PreconditionChecks.because(format!("{message}; {advice}")))
+        }
+    }
+
+    /// The ClusterVersion has accepted releases before, and what they held is no longer known.
+    pub fn has_lost_inventory(&self) -> bool {
+        !self.history.is_empty()
+            && self.inventory.as_ref().is_none_or(|inventory| inventory.contents.target.is_empty())
+    }
+
+    /// The origin of whatever this request finds, before an image is known.
+    pub fn origin(&self) -> Origin {
+        let spec = &self.spec;
+
+        let selectors = json!([spec.capabilities, spec.profile, spec.feature_set, spec.feature_gates]);
+        let shaping = json!([selectors, spec.values, Overrides::new(&spec.overrides).patches()]).to_string();
+        Origin {
+            shaping: Some(Digest::of([shaping])),
+            requested: Some(digest(&spec.desired_update)),
+            ..Origin::default()
+        }
+    }
+
+    /// The accepted image, if the spec still names what it named then.
+    pub fn pinned(&self) -> Option<&Origin> {
+        let origin = &self.inventory.as_ref().filter(|_| self.draft.is_none())?.progress.origin;
+        (origin.image.is_some() && origin.requested == self.origin().requested).then_some(origin)
+    }
+
+    /// `folder` is where the version would be on disk.
+    pub fn locate(&self, folder: PathBuf, exists: bool) -> Result<Place, Rejection> {
+        let update = &self.spec.desired_update;
+        if let Some(image) = self.pinned().and_then(|origin| origin.image.as_ref()).or(update.image.as_ref())
+        {
+            return Ok(Place::Image(image.clone()));
+        } else if exists && self.spec.verification.is_none() {
+            return Ok(Place::Folder(folder));
+        }
+        let is_wanted = |other: &Version| update.version.as_ref() == Some(other);
+        let Updates { available_updates, conditional_updates, .. } = &self.updates;
+        let offered =
+            available_updates.iter().chain(conditional_updates.iter().map(|update| &update.release));
+        let offered = offered.filter(|release| is_wanted(&release.version)).map(|release| &release.image);
+        let earlier = self.history.iter().filter(|entry| is_wanted(&entry.version)).map(|entry| &entry.image);
+        if let Some(image) = offered.chain(earlier).flatten().next() {
+            return Ok(Place::Image(image.clone()));
+        }
+        Err(match update.version.as_ref().and_then(|wanted| self.updates.route_to(wanted)) {
+            _ if exists => RejectionReason::VerifySignature.because("it is a folder, and spec.verification asks for a signed image"),
+            Some(route) => RejectionReason::RetrievePayload.because(format!("the channel has no direct update to it; {route}")),
+            None => RejectionReason::RetrievePayload.because(format!(
+                "there is no release folder {}, and neither the available updates nor the history has an image of it",
+                folder.display()
+            )),
+        })
+    }
+}

@@ -1,0 +1,230 @@
+//! The watch caches of released objects: one informer for each kind, shared by every release.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use crate::{
+    api::{RELEASE_LABEL, object_id::ObjectId},
+    apply::cached_object::{CachedObject, is_older},
+    k8s::{
+        client::Client,
+        discovery::Resource,
+        error::{ApiError, Class},
+        watch::{Change, Filter, watch},
+    },
+};
+
+/// A deleted object is remembered this long, so that a slow answer cannot bring it back and a
+/// Job's last state is still there to read.
+const TOMBSTONE_LIFE: Duration = Duration::from_secs(600);
+const TOMBSTONES: usize = 4096;
+/// About three seconds of retries. After that, what the informer holds is no longer believed.
+const FAILURES_UNTIL_STALE: u32 = 6;
+
+type InformerKey = (Arc<Resource>, Filter);
+type Subscriptions = Arc<Mutex<Vec<Weak<Subscription>>>>;
+
+pub struct Cache {
+    client: Client,
+    informers: Mutex<HashMap<InformerKey, Weak<Informer>>>,
+    subscriptions: Subscriptions,
+}
+
+/// One watch and what it has seen. The watch ends when the last user drops it.
+pub struct Informer {
+    pub resource: Arc<Resource>,
+    table: Arc<Mutex<Table>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Default)]
+struct Table {
+    entries: HashMap<ObjectId, Entry>,
+    deletions: VecDeque<(Instant, ObjectId)>,
+    lists: u64,
+    /// Since the last list.
+    failures: u32,
+    error: Option<ApiError>,
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub cached: Arc<CachedObject>,
+    pub gone: bool,
+}
+
+/// What changed since a reader last looked. A set cannot overflow, so nothing is ever dropped.
+#[derive(Default)]
+pub struct Subscription {
+    changes: Mutex<Changes>,
+    ready: Notify,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    pub objects: HashSet<ObjectId>,
+    /// Kinds in which anything may have changed.
+    pub kinds: HashSet<Arc<Resource>>,
+}
+
+impl Subscription {
+    pub async fn next(&self) -> Changes {
+        self.ready.notified().await;
+        std::mem::take(&mut self.changes.lock())
+    }
+}
+
+impl Cache {
+    pub fn new(client: Client) -> Self {
+        Self { client, informers: Mutex::default(), subscriptions: Subscriptions::default() }
+    }
+
+    pub fn subscribe(&self) -> Arc<Subscription> {
+        let subscription = Arc::default();
+        self.subscriptions.lock().push(Arc::downgrade(&subscription));
+        subscription
+    }
+
+    /// The objects of a kind that carry the release label.
+    pub fn labelled(&self, resource: Arc<Resource>) -> Arc<Informer> {
+        self.informer(resource, Filter::Label(RELEASE_LABEL))
+    }
+
+    /// For an object that cannot be labelled, such as a create-only one that already existed.
+    pub fn single(&self, resource: Arc<Resource>, id: &ObjectId) -> Arc<Informer> {
+        self.informer(resource, Filter::Single(id.clone()))
+    }
+
+    pub fn informer(&self, resource: Arc<Resource>, filter: Filter) -> Arc<Informer> {
+        let mut informers = self.informers.lock();
+        let key = (resource.clone(), filter.clone());
+        if let Some(informer) = informers.get(&key).and_then(Weak::upgrade) {
+            return informer;
+        }
+        let table = Arc::<Mutex<Table>>::default();
+        let report = {
+            let (table, subscriptions, resource) =
+                (table.clone(), self.subscriptions.clone(), resource.clone());
+            move |change| {
+                let changed = table.lock().take_in(change, Instant::now());
+                announce(&subscriptions, changed, &resource);
+            }
+        };
+        let span = tracing::info_span!(parent: None, "watch", kind = resource.kind);
+        let task = tokio::spawn(
+            watch(self.client.clone(), resource.clone(), filter, CachedObject::of, report).instrument(span),
+        );
+        let informer = Arc::new(Informer { resource, table, _task: AbortOnDropHandle::new(task) });
+        informers.retain(|_, informer| informer.strong_count() > 0);
+        informers.insert(key, Arc::downgrade(&informer));
+        informer
+    }
+}
+
+fn announce(subscriptions: &Subscriptions, changed: Option<ObjectId>, resource: &Arc<Resource>) {
+    subscriptions.lock().retain(|subscription| {
+        let Some(subscription) = subscription.upgrade() else { return false };
+        match &changed {
+            Some(id) => subscription.changes.lock().objects.insert(id.clone()),
+            None => subscription.changes.lock().kinds.insert(resource.clone()),
+        };
+        subscription.ready.notify_one();
+        true
+    });
+}
+
+impl Informer {
+    /// How many lists have arrived. Before the first, and while the watch stays broken, its last error.
+    pub fn lists(&self) -> Result<u64, Option<String>> {
+        let table = self.table.lock();
+        if table.lists == 0 || table.failures >= FAILURES_UNTIL_STALE {
+            Err(table.error.as_ref().map(ToString::to_string))
+        } else {
+            Ok(table.lists)
+        }
+    }
+
+    /// The kind has gone with its CRD.
+    pub fn is_unserved(&self) -> bool {
+        self.table.lock().error.as_ref().is_some_and(|error| error.class == Class::NotFound)
+    }
+
+    pub fn entry(&self, id: &ObjectId) -> Option<Entry> {
+        self.table.lock().entries.get(id).cloned()
+    }
+
+    pub fn live(&self, id: &ObjectId) -> Option<Arc<CachedObject>> {
+        self.entry(id).filter(|entry| !entry.gone).map(|entry| entry.cached)
+    }
+
+    /// Takes in the answer to a write without waiting for its event. `lists` is the count from before
+    /// the write: a list since then may have seen the object deleted.
+    pub fn record(&self, id: &ObjectId, cached: Arc<CachedObject>, lists: u64) {
+        let mut table = self.table.lock();
+        let is_deleted =
+            |entry: &Entry| entry.gone && entry.cached.resource_version == cached.resource_version;
+        if table.lists == lists && !table.entries.get(id).is_some_and(is_deleted) {
+            table.store(id, Entry { cached, gone: false });
+        }
+    }
+}
+
+impl Table {
+    /// Returns which object changed, or `None` if any may have.
+    fn take_in(&mut self, change: Change<CachedObject>, now: Instant) -> Option<ObjectId> {
+        let entry = |cached: CachedObject, gone: bool| Entry { cached: Arc::new(cached), gone };
+        match change {
+            Change::Listed(objects) => {
+                let entries = objects.into_iter().map(|(id, cached)| (id, entry(cached, false))).collect();
+                *self = Self { entries, lists: self.lists + 1, ..Self::default() };
+                None
+            }
+            Change::Failed(error) => {
+                (self.error, self.failures) = (Some(error), self.failures.saturating_add(1));
+                None
+            }
+            Change::Applied(id, cached) => {
+                let cached = cached.following(self.entries.get(&id).map(|known| &*known.cached));
+                self.store(&id, entry(cached, false));
+                Some(id)
+            }
+            Change::Deleted(id, cached) => {
+                self.store(&id, entry(cached, true));
+                self.deletions.push_back((now, id.clone()));
+                self.forget_old_deletions(now);
+                Some(id)
+            }
+        }
+    }
+
+    /// An event and the answer to a write may arrive in either order.
+    fn store(&mut self, id: &ObjectId, entry: Entry) {
+        let is_newer =
+            |known: &Entry| is_older(&entry.cached.resource_version, &known.cached.resource_version);
+        if !self.entries.get(id).is_some_and(is_newer) {
+            self.entries.insert(id.clone(), entry);
+        }
+    }
+
+    fn forget_old_deletions(&mut self, now: Instant) {
+        loop {
+            let is_full = self.deletions.len() > TOMBSTONES;
+            let Some((_, id)) =
+                self.deletions.pop_front_if(|(time, _)| is_full || *time + TOMBSTONE_LIFE < now)
+            else {
+                return;
+            };
+            if self.entries.get(&id).is_some_and(|entry| entry.gone) {
+                self.entries.remove(&id);
+            }
+        }
+    }
+}

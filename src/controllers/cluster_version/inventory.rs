@@ -1,0 +1,515 @@
+//! What a ClusterVersion has accepted and how far it has got. Stored, so that it outlives the
+//! process and the release folder.
+
+pub mod history;
+mod migration;
+mod progress;
+pub mod retained;
+pub mod store;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+pub use progress::{Origin, Phase, Progress, Rollback, Run};
+use retained::Retained;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    api::{cluster_version::HistoryEntry, object_id::ObjectId, version::Version},
+    apply::delete::{Cause, DeleteRequest, reason::Reason, retention::Retention},
+    manifest::{Intent, Manifest, stage::Stage},
+    util::digest::Digest,
+};
+
+/// As many as history holds.
+const COMPLETED_SOURCES: usize = 100;
+
+#[derive(Clone)]
+pub struct Inventory {
+    pub progress: Progress,
+    pub contents: Arc<Contents>,
+}
+
+/// The large part, written once for each accepted release.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Contents {
+    /// In stage order.
+    pub target: Vec<Arc<Manifest>>,
+    /// Objects of the target that were already in force exactly as it states them.
+    unchanged: Vec<ObjectId>,
+    /// Earlier manifests, in force until the target's stage replaces them or pruning begins.
+    carried: Vec<Arc<Manifest>>,
+    /// Earlier manifests that only await pruning.
+    #[serde(rename = "abandoned")]
+    awaiting_prune: Vec<Arc<Manifest>>,
+    /// The last completed release, so that going back to it needs no folder or registry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    fallback: Option<Release>,
+    /// The objects that were there before the release took them. `None` if that was not recorded.
+    #[serde(default)]
+    adopted: Option<BTreeSet<ObjectId>>,
+}
+
+/// A release that passed every check.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    pub version: Version,
+    pub source: Digest,
+    pub origin: Origin,
+    pub variables: BTreeSet<String>,
+    /// In stage order.
+    pub manifests: Vec<Arc<Manifest>>,
+    pub known_capabilities: BTreeSet<String>,
+    pub enabled_capabilities: BTreeSet<String>,
+}
+
+impl Release {
+    pub fn selected(&self) -> Digest {
+        let manifests = self.manifests.iter();
+        let mut parts: Vec<String> =
+            manifests.map(|manifest| format!("{} {}", manifest.stage, manifest.digest)).collect();
+        parts.sort();
+        Digest::of(parts.iter().chain(&self.enabled_capabilities))
+    }
+}
+
+/// A manifest that the cluster must match now.
+pub struct Desired {
+    pub manifest: Arc<Manifest>,
+    /// It belongs to a stage of the target that has started, so the rollout waits for it.
+    pub stage_started: bool,
+    /// Its stage is the one under way, and it differs from what was in force before.
+    pub changed: bool,
+}
+
+/// An object that the target no longer has.
+pub struct Dropped {
+    pub id: ObjectId,
+    pub stage: Stage,
+    pub request: DeleteRequest,
+    /// If set, only this very object is meant, whatever its label.
+    pub uid: Option<Box<str>>,
+}
+
+/// What the checks of a release found in the cluster.
+#[derive(Clone, Default)]
+pub struct Findings {
+    /// Objects of the release that exist, and that do not. Of the rest nothing is known.
+    pub existing: HashSet<ObjectId>,
+    pub absent: HashSet<ObjectId>,
+    /// Objects with the release's label that a lost inventory had listed.
+    pub strays: Vec<ObjectId>,
+    /// The checks that it would have failed but for a waiver.
+    pub waived: BTreeSet<String>,
+}
+
+impl Inventory {
+    /// Starts a rollout. Whatever an interrupted one may have written stays listed.
+    pub fn accept(
+        previous: Option<&Self>,
+        candidate: Release,
+        history: &[HistoryEntry],
+        findings: &Findings,
+        now: Timestamp,
+    ) -> Self {
+        let selected = candidate.selected();
+        let Release {
+            version,
+            source,
+            origin,
+            variables,
+            manifests,
+            known_capabilities,
+            enabled_capabilities,
+        } = candidate;
+        let fallback = previous.and_then(Self::last_completed);
+        let going_back = history::is_going_back(history, &version);
+        let mut contents = Contents { target: manifests, fallback, ..Contents::default() };
+        let digests: HashMap<ObjectId, Digest> =
+            contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
+        if let Some(previous) = previous {
+            let desired = previous.desired();
+            let kept: HashSet<&ObjectId> = previous
+                .contents
+                .target
+                .iter()
+                .filter(|manifest| manifest.keep)
+                .map(|manifest| &manifest.id)
+                .collect();
+            // What a delete manifest names is pruned if the manifest never gets to it.
+            let is_held =
+                |id: &ObjectId| desired.get(id).is_some_and(|held| held.manifest.intent != Intent::Delete);
+            let earlier = previous.contents.carried.iter().chain(&previous.contents.awaiting_prune);
+            contents.awaiting_prune.extend(earlier.filter(|manifest| !is_held(&manifest.id)).cloned());
+            for Desired { manifest, changed, .. } in desired.into_values() {
+                if manifest.intent == Intent::Delete {
+                    continue;
+                } else if !changed && digests.get(&manifest.id) == Some(&manifest.digest) {
+                    contents.unchanged.push(manifest.id.clone());
+                } else {
+                    // A wish to keep an object holds even if its stage never started.
+                    let keep = manifest.keep || kept.contains(&manifest.id);
+                    contents.carried.push(if keep == manifest.keep {
+                        manifest
+                    } else {
+                        Arc::new(manifest.kept())
+                    });
+                }
+            }
+        }
+        let spent = spent(previous, &contents.target, going_back, findings);
+        contents.adopted = Some(adopted(previous, findings));
+        let previous = previous.map(|previous| &previous.progress);
+        let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
+        for id in &findings.strays {
+            retained
+                .0
+                .entry(id.clone())
+                .or_insert_with(|| Retention::for_good("was in an inventory that is lost"));
+        }
+        let progress = Progress {
+            repeat: history::completed(history).next() == Some(&version),
+            upgrade: history::completed(history).any(|completed| *completed != version),
+            version,
+            source,
+            selected,
+            serial: previous.map_or(1, |previous| previous.serial + 1),
+            completed_sources: previous
+                .map(|previous| previous.completed_sources.clone())
+                .unwrap_or_default(),
+            forced_generation: None,
+            forced_request: None,
+            forced: false,
+            waived: findings.waived.clone(),
+            going_back,
+            spent,
+            started: now,
+            phase: Phase::Applying(contents.target.first().map_or(Stage::Last, |manifest| manifest.stage)),
+            since: now,
+            runs: previous.map(|previous| previous.runs.clone()).unwrap_or_default(),
+            retained,
+            known_capabilities,
+            enabled_capabilities,
+            origin,
+            variables,
+            paused: false,
+            withdrawn: BTreeSet::new(),
+            rollback: None,
+            history: Vec::new(),
+        };
+        Self::new(progress, contents)
+    }
+
+    /// `None` if the manifests are lost.
+    pub fn accepted(&self) -> Option<Release> {
+        let Progress { version, source, origin, variables, known_capabilities, enabled_capabilities, .. } =
+            self.progress.clone();
+        let manifests = Some(self.contents.target.clone()).filter(|target| !target.is_empty())?;
+        Some(Release {
+            version,
+            source,
+            origin,
+            variables,
+            manifests,
+            known_capabilities,
+            enabled_capabilities,
+        })
+    }
+
+    pub fn last_completed(&self) -> Option<Release> {
+        if self.progress.phase == Phase::Completed { self.accepted() } else { self.contents.fallback.clone() }
+    }
+
+    /// The release to go back to. There is none on the way back, so a rollback cannot loop.
+    pub fn fallback(&self) -> Option<&Release> {
+        let Progress { rollback, version, origin, .. } = &self.progress;
+        let is_other = |fallback: &&Release| fallback.version != *version || fallback.origin != *origin;
+        self.contents.fallback.as_ref().filter(|_| rollback.is_none()).filter(is_other)
+    }
+
+    pub fn rolled_back(&self, reason: String, history: &[HistoryEntry], now: Timestamp) -> Option<Self> {
+        let fallback = Release { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
+        let mut back = Self::accept(Some(self), fallback, history, &Findings::default(), now);
+        (back.progress.upgrade, back.progress.going_back) = (self.progress.upgrade, true);
+        back.progress.forced_generation = self.progress.forced_generation;
+        back.progress.forced_request = self.progress.forced_request;
+        back.progress.rollback = Some(Rollback { reason, failed: Some(self.progress.origin.clone()) });
+        Some(back)
+    }
+
+    /// Every object that an override could be about.
+    pub fn objects(&self) -> impl Iterator<Item = &ObjectId> {
+        let Contents { target, carried, awaiting_prune, .. } = &*self.contents;
+        target
+            .iter()
+            .chain(carried)
+            .chain(awaiting_prune)
+            .map(|manifest| &manifest.id)
+            .chain(self.progress.retained.0.keys())
+    }
+
+    /// The objects that the release has taken on: those it may have written, and those that wait to be pruned.
+    pub fn taken(&self) -> HashSet<&ObjectId> {
+        let Contents { target, unchanged, carried, awaiting_prune, .. } = &*self.contents;
+        let started = target.iter().filter(|manifest| self.has_started(manifest.stage));
+        let written =
+            started.filter(|manifest| manifest.intent != Intent::Delete).chain(carried).chain(awaiting_prune);
+        let pending =
+            self.progress.retained.0.iter().filter(|(_, retention)| retention.pending == Some(Cause::Prune));
+        written.map(|manifest| &manifest.id).chain(unchanged).chain(pending.map(|(id, _)| id)).collect()
+    }
+
+    /// The manifest that an earlier release had for the object.
+    pub fn earlier(&self, id: &ObjectId) -> Option<&Arc<Manifest>> {
+        self.contents.carried.iter().chain(&self.contents.awaiting_prune).find(|manifest| manifest.id == *id)
+    }
+
+    pub fn new(progress: Progress, mut contents: Contents) -> Self {
+        if progress.phase == Phase::Completed {
+            contents = Contents { target: contents.target, adopted: contents.adopted, ..Contents::default() };
+        }
+        Self { progress, contents: Arc::new(contents) }
+    }
+
+    pub fn has_started(&self, stage: Stage) -> bool {
+        Phase::Applying(stage) <= self.progress.phase
+    }
+
+    pub fn desired(&self) -> BTreeMap<ObjectId, Desired> {
+        let Contents { target, unchanged, carried, .. } = &*self.contents;
+        let unchanged: HashSet<&ObjectId> = unchanged.iter().collect();
+        let carried = carried
+            .iter()
+            .filter(|manifest| {
+                self.progress.phase < Phase::Pruning && !self.progress.withdrawn.contains(&manifest.id)
+            })
+            .map(|manifest| (manifest, false));
+        let target = target.iter().map(|manifest| (manifest, self.has_started(manifest.stage)));
+        let target =
+            target.filter(|(manifest, stage_started)| *stage_started || unchanged.contains(&manifest.id));
+        let is_changed = |manifest: &Manifest| {
+            self.progress.phase == Phase::Applying(manifest.stage) && !unchanged.contains(&manifest.id)
+        };
+        let entry = |(manifest, stage_started): (&Arc<Manifest>, bool)| {
+            let changed = stage_started && is_changed(manifest);
+            (manifest.id.clone(), Desired { manifest: manifest.clone(), stage_started, changed })
+        };
+        let mut desired: BTreeMap<_, _> = carried.map(entry).collect();
+        desired.extend(target.map(entry));
+        desired
+    }
+
+    /// The next stage, or pruning after the last.
+    pub fn advanced(&self, now: Timestamp) -> Self {
+        let next = self
+            .contents
+            .target
+            .iter()
+            .map(|manifest| manifest.stage)
+            .find(|stage| !self.has_started(*stage));
+        let phase = next.map_or(Phase::Pruning, Phase::Applying);
+        Self {
+            progress: Progress { phase, since: now, ..self.progress.clone() },
+            contents: self.contents.clone(),
+        }
+    }
+
+    /// What is to be pruned, and what has been retained so far.
+    pub fn dropped(&self) -> Vec<Dropped> {
+        let Contents { target, carried, awaiting_prune, fallback, adopted, .. } = &*self.contents;
+        let (deleting, held): (Vec<_>, Vec<_>) =
+            target.iter().partition(|manifest| manifest.intent == Intent::Delete);
+        let named: HashSet<&ObjectId> = deleting.iter().map(|manifest| &manifest.id).collect();
+        // Where a delete manifest has not acted, what a release made under that name is pruned instead.
+        let is_yet_to_act =
+            |id: &&ObjectId| self.progress.phase < Phase::Pruning && self.progress.deletes(id);
+        let mut seen: HashSet<&ObjectId> = held
+            .iter()
+            .map(|manifest| &manifest.id)
+            .chain(named.iter().copied().filter(is_yet_to_act))
+            .collect();
+
+        let completed =
+            fallback.iter().filter(|_| !self.progress.going_back).flat_map(|last| &last.manifests);
+        let completed: HashSet<&ObjectId> = completed
+            .filter(|manifest| manifest.intent != Intent::Delete)
+            .map(|manifest| &manifest.id)
+            .collect();
+        let from_manifest = |manifest: &Arc<Manifest>| {
+            let create_only = (manifest.intent == Intent::CreateOnly).then_some(Reason::CreateOnly);
+            let request = DeleteRequest {
+                keep: manifest.keep.then_some(Reason::Marked(None)).or(create_only),
+                adopted: adopted.as_ref().is_none_or(|adopted| adopted.contains(&manifest.id)),
+                may_prune_adopted: completed.contains(&manifest.id),
+                ..DeleteRequest::new(Cause::Prune)
+            };
+            Dropped { id: manifest.id.clone(), stage: manifest.stage, request, uid: None }
+        };
+        // A deletion that a delete manifest began ends with the last release that has the manifest.
+        let is_named =
+            |(id, retention): &(&ObjectId, &Retention)| retention.uid.is_some() && named.contains(id);
+        let from_retention = |entry: (&ObjectId, &Retention)| {
+            let (id, Retention { reason, pending, uid }) = entry;
+            let request = match (is_named(&entry), *pending) {
+                (true, Some(cause)) | (false, Some(cause @ Cause::Prune)) => {
+                    DeleteRequest { may_prune_adopted: true, ..DeleteRequest::new(cause) }
+                }
+                (true, None) => DeleteRequest {
+                    keep: Some(Reason::Earlier(reason.clone())),
+                    ..DeleteRequest::new(Cause::DeleteManifest)
+                },
+                (false, pending) => {
+                    let reason = if pending.is_some() { "its delete manifest was withdrawn" } else { reason };
+                    DeleteRequest {
+                        keep: Some(Reason::Earlier(reason.into())),
+                        ..DeleteRequest::new(Cause::Prune)
+                    }
+                }
+            };
+            Dropped {
+                id: id.clone(),
+                stage: Stage::Last,
+                request,
+                uid: uid.clone().filter(|_| is_named(&entry)),
+            }
+        };
+        let (by_uid, by_label): (Vec<_>, Vec<_>) = self.progress.retained.0.iter().partition(is_named);
+        let mut dropped: Vec<Dropped> =
+            by_uid.into_iter().filter(|(id, _)| seen.insert(id)).map(from_retention).collect();
+        dropped.extend(
+            carried
+                .iter()
+                .chain(awaiting_prune)
+                .filter(|manifest| seen.insert(&manifest.id))
+                .map(from_manifest),
+        );
+        dropped.extend(by_label.into_iter().filter(|(id, _)| seen.insert(id)).map(from_retention));
+        dropped
+    }
+
+    /// Notes that a delete manifest has had its turn, and why its object is still there, if it is.
+    pub fn spend(&mut self, id: ObjectId, retention: Option<Retention>) {
+        match retention {
+            Some(retention) => self.progress.retained.0.insert(id.clone(), retention),
+            None => self.progress.retained.0.remove(&id),
+        };
+        self.progress.spent.insert(id);
+    }
+
+    pub fn completed(&self, retained: Retained, now: Timestamp) -> Self {
+        let target = self.contents.target.clone();
+        let jobs: HashSet<&ObjectId> =
+            target.iter().filter(|manifest| manifest.run.is_some()).map(|manifest| &manifest.id).collect();
+        let mut progress =
+            Progress { phase: Phase::Completed, since: now, retained, ..self.progress.clone() };
+        progress.runs.retain(|id, _| jobs.contains(id));
+        let sources = &mut progress.completed_sources;
+        sources.retain(|(version, _)| *version != progress.version);
+        sources.push((progress.version.clone(), progress.source));
+        sources.drain(..sources.len().saturating_sub(COMPLETED_SOURCES));
+        Self::new(
+            progress,
+            Contents { target, adopted: self.contents.adopted.clone(), ..Contents::default() },
+        )
+    }
+}
+
+/// What `Progress::spent` is for the next rollout.
+fn spent(
+    previous: Option<&Inventory>,
+    target: &[Arc<Manifest>],
+    going_back: bool,
+    findings: &Findings,
+) -> BTreeSet<ObjectId> {
+    let mut spent = previous.map(|previous| previous.progress.spent.clone()).unwrap_or_default();
+    if let Some(previous) = previous.filter(|_| !spent.is_empty()) {
+        let desired = previous.desired();
+        spent.retain(|id| desired.get(id).is_none_or(|held| held.manifest.intent == Intent::Delete));
+    }
+    // Whatever takes the name after this is not what the manifest was written for.
+    let deleting =
+        target.iter().filter(|manifest| manifest.intent == Intent::Delete).map(|manifest| &manifest.id);
+    spent.extend(deleting.filter(|id| going_back || findings.absent.contains(id)).cloned());
+    spent
+}
+
+/// What `Contents::adopted` is for the next rollout.
+fn adopted(previous: Option<&Inventory>, findings: &Findings) -> BTreeSet<ObjectId> {
+    let taken = previous.map(Inventory::taken).unwrap_or_default();
+    let recorded = previous.and_then(|previous| previous.contents.adopted.as_ref());
+    let before = taken.iter().copied().filter(|id| recorded.is_none_or(|adopted| adopted.contains(id)));
+    let now = findings.existing.iter().filter(|id| !taken.contains(id));
+    before.chain(now).filter(|id| !findings.absent.contains(id)).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::manifest::tests::select_files;
+
+    /// Object number to stage and content.
+    type Layout = BTreeMap<u8, (u8, u8)>;
+
+    fn candidate(release: &Layout) -> Release {
+        let files: Vec<(String, String)> = release
+            .iter()
+            .map(|(name, (stage, content))| {
+                let text = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c{name}}}, data: {{a: c{content}}}}}");
+                (format!("{stage}-x/{name}.yaml"), text)
+            })
+            .collect();
+        Release {
+            version: "1".into(),
+            source: Digest::of([""]),
+            manifests: select_files(&files).unwrap().manifests,
+            origin: Origin::default(),
+            variables: [].into(),
+            known_capabilities: [].into(),
+            enabled_capabilities: [].into(),
+        }
+    }
+
+    proptest! {
+        /// Rollouts are interrupted at any phase. Nothing changes before its stage, and nothing
+        /// that was ever written is forgotten before it is pruned.
+        #[test]
+        fn interrupted_rollouts_keep_order_and_lose_nothing(
+            rollouts in prop::collection::vec((prop::collection::btree_map(0u8..8, (8u8..12, 0u8..2), 1..6), 0usize..7), 1..6)
+        ) {
+            let now = Timestamp::UNIX_EPOCH;
+            let mut cluster: BTreeMap<ObjectId, Digest> = BTreeMap::new();
+            let mut last: Option<Inventory> = None;
+            for (release, steps) in &rollouts {
+                let mut inventory = Inventory::accept(last.as_ref(), candidate(release), &[], &Findings::default(), now);
+                for step in 0..=*steps {
+                    if step > 0 && inventory.progress.phase == Phase::Pruning {
+                        inventory.dropped().iter().for_each(|dropped| _ = cluster.remove(&dropped.id));
+                        inventory = inventory.completed(Retained::default(), now);
+                        let target = inventory.contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest));
+                        prop_assert_eq!(&cluster, &target.collect());
+                        break;
+                    } else if step > 0 {
+                        let next = inventory.advanced(now);
+                        prop_assert!(next.progress.phase > inventory.progress.phase);
+                        inventory = next;
+                    }
+                    for (id, Desired { manifest, stage_started, .. }) in inventory.desired() {
+                        let before = cluster.insert(id, manifest.digest);
+                        prop_assert!(stage_started || before == Some(manifest.digest));
+                        prop_assert!(!stage_started || inventory.has_started(manifest.stage));
+                    }
+                }
+                last = Some(inventory);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod safety;

@@ -1,0 +1,172 @@
+//! How far a rollout has got.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Serialize};
+
+use super::retained::Retained;
+use crate::{
+    api::{
+        cluster_version::{HistoryEntry, HistoryState, ReleaseRef},
+        object_id::ObjectId,
+        version::Version,
+    },
+    manifest::stage::Stage,
+    util::digest::Digest,
+};
+
+/// The small part, written before each step is taken.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    pub version: Version,
+    /// The digest of the whole release, and of the part selected for this cluster.
+    pub source: Digest,
+    pub selected: Digest,
+    /// The `source` of the most recently completed versions, oldest first.
+    #[serde(default)]
+    pub completed_sources: Vec<(Version, Digest)>,
+    /// The generation of the spec, and the digest of its request, whose `force` has been used up.
+    #[serde(default)]
+    pub forced_generation: Option<i64>,
+    #[serde(default)]
+    pub forced_request: Option<Digest>,
+    /// It was accepted with `force`, and past these checks.
+    #[serde(default)]
+    pub forced: bool,
+    #[serde(default)]
+    pub waived: BTreeSet<String>,
+    /// The version is the last Completed one.
+    #[serde(default)]
+    pub repeat: bool,
+    /// The move is a rollback or a downgrade.
+    #[serde(default)]
+    pub going_back: bool,
+    /// The objects whose delete manifests have had their one turn. A release that holds one again clears it.
+    #[serde(default)]
+    pub spent: BTreeSet<ObjectId>,
+    /// Counts accepted releases.
+    pub serial: u64,
+    /// Some other version has completed before.
+    pub upgrade: bool,
+    pub started: Timestamp,
+    pub phase: Phase,
+    /// When the phase began.
+    pub since: Timestamp,
+    #[serde(with = "pairs")]
+    pub runs: BTreeMap<ObjectId, Run>,
+    #[serde(flatten)]
+    pub retained: Retained,
+    pub known_capabilities: BTreeSet<String>,
+    pub enabled_capabilities: BTreeSet<String>,
+    #[serde(default)]
+    pub origin: Origin,
+    /// Every variable that an accepted release has declared.
+    #[serde(default)]
+    pub variables: BTreeSet<String>,
+    /// The spec is paused, so the phase's clock starts again when it goes on.
+    #[serde(default)]
+    pub paused: bool,
+    /// Dropped webhooks and policies that refused the target, and so are no longer held.
+    #[serde(default)]
+    pub withdrawn: BTreeSet<ObjectId>,
+    #[serde(default)]
+    pub rollback: Option<Rollback>,
+    /// As it was before the latest step.
+    #[serde(default)]
+    pub history: Vec<HistoryEntry>,
+}
+
+/// Where a release came from.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// By digest.
+    pub image: Option<String>,
+    /// The digest of the key that its signature was verified with.
+    pub signer: Option<Digest>,
+    /// The digest of the version and image that the spec named.
+    pub requested: Option<Digest>,
+    /// The digest of all else in the spec that shapes the manifests.
+    pub shaping: Option<Digest>,
+}
+
+impl Origin {
+    pub fn answers_same_request(&self, other: &Self) -> bool {
+        (self.requested, self.shaping) == (other.requested, other.shaping)
+    }
+}
+
+/// The rollout is mainstay's own way back from one that missed its deadline.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Rollback {
+    pub reason: String,
+    /// The release that failed, for as long as the spec asks for it.
+    pub failed: Option<Origin>,
+}
+
+impl Progress {
+    /// Whether the object's delete manifest is yet to act in this rollout.
+    pub fn deletes(&self, id: &ObjectId) -> bool {
+        self.upgrade && !self.repeat && !self.going_back && !self.spent.contains(id)
+    }
+
+    pub fn release(&self) -> ReleaseRef {
+        ReleaseRef { version: self.version.clone(), image: self.origin.image.clone(), url: None }
+    }
+
+    pub fn history_entry(&self) -> HistoryEntry {
+        let is_complete = self.phase == Phase::Completed;
+        HistoryEntry {
+            state: if is_complete { HistoryState::Completed } else { HistoryState::Partial },
+            version: self.version.clone(),
+            image: self.origin.image.clone(),
+            started_time: Time(self.started),
+            completion_time: is_complete.then_some(Time(self.since)),
+            verified: self.origin.signer.is_some(),
+            rollback_reason: self.rollback.as_ref().map(|rollback| rollback.reason.clone()),
+            forced: self.forced,
+            waived: self.waived.iter().cloned().collect(),
+        }
+    }
+}
+
+/// A rollout moves through these in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    Applying(Stage),
+    Pruning,
+    Completed,
+}
+
+/// How a Job ended. It outlives the object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub spec: Digest,
+    pub uid: Box<str>,
+    /// The rollout that it ended in.
+    pub serial: u64,
+    pub failure: Option<String>,
+}
+
+/// JSON keys are strings, and an object's identity is not.
+mod pairs {
+    use serde::{Deserializer, Serializer};
+
+    use super::{BTreeMap, Deserialize, ObjectId, Run};
+
+    pub fn serialize<S: Serializer>(
+        runs: &BTreeMap<ObjectId, Run>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(runs)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<BTreeMap<ObjectId, Run>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?.into_iter().collect())
+    }
+}

@@ -1,0 +1,281 @@
+//! Keeps an inventory in Secrets, because a release may hold Secrets itself.
+//!
+//! The contents are gzipped JSON, cut into parts that are named by their digest and never change.
+//! One head names the parts and holds the progress, so that writing the head commits everything.
+
+use std::{collections::BTreeMap, io::Read, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{Contents, Inventory, Phase, Progress, migration::migrate};
+use crate::{
+    api::object_id::{ObjectId, SECRET},
+    apply::cached_object::{CachedObject, is_older},
+    controllers::cluster_version::{cache::Informer, context::Context},
+    k8s::{
+        discovery::Resource,
+        dynamic_api::DynamicApi,
+        error::{ApiError, Class},
+        watch::Filter,
+    },
+    manifest::limits,
+    util::{digest::Digest, json::Json},
+};
+
+const FORMAT: &str = "1";
+const FORMAT_ANNOTATION: &str = "mainstay.dev/format";
+pub const INVENTORY_LABEL: &str = "mainstay.dev/inventory";
+const CONTENTS_LABEL: &str = "mainstay.dev/contents";
+/// A Secret holds 1 MiB.
+const PART_BYTES: usize = 900 << 10;
+/// Above two releases of the largest size, with their escaping.
+const UNPACKED_BYTES: u64 = 8 * limits::BYTES as u64;
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    /// The UID of the ClusterVersion that stored it.
+    owner: String,
+    #[serde(flatten)]
+    parts: Parts,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Parts {
+    contents: Digest,
+    parts: usize,
+}
+
+pub struct Store {
+    context: Arc<Context>,
+    secrets: DynamicApi,
+    owner: OwnerReference,
+    /// The parts that the stored head names, and the serial they were written for.
+    stored: Option<(Parts, u64)>,
+    /// Parts of earlier releases may be left.
+    pub untidy: bool,
+    /// It was restored from a backup, and the next save makes it this ClusterVersion's.
+    pub unowned: bool,
+    informer: Arc<Informer>,
+    /// What each Secret of the inventory must hold.
+    expected: BTreeMap<ObjectId, Arc<CachedObject>>,
+}
+
+#[derive(Default)]
+pub struct Loaded {
+    pub inventory: Option<Inventory>,
+    /// Part or all of the inventory is lost, so what it listed can no longer be pruned.
+    pub damaged: bool,
+}
+
+impl Store {
+    pub fn new(context: Arc<Context>, owner: OwnerReference) -> Self {
+        let secrets = context.client.api(&Resource::of::<Secret>(), &context.namespace);
+        let informer = context.cache.informer(Resource::of::<Secret>(), Filter::Label(INVENTORY_LABEL));
+        Self {
+            context,
+            secrets,
+            owner,
+            stored: None,
+            untidy: false,
+            unowned: false,
+            informer,
+            expected: BTreeMap::new(),
+        }
+    }
+
+    fn id(&self, name: &str) -> ObjectId {
+        ObjectId::new(SECRET, &self.context.namespace, name)
+    }
+
+    pub fn head(&self) -> ObjectId {
+        self.id(&self.head_name())
+    }
+
+    /// Moves whenever the head does.
+    pub fn fingerprint(&self) -> Option<Digest> {
+        self.informer.live(&self.head()).map(|head| head.content)
+    }
+
+    /// Whether the watch shows a Secret as other than it was last read or written.
+    pub fn seems_damaged(&self) -> bool {
+        let differs = |(id, expected): (&ObjectId, &Arc<CachedObject>)| match self.informer.entry(id) {
+            Some(seen) if is_older(&seen.cached.resource_version, &expected.resource_version) => false,
+            Some(seen) => seen.gone || seen.cached.content != expected.content,
+            None => true,
+        };
+        self.informer.lists().is_ok() && self.expected.iter().any(differs)
+    }
+
+    /// Asks the server, since a list may be older than a write. After `false`, the next save writes everything.
+    pub async fn verify(&mut self) -> Result<bool, ApiError> {
+        for (id, expected) in &self.expected {
+            let lists = self.informer.lists().unwrap_or_default();
+            let live = self.secrets.get(id.name()).await?.map(|secret| CachedObject::of(&secret));
+            let Some(live) = live.filter(|live| live.content == expected.content) else {
+                self.stored = None;
+                return Ok(false);
+            };
+            self.informer.record(id, live.into(), lists);
+        }
+        Ok(true)
+    }
+
+    async fn get(&mut self, name: &str) -> Result<Option<Value>, ApiError> {
+        let lists = self.informer.lists();
+        let secret = self.secrets.get(name).await?;
+        secret.iter().for_each(|secret| self.expect(name, secret, &lists));
+        Ok(secret)
+    }
+
+    fn expect(&mut self, name: &str, secret: &Value, lists: &Result<u64, Option<String>>) {
+        let cached = Arc::new(CachedObject::of(secret));
+        lists.iter().for_each(|lists| self.informer.record(&self.id(name), cached.clone(), *lists));
+        self.expected.insert(self.id(name), cached);
+    }
+
+    fn head_name(&self) -> String {
+        format!("inventory-{}", self.owner.name)
+    }
+
+    fn part_name(&self, contents: Digest, index: usize) -> String {
+        format!("inventory-{}-{contents}-{index}", self.owner.name)
+    }
+
+    pub async fn load(&mut self) -> Result<Loaded, ApiError> {
+        self.expected.clear();
+        let Some(secret) = self.get(&self.head_name()).await? else { return Ok(Loaded::default()) };
+        if let Some(format) =
+            secret["metadata"]["annotations"][FORMAT_ANNOTATION].as_str().filter(|format| *format != FORMAT)
+        {
+            let message =
+                format!("Secret {} has format {format}, which needs a newer mainstay", self.head_name());
+            return Err(ApiError::new(Class::Malformed, message));
+        }
+        let Some(Head { owner, parts, mut progress }) = unpack(&data(&secret)) else {
+            return Ok(Loaded { inventory: None, damaged: true });
+        };
+        // It goes with a deleted ClusterVersion of the same name. A restored one has lost its owners.
+        let owners = secret["metadata"]["ownerReferences"].items();
+        if owner != self.owner.uid && owners.iter().any(|other| other["uid"] != *self.owner.uid) {
+            self.expected.clear();
+            return Ok(Loaded::default());
+        }
+        let mut packed = Vec::new();
+        for index in 0..parts.parts {
+            let Some(part) = self.get(&self.part_name(parts.contents, index)).await? else { break };
+            packed.extend(data(&part));
+        }
+        let mut contents: Option<Contents> = off_thread(move || unpack(&packed)).await?;
+        (self.stored, self.untidy) = (Some((parts, progress.serial)), progress.phase != Phase::Completed);
+        contents.iter_mut().for_each(|contents| migrate(&mut progress, contents));
+        if owner != self.owner.uid {
+            (self.stored, self.unowned, progress.forced_generation) = (None, contents.is_some(), None);
+        }
+        // Even without its contents, the head still says which Jobs have run.
+        Ok(Loaded {
+            damaged: contents.is_none(),
+            inventory: Some(Inventory::new(progress, contents.unwrap_or_default())),
+        })
+    }
+
+    /// Whether there is an inventory now, where `load` found none.
+    pub async fn has_appeared(&mut self) -> bool {
+        self.informer.live(&self.head()).is_some()
+            && self.load().await.is_ok_and(|loaded| loaded.inventory.is_some())
+    }
+
+    pub async fn save(&mut self, inventory: &Inventory) -> Result<(), ApiError> {
+        let serial = inventory.progress.serial;
+        let known = self.stored.filter(|(_, stored)| *stored == serial).map(|(parts, _)| parts);
+        let parts = match known {
+            Some(parts) => parts,
+            None => {
+                self.stored = None;
+                self.save_parts(inventory.contents.clone()).await?
+            }
+        };
+        let head = Head { owner: self.owner.uid.clone(), parts, progress: inventory.progress.clone() };
+        self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head)?).await?;
+        (self.stored, self.unowned) = (Some((parts, serial)), false);
+        if known.is_none() {
+            let current: Vec<ObjectId> = (0..parts.parts)
+                .map(|index| self.id(&self.part_name(parts.contents, index)))
+                .chain([self.head()])
+                .collect();
+            self.expected.retain(|id, _| current.contains(id));
+            self.untidy = true;
+        }
+        Ok(())
+    }
+
+    /// Deletes the parts that the head no longer names.
+    pub async fn tidy(&mut self) -> Result<(), ApiError> {
+        if let Some((parts, _)) = self.stored {
+            let outdated = format!(
+                "{INVENTORY_LABEL}={},{CONTENTS_LABEL},{CONTENTS_LABEL}!={}",
+                self.owner.name, parts.contents
+            );
+            self.secrets.delete_labelled(&outdated).await?;
+        }
+        self.untidy = false;
+        Ok(())
+    }
+
+    async fn save_parts(&mut self, contents: Arc<Contents>) -> Result<Parts, ApiError> {
+        let packed = off_thread(move || pack(&contents)).await??;
+        let digest = Digest::of([&packed]);
+        for (index, part) in packed.chunks(PART_BYTES).enumerate() {
+            let labels = json!({INVENTORY_LABEL: self.owner.name, CONTENTS_LABEL: digest});
+            self.put(&self.part_name(digest, index), labels, part).await?;
+        }
+        Ok(Parts { contents: digest, parts: packed.len().div_ceil(PART_BYTES) })
+    }
+
+    async fn put(&mut self, name: &str, labels: Value, bytes: &[u8]) -> Result<(), ApiError> {
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": INVENTORY_LABEL,
+            "metadata": {
+                "name": name,
+                "labels": labels,
+                "annotations": {FORMAT_ANNOTATION: FORMAT},
+                "ownerReferences": [self.owner],
+            },
+            "data": {"data": BASE64_STANDARD.encode(bytes)},
+        });
+        let (lists, client) = (self.informer.lists(), &self.context.client);
+        let stored =
+            client.creating_namespace(&self.context.namespace, || self.secrets.apply(name, &secret)).await?.1;
+        self.expect(name, &stored, &lists);
+        Ok(())
+    }
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| ApiError::new(Class::ServerFault, error.to_string()))
+}
+
+fn data(secret: &Value) -> Vec<u8> {
+    BASE64_STANDARD.decode(secret["data"]["data"].text()).unwrap_or_default()
+}
+
+fn pack(value: &impl Serialize) -> Result<Vec<u8>, ApiError> {
+    let write = || {
+        let mut writer = std::io::BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(3)));
+        serde_json::to_writer(&mut writer, value)?;
+        writer.into_inner()?.finish()
+    };
+    write().map_err(|error: std::io::Error| ApiError::new(Class::ServerFault, error.to_string()))
+}
+
+fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(bytes).take(UNPACKED_BYTES))).ok()
+}

@@ -1,0 +1,206 @@
+//! Which ClusterVersion each object belongs to.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use tokio::sync::watch;
+
+use crate::{
+    api::object_id::ObjectId,
+    apply::{OtherOwner, Owners, delete::live::Live, kinds::holds_data},
+};
+
+const RESTORE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
+
+/// Subscribers wake when an object is let go or a release gets further.
+#[derive(Default)]
+pub struct OwnerIndex(watch::Sender<Register>);
+
+#[derive(Default)]
+pub struct Register {
+    owners: HashMap<ObjectId, Arc<str>>,
+    releases: HashMap<Arc<str>, Owner>,
+    /// The owners before a change of leader. The guard goes by them until each release has been read again.
+    former: HashMap<ObjectId, Arc<str>>,
+}
+
+#[derive(Default)]
+struct Owner {
+    /// Its stored inventory has been read, so its objects are in `owners`.
+    restored: bool,
+    /// The newest generation of its spec, and the newest that has had a verdict.
+    generation: i64,
+    checked: i64,
+    /// What it has asked for and not got, for whatever reason. These are handed over, not pruned.
+    wants: HashSet<ObjectId>,
+    /// What it dropped and kept.
+    retained: HashSet<ObjectId>,
+}
+
+impl OwnerIndex {
+    pub fn subscribe(&self) -> watch::Receiver<Register> {
+        self.0.subscribe()
+    }
+
+    fn update(&self, release: &str, change: impl FnOnce(&mut Owner) -> bool) {
+        self.0.send_if_modified(|register| register.releases.get_mut(release).is_some_and(change));
+    }
+
+    pub fn announce(&self, release: &Arc<str>, generation: i64) {
+        self.0.send_if_modified(|register| {
+            let entry = register.releases.entry(release.clone()).or_default();
+            if std::mem::replace(&mut entry.generation, generation) != generation {
+                entry.wants.clear();
+            }
+            false
+        });
+    }
+
+    pub fn mark_restored(&self, release: &str) {
+        self.update(release, |entry| !std::mem::replace(&mut entry.restored, true));
+    }
+
+    pub fn mark_checked(&self, release: &str, generation: i64) {
+        self.update(release, |entry| std::mem::replace(&mut entry.checked, generation) != generation);
+    }
+
+    pub fn set_retained(&self, release: &str, retained: HashSet<ObjectId>) {
+        self.update(release, |entry| {
+            entry.retained = retained;
+            false
+        });
+    }
+
+    pub fn forget(&self, release: &str) {
+        self.0.send_modify(|register| {
+            register.releases.remove(release);
+            register.owners.retain(|_, owner| **owner != *release);
+            register.former.retain(|_, owner| **owner != *release);
+        });
+    }
+
+    pub fn start_over(&self) {
+        self.0.send_modify(|register| {
+            register.releases.clear();
+            register.former.extend(std::mem::take(&mut register.owners));
+        });
+    }
+
+    /// For releases that went during a change of leader.
+    pub fn forget_unannounced(&self) {
+        self.0.send_modify(|Register { releases, former, .. }| {
+            former.retain(|_, owner| releases.contains_key(owner))
+        });
+    }
+
+    /// Waits until every inventory has been read, and otherwise returns whose has not.
+    pub async fn await_restored(&self) -> Result<(), Arc<str>> {
+        let unread = |register: &Register| {
+            register.releases.iter().find(|(_, entry)| !entry.restored).map(|(name, _)| name.clone())
+        };
+        drop(
+            tokio::time::timeout(
+                RESTORE_TIMEOUT,
+                self.subscribe().wait_for(|register| unread(register).is_none()),
+            )
+            .await,
+        );
+        unread(&self.0.borrow()).map_or(Ok(()), Err)
+    }
+
+    /// Claims all of these objects or none, and then returns who has which.
+    pub fn reserve(
+        &self,
+        release: &Arc<str>,
+        ids: HashSet<ObjectId>,
+    ) -> Result<(), HashMap<ObjectId, Arc<str>>> {
+        let mut taken = HashMap::new();
+        self.0.send_if_modified(|register| {
+            taken.extend(ids.iter().filter_map(|id| Some((id.clone(), register.other_owner(release, id)?))));
+            let Some(entry) = register.releases.get_mut(release) else { return false };
+            if taken.is_empty() {
+                register.owners.extend(ids.iter().map(|id| (id.clone(), release.clone())));
+            }
+            entry.wants = ids;
+            false
+        });
+        if taken.is_empty() { Ok(()) } else { Err(taken) }
+    }
+
+    /// Keeps or takes those of these objects that are free, and lets all others go.
+    pub fn settle(&self, release: &Arc<str>, ids: HashSet<ObjectId>) {
+        self.0.send_if_modified(|register| {
+            register.former.retain(|_, owner| owner != release);
+            register.former.shrink_to_fit();
+            if let Some(entry) = register.releases.get_mut(release) {
+                entry.wants.retain(|id| !ids.contains(id));
+                entry.wants.shrink_to_fit();
+            }
+            let before = register.owners.len();
+            register.owners.retain(|id, owner| owner != release || ids.contains(id));
+            let let_go = register.owners.len() < before;
+            for id in ids {
+                register.owners.entry(id).or_insert_with(|| release.clone());
+            }
+            let_go
+        });
+    }
+
+    pub fn is_owner(&self, release: &str, id: &ObjectId) -> bool {
+        let register = self.0.borrow();
+        register.owners.get(id).or(register.former.get(id)).is_some_and(|owner| **owner == *release)
+    }
+
+    /// The other ClusterVersion that has this object.
+    pub fn other_owner(&self, release: &str, id: &ObjectId) -> Option<Arc<str>> {
+        self.0.borrow().other_owner(release, id)
+    }
+
+    /// Another ClusterVersion that is waiting for this object.
+    pub fn wanted_by(&self, release: &str, id: &ObjectId) -> Option<Arc<str>> {
+        let register = self.0.borrow();
+        let waiting =
+            register.releases.iter().filter(|(name, entry)| ***name != *release && entry.wants.contains(id));
+        waiting.map(|(name, _)| name).min().cloned()
+    }
+
+    /// Until every spec has had its verdict, some release may be about to claim what another dropped.
+    pub fn are_all_checked(&self) -> bool {
+        self.0.borrow().releases.values().all(|entry| entry.checked == entry.generation)
+    }
+}
+
+impl Owners for OwnerIndex {
+    fn other_owner_within(&self, release: &str, live: &Live) -> Option<OtherOwner> {
+        let register = self.0.borrow();
+        let owner = register.owners.get(&live.id).or_else(|| {
+            // The label of a ClusterVersion that was deleted counts for nothing.
+            register.releases.get_key_value(live.release.as_deref()?).map(|(name, _)| name)
+        });
+        let retained = register
+            .releases
+            .iter()
+            .flat_map(|(name, entry)| entry.retained.iter().map(move |id| (id, name)));
+        let inside = holds_data(live.id.group_kind()).then(|| register.owners.iter().chain(retained));
+        let inside = inside.into_iter().flatten().filter(|(id, _)| live.contains(id));
+        let others = owner
+            .map(|name| (&live.id, name))
+            .into_iter()
+            .chain(inside)
+            .filter(|(_, name)| ***name != *release);
+        let (object, release) = others.min_by_key(|(id, _)| (**id != live.id, *id))?;
+        Some(OtherOwner { release: release.clone(), object: object.clone() })
+    }
+
+    fn is_retained(&self, release: &str, id: &ObjectId) -> bool {
+        self.0.borrow().releases.get(release).is_some_and(|entry| entry.retained.contains(id))
+    }
+}
+
+impl Register {
+    fn other_owner(&self, release: &str, id: &ObjectId) -> Option<Arc<str>> {
+        self.owners.get(id).filter(|owner| ***owner != *release).cloned()
+    }
+}

@@ -1,0 +1,180 @@
+//! Deletes what a release dropped, in order, and lists what stays.
+
+pub mod changes;
+pub mod strays;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+
+use super::{
+    context::Context,
+    inventory::{Dropped, retained::Retained},
+};
+use crate::{
+    api::object_id::ObjectId,
+    apply::delete::{
+        Cause, DeleteRequest, Deleter, Deletion, guards,
+        guards::{Subject, Surroundings},
+        live::Live,
+        order::Step,
+        reason::Reason,
+        retention::Retention,
+        users::Use,
+    },
+    k8s::error::ApiError,
+    manifest::{Manifest, overrides::Overrides},
+};
+
+pub struct Pruner {
+    pub context: Arc<Context>,
+    pub release: Arc<str>,
+    pub overrides: Overrides,
+    /// The UIDs of the objects that stay. Two groups may serve one object under different identities.
+    pub staying: HashSet<Box<str>>,
+    /// If set, only returns what would happen once these manifests are rolled out.
+    pub forecast: Option<Vec<Arc<Manifest>>>,
+}
+
+/// If anything failed, the lists are not whole, and pruning must be run again.
+#[derive(Default)]
+pub struct Pruned {
+    pub deleted: Vec<ObjectId>,
+    pub retained: Retained,
+    /// What keeps the retained objects that are in use.
+    pub uses: HashSet<Use>,
+    /// Objects that others wait for, and that have not been finalizing for long.
+    pub finalizing: Vec<(ObjectId, String)>,
+    pub failures: BTreeMap<ObjectId, ApiError>,
+}
+
+/// Whether the object under that name is the one that the inventory means.
+pub fn is_meant(dropped: &Dropped, live: &Live, release: &str) -> bool {
+    match &dropped.uid {
+        Some(uid) => *uid == live.uid,
+        None => live.release.as_deref() == Some(release),
+    }
+}
+
+impl Pruner {
+    pub async fn prune(self, dropped: Vec<Dropped>) -> Pruned {
+        let mut pruned = Pruned::default();
+        let Some(first) = dropped.first() else { return pruned };
+        if let Err(error) = self.context.discovery.refresh().await {
+            return Pruned { failures: [(first.id.clone(), error)].into(), ..pruned };
+        }
+        let deleter =
+            Deleter::new(self.context.applier.clone(), self.release.clone(), self.forecast.is_some());
+        let found = self.survey(&deleter, dropped, &mut pruned).await;
+
+        let stays = |(Dropped { request, .. }, live): &&(Dropped, Live)| {
+            !live.is_finalizing()
+                && guards::check(&Subject { request, live, around: &Surroundings::default() }).is_some()
+        };
+        let kept = found
+            .iter()
+            .filter(stays)
+            .map(|(_, live)| live)
+            .filter(|live| !live.owners.is_empty())
+            .cloned()
+            .collect();
+        let departing = found.iter().map(|(dropped, _)| dropped.id.clone()).collect();
+        let deleter = deleter.of_all(departing).sparing(kept).after_rollout_of(self.forecast.clone());
+
+        let mut steps: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (dropped, live) in found {
+            let step = Step::of(&live);
+            // Only a custom resource or a workload can be what those of later stages need.
+            let stage =
+                matches!(step, Step::CustomResources | Step::Workloads).then_some(Reverse(dropped.stage));
+            steps.entry((step, stage)).or_default().push((dropped.request, live));
+        }
+        let mut finalizing = Vec::new();
+        for objects in steps.into_values() {
+            if !pruned.failures.is_empty() && self.forecast.is_none() {
+                break;
+            }
+            self.delete_step(&deleter, objects, &mut finalizing, &mut pruned).await;
+        }
+        pruned
+    }
+
+    /// Reads the objects, and returns those that are still the release's.
+    async fn survey(
+        &self,
+        deleter: &Deleter,
+        dropped: Vec<Dropped>,
+        pruned: &mut Pruned,
+    ) -> Vec<(Dropped, Live)> {
+        let reads =
+            stream::iter(dropped).map(|dropped| async move { (deleter.read(&dropped.id).await, dropped) });
+        let mut reads = reads.buffer_unordered(self.context.settings.concurrency.into());
+        let mut found = Vec::new();
+        while let Some((read, mut dropped)) = reads.next().await {
+            let unmanaged = self.overrides.is_unmanaged(&dropped.id).then_some(Reason::Unmanaged);
+            let wanted = || self.context.owners.wanted_by(&self.release, &dropped.id).map(Reason::HandedOver);
+            dropped.request.keep = dropped.request.keep.take().or(unmanaged).or_else(wanted);
+            match (read, &dropped.request.keep) {
+                (Ok(Some(live)), _)
+                    if is_meant(&dropped, &live, &self.release) && !self.staying.contains(&live.uid) =>
+                {
+                    found.push((dropped, live))
+                }
+                (Ok(_), _) => {}
+                // It stays whatever it looks like.
+                (Err(_), Some(reason)) => {
+                    let retention =
+                        Retention { uid: dropped.uid, ..Retention::for_good(&reason.to_string()) };
+                    pruned.retained.0.insert(dropped.id, retention);
+                }
+                (Err(error), None) => drop(pruned.failures.insert(dropped.id, error)),
+            }
+        }
+        found
+    }
+
+    /// `finalizing` has the objects of earlier steps that are not gone yet, and whether each is overdue.
+    async fn delete_step(
+        &self,
+        deleter: &Deleter,
+        objects: Vec<(DeleteRequest, Live)>,
+        finalizing: &mut Vec<(bool, ObjectId, Reason)>,
+        pruned: &mut Pruned,
+    ) {
+        let awaited = finalizing.iter().map(|(_, id, _)| id).min().cloned();
+        let awaited = &awaited;
+        let deletions = stream::iter(objects).map(|(request, live)| async move {
+            let request = DeleteRequest { finalizing: awaited.clone(), ..request };
+            (deleter.delete(&request, live.clone()).await, request.cause, live)
+        });
+        let results: Vec<(_, Cause, Live)> =
+            deletions.buffer_unordered(self.context.settings.concurrency.into()).collect().await;
+        if results.iter().any(|(result, ..)| {
+            matches!(result, Ok(Deletion { stays: Some(Reason::AwaitsFinalizer(_)), .. }))
+        }) {
+            let recent = finalizing.iter().filter(|(is_overdue, ..)| !is_overdue);
+            pruned.finalizing = recent.map(|(_, id, reason)| (id.clone(), reason.to_string())).collect();
+        }
+        for (result, cause, live) in results {
+            let Deletion { deleted, stays } = match result {
+                Ok(deletion) => deletion,
+                Err(error) => {
+                    pruned.failures.insert(live.id, error);
+                    continue;
+                }
+            };
+            pruned.deleted.extend(deleted.then(|| live.id.clone()));
+            let Some(reason) = stays else { continue };
+            pruned.retained.0.insert(live.id.clone(), Retention::new(&reason, cause, &live.uid));
+            match reason {
+                Reason::Terminating(_) => finalizing.push((live.is_overdue(), live.id, reason)),
+                Reason::InUse(found) => drop(pruned.uses.insert(found)),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,283 @@
+//! Derives a ClusterVersion's status, and the events that a change of status deserves.
+
+pub mod publish;
+pub mod report;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+
+use super::{
+    acceptance::rejection::{Rejection, RejectionReason},
+    inventory::{Inventory, Phase, Progress, history},
+    sync::blocker::{Blocker, BlockerReason},
+};
+use crate::{
+    api::{
+        cluster_version::{
+            BlockerStatus, CapabilitiesStatus, ClusterVersionSpec, ClusterVersionStatus, HistoryEntry,
+            StageStatus, count_objects,
+        },
+        condition::{Finding, condition, finding},
+        object_id::ObjectId,
+    },
+    k8s::events::Event,
+    manifest::{Intent, stage::Stage},
+    source::channel::Offer,
+    util::text::{counted, some_of},
+};
+
+const BLOCKERS: usize = 20;
+const LISTED: usize = 100;
+
+pub struct Situation<'a> {
+    pub generation: i64,
+    pub spec: &'a ClusterVersionSpec,
+    /// The remarks on an accepted release, or its refusal.
+    pub verdict: &'a Result<String, Rejection>,
+    pub offer: Offer,
+    pub not_upgradeable: &'a BTreeMap<ObjectId, Box<str>>,
+    /// See the fields of `Tracker`.
+    pub left: &'a BTreeMap<ObjectId, String>,
+    pub foreign_keys: &'a BTreeMap<ObjectId, Box<str>>,
+    pub unmatched_overrides: &'a [String],
+    pub inventory: Option<&'a Inventory>,
+    pub history: &'a [HistoryEntry],
+    pub blockers: Vec<(&'a ObjectId, &'a Blocker)>,
+    /// Some blocker has stood past the deadline.
+    pub overdue: bool,
+}
+
+pub fn derive(
+    mut situation: Situation,
+    previous: &ClusterVersionStatus,
+    now: Timestamp,
+) -> ClusterVersionStatus {
+    situation.blockers.sort_by_key(|(id, blocker)| (blocker.reason, *id));
+    let stages =
+        situation.inventory.map(|inventory| stages(inventory, &situation.blockers)).unwrap_or_default();
+    let (accepted, progressing, failing) =
+        (situation.accepted(), situation.progressing(&stages), situation.failing());
+    let ready = match (situation.verdict, &failing, situation.blockers.first()) {
+        (Err(rejection), ..) if rejection.reason.is_lasting() => {
+            finding(false, &accepted.reason, &accepted.message)
+        }
+        (Err(_), ..) => finding(false, "ReleaseRefused", &accepted.message),
+        (_, Finding { status: Some(true), reason, message }, _) => finding(false, reason, message),
+        _ if !situation.is_complete() => finding(false, &progressing.reason, &progressing.message),
+        (.., Some((_, blocker))) => finding(false, &format!("{:?}", blocker.reason), situation.blocking()),
+        _ => finding(true, "Ready", &progressing.message),
+    };
+    let drifted =
+        situation.blockers.iter().filter(|(_, blocker)| blocker.reason == BlockerReason::Drifted).count();
+    let findings = [
+        ("Ready", ready),
+        ("Available", situation.available()),
+        ("Progressing", progressing),
+        ("Failing", failing),
+        ("ReleaseAccepted", accepted),
+        ("RetrievedUpdates", situation.offer.retrieved.clone()),
+        ("Upgradeable", situation.upgradeable()),
+    ];
+    let condition = |(kind, found): (&str, Finding)| {
+        condition(kind, found, &previous.conditions, situation.generation, now)
+    };
+    let blocker = |(id, blocker): &(&ObjectId, &Blocker)| BlockerStatus {
+        object: id.to_string(),
+        reason: format!("{:?}", blocker.reason),
+        message: blocker.message.clone(),
+    };
+    let progress = situation.inventory.map(|inventory| &inventory.progress);
+    ClusterVersionStatus {
+        observed_generation: Some(situation.generation),
+        desired: progress.map(|progress| progress.release()),
+        drifted_objects: Some(drifted as i64).filter(|count| *count > 0),
+        unmatched_overrides: situation.unmatched_overrides.iter().take(LISTED).cloned().collect(),
+        updates: situation.offer.updates.clone(),
+        history: situation.history.to_vec(),
+        conditions: findings.map(condition).into(),
+        stages,
+        blockers: situation.blockers.iter().take(BLOCKERS).map(blocker).collect(),
+        retained: situation.retained(),
+        kept_additions: situation
+            .foreign_keys
+            .iter()
+            .take(LISTED)
+            .map(|(id, keys)| format!("{id}: has keys that mainstay did not write: {keys}"))
+            .collect(),
+        capabilities: progress.filter(|progress| !progress.known_capabilities.is_empty()).map(|progress| {
+            CapabilitiesStatus {
+                enabled_capabilities: progress.enabled_capabilities.iter().cloned().collect(),
+                known_capabilities: progress.known_capabilities.iter().cloned().collect(),
+            }
+        }),
+    }
+}
+
+fn stages(inventory: &Inventory, blockers: &[(&ObjectId, &Blocker)]) -> Vec<StageStatus> {
+    let blocked: HashMap<_, _> = blockers.iter().copied().collect();
+    let mut stages: BTreeMap<Stage, StageStatus> = BTreeMap::new();
+    for manifest in &inventory.contents.target {
+        let started = inventory.has_started(manifest.stage);
+        let new = || StageStatus { name: manifest.stage.to_string(), started, ready: 0, total: 0 };
+        let stage = stages.entry(manifest.stage).or_insert_with(new);
+        stage.total += 1;
+        stage.ready += i64::from(started && !blocked.contains_key(&manifest.id));
+    }
+    stages.into_values().collect()
+}
+
+impl Situation<'_> {
+    fn blocking(&self) -> String {
+        some_of(self.blockers.iter().map(|(id, blocker)| format!("{id}: {}", blocker.message)), 3, "; ")
+    }
+
+    fn retained(&self) -> Vec<String> {
+        let Some(Inventory { progress, contents }) = self.inventory else { return Vec::new() };
+        let mut dropped: Vec<_> = progress.retained.0.iter().collect();
+        if !dropped.is_empty() && !self.is_complete() {
+            let held = contents.target.iter().filter(|manifest| manifest.intent != Intent::Delete);
+            let held: HashSet<&ObjectId> = held.map(|manifest| &manifest.id).collect();
+            dropped.retain(|(id, _)| !held.contains(id));
+        }
+        let dropped = dropped.into_iter().map(|(id, retention)| (id, &retention.reason));
+        self.left.iter().chain(dropped).take(LISTED).map(|(id, reason)| format!("{id}: {reason}")).collect()
+    }
+
+    fn is_complete(&self) -> bool {
+        self.inventory.is_some_and(|inventory| inventory.progress.phase == Phase::Completed)
+    }
+
+    fn accepted(&self) -> Finding {
+        let requested = self.spec.desired_update.name();
+        match self.verdict {
+            Ok(remarks) => finding(true, "PayloadLoaded", format!("Accepted {requested}{remarks}")),
+            Err(rejection) => {
+                let verb = match rejection.reason {
+                    RejectionReason::Paused => "Holding back",
+                    RejectionReason::RolledBack => "Gave up on",
+                    _ => "Refused",
+                };
+                finding(false, &format!("{:?}", rejection.reason), format!("{verb} {requested}: {rejection}"))
+            }
+        }
+    }
+
+    /// Only an object's own objection stops an upgrade. The rest is advice.
+    fn upgradeable(&self) -> Finding {
+        let mut reasons = Vec::new();
+        if !self.not_upgradeable.is_empty() {
+            let not_upgradeable =
+                self.not_upgradeable.iter().map(|(id, not_upgradeable)| format!("{id}: {not_upgradeable}"));
+            reasons.push((
+                "ComponentNotUpgradeable",
+                format!("A minor or major upgrade needs force. {}", some_of(not_upgradeable, 3, "; ")),
+            ));
+        }
+        if self.inventory.is_some() && !self.is_complete() {
+            reasons.push((
+                "ClusterVersionUpdating",
+                "A rollout is under way, and a new target would interrupt it".into(),
+            ));
+        }
+        if self.spec.overrides.iter().any(|entry| entry.unmanaged) {
+            reasons.push((
+                "ClusterVersionOverrides",
+                "An upgrade will leave the unmanaged objects of spec.overrides behind".into(),
+            ));
+        }
+        match &reasons[..] {
+            [] => finding(true, "AsExpected", ""),
+            [(reason, message)] => finding(false, reason, message),
+            _ => finding(
+                false,
+                "MultipleReasons",
+                some_of(reasons.iter().map(|(_, message)| message), 3, ". "),
+            ),
+        }
+    }
+
+    fn available(&self) -> Finding {
+        match history::completed(self.history).next() {
+            Some(version) => finding(true, "Completed", format!("Done applying {version}")),
+            None => finding(false, "NeverCompleted", "No release has been rolled out in full"),
+        }
+    }
+
+    fn progressing(&self, stages: &[StageStatus]) -> Finding {
+        let Some(Inventory { progress, .. }) = self.inventory else {
+            return finding(false, "NoRelease", "No release has been accepted");
+        };
+        let step = match progress.phase {
+            Phase::Completed => {
+                let (reason, remark) =
+                    if self.spec.paused { ("Paused", ", and paused") } else { ("Completed", "") };
+                return finding(false, reason, format!("Cluster version is {}{remark}", progress.version));
+            }
+            Phase::Applying(stage) => format!("stage {stage}"),
+            Phase::Pruning => "pruning".into(),
+        };
+        let (ready, total) = count_objects(stages);
+        let waiting = if self.blockers.is_empty() {
+            String::new()
+        } else {
+            format!("; waiting for {}", self.blocking())
+        };
+        let message = format!(
+            "Working towards {}: {step}, {ready} of {} ready{waiting}",
+            progress.version,
+            counted(total as usize, "object")
+        );
+        match progress {
+            _ if self.spec.paused => finding(false, "Paused", format!("Paused. {message}")),
+            Progress { rollback: Some(_), .. } => finding(true, "RollingBack", message),
+            Progress { upgrade, .. } => {
+                finding(true, if *upgrade { "Upgrading" } else { "Installing" }, message)
+            }
+        }
+    }
+
+    fn failing(&self) -> Finding {
+        match self.blockers.first() {
+            Some((_, blocker)) if blocker.reason.is_failure() => {
+                finding(true, &format!("{:?}", blocker.reason), self.blocking())
+            }
+            Some(_) if self.overdue => {
+                finding(true, "ProgressDeadlineExceeded", format!("Still waiting for {}", self.blocking()))
+            }
+            _ => finding(false, "AsExpected", ""),
+        }
+    }
+}
+
+pub fn transitions(previous: &ClusterVersionStatus, current: &ClusterVersionStatus) -> Vec<Event> {
+    let lists = [
+        ("OverrideUnmatched", &previous.unmatched_overrides, &current.unmatched_overrides),
+        ("Retained", &previous.retained, &current.retained),
+        ("AdditionKept", &previous.kept_additions, &current.kept_additions),
+    ];
+    let mut events = Vec::new();
+    for (reason, before, now) in lists {
+        events.extend(
+            now.iter()
+                .filter(|entry| !before.contains(entry))
+                .map(|entry| Event::warning(reason, entry.clone())),
+        );
+    }
+    for condition in &current.conditions {
+        let before = previous.condition(&condition.type_);
+        let flipped = before.is_none_or(|before| before.status != condition.status);
+        let message = condition.message.clone();
+        events.extend(match (condition.type_.as_str(), condition.status.as_str()) {
+            ("ReleaseAccepted", "False") if before.is_none_or(|before| before.message != message) => {
+                Some(Event::warning("ReleaseRefused", message))
+            }
+            ("Failing", "True") if flipped => Some(Event::warning("Failing", message)),
+            ("Failing", "False") if flipped && before.is_some() => {
+                Some(Event::normal("Recovered", "No longer failing".into()))
+            }
+            _ => None,
+        });
+    }
+    events
+}

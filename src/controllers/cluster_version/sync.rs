@@ -1,0 +1,403 @@
+//! Every object that one ClusterVersion holds: what each waits for, and which are due a write.
+//! The cost of a change follows the objects it touches, not the size of the release.
+
+pub mod blocker;
+pub mod hot_loop;
+pub mod object_state;
+pub mod queue;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use blocker::{Blocked, BlockerReason};
+use object_state::{Action, Decision, Inputs, ObjectState, SyncMode};
+use queue::{Lane, Queue};
+
+use super::{
+    cache::{Changes, Informer},
+    context::Context,
+    inventory::{Inventory, Progress, Run},
+};
+use crate::{
+    api::{
+        cluster_version::{CRD_SCHEMA_CHECK, ClusterVersionSpec},
+        object_id::{CLUSTER_OPERATOR, ObjectId},
+    },
+    apply::{
+        delete::{Cause, Deleter, retention::Retention},
+        request::{Applied, ApplyRequest},
+    },
+    k8s::error::ApiError,
+    manifest::{Intent, overrides::Overrides, prerequisites::Prerequisites},
+};
+
+pub struct Tracker {
+    context: Arc<Context>,
+    release: Arc<str>,
+    overrides: Overrides,
+    mode: SyncMode,
+    waives_schema: bool,
+    /// Lives while any delete manifest is being carried out.
+    deleter: Weak<Deleter>,
+    prerequisites: Prerequisites,
+    held: HashMap<ObjectId, Tracked>,
+    dirty: HashSet<ObjectId>,
+    queue: Queue,
+    timers: BTreeSet<(Instant, ObjectId)>,
+    /// For a Namespace or CRD, the objects that wait for it.
+    dependents: HashMap<ObjectId, HashSet<ObjectId>>,
+    /// Only objects of started stages have blockers.
+    blockers: BTreeMap<ObjectId, Blocked>,
+    /// Objects whose kind discovery does not show.
+    unserved: HashSet<ObjectId>,
+    /// What objects that report `Upgradeable=False` say.
+    pub not_upgradeable: BTreeMap<ObjectId, Box<str>>,
+    /// The Secrets with keys that mainstay did not write, and those keys.
+    pub foreign_keys: BTreeMap<ObjectId, Box<str>>,
+    /// The CRDs that are left as they are, and why.
+    pub left: BTreeMap<ObjectId, String>,
+    /// Jobs that have ended and delete manifests that have acted, and are not yet in the inventory.
+    pub ended: BTreeMap<ObjectId, Run>,
+    pub spent: BTreeMap<ObjectId, Option<Retention>>,
+}
+
+struct Tracked {
+    state: ObjectState,
+    informer: Option<Arc<Informer>>,
+    /// False while objects that need this one must wait.
+    usable: bool,
+}
+
+/// A write under way, with what is needed to put its answer in the cache.
+pub struct InFlight {
+    pub request: ApplyRequest,
+    informer: Arc<Informer>,
+    lists: u64,
+    serial: u64,
+}
+
+impl Tracker {
+    pub fn new(context: Arc<Context>, release: Arc<str>) -> Self {
+        Self {
+            queue: Queue::new(context.settings.concurrency.into()),
+            context,
+            release,
+            overrides: Overrides::default(),
+            mode: SyncMode::Repair,
+            not_upgradeable: BTreeMap::new(),
+            prerequisites: Prerequisites::default(),
+            held: HashMap::new(),
+            dirty: HashSet::new(),
+            timers: BTreeSet::new(),
+            dependents: HashMap::new(),
+            blockers: BTreeMap::new(),
+            unserved: HashSet::new(),
+            waives_schema: false,
+            deleter: Weak::new(),
+            foreign_keys: BTreeMap::new(),
+            left: BTreeMap::new(),
+            ended: BTreeMap::new(),
+            spent: BTreeMap::new(),
+        }
+    }
+
+    /// Takes on the manifests that are in force. An object whose manifest is the same is not written again.
+    pub fn follow(&mut self, inventory: &Inventory, overrides: &Overrides, spec: &ClusterVersionSpec) {
+        (self.overrides, self.mode) = (overrides.clone(), SyncMode::of(spec));
+        self.waives_schema = spec.waives(&inventory.progress.version, CRD_SCHEMA_CHECK);
+        self.prerequisites = Prerequisites::of(&inventory.contents.target);
+        let mut before = std::mem::take(&mut self.held);
+        for (id, desired) in inventory.desired() {
+            let held = match before.remove(&id) {
+                Some(mut held) => {
+                    held.informer.take_if(|informer| informer.resource.version != *desired.manifest.version);
+                    held.state.reassign(desired);
+                    held
+                }
+                None => Tracked { state: ObjectState::new(desired), informer: None, usable: false },
+            };
+            self.held.insert(id, held);
+        }
+        self.blockers.retain(|id, _| self.held.get(id).is_some_and(|held| held.state.stage_started));
+        self.dependents.clear();
+        self.unserved.clear();
+        self.ended.clear();
+        self.spent.clear();
+        self.foreign_keys.retain(|id, _| self.held.contains_key(id));
+        self.left.retain(|id, _| self.held.contains_key(id));
+        self.not_upgradeable.retain(|id, _| self.held.contains_key(id));
+        self.touch_all();
+    }
+
+    pub fn touch_all(&mut self) {
+        self.dirty.extend(self.held.keys().cloned());
+    }
+
+    pub fn touch(&mut self, changes: Changes) {
+        self.dirty.extend(changes.objects);
+        for resource in changes.kinds {
+            self.dirty.extend(self.held.keys().filter(|id| id.is(resource.group_kind())).cloned());
+        }
+    }
+
+    pub fn touch_unserved(&mut self) {
+        self.dirty.extend(self.unserved.iter().cloned());
+    }
+
+    pub fn unserved(&self) -> usize {
+        self.unserved.len()
+    }
+
+    pub fn blockers(&self) -> &BTreeMap<ObjectId, Blocked> {
+        &self.blockers
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_idle()
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(time, _)| *time)
+    }
+
+    pub fn live_uids(&self) -> HashSet<Box<str>> {
+        self.held
+            .iter()
+            .filter_map(|(id, held)| Some(held.informer.as_ref()?.live(id)?.uid.clone()))
+            .collect()
+    }
+
+    /// Decides about everything that changed, and returns the writes to start now.
+    pub fn due(&mut self, progress: &Progress, now: Instant) -> Vec<InFlight> {
+        while self.next_timer().is_some_and(|time| time <= now) {
+            self.dirty.extend(self.timers.pop_first().map(|(_, id)| id));
+        }
+        let mut started = Vec::new();
+        loop {
+            while !self.dirty.is_empty() {
+                for id in std::mem::take(&mut self.dirty) {
+                    if let Some((_, lane)) = self.evaluate(&id, progress, now) {
+                        self.queue.push(&id, lane);
+                    }
+                }
+            }
+            let Some((id, lane)) = self.queue.pop() else { return started };
+            // Things may have moved while the object was queued.
+            if let Some((mut in_flight, _)) = self.evaluate(&id, progress, now) {
+                in_flight.request.deleter =
+                    (in_flight.request.manifest.intent == Intent::Delete).then(|| self.deleter(progress));
+                self.queue.start(&id, lane);
+                started.push(in_flight);
+            }
+        }
+    }
+
+    fn deleter(&mut self, progress: &Progress) -> Arc<Deleter> {
+        if let Some(deleter) = self.deleter.upgrade() {
+            return deleter;
+        }
+        let is_due = |(id, held): &(&ObjectId, &Tracked)| {
+            held.state.manifest.intent == Intent::Delete
+                && !held.state.is_inert(progress)
+                && !self.overrides.is_unmanaged(id)
+        };
+        let begun = progress
+            .retained
+            .0
+            .iter()
+            .filter(|(_, retention)| retention.pending == Some(Cause::DeleteManifest));
+        let departing = self.held.iter().filter(is_due).map(|(id, _)| id).chain(begun.map(|(id, _)| id));
+        let deleter = Deleter::new(self.context.applier.clone(), self.release.clone(), false);
+        let deleter = Arc::new(deleter.of_all(departing.cloned().collect()));
+        self.deleter = Arc::downgrade(&deleter);
+        deleter
+    }
+
+    pub fn finish(&mut self, in_flight: &InFlight, result: &Result<Applied, ApiError>, now: Instant) {
+        let id = &in_flight.request.manifest.id;
+        self.queue.finish(id);
+        self.dirty.insert(id.clone());
+        let Some(held) = self.held.get_mut(id) else { return };
+        held.state.event(&in_flight.request, in_flight.serial, result, now);
+        if let Ok(Applied::Done(done)) = result
+            && let Some(live) = &done.live
+        {
+            let informer = if live.release.is_some() {
+                &in_flight.informer
+            } else {
+                held.informer.insert(self.context.cache.single(in_flight.request.resource.clone(), id))
+            };
+            if Arc::ptr_eq(informer, &in_flight.informer) && !in_flight.request.policy.inspect {
+                informer.record(id, live.clone(), in_flight.lists);
+            }
+        }
+    }
+
+    fn evaluate(&mut self, id: &ObjectId, progress: &Progress, now: Instant) -> Option<(InFlight, Lane)> {
+        let stage_started = self.held.get(id)?.state.stage_started;
+        if self.queue.is_running(id) {
+            // The write under way may be of an earlier manifest, so the gate stays shut.
+            let applying =
+                || Blocked { blocker: BlockerReason::Applying.because("is being applied"), since: now };
+            if stage_started {
+                self.blockers.entry(id.clone()).or_insert_with(applying).blocker.shuts_gate = true;
+            }
+            return None;
+        }
+        self.unserved.remove(id);
+        self.not_upgradeable.remove(id);
+        self.foreign_keys.remove(id);
+        self.left.remove(id);
+        let (mut decision, usable);
+        let mut in_flight = None;
+        match self.informer(id, progress) {
+            Err(verdict) => (usable, decision) = (verdict.blocker.is_none(), verdict),
+            Ok((informer, lists)) => {
+                let state = &self.held.get(id)?.state;
+                let entry = informer.entry(id);
+                let live = entry.as_ref().filter(|entry| !entry.gone).map(|entry| &entry.cached);
+                self.not_upgradeable
+                    .extend(live.and_then(|live| Some((id.clone(), live.not_upgradeable.clone()?))));
+                if state.manifest.intent == Intent::Hold {
+                    self.foreign_keys
+                        .extend(live.and_then(|live| Some((id.clone(), live.foreign_keys.clone()?))));
+                    self.left
+                        .extend(state.retention().map(|retention| (id.clone(), retention.reason.clone())));
+                }
+                let inputs = Inputs {
+                    waives_schema: self.waives_schema,
+                    mode: self.mode,
+                    live: live.map(Arc::as_ref),
+                    last_seen: entry.as_ref().map(|entry| &*entry.cached),
+                    ignored_fields: self.overrides.ignored_fields(id),
+                    progress,
+                    now,
+                };
+                decision = state.decide(&inputs);
+                usable = !Prerequisites::is_one(id) || state.is_usable(&inputs);
+                let (manifest, retrying) = (state.manifest.clone(), state.is_retrying());
+                match decision.action.take() {
+                    Some(Action::Record(run)) => drop(self.ended.insert(id.clone(), run)),
+                    Some(Action::Spend) => drop(self.spent.insert(id.clone(), state.retention().cloned())),
+                    Some(Action::Write(policy)) => match self.awaited(id) {
+                        Some(waiting) => decision = waiting,
+                        None => {
+                            let lane = if retrying {
+                                Lane::Retry
+                            } else if policy.drifted {
+                                Lane::Repair
+                            } else {
+                                Lane::Rollout
+                            };
+                            let (release, resource) = (self.release.clone(), informer.resource.clone());
+                            let request = ApplyRequest {
+                                release,
+                                manifest,
+                                resource,
+                                live: live.cloned(),
+                                policy,
+                                deleter: None,
+                            };
+                            in_flight =
+                                Some((InFlight { request, informer, lists, serial: progress.serial }, lane));
+                        }
+                    },
+                    None => {}
+                }
+            }
+        }
+        let held = self.held.get_mut(id)?;
+        if in_flight.is_none() && decision.wake_at.is_none() {
+            held.state.recover();
+        }
+        if !std::mem::replace(&mut held.usable, usable) && usable {
+            self.dirty.extend(self.dependents.remove(id).unwrap_or_default());
+        }
+        self.timers.extend(decision.wake_at.map(|time| (time, id.clone())));
+        let since = self.blockers.remove(id).map_or(now, |blocked| blocked.since);
+        if let Some(blocker) = decision.blocker.filter(|_| stage_started) {
+            self.blockers.insert(id.clone(), Blocked { blocker, since });
+        }
+        in_flight
+    }
+
+    /// The object's synced informer, or what to report while the object cannot be looked at.
+    fn informer(&mut self, id: &ObjectId, progress: &Progress) -> Result<(Arc<Informer>, u64), Decision> {
+        let missing = |why: String| Decision::blocked(BlockerReason::MissingPrerequisite.because(why));
+        let held = self.held.get_mut(id).ok_or_else(Decision::default)?;
+        if self.overrides.is_unmanaged(id) || held.state.is_inert(progress) {
+            held.informer = None;
+            return Err(Decision::default());
+        }
+        // The guards keep another release's object from a delete manifest.
+        if let Some(other_owner) = self
+            .context
+            .owners
+            .other_owner(&self.release, id)
+            .filter(|_| held.state.manifest.intent != Intent::Delete)
+        {
+            let why = format!(
+                "belongs to ClusterVersion {other_owner}, and ClusterVersion {} claims it too",
+                self.release
+            );
+            return Err(Decision::blocked(BlockerReason::OwnershipConflict.because(why)));
+        }
+        let manifest = held.state.manifest.clone();
+        let informer = match &held.informer {
+            Some(informer) => informer.clone(),
+            None => {
+                let (mapper, kind) = (self.context.discovery.latest(), id.group_kind());
+                let deleting = manifest.intent == Intent::Delete;
+                let resource = mapper
+                    .find(kind, &manifest.version)
+                    .or_else(|| mapper.preferred(kind).filter(|_| deleting));
+                let Some(resource) = resource else {
+                    let is_optional =
+                        deleting || (id.is(CLUSTER_OPERATOR) && self.prerequisites.definition(id).is_none());
+                    if is_optional && !mapper.is_stale(kind.0) {
+                        return Err(Decision::default());
+                    }
+                    return Err(self.awaited(id).unwrap_or_else(|| {
+                        self.unserved.insert(id.clone());
+                        missing(format!("the API server does not serve {}", manifest.served_as()))
+                    }));
+                };
+                if resource.namespaced == id.namespace().is_empty() {
+                    let why = if resource.namespaced {
+                        "needs a metadata.namespace"
+                    } else {
+                        "must have no metadata.namespace"
+                    };
+                    return Err(Decision::blocked(
+                        BlockerReason::ApplyFailed.because(format!("{why} ({})", manifest.origin())),
+                    ));
+                }
+                held.informer.insert(self.context.cache.labelled(resource)).clone()
+            }
+        };
+        match informer.lists() {
+            Ok(lists) => Ok((informer, lists)),
+            Err(Some(error)) => Err(missing(format!("its kind cannot be watched: {error}"))),
+            Err(None) => Err(Decision::blocked(BlockerReason::Applying.because("its kind is being listed"))),
+        }
+    }
+
+    /// If the object's Namespace or CRD is not usable yet, arranges to be woken when it is.
+    fn awaited(&mut self, id: &ObjectId) -> Option<Decision> {
+        let needed = self
+            .prerequisites
+            .needed_by(id)
+            .find(|needed| self.held.get(*needed).is_some_and(|held| !held.usable))?;
+        self.dependents.entry(needed.clone()).or_default().insert(id.clone());
+        // While the prerequisite is merely being written, so is this object.
+        let is_stuck = self
+            .blockers
+            .get(needed)
+            .is_some_and(|blocked| blocked.blocker.reason != BlockerReason::Applying);
+        let reason = if is_stuck { BlockerReason::MissingPrerequisite } else { BlockerReason::Applying };
+        Some(Decision::blocked(reason.because(format!("waits for {needed}"))))
+    }
+}

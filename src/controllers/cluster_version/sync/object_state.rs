@@ -1,0 +1,398 @@
+//! What to do next about one object. Every write that mainstay makes to a release starts here.
+
+mod inspection;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use inspection::Inspection;
+pub use inspection::SyncMode;
+
+use super::{
+    blocker::{Blocker, BlockerReason},
+    hot_loop::HotLoop,
+};
+use crate::{
+    apply::{
+        cached_object::CachedObject,
+        delete::retention::Retention,
+        health,
+        health::{Health, Subject},
+        request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, OnDataLoss, Outcome},
+    },
+    controllers::cluster_version::{
+        inventory::{Desired, Phase, Progress, Run},
+        status::report,
+    },
+    k8s::error::{ApiError, Class},
+    manifest::{Expectation, Intent, Manifest},
+    util::{backoff::Backoff, digest::Digest},
+};
+
+const RETRY: Backoff = Backoff::new(100, 30);
+/// A refusal is believed after this many tries: just after a CRD changes, the old schema may answer.
+const TRIES_BEFORE_FAILING: u32 = 4;
+/// After this many looks in a row that found nothing to repair, looks are spaced out.
+const IDLE_LOOKS: u32 = 10;
+const IDLE_PAUSE: Duration = Duration::from_millis(250);
+
+pub struct ObjectState {
+    pub manifest: Arc<Manifest>,
+    /// The rollout waits for this object.
+    pub stage_started: bool,
+    changed: bool,
+    is_replacing: bool,
+    baseline: Option<Baseline>,
+    retry: Option<Box<RetryState>>,
+    hot_loop: Option<Box<HotLoop>>,
+    inspection: Option<Box<Inspection>>,
+    idle_looks: u32,
+    not_before: Option<Instant>,
+}
+
+/// What the last successful write sent and got back.
+struct Baseline {
+    manifest: Digest,
+    /// The rollout that it was made in.
+    serial: u64,
+    options: ApplyOptions,
+    live: Option<(Box<str>, Digest)>,
+    retention: Option<Box<Retention>>,
+}
+
+/// The last write did not go through.
+struct RetryState {
+    count: u32,
+    retry_at: Instant,
+    blocker: Blocker,
+    /// The object at the time; a change to it ends the wait early.
+    live: Option<Arc<CachedObject>>,
+}
+
+pub struct Inputs<'a> {
+    pub live: Option<&'a CachedObject>,
+    /// The live object, or its last state if it was just deleted.
+    pub last_seen: Option<&'a CachedObject>,
+    pub ignored_fields: &'a [String],
+    pub progress: &'a Progress,
+    pub mode: SyncMode,
+    /// The spec waives `CRDSchema` for this version.
+    pub waives_schema: bool,
+    pub now: Instant,
+}
+
+#[derive(Default)]
+pub struct Decision {
+    pub action: Option<Action>,
+    pub blocker: Option<Blocker>,
+    /// When to decide again even if nothing changes.
+    pub wake_at: Option<Instant>,
+}
+
+pub enum Action {
+    Write(ApplyPolicy),
+    /// Store how a Job ended.
+    Record(Run),
+    /// Store that a delete manifest has had its turn.
+    Spend,
+}
+
+impl Decision {
+    pub fn blocked(blocker: Blocker) -> Self {
+        Self { blocker: Some(blocker), ..Self::default() }
+    }
+
+    fn until(self, wake_at: Instant) -> Self {
+        Self { wake_at: Some(wake_at), ..self }
+    }
+}
+
+impl ObjectState {
+    pub fn new(Desired { manifest, stage_started, changed }: Desired) -> Self {
+        Self {
+            manifest,
+            stage_started,
+            changed,
+            is_replacing: false,
+            baseline: None,
+            retry: None,
+            hot_loop: None,
+            inspection: None,
+            idle_looks: 0,
+            not_before: None,
+        }
+    }
+
+    pub fn reassign(&mut self, Desired { manifest, stage_started, changed }: Desired) {
+        if manifest.digest != self.manifest.digest {
+            (self.retry, self.hot_loop) = (None, None);
+        }
+        // What someone added to a create-only object is theirs, so it is adopted like any other.
+        if self.manifest.intent == Intent::CreateOnly && manifest.intent == Intent::Hold {
+            self.baseline = None;
+        }
+        (self.manifest, self.stage_started, self.changed) = (manifest, stage_started, changed);
+    }
+
+    pub fn is_retrying(&self) -> bool {
+        self.retry.is_some()
+    }
+
+    /// A delete manifest acts once, in its stage of an upgrade.
+    pub fn is_inert(&self, progress: &Progress) -> bool {
+        let Manifest { id, stage, intent, unwanted_hook, .. } = &*self.manifest;
+        unwanted_hook.is_some()
+            || (*intent == Intent::Delete
+                && !(progress.deletes(id) && progress.phase == Phase::Applying(*stage)))
+    }
+
+    /// Why the last write left the object as it was.
+    pub fn retention(&self) -> Option<&Retention> {
+        self.applied()?.retention.as_deref()
+    }
+
+    fn applied(&self) -> Option<&Baseline> {
+        self.baseline.as_ref().filter(|baseline| baseline.manifest == self.manifest.digest)
+    }
+
+    pub fn decide(&self, inputs: &Inputs) -> Decision {
+        if self.manifest.intent == Intent::Delete {
+            if self.applied().is_none_or(|baseline| baseline.serial != inputs.progress.serial) {
+                return self.attempt_if_allowed(ApplyPolicy::default(), inputs, None);
+            }
+            return Decision {
+                action: Some(Action::Spend),
+                ..Decision::blocked(BlockerReason::Applying.because("is deleted"))
+            };
+        }
+        let (ended, discard) = self.last_run(inputs);
+        if let Some(run) =
+            self.unrecorded_end(inputs).filter(|run| ended.is_none() && discard != Some(&*run.uid))
+        {
+            return Decision {
+                action: Some(Action::Record(run)),
+                ..Decision::blocked(BlockerReason::Applying.because("has ended"))
+            };
+        }
+        let withhold_ttl =
+            self.manifest.run.is_some() && ended.is_none() && self.manifest.intent == Intent::Hold;
+        let options = ApplyOptions { ignored_fields: inputs.ignored_fields.to_vec(), withhold_ttl };
+        let settled = self
+            .applied()
+            .filter(|baseline| baseline.options == options)
+            .and_then(|baseline| baseline.live.as_ref());
+        let discard = discard.filter(|uid| inputs.live.is_some_and(|live| *live.uid == **uid));
+        let policy = ApplyPolicy {
+            options,
+            inspect: false,
+            held_before: self.baseline.is_some(),
+            drifted: settled.is_some() && discard.is_none(),
+            new_manifest: self.changed && self.applied().is_none(),
+            never_create: ended.is_some(),
+            discard: discard.map(Box::from),
+            is_replacing: self.is_replacing,
+            on_data_loss: match inputs.waives_schema {
+                _ if inputs.progress.going_back || !self.changed => OnDataLoss::KeepLive,
+                true => OnDataLoss::Proceed,
+                false => OnDataLoss::Refuse,
+            },
+        };
+        match inputs.live {
+            _ if self.manifest.run.is_some() && !self.stage_started => Decision::default(),
+            live if ended.is_some() && live.is_none_or(|live| live.terminating) => {
+                self.at_rest(inputs, ended)
+            }
+            Some(live) if live.terminating => {
+                Decision::blocked(BlockerReason::MissingPrerequisite.because("is being deleted"))
+            }
+            Some(_) if self.manifest.intent == Intent::CreateOnly => Decision::default(),
+            Some(live)
+                if discard.is_none()
+                    && settled.is_some_and(|(_, fingerprint)| *fingerprint == live.fingerprint) =>
+            {
+                self.at_rest(inputs, ended)
+            }
+            _ => self.attempt_if_allowed(policy, inputs, ended),
+        }
+    }
+
+    /// The recorded end of this Job, if it still counts, and the UID of a failed Job to run again.
+    fn last_run<'a>(&self, inputs: &Inputs<'a>) -> (Option<&'a Run>, Option<&'a str>) {
+        let Some(run) = inputs.progress.runs.get(&self.manifest.id) else { return (None, None) };
+        if run.failure.is_some() && run.serial != inputs.progress.serial {
+            return (None, Some(&run.uid));
+        }
+        // Deleting a failed Job asks for another try, unless its TTL may have done the deleting.
+        let is_retried = || match inputs.live {
+            Some(live) => live.uid != run.uid,
+            None => self.manifest.object()["spec"]["ttlSecondsAfterFinished"].is_null(),
+        };
+        let counts = Some(run.spec) == self.manifest.run && (run.failure.is_none() || !is_retried());
+        (counts.then_some(run), None)
+    }
+
+    fn unrecorded_end(&self, inputs: &Inputs) -> Option<Run> {
+        let (spec, seen) = (self.manifest.run?, inputs.last_seen?);
+        let is_recorded = inputs
+            .progress
+            .runs
+            .get(&self.manifest.id)
+            .is_some_and(|run| run.uid == seen.uid && run.spec == spec);
+        if is_recorded || self.applied()?.live.as_ref()?.0 != seen.uid {
+            return None;
+        }
+        let failure = match self.health(seen, &Expectation::default(), inputs) {
+            Health::Waiting(_) => return None,
+            Health::Healthy => None,
+            Health::Failed(why) => Some(why),
+        };
+        Some(Run { spec, uid: seen.uid.clone(), serial: inputs.progress.serial, failure })
+    }
+
+    fn health(&self, live: &CachedObject, expects: &Expectation, inputs: &Inputs) -> Health {
+        let kind = self.manifest.id.group_kind();
+        if !health::has_gate(kind, expects) {
+            return Health::Healthy;
+        }
+        let installing = !inputs.progress.upgrade && inputs.progress.phase != Phase::Completed;
+        health::check(kind, &Subject { status_view: &live.status_view(), expects, installing })
+    }
+
+    /// Whether objects that need this one, a Namespace or a CRD, can be written.
+    pub fn is_usable(&self, inputs: &Inputs) -> bool {
+        inputs.live.is_some_and(|live| {
+            !live.terminating && self.health(live, &Expectation::default(), inputs) == Health::Healthy
+        })
+    }
+
+    fn gate(&self, inputs: &Inputs, ended: Option<&Run>) -> Health {
+        let expects = self.manifest.expects.as_deref().cloned().unwrap_or_default();
+        match (ended, inputs.live) {
+            _ if expects.ungated => Health::Healthy,
+            (Some(run), _) => run.failure.clone().map_or(Health::Healthy, Health::Failed),
+            (None, Some(live)) => self.health(live, &expects, inputs),
+            (None, None) => Health::Healthy,
+        }
+    }
+
+    /// The object matches its manifest, so all that is left is its health.
+    fn at_rest(&self, inputs: &Inputs, ended: Option<&Run>) -> Decision {
+        let hot_loop =
+            self.hot_loop.as_ref().and_then(|hot_loop| Some((hot_loop, hot_loop.reported_until()?)));
+        match (self.gate(inputs, ended), hot_loop) {
+            (Health::Waiting(why), _) => Decision::blocked(BlockerReason::NotHealthy.because(why)),
+            (Health::Failed(why), _) => Decision::blocked(BlockerReason::WorkloadFailed.because(why)),
+            (Health::Healthy, Some((hot_loop, until))) if inputs.now < until => {
+                Decision::blocked(contested(hot_loop, true)).until(until)
+            }
+            (Health::Healthy, _) => Decision::default(),
+        }
+    }
+
+    /// Writes, unless a failure or a fight says to wait.
+    fn attempt(&self, policy: ApplyPolicy, inputs: &Inputs) -> Decision {
+        let state = inputs.live.map(|live| live.fingerprint);
+        let hot_loop = self
+            .hot_loop
+            .as_ref()
+            .filter(|_| policy.drifted && !policy.inspect)
+            .and_then(|hot_loop| Some((hot_loop, hot_loop.next_repair(state)?)));
+        let (blocker, not_before) = match (&self.retry, hot_loop) {
+            (Some(retry), _) => {
+                (retry.blocker.clone(), retry.is_about(inputs.live).then_some(retry.retry_at))
+            }
+            (None, Some((hot_loop, next_repair))) => (
+                contested(hot_loop, inputs.live.is_some() && self.gate(inputs, None) == Health::Healthy),
+                Some(next_repair),
+            ),
+            (None, None) => (BlockerReason::Applying.because("is being applied"), self.not_before),
+        };
+        match not_before.filter(|time| inputs.now < *time) {
+            Some(time) => Decision::blocked(blocker).until(time),
+            None => Decision { action: Some(Action::Write(policy)), ..Decision::blocked(blocker) },
+        }
+    }
+
+    /// Forgets a failure once no write is wanted any more.
+    pub fn recover(&mut self) {
+        self.retry = None;
+    }
+
+    /// Takes in the result of a write.
+    pub fn event(
+        &mut self,
+        request: &ApplyRequest,
+        serial: u64,
+        result: &Result<Applied, ApiError>,
+        now: Instant,
+    ) {
+        let count = self.retry.take().map_or(1, |retry| retry.count.saturating_add(1));
+        let (blocker, pause) = match result {
+            Ok(Applied::Done(done)) if request.policy.inspect => {
+                self.inspection = Some(Box::new(Inspection::new(request, done)));
+                self.not_before = Some(now + IDLE_PAUSE);
+                return;
+            }
+            Ok(Applied::Done(done)) => {
+                (self.inspection, self.is_replacing) = (None, false);
+                let live = done.live.as_ref().map(|live| (live.uid.clone(), live.fingerprint));
+                self.baseline = Some(Baseline {
+                    manifest: request.manifest.digest,
+                    serial,
+                    options: request.policy.options.clone(),
+                    live,
+                    retention: done.retention.clone().map(Box::new),
+                });
+                let was_idle = request.policy.drifted && done.outcome == Outcome::Unchanged;
+                self.idle_looks = if was_idle { self.idle_looks.saturating_add(1) } else { 0 };
+                self.not_before = (self.idle_looks > IDLE_LOOKS).then(|| now + IDLE_PAUSE);
+                if request.policy.drifted && !was_idle {
+                    let before = request.live.as_ref().map(|live| (live.fingerprint, live.content));
+                    let previous = self.hot_loop.take().map(|hot_loop| *hot_loop);
+                    self.hot_loop =
+                        Some(Box::new(HotLoop::after_repair(previous, before, done.drift.clone(), now)));
+                }
+                return;
+            }
+            // The manifest changed while the write was under way.
+            _ if request.manifest.digest != self.manifest.digest => return,
+            Ok(Applied::Postponed(why)) => (BlockerReason::MissingPrerequisite.because(why), Duration::ZERO),
+            Ok(Applied::Replacing) => {
+                self.is_replacing = true;
+                (BlockerReason::MissingPrerequisite.because("is being replaced"), Duration::ZERO)
+            }
+            Err(error) => {
+                let is_final = matches!(
+                    error.class,
+                    Class::Invalid | Class::Malformed | Class::Denied | Class::NotFound
+                );
+                let reason = if is_final && count >= TRIES_BEFORE_FAILING {
+                    BlockerReason::ApplyFailed
+                } else {
+                    BlockerReason::Retrying
+                };
+                (reason.because(format!("{error} ({})", request.manifest.origin())), error.retry_after)
+            }
+        };
+        let retry_at = now + RETRY.after(count).max(pause);
+        self.retry = Some(Box::new(RetryState { count, retry_at, blocker, live: request.live.clone() }));
+    }
+}
+
+impl RetryState {
+    /// A postponed write waits on the object's status too; a refused one only on its content.
+    fn is_about(&self, live: Option<&CachedObject>) -> bool {
+        let postponed = self.blocker.reason == BlockerReason::MissingPrerequisite;
+        match (self.live.as_deref(), live) {
+            (Some(then), Some(now)) if postponed => then.resource_version == now.resource_version,
+            (then, now) => then.map(|live| live.fingerprint) == now.map(|live| live.fingerprint),
+        }
+    }
+}
+
+fn contested(hot_loop: &HotLoop, healthy: bool) -> Blocker {
+    let message = format!("{}, again after each repair", report::drift(&hot_loop.drift));
+    Blocker { shuts_gate: !healthy, ..BlockerReason::Contested.because(message) }
+}

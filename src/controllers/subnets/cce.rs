@@ -1,0 +1,4 @@
+//! Baidu's CCE: its cloud API, and the copies of Subnets and spreads that its IPAM reads.
+
+pub mod cloud;
+pub mod mirror;

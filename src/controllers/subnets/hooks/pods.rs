@@ -1,0 +1,192 @@
+//! Places new pods by subnet, and gives them their zone's pool when they are bound.
+
+mod edits;
+
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::{
+    controllers::subnets::{
+        PROBE_ANNOTATION, PROBE_ANSWER, Settings, Shared, TICKET_ANNOTATION, exempt_namespaces,
+        index::Index,
+        kinds::{POD, SPREAD},
+        placement::{Placement, Unbound, bind, place, select},
+    },
+    util::json::Json,
+    webhook::{
+        Entries, Hook, Route,
+        configuration::{namespaces, rule},
+        review::{AdmissionRequest, Answers, Operation, Verdict},
+    },
+};
+
+const ENTRY: &str = "pods.mainstay.dev";
+
+pub struct PodHook(pub Arc<Shared>);
+
+impl Hook for PodHook {
+    fn route(&self) -> Route {
+        Route { name: "pods", path: "/mutating-pod-subnet-topology-spread", mutating: true }
+    }
+
+    /// They follow the namespaces that hold a PodSubnetTopologySpread.
+    fn entries(&self) -> Entries {
+        let mut namespaces = self.0.namespaces.subscribe();
+        namespaces.mark_changed();
+        let next =
+            async |(shared, mut namespaces): (Arc<Shared>, watch::Receiver<Option<BTreeSet<String>>>)| {
+                namespaces.changed().await.ok()?;
+                let known = namespaces.wait_for(Option::is_some).await.ok()?.clone()?;
+                Some((entries(&shared, &known), (shared, namespaces)))
+            };
+        stream::unfold((self.0.clone(), namespaces), next).boxed()
+    }
+
+    /// Choosing a zone and counting the choice happen under one lock, so a burst stays balanced.
+    fn admit(&self, request: &AdmissionRequest, _: Answers) -> Verdict {
+        admit(request, &self.0, &mut self.0.index.lock())
+    }
+
+    /// Until it is listed, the index shows no PodSubnetTopologySpread and would let any pod by.
+    fn started(&self) -> BoxFuture<'_, ()> {
+        async { drop(self.0.namespaces.subscribe().wait_for(Option::is_some).await) }.boxed()
+    }
+
+    fn cache_changes(&self) -> Option<watch::Receiver<()>> {
+        Some(self.0.changed.subscribe())
+    }
+
+    fn on_registered(&self, entries: &[Value]) {
+        let entry = entries.iter().find(|entry| entry["name"] == ENTRY).unwrap_or(&Value::Null);
+        let names = entry["namespaceSelector"]["matchExpressions"][0]["values"].items();
+        let hooked = Some(names.iter().map(|name| name.text().into()).collect());
+        self.0.hooked.send_if_modified(|known| std::mem::replace(known, hooked) != *known);
+    }
+}
+
+fn entries(Shared { settings, namespace: own, .. }: &Shared, with_spreads: &BTreeSet<String>) -> Vec<Value> {
+    let placed: Vec<&str> = with_spreads
+        .iter()
+        .map(String::as_str)
+        .filter(|_| settings.enable_pod_subnet_topology_webhook)
+        .collect();
+    // A network add-on's own pods need no address, and must start while mainstay cannot.
+    let needs_address = json!({
+        "name": "needs-address",
+        "expression": "request.kind.kind != 'Pod' || !has(object.spec.hostNetwork) || !object.spec.hostNetwork",
+    });
+    let mut webhooks = Vec::new();
+    if !placed.is_empty() {
+        let resources: &[&str] =
+            if settings.cni.chooses_at_binding() { &["pods", "pods/binding", "bindings"] } else { &["pods"] };
+        let is_probe = format!(
+            "has(object.metadata.annotations) && '{PROBE_ANNOTATION}' in object.metadata.annotations && request.dryRun"
+        );
+        webhooks.push(json!({
+            "name": ENTRY,
+            "failurePolicy": "Fail",
+            "namespaceSelector": namespaces("In", &placed),
+            "rules": [rule("CREATE", "", resources), rule("UPDATE", SPREAD.kind.0, &["podsubnettopologyspreads"])],
+            "matchConditions": [needs_address, {"name": "pod-or-probe", "expression": format!("request.operation == 'CREATE' || ({is_probe})")}],
+        }));
+    }
+    if settings.requests_ip_resource() {
+        webhooks.push(json!({
+            "name": "pod-ip-resource.mainstay.dev",
+            "namespaceSelector": namespaces("NotIn", &[&exempt_namespaces(own)[..], &placed].concat()),
+            "rules": [rule("CREATE", "", &["pods"])],
+            "matchConditions": [needs_address],
+        }));
+    }
+    webhooks
+}
+
+fn admit(request: &AdmissionRequest, shared: &Shared, index: &mut Index) -> Verdict {
+    let object = &request.object;
+    match (request.operation, request.group_kind()) {
+        _ if !object.is_object()
+            || exempt_namespaces(&shared.namespace).contains(&request.namespace.as_str()) =>
+        {
+            Verdict::default()
+        }
+        (Operation::Create, kind) if kind == POD.kind && request.sub_resource.is_empty() => {
+            admit_pod(request, &shared.settings, index)
+        }
+        (Operation::Create, ("", "Binding")) if index.backend.chooses_at_binding() => {
+            admit_binding(request, &shared.settings, index)
+        }
+        (Operation::Update, kind) if kind == SPREAD.kind && request.dry_run == Some(true) => {
+            let mut answered = object.clone();
+            if let Some(probe) =
+                answered.pointer_mut("/metadata/annotations").and_then(|all| all.get_mut(PROBE_ANNOTATION))
+            {
+                *probe = PROBE_ANSWER.into();
+            }
+            Verdict { mutated: Some(answered), ..Verdict::default() }
+        }
+        _ => Verdict::default(),
+    }
+}
+
+fn admit_pod(request: &AdmissionRequest, settings: &Settings, index: &mut Index) -> Verdict {
+    let (original, now) = (&request.object, Instant::now());
+    if !index.is_offline {
+        index.reservations.expire(now);
+    }
+    // A mirror pod only reports on a static pod, which no patch reaches.
+    if original["spec"]["hostNetwork"] == true
+        || original["metadata"]["annotations"].get("kubernetes.io/config.mirror").is_some()
+    {
+        return Verdict::default();
+    }
+    let (mut pod, mut verdict) = (original.clone(), Verdict::default());
+    if settings.enable_pod_subnet_topology_webhook {
+        if !index.synced && select(index, &request.namespace, original).is_some() {
+            return Verdict::deny("mainstay has not finished listing Subnets, pods and pools; try again")
+                .provisionally();
+        }
+        let placement = match place(
+            index,
+            &request.namespace,
+            original,
+            settings.enable_pod_topology_scheduler_webhook,
+        ) {
+            Ok(placement) => placement,
+            Err(why) => return Verdict::deny(why),
+        };
+        edits::apply(&mut pod, &placement);
+        if placement.reservation.is_some() {
+            pod.set(&["metadata", "annotations", TICKET_ANNOTATION], request.uid.as_str().into());
+        }
+        let Placement { warnings, provisional, reservation, .. } = placement;
+        if let Some(reservation) = reservation.filter(|_| request.dry_run != Some(true)) {
+            index.reservations.reserve(&request.uid, reservation, now);
+        }
+        verdict = Verdict { warnings, provisional, ..verdict };
+    }
+    if settings.requests_ip_resource() {
+        edits::request_one_address(&mut pod);
+    }
+    Verdict { mutated: Some(pod), ..verdict }
+}
+
+/// The API server copies a Binding's annotations to the pod in the write that sets its node.
+fn admit_binding(request: &AdmissionRequest, settings: &Settings, index: &Index) -> Verdict {
+    match bind(index, &request.namespace, &request.object, settings.enable_pod_topology_scheduler_webhook) {
+        Err(Unbound::NotSeen(what)) => {
+            Verdict::deny(format!("mainstay has not seen this {what} yet; try again")).provisionally()
+        }
+        _ if !index.synced => {
+            Verdict::deny("mainstay has not finished listing pools; try again").provisionally()
+        }
+        Err(Unbound::NoSubnet(why)) => Verdict::deny(why),
+        Ok(placement) => {
+            let mut binding = request.object.clone();
+            edits::annotate(&mut binding, &placement);
+            Verdict { mutated: Some(binding), ..Verdict::default() }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Derives a PodSubnetTopologySpread's status, and the events that a change of status deserves.
+
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::{
+    index::{Index, contains},
+    kinds::POD,
+    placement,
+    records::{Pod, Record, Spread},
+    validation,
+};
+use crate::{
+    api::{
+        condition::{Finding, finding},
+        object_id::ObjectId,
+        spread::{SpreadStatus, SubnetUse},
+        subnet::SubnetStatus,
+    },
+    k8s::events::Event,
+    util::text::counted,
+};
+
+const ALLOCATIONS: usize = 256;
+const FULL: &str = "has no free address";
+
+/// What a status is made from, copied out so that counting pods does not hold up admission.
+pub struct Snapshot {
+    id: ObjectId,
+    pub spread: Arc<Spread>,
+    subnets: Vec<(SubnetUse, Vec<IpNet>)>,
+    pods: Vec<(ObjectId, Arc<Pod>)>,
+    has_room: bool,
+    pub invalid: Option<Finding>,
+}
+
+impl Snapshot {
+    pub fn take(index: &Index, id: &ObjectId) -> Option<Self> {
+        let spread = index.spread(id.namespace(), id.name())?.clone();
+        let errors = validation::spread(id.name(), &spread.object.spec, index).errors;
+        let pods = index.within(&POD, id.namespace());
+        Some(Self {
+            id: id.clone(),
+            subnets: spread
+                .object
+                .spec
+                .subnets
+                .keys()
+                .map(|name| (subnet_use(index, name), index.cidrs(name).to_vec()))
+                .collect(),
+            pods: pods
+                .filter_map(|(id, record)| {
+                    if let Record::Pod(pod) = record { Some((id.clone(), pod.clone())) } else { None }
+                })
+                .collect(),
+            has_room: placement::has_room(index, &spread),
+            invalid: (!errors.is_empty()).then(|| finding(false, "InvalidSpec", errors.to_string())),
+            spread,
+        })
+    }
+
+    /// Readiness, given that the spec is valid and the hook is in force.
+    pub fn readiness(&self, status: &SpreadStatus) -> Finding {
+        let message = format!(
+            "{} of {} available",
+            status.available_subnets.len(),
+            counted(self.subnets.len(), "subnet")
+        );
+        match (self.has_room, status.available_subnets.is_empty()) {
+            (true, _) => finding(true, "Ready", message),
+            (false, true) => finding(false, "NoAvailableSubnet", message),
+            (false, false) => {
+                finding(false, "NoAvailableSubnet", message + ", but no zone has room in each address family")
+            }
+        }
+    }
+
+    /// Everything but the conditions.
+    pub fn status(&self) -> SpreadStatus {
+        let object = &self.spread.object;
+        let placed: Vec<_> = self.pods.iter().filter(|(_, pod)| has_placed(self.id.name(), pod)).collect();
+        let mut status = SpreadStatus {
+            name: self.id.name().into(),
+            observed_generation: object.metadata.generation,
+            pod_matched_count: self.pods.iter().filter(|(_, pod)| selects(&self.spread, pod)).count() as i64,
+            pod_affected_count: placed.len() as i64,
+            ..SpreadStatus::default()
+        };
+        for (subnet, cidrs) in &self.subnets {
+            let mut subnet = subnet.clone();
+            for (id, pod) in &placed {
+                let Some(address) = pod.addresses.iter().find(|address| contains(cidrs, **address)) else {
+                    continue;
+                };
+                subnet.pod_count += 1;
+                if object.spec.enable_ip_allocation_status && subnet.ip_allocations.len() < ALLOCATIONS {
+                    subnet
+                        .ip_allocations
+                        .insert(address.to_string(), format!("{}/{}", id.namespace(), id.name()));
+                }
+            }
+            let side = if subnet.message.is_empty() {
+                &mut status.available_subnets
+            } else {
+                &mut status.unavailable_subnets
+            };
+            side.insert(subnet.id.clone(), subnet);
+        }
+        (status.available_subnets_num, status.unavailable_subnets_num) =
+            (status.available_subnets.len() as i64, status.unavailable_subnets.len() as i64);
+        status
+    }
+}
+
+pub fn selects(spread: &Spread, pod: &Pod) -> bool {
+    spread.selector.as_ref().is_some_and(|selector| selector.matches(|key| pod.labels.get(key)))
+}
+
+pub fn has_placed(spread: &str, pod: &Pod) -> bool {
+    pod.placed.as_ref().is_some_and(|placed| *placed.spread == *spread)
+}
+
+fn subnet_use(index: &Index, name: &str) -> SubnetUse {
+    let Some((subnet, status)) = index.subnet(name).zip(index.subnet_status(name)) else {
+        return SubnetUse { id: name.into(), message: "is not found".into(), ..SubnetUse::default() };
+    };
+    SubnetUse {
+        id: name.into(),
+        name: subnet.spec.name.clone(),
+        availability_zone: subnet.spec.availability_zone.clone(),
+        message: trouble(&status),
+        // CCE's IPAM reads this as one range.
+        cidr: if index.backend.is_cce() { subnet.spec.cidr.clone() } else { status.cidr },
+        available_ip_num: status.available_ip_num,
+        enable: status.enable,
+        has_no_more_ip: status.has_no_more_ip,
+        ..SubnetUse::default()
+    }
+}
+
+/// Empty if new pods can use the subnet.
+fn trouble(status: &SubnetStatus) -> String {
+    match (status.enable, status.has_no_more_ip) {
+        (false, _) => format!("is not enabled: {} {}", status.reason, status.message).trim_end().into(),
+        (true, true) => FULL.into(),
+        (true, false) => String::new(),
+    }
+}
+
+pub fn transitions(previous: &SpreadStatus, current: &SpreadStatus) -> Vec<Event> {
+    let is_news = |subnet: &&SubnetUse| {
+        previous.unavailable_subnets.get(&subnet.id).is_none_or(|before| before.message != subnet.message)
+    };
+    let event = |subnet: &SubnetUse| {
+        Event::warning(
+            if subnet.message == FULL { "NoMoreIP" } else { "SubnetUnavailable" },
+            format!("Subnet {} {}", subnet.id, subnet.message),
+        )
+    };
+    let mut events: Vec<Event> = current.unavailable_subnets.values().filter(is_news).map(event).collect();
+    if let Some(ready) = current
+        .conditions
+        .first()
+        .filter(|ready| previous.conditions.first().is_none_or(|before| before.reason != ready.reason))
+    {
+        let message = format!("{}: {}", ready.reason, ready.message);
+        events.push(if ready.status == "True" {
+            Event::normal("Ready", ready.message.clone())
+        } else {
+            Event::warning("NotReady", message)
+        });
+    }
+    events
+}
+
+pub fn subnet_transition(previous: Option<&SubnetStatus>, current: &SubnetStatus) -> Option<Event> {
+    match trouble(current) {
+        now if now == previous.map(trouble).unwrap_or_default() => None,
+        now if now.is_empty() => Some(Event::normal("Available", "The Subnet takes new pods".into())),
+        now => Some(Event::warning(
+            if now == FULL { "SubnetHasNoMoreIP" } else { "Unavailable" },
+            format!("The Subnet {now}"),
+        )),
+    }
+}

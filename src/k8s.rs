@@ -1,0 +1,12 @@
+//! Talking to the API server. Nothing here knows what a release is.
+
+pub mod client;
+pub mod discovery;
+pub mod dynamic_api;
+pub mod error;
+pub mod events;
+pub mod leader_election;
+pub mod leadership;
+pub mod selector;
+pub mod watch;
+pub mod watched_kind;

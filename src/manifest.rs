@@ -1,0 +1,193 @@
+//! Turns the files of a release into manifests. It does no I/O.
+
+mod annotations;
+mod builtin;
+mod compat;
+mod documents;
+mod helm;
+pub mod keep;
+pub mod limits;
+pub mod metadata;
+mod normalize;
+pub mod object;
+pub mod overrides;
+mod patch;
+pub mod prerequisites;
+pub mod problem;
+mod scalar;
+mod selection;
+mod sops;
+pub mod stage;
+mod variables;
+mod yaml;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+pub use builtin::{is_builtin_group, misspelling};
+use compat::template;
+pub use documents::{Document, decode, documents};
+use metadata::Metadata;
+pub use object::{Expectation, Intent, Manifest};
+use problem::{Problem, Problems};
+pub use scalar::is_plain_text;
+use stage::Stage;
+use variables::Variables;
+
+use crate::{
+    api::{
+        cluster_version::ClusterVersionSpec,
+        object_id::{GroupKind, ObjectId},
+        version::Version,
+    },
+    util::digest::Digest,
+};
+
+/// A redirected command that failed leaves such a file, and whatever it should have held would be pruned.
+const EMPTY_FILE: &str = "the file is empty; if that is meant, delete it or put a comment in it";
+
+/// A file of a release, with its path from the release's root.
+pub struct SourceFile {
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
+
+/// A release as one cluster gets it.
+#[derive(Debug)]
+pub struct LoadedRelease {
+    /// The one that the spec asks for, else its own, else its name.
+    pub version: Option<Version>,
+    pub metadata: Metadata,
+    /// Changes when an object or its stage does, but not with values, comments, line endings or file names.
+    pub digest: Digest,
+    /// In stage order, with no object twice.
+    pub manifests: Vec<Arc<Manifest>>,
+    /// What was left out, each with its cause.
+    pub skipped: Vec<Problem>,
+    pub known_capabilities: BTreeSet<String>,
+    pub enabled_capabilities: BTreeSet<String>,
+}
+
+/// What shapes a release besides its files.
+pub struct Inputs<'a> {
+    pub spec: &'a ClusterVersionSpec,
+    /// The image that the files came from.
+    pub image: Option<&'a str>,
+    /// The name of their folder, or their image's tag.
+    pub name: Option<Version>,
+    /// The cluster's profile is unknown, so the spec's may select nothing.
+    pub is_for_any_cluster: bool,
+    /// The scope of a kind that the cluster serves.
+    pub is_namespaced: &'a dyn Fn(GroupKind) -> Option<bool>,
+    /// The objects, capabilities and variables that earlier releases brought.
+    pub is_installed: &'a dyn Fn(&ObjectId) -> bool,
+    pub capabilities: BTreeSet<String>,
+    pub variables: BTreeSet<String>,
+}
+
+impl<'a> Inputs<'a> {
+    /// With no cluster at hand.
+    pub fn offline(spec: &'a ClusterVersionSpec) -> Self {
+        Self {
+            spec,
+            image: None,
+            name: None,
+            is_for_any_cluster: false,
+            is_namespaced: &|_| None,
+            is_installed: &|_| false,
+            capabilities: BTreeSet::new(),
+            variables: BTreeSet::new(),
+        }
+    }
+}
+
+/// The one way from files to a release, for `lint`, `push`, `plan` and the operator alike.
+pub fn load(files: Vec<SourceFile>, inputs: &Inputs) -> Result<LoadedRelease, Problems> {
+    let mut parsed = ParsedFiles::parse(files, inputs)?;
+    // A value for another version's variable must not stand in the way of moving between them.
+    let is_declared =
+        |name: &String| parsed.metadata.values.contains_key(name) || inputs.variables.contains(name);
+    if let Some(unknown) = inputs.spec.values.keys().find(|name| !is_declared(name)) {
+        return Err(Problem::general(parsed.metadata.undeclared(unknown)).into());
+    }
+    parsed.place(inputs.is_namespaced);
+    selection::select(parsed, inputs)
+}
+
+/// Everything a release holds, before profiles and capabilities select from it.
+struct ParsedFiles {
+    manifests: Vec<Manifest>,
+    metadata: Metadata,
+    digest: Digest,
+}
+
+impl ParsedFiles {
+    /// Reports every problem, not just the first.
+    fn parse(files: Vec<SourceFile>, inputs: &Inputs) -> Result<Self, Problems> {
+        let mut problems = Vec::new();
+        let metadata = Metadata::read(&files, &mut problems);
+        let variables = Variables::new(&metadata.values, &inputs.spec.values)?;
+        let (mut manifests, mut parts) = (Vec::new(), variables.declared());
+        let (mut budget, mut copied) = (limits::Budget::default(), limits::Budget::default());
+        for file in files.into_iter().filter(|file| metadata.layout.holds_manifests(&file.path)) {
+            let path: Arc<str> = file.path.into();
+            let stage = Stage::of(&path).unwrap_or_else(|message| {
+                problems.push(Problem::in_file(&path, message));
+                Stage::Last
+            });
+            let text = documents::decode(&path, &file.bytes).and_then(|text| {
+                if text.trim().is_empty() {
+                    Err(Problem::at(&path, 1, EMPTY_FILE))
+                } else if metadata.layout.is_template(&path) {
+                    template::render(&path, &text, inputs, &metadata.images).map(Into::into)
+                } else {
+                    Ok(text)
+                }
+            });
+            let mut add = |mut document: Document| {
+                let unfilled = variables
+                    .fill(&mut document.value, &mut copied)
+                    .map_err(|message| vec![Problem::at(&path, document.line, message)])?;
+                let manifest = Manifest::new(&path, stage, document)?;
+                parts.push(format!("{stage} {}", unfilled.unwrap_or(manifest.digest)));
+                manifests.push(manifest);
+                Ok::<_, Vec<Problem>>(())
+            };
+            let read = text.and_then(|text| {
+                documents(&path, &text, &mut budget, |document| {
+                    problems.extend(add(document).err().unwrap_or_default())
+                })
+            });
+            problems.extend(read.err());
+            if budget.is_spent() || copied.is_spent() {
+                break;
+            }
+        }
+        if manifests.is_empty() && problems.is_empty() {
+            problems.push(Problem::general("the release holds no objects in .yaml, .yml or .json files"));
+        }
+        Problems::check(problems)?;
+        parts.sort();
+        Ok(Self { manifests, metadata, digest: Digest::of(parts) })
+    }
+
+    /// Settles each object's namespace as kubectl does: none for a cluster-scoped kind, `default`
+    /// where one is needed and not given. `is_namespaced` answers for kinds from outside the release.
+    fn place(&mut self, is_namespaced: impl Fn(GroupKind) -> Option<bool>) {
+        let definitions: Vec<_> = self.manifests.iter().filter_map(|crd| crd.defines.clone()).collect();
+        let defined: HashMap<GroupKind, bool> =
+            definitions.iter().map(|kind| (kind.group_kind(), kind.namespaced)).collect();
+        for manifest in &mut self.manifests {
+            let kind = manifest.id.group_kind();
+            let scope = defined.get(&kind).copied().or_else(|| builtin::is_namespaced(kind));
+            if let Some(namespaced) = scope.or_else(|| is_namespaced(kind)) {
+                manifest.place(namespaced);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests;

@@ -1,0 +1,107 @@
+//! The patches of `spec.overrides`.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Document, Manifest, limits, overrides::Overrides, problem::Problem, yaml};
+use crate::{api::cluster_version::Override, util::json::Json};
+
+pub fn apply_all(manifests: &mut [Manifest], overrides: &Overrides) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for manifest in manifests {
+        let Some((position, entry)) = overrides.find(&manifest.id).filter(|(_, entry)| entry.has_patch())
+        else {
+            continue;
+        };
+        match patched(manifest, entry) {
+            Ok(patched) => *manifest = patched,
+            Err(why) => problems.push(manifest.problem(format!("spec.overrides[{position}]: {why}"))),
+        }
+    }
+    problems
+}
+
+fn patched(manifest: &Manifest, entry: &Override) -> Result<Manifest, String> {
+    let mut object = manifest.object();
+    merge(&mut object, &entry.patch.clone().into());
+    for (index, operation) in entry.json_patch.iter().enumerate() {
+        let fail = |why: String| format!("jsonPatch[{index}]: {why}");
+        // serde's own text would quote a value.
+        let operation = json_patch::PatchOperation::deserialize(operation)
+            .map_err(|_| fail("is not an RFC 6902 operation".into()))?;
+        json_patch::patch(&mut object, std::slice::from_ref(&operation))
+            .map_err(|error| fail(format!("{}: {}", error.path, error.kind)))?;
+        // Each `copy` can double the object.
+        let mut bytes = 0;
+        let mut spend = |more: usize| {
+            bytes += more;
+            limits::within(bytes, limits::ALIAS_BYTES, || "the object grows too large".into())
+        };
+        yaml::measure(&object, 0, &mut spend).map_err(fail)?;
+    }
+    let versions = manifest.expects.iter().flat_map(|expects| &expects.versions);
+    for (name, version) in versions {
+        object.append(&["status", "versions"], json!({"name": name, "version": version}));
+    }
+    let patched =
+        Manifest::new(&manifest.file, manifest.stage, Document { line: manifest.line, value: object })
+            .map_err(|problems| format!("after the patch, {}", Problem::messages(&problems)))?;
+    if patched.id == manifest.id { Ok(patched) } else { Err("a patch cannot rename an object".into()) }
+}
+
+/// RFC 7386, except that two lists whose items all have distinct names merge by name.
+fn merge(target: &mut Value, patch: &Value) {
+    match (patch, positions(target).filter(|_| positions(patch).is_some())) {
+        (Value::Object(fields), _) => {
+            if !target.is_object() {
+                *target = json!({});
+            }
+            for (key, value) in fields {
+                match value {
+                    Value::Null => drop(target.remove_at("", key)),
+                    _ => merge(&mut target[key], value),
+                }
+            }
+        }
+        (Value::Array(patches), Some(positions)) => {
+            let mut items = target.items().to_vec();
+            for patch in patches {
+                let position = positions.get(patch["name"].text()).copied().unwrap_or_else(|| {
+                    items.push(Value::Null);
+                    items.len() - 1
+                });
+                merge(&mut items[position], patch);
+            }
+            *target = items.into();
+        }
+        _ => *target = patch.clone(),
+    }
+}
+
+fn positions(list: &Value) -> Option<HashMap<String, usize>> {
+    let named =
+        list.items().iter().zip(0..).map(|(item, index)| Some((item["name"].as_str()?.into(), index)));
+    named
+        .collect::<Option<HashMap<_, _>>>()
+        .filter(|named| !named.is_empty() && named.len() == list.items().len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn named_items_merge_and_other_lists_are_replaced() {
+        let mut object = json!({"a": [{"name": "x", "v": 1, "w": 1}, {"name": "y"}], "b": [1], "c": [{"name": "x"}], "d": 1});
+        merge(
+            &mut object,
+            &json!({"a": [{"name": "x", "v": 2, "w": null}, {"name": "z"}], "b": [2], "c": [], "d": null}),
+        );
+        assert_eq!(
+            object,
+            json!({"a": [{"name": "x", "v": 2}, {"name": "y"}, {"name": "z"}], "b": [2], "c": []})
+        );
+    }
+}

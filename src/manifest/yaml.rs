@@ -1,0 +1,215 @@
+//! Builds JSON from YAML parser events, with kubectl's rules for scalars, keys and merges.
+//!
+//! Messages never quote a value, because the file may hold a Secret.
+
+use std::collections::{HashMap, HashSet};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
+
+use super::{
+    limits,
+    limits::{Budget, within},
+    scalar,
+};
+
+/// A message and the line it is about.
+pub type Fault = (usize, String);
+
+pub struct Reader<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    line: usize,
+    nodes: usize,
+    anchors: HashMap<usize, Value>,
+    item_lines: Vec<usize>,
+}
+
+/// A document, the line it starts on, and the lines of its `items`.
+pub struct Parsed {
+    pub value: Value,
+    pub line: usize,
+    pub item_lines: Vec<usize>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(text: &'a str) -> Self {
+        let parser = Parser::new_from_str(text);
+        Self { parser, line: 1, nodes: 0, anchors: HashMap::new(), item_lines: Vec::new() }
+    }
+
+    pub fn next_document(&mut self, budget: &mut Budget) -> Result<Option<Parsed>, Fault> {
+        self.document(budget).map_err(|message| (self.line, message))
+    }
+
+    fn document(&mut self, budget: &mut Budget) -> Result<Option<Parsed>, String> {
+        self.nodes = 0;
+        self.anchors.clear();
+        loop {
+            match self.event()? {
+                Event::StreamEnd => return Ok(None),
+                event if event.is_node() => {
+                    let line = self.line;
+                    let value = self.node(event, 0, false, budget)?;
+                    return Ok(Some(Parsed {
+                        value,
+                        line,
+                        item_lines: std::mem::take(&mut self.item_lines),
+                    }));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn event(&mut self) -> Result<Event<'a>, String> {
+        loop {
+            match self.parser.next_event() {
+                Some(Ok((Event::Comment(..), _))) => {}
+                Some(Ok((event, span))) => {
+                    self.line = span.start.line();
+                    return Ok(event);
+                }
+                Some(Err(error)) => {
+                    self.line = error.marker().line();
+                    return Err(format!("invalid YAML: {}", error.info()));
+                }
+                None => return Ok(Event::StreamEnd),
+            }
+        }
+    }
+
+    fn node(
+        &mut self,
+        event: Event,
+        depth: usize,
+        is_items: bool,
+        budget: &mut Budget,
+    ) -> Result<Value, String> {
+        self.nodes += 1;
+        within(self.nodes, limits::DOCUMENT_NODES, || {
+            format!("the document has more than {} values", limits::DOCUMENT_NODES)
+        })?;
+        check_depth(depth)?;
+        let (anchor, value) = match event {
+            Event::Scalar(text, style, anchor, tag) => (anchor, tagged(&text, style, tag.as_deref())?),
+            Event::SequenceStart(_, anchor, _) => (anchor, self.sequence(depth, is_items, budget)?),
+            Event::MappingStart(_, anchor, _) => (anchor, self.mapping(depth, budget)?),
+            Event::Alias(anchor) => {
+                let value = self.anchors.get(&anchor).ok_or("an alias refers to a value that contains it")?;
+                return copy(value, depth, budget);
+            }
+            _ => return Err("invalid YAML: the document ends early".into()),
+        };
+        if anchor != 0 {
+            self.anchors.insert(anchor, copy(&value, depth, budget)?);
+        }
+        Ok(value)
+    }
+
+    fn sequence(&mut self, depth: usize, is_items: bool, budget: &mut Budget) -> Result<Value, String> {
+        let mut items = Vec::new();
+        loop {
+            let event = self.event()?;
+            if matches!(event, Event::SequenceEnd) {
+                return Ok(items.into());
+            }
+            if is_items {
+                self.item_lines.push(self.line);
+            }
+            items.push(self.node(event, depth + 1, false, budget)?);
+        }
+    }
+
+    /// As in kubectl, whatever comes later wins, a merge key included. A key written twice is refused.
+    fn mapping(&mut self, depth: usize, budget: &mut Budget) -> Result<Value, String> {
+        let mut map = Map::new();
+        let mut written = HashSet::new();
+        loop {
+            let key = match self.event()? {
+                Event::MappingEnd => return Ok(map.into()),
+                Event::Scalar(text, ScalarStyle::Plain, ..) if text == "<<" => None,
+                event => Some(key_text(self.node(event, depth + 1, false, budget)?)?),
+            };
+            if let Some(key) = key.as_ref().filter(|key| !written.insert((*key).clone())) {
+                return Err(format!("the key {key:?} is written twice; is a `---` missing?"));
+            }
+            let event = self.event()?;
+            let value = self.node(event, depth + 1, depth == 0 && key.as_deref() == Some("items"), budget)?;
+            match key {
+                Some(key) => drop(map.insert(key, value)),
+                None => merge(&mut map, value)?,
+            }
+        }
+    }
+}
+
+fn check_depth(depth: usize) -> Result<(), String> {
+    within(depth, limits::DEPTH, || format!("values are nested more than {} deep", limits::DEPTH))
+}
+
+fn copy(value: &Value, depth: usize, budget: &mut Budget) -> Result<Value, String> {
+    measure(value, depth, &mut |bytes| budget.add_alias(bytes))?;
+    Ok(value.clone())
+}
+
+/// Reports roughly the memory of each part of a value, and checks its nesting.
+pub fn measure(
+    value: &Value,
+    depth: usize,
+    spend: &mut impl FnMut(usize) -> Result<(), String>,
+) -> Result<(), String> {
+    check_depth(depth)?;
+    spend(size_of::<Value>() + value.as_str().map_or(0, str::len))?;
+    match value {
+        Value::Array(items) => items.iter().try_for_each(|item| measure(item, depth + 1, spend)),
+        Value::Object(map) => map.iter().try_for_each(|(key, item)| {
+            spend(4 * size_of::<Value>() + key.len())?;
+            measure(item, depth + 1, spend)
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn merge(map: &mut Map<String, Value>, source: Value) -> Result<(), String> {
+    let sources = match source {
+        Value::Array(sources) => sources,
+        single => vec![single],
+    };
+    // Within one merge key, earlier sources win.
+    for source in sources.into_iter().rev() {
+        let Value::Object(source) = source else {
+            return Err("`<<` needs a map or a list of maps".into());
+        };
+        map.extend(source);
+    }
+    Ok(())
+}
+
+fn key_text(key: Value) -> Result<String, String> {
+    match key {
+        Value::String(text) => Ok(text),
+        Value::Bool(_) | Value::Number(_) => Ok(key.to_string()),
+        _ => Err("a key is empty, a list or a map; is this an unrendered template?".into()),
+    }
+}
+
+fn tagged(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, String> {
+    let Some(tag) = tag else {
+        return if style == ScalarStyle::Plain { Ok(scalar::resolve(text)?) } else { Ok(text.into()) };
+    };
+    match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
+        Some(name @ ("bool" | "int" | "float" | "null")) => match (name, scalar::resolve(text)?) {
+            ("bool", value @ Value::Bool(_))
+            | ("int" | "float", value @ Value::Number(_))
+            | ("null", value @ Value::Null) => Ok(value),
+            _ => Err(format!("the value does not fit its tag !!{name}")),
+        },
+        Some("binary") => {
+            let bytes = BASE64_STANDARD.decode(text.split_whitespace().collect::<String>());
+            let text = bytes.ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            Ok(text.ok_or("a !!binary value is not base64 of UTF-8 text")?.into())
+        }
+        _ => Ok(text.into()),
+    }
+}

@@ -1,0 +1,351 @@
+//! A Cincinnati graph, and the updates that it offers to one version.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+};
+
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    api::{
+        cluster_version::{ConditionalUpdate, ReleaseRef, Risk, Route, Updates},
+        condition::{Finding, condition, finding},
+        version::Version,
+    },
+    util::text::{elide, printable, some_of},
+};
+
+pub const VERSION_NOT_FOUND: &str = "VersionNotFound";
+const CHANNELS: &str = "io.openshift.upgrades.graph.release.channels";
+/// With these, the three lists stay well inside what one object may hold.
+const LISTED: usize = 200;
+const RISKS_LISTED: usize = 200;
+const RISKS_OF_ONE: usize = 10;
+const ROUTE_STEPS: usize = 20;
+
+/// Whether each PromQL query matches this cluster.
+pub type Answers = HashMap<String, Result<bool, String>>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Graph {
+    nodes: Vec<Node>,
+    edges: Option<Vec<[usize; 2]>>,
+    conditional_edges: Option<Vec<ConditionalEdges>>,
+}
+
+#[derive(Deserialize)]
+struct Node {
+    version: Version,
+    /// Empty for a release that is a folder.
+    #[serde(default)]
+    payload: String,
+    #[serde(default)]
+    metadata: Value,
+}
+
+#[derive(Deserialize)]
+struct ConditionalEdges {
+    edges: Vec<Edge>,
+    risks: Vec<Hazard>,
+}
+
+#[derive(Deserialize)]
+struct Edge {
+    from: Version,
+    to: Version,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Hazard {
+    #[serde(flatten)]
+    risk: Risk,
+    #[serde(default)]
+    matching_rules: Vec<Value>,
+}
+
+/// The graph as one version of one channel sees it.
+pub struct Position<'a> {
+    graph: &'a Graph,
+    current: usize,
+    /// For each node, where it leads with no known risk.
+    safe: Vec<Vec<usize>>,
+    /// The current version's conditional updates, with the groups of edges that name them.
+    risky: BTreeMap<usize, BTreeSet<usize>>,
+}
+
+fn shown(text: &str, bytes: usize) -> String {
+    elide(&printable(text), bytes)
+}
+
+impl Graph {
+    pub fn parse(body: &[u8]) -> Result<Self, String> {
+        let text = encoding_rs::UTF_8.decode(body).0;
+        let graph: Self = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text))
+            .map_err(|error| shown(&format!("The answer is not an update graph: {error}"), 300))?;
+        let mut seen = HashSet::new();
+        for (index, Node { version, payload, .. }) in graph.nodes.iter().enumerate() {
+            if !version.is_valid() || version.semver().is_none() || !seen.insert(version) {
+                return Err(format!("nodes[{index}].version is not a semantic version, or is listed twice"));
+            } else if payload.len() > 512 {
+                return Err(format!("nodes[{index}].payload is longer than 512 bytes"));
+            }
+        }
+        if let Some(index) =
+            graph.edges.iter().flatten().position(|edge| edge.iter().any(|node| *node >= seen.len()))
+        {
+            return Err(format!("edges[{index}] names a node that does not exist"));
+        }
+        Ok(graph)
+    }
+
+    fn groups(&self) -> &[ConditionalEdges] {
+        self.conditional_edges.as_deref().unwrap_or_default()
+    }
+
+    /// A static file ignores the query, so nodes that name only other channels are left out here.
+    pub fn position(&self, channel: &str, version: &Version) -> Result<Position<'_>, Finding> {
+        let is_member = |node: &Node| {
+            node.metadata[CHANNELS]
+                .as_str()
+                .is_none_or(|names| names.split(',').any(|name| name.trim() == channel))
+        };
+        let members = self.nodes.iter().zip(0..).filter(|(node, _)| is_member(node));
+        let members: HashMap<&Version, usize> = members.map(|(node, index)| (&node.version, index)).collect();
+        let current = members.get(version).copied().ok_or_else(|| {
+            finding(false, VERSION_NOT_FOUND, format!("Channel {channel} has no version {version}"))
+        })?;
+        let (mut conditional, mut risky) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        for (group, ConditionalEdges { edges, .. }) in self.groups().iter().enumerate() {
+            let resolve = |edge: &Edge| Some([*members.get(&edge.from)?, *members.get(&edge.to)?]);
+            for [from, to] in edges.iter().filter_map(resolve) {
+                conditional.insert([from, to]);
+                if from == current {
+                    risky.entry(to).or_default().insert(group);
+                }
+            }
+        }
+        let mut safe = vec![Vec::new(); self.nodes.len()];
+        for &[from, to] in self.edges.iter().flatten().filter(|edge| !conditional.contains(*edge)) {
+            if from != to && is_member(&self.nodes[to]) {
+                safe[from].push(to);
+            }
+        }
+        Ok(Position { graph: self, current, safe, risky })
+    }
+
+    fn newest_first(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        let mut nodes: Vec<usize> = nodes.into_iter().collect();
+        nodes.sort_by_cached_key(|node| Reverse((self.nodes[*node].version.semver(), *node)));
+        nodes.dedup();
+        nodes
+    }
+
+    fn release(&self, node: usize) -> ReleaseRef {
+        let Node { version, payload, metadata } = &self.nodes[node];
+        let image = Some(printable(payload)).filter(|image| !image.is_empty());
+        ReleaseRef {
+            version: version.clone(),
+            image,
+            url: metadata["url"].as_str().map(|url| shown(url, 256)),
+        }
+    }
+}
+
+fn promql(rule: &Value) -> Option<&str> {
+    rule["promql"]["promql"].as_str().filter(|_| rule["type"] == "PromQL")
+}
+
+impl Hazard {
+    /// The first rule that can be evaluated decides.
+    fn applies(&self, answers: &Answers) -> Result<bool, String> {
+        let mut verdict = Err("it has no rule of a known type".into());
+        for rule in &self.matching_rules {
+            verdict = verdict.or_else(|why| match promql(rule) {
+                Some(query) => answers
+                    .get(query)
+                    .cloned()
+                    .unwrap_or(Err("there are too many queries, or they take too long".into())),
+                None if rule["type"] == "Always" => Ok(true),
+                None => Err(why),
+            });
+        }
+        verdict
+    }
+}
+
+impl Position<'_> {
+    pub fn queries(&self) -> BTreeSet<String> {
+        let groups: BTreeSet<&usize> = self.risky.values().flatten().collect();
+        let hazards = groups.into_iter().flat_map(|group| &self.graph.groups()[*group].risks);
+        hazards.flat_map(|hazard| &hazard.matching_rules).filter_map(promql).map(String::from).collect()
+    }
+
+    pub fn updates(&self, answers: &Answers, previous: &Updates, now: Timestamp) -> Updates {
+        let graph = self.graph;
+        let (mut recommended, mut conditional_updates) = (self.safe[self.current].clone(), Vec::new());
+        let mut room = RISKS_LISTED;
+        for node in graph.newest_first(self.risky.keys().copied()).into_iter().take(LISTED) {
+            let hazards: Vec<&Hazard> =
+                self.risky[&node].iter().flat_map(|group| &graph.groups()[*group].risks).collect();
+            let release = graph.release(node);
+            let before = previous.conditional_updates.iter().find(|update| update.release == release);
+            let verdict =
+                recommendation(&hazards, answers, before.map_or(&[], |update| &update.conditions), now);
+            recommended.extend((verdict.status == "True").then_some(node));
+            let is_ruled_out = |hazard: &&Hazard| hazard.applies(answers) == Ok(false);
+            let risk = |hazard: &&Hazard| Risk {
+                name: shown(&hazard.risk.name, 128),
+                url: shown(&hazard.risk.url, 256),
+                message: shown(&hazard.risk.message, 600),
+                ruled_out: is_ruled_out(hazard),
+            };
+            let risks: Vec<Risk> = hazards.iter().take(RISKS_OF_ONE.min(room)).map(risk).collect();
+            let has_unlisted_risks = !hazards.iter().skip(risks.len()).all(is_ruled_out);
+            room -= risks.len();
+            conditional_updates.push(ConditionalUpdate {
+                release,
+                risks,
+                has_unlisted_risks,
+                conditions: vec![verdict],
+            });
+        }
+        let recommended = graph.newest_first(recommended);
+        Updates {
+            available_updates: recommended.iter().take(LISTED).map(|node| graph.release(*node)).collect(),
+            conditional_updates,
+            routes: self.routes(&recommended),
+        }
+    }
+
+    /// Breadth first, newest first. A later step's risks cannot be judged yet, so those steps are avoided.
+    fn routes(&self, first_steps: &[usize]) -> Vec<Route> {
+        let mut before: HashMap<usize, usize> =
+            first_steps.iter().map(|node| (*node, self.current)).collect();
+        let mut queue: VecDeque<usize> = first_steps.iter().copied().collect();
+        while let Some(node) = queue.pop_front() {
+            for next in self.graph.newest_first(self.safe[node].iter().copied()) {
+                if next != self.current && !before.contains_key(&next) {
+                    before.insert(next, node);
+                    queue.push_back(next);
+                }
+            }
+        }
+        let name = |node: usize| self.graph.nodes[node].version.clone();
+        let route = |node: usize| {
+            let earlier = std::iter::successors(before.get(&node), |node| before.get(node));
+            let mut via: Vec<String> = earlier
+                .take_while(|node| **node != self.current)
+                .take(ROUTE_STEPS + 1)
+                .map(|node| name(*node).to_string())
+                .collect();
+            via.reverse();
+            (1..=ROUTE_STEPS).contains(&via.len()).then(|| Route { version: name(node), via })
+        };
+        self.graph.newest_first(before.keys().copied()).into_iter().filter_map(route).take(LISTED).collect()
+    }
+}
+
+fn recommendation(
+    hazards: &[&Hazard],
+    answers: &Answers,
+    previous: &[Condition],
+    now: Timestamp,
+) -> Condition {
+    let (mut exposed, mut unknown) = (Vec::new(), Vec::new());
+    for hazard in hazards {
+        match hazard.applies(answers) {
+            Ok(true) => exposed.push(&hazard.risk),
+            Ok(false) => {}
+            Err(why) => unknown.push(format!("{} cannot be evaluated: {why}", hazard.risk.name)),
+        }
+    }
+    let is_reason = |name: &str| {
+        name.len() <= 128
+            && name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric())
+    };
+    let told =
+        some_of(exposed.iter().map(|risk| format!("{}: {} {}", risk.name, risk.message, risk.url)), 3, "; ");
+    let (status, reason, message) = match exposed[..] {
+        [] if unknown.is_empty() => {
+            (Some(true), "NotExposedToRisks", "No known risk applies to this cluster".into())
+        }
+        [] => (None, "EvaluationFailed", some_of(unknown, 3, "; ")),
+        [risk] => (Some(false), if is_reason(&risk.name) { &risk.name } else { "ExposedToRisks" }, told),
+        _ => (Some(false), "MultipleReasons", told),
+    };
+    let found = finding(status, reason, elide(message.trim_end(), 800));
+    Condition { observed_generation: None, ..condition("Recommended", found, previous, 0, now) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn offered(graph: Value) -> Result<Updates, String> {
+        let graph = Graph::parse(graph.to_string().as_bytes())?;
+        let position = graph.position("stable", &"v1.0.0".into()).map_err(|failure| failure.reason)?;
+        let answers = [("no".into(), Ok(false)), ("broken".into(), Err("it broke".into()))].into();
+        Ok(position.updates(&answers, &Updates::default(), Timestamp::UNIX_EPOCH))
+    }
+
+    fn nodes(count: usize) -> Value {
+        (0..count).map(|minor| json!({"version": format!("1.{minor}.0")})).collect()
+    }
+
+    #[test]
+    fn risks_decide_in_order_and_merge() {
+        let query = |text: &str| json!({"type": "PromQL", "promql": {"promql": text}});
+        let group = |to: &str, rules: Value| json!({"edges": [{"from": "1.0.0", "to": to}], "risks": [{"name": "Slow", "matchingRules": rules}]});
+        let always = json!({"type": "Always"});
+        let groups = [
+            group("1.1.0", json!([{"type": "Future"}, query("no"), always])),
+            group("1.2.0", json!([query("broken"), always])),
+            group("1.3.0", json!([query("broken")])),
+            group("1.4.0", json!([always])),
+            group("1.4.0", json!([always])),
+        ];
+        let updates = offered(json!({"nodes": nodes(11), "edges": [[0, 2], [0, 10], [1, 5], [5, 6], [2, 7], [6, 0]], "conditionalEdges": groups})).unwrap();
+        let versions: Vec<_> = updates.available_updates.iter().map(|release| &*release.version).collect();
+        assert_eq!(versions, ["1.10.0", "1.1.0"]);
+        let verdicts = updates
+            .conditional_updates
+            .iter()
+            .map(|update| format!("{} {}", update.conditions[0].status, update.conditions[0].reason));
+        assert_eq!(
+            verdicts.collect::<Vec<_>>(),
+            ["False MultipleReasons", "Unknown EvaluationFailed", "False Slow", "True NotExposedToRisks"]
+        );
+        assert_eq!(
+            json!(updates.routes),
+            json!([{"version": "1.6.0", "via": ["1.1.0", "1.5.0"]}, {"version": "1.5.0", "via": ["1.1.0"]}])
+        );
+    }
+
+    #[test]
+    fn other_channels_are_left_out() {
+        let graph = |first: &str| json!({"nodes": [{"version": "1.0.0", "metadata": {CHANNELS: first}}, {"version": "2.0.0", "metadata": {CHANNELS: "fast"}}], "edges": [[0, 1]]});
+        assert_eq!(offered(graph("fast, stable")), Ok(Updates::default()));
+        assert_eq!(offered(graph("fast")), Err(VERSION_NOT_FOUND.into()));
+    }
+
+    #[test]
+    fn a_faulty_graph_is_refused() {
+        for (graph, expected) in [
+            (json!({"nodes": nodes(2), "edges": [[0, 2]]}), "edges[0] names a node"),
+            (json!({"nodes": nodes(2), "edges": [[0]]}), "edges[0]: invalid length"),
+            (json!({"nodes": [{"version": "../x"}]}), "nodes[0].version"),
+            (json!("<html>"), "not an update graph"),
+        ] {
+            assert!(offered(graph).unwrap_err().contains(expected), "{expected}");
+        }
+    }
+}

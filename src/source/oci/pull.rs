@@ -1,0 +1,155 @@
+//! Fetches a release's files from an image.
+
+use std::{io, time::Duration};
+
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio_util::io::SyncIoBridge;
+
+use super::{
+    Reference, Settings, VERSION_ANNOTATION, cosign, cosign::Keys, credentials::Credentials, digest_name,
+    layers::Tree, repository::Repository,
+};
+use crate::{
+    manifest::SourceFile,
+    util::{digest::Digest, http_client, json::Json},
+};
+
+/// For each mirror.
+const DEADLINE: Duration = Duration::from_secs(600);
+const LAYERS: usize = 256;
+const PACKED_BYTES: u64 = 2 << 30;
+const INDEX_DEPTH: usize = 3;
+
+pub struct Pulled {
+    /// By digest, under the name that was asked for, whichever mirror had it.
+    pub image: String,
+    pub signer: Option<Digest>,
+    /// What `release push --version` said.
+    pub version: Option<String>,
+    pub files: Vec<SourceFile>,
+}
+
+#[derive(Default)]
+pub struct Failure {
+    /// Some registry has the image, with no signature that counts.
+    pub untrusted: bool,
+    pub message: String,
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self { untrusted: false, message }
+    }
+}
+
+/// With keys, nothing is unpacked until a signature has been verified.
+pub async fn pull(
+    settings: &Settings,
+    credentials: &Credentials,
+    image: &Reference,
+    keys: Option<&Keys>,
+) -> Result<Pulled, Failure> {
+    let (mut untrusted, mut messages) = (false, Vec::new());
+    for location in settings.locations(image) {
+        let attempt =
+            async { pull_from(Repository::open(settings, credentials, &location)?, image, keys).await };
+        let late = |_| Err(format!("it did not arrive in {} minutes", DEADLINE.as_secs() / 60).into());
+        match tokio::time::timeout(DEADLINE, attempt).await.unwrap_or_else(late) {
+            Ok(pulled) => return Ok(pulled),
+            Err(failure) => {
+                untrusted |= failure.untrusted;
+                messages.push(format!("{location}: {}", failure.message));
+            }
+        }
+    }
+    Err(Failure { untrusted, message: messages.join("; ") })
+}
+
+async fn pull_from(
+    mut repository: Repository<'_>,
+    image: &Reference,
+    keys: Option<&Keys>,
+) -> Result<Pulled, Failure> {
+    let absent = || String::from("the registry has no such image");
+    let name = image.digest().or(image.tag()).unwrap_or_default();
+    let (digest, mut manifest) = repository.manifest(name).await?.ok_or_else(absent)?;
+    let mut signer = None;
+    if let Some(keys) = keys {
+        let verified = cosign::verify(&mut repository, &digest, keys).await;
+        signer = Some(verified.map_err(|message| Failure { untrusted: true, message })?);
+    }
+    for _ in 0..INDEX_DEPTH {
+        let Some(entry) = choose_platform(manifest["manifests"].items()) else { break };
+        manifest = repository.described(entry).await?.ok_or_else(absent)?;
+    }
+    let layers = manifest["layers"].items();
+    let packed = layers.iter().fold(0u64, |sum, layer| sum.saturating_add(size(layer)));
+    if layers.is_empty() || layers.len() > LAYERS || packed > PACKED_BYTES {
+        return Err(format!(
+            "an image must have 1 to {LAYERS} layers, of {} GiB at most",
+            PACKED_BYTES >> 30
+        )
+        .into());
+    }
+    let mut tree = Tree::default();
+    for (layer, number) in layers.iter().zip(1..) {
+        tree = unpack(&mut repository, layer, tree).await.map_err(|why| format!("layer {number}: {why}"))?;
+    }
+    Ok(Pulled {
+        image: image.clone_with_digest(digest).whole(),
+        signer,
+        version: manifest["annotations"][VERSION_ANNOTATION].as_str().map(String::from),
+        files: tree.into_files()?,
+    })
+}
+
+fn size(layer: &Value) -> u64 {
+    layer["size"].as_u64().unwrap_or_default()
+}
+
+/// Go's name for this processor.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        "powerpc64" => "ppc64le",
+        other => other,
+    }
+}
+
+/// Manifests suit any processor, so another's will do. Attestations have the platform `unknown`.
+fn choose_platform(entries: &[Value]) -> Option<&Value> {
+    let images = entries.iter().filter(|entry| entry["platform"]["os"] != "unknown");
+    images.min_by_key(|entry| {
+        (entry["platform"]["os"] != "linux", entry["platform"]["architecture"] != architecture())
+    })
+}
+
+/// Unpacks while it downloads. The result counts only if the digest then matches.
+async fn unpack(repository: &mut Repository<'_>, layer: &Value, mut tree: Tree) -> Result<Tree, String> {
+    let mut response = repository.blob(layer).await?;
+    let (reader, mut writer) = tokio::io::duplex(64 << 10);
+    let (mut reader, media_type) = (SyncIoBridge::new(reader), layer["mediaType"].text().to_owned());
+    let unpacking = tokio::task::spawn_blocking(move || {
+        tree.add_layer(&media_type, &mut reader)?;
+        io::copy(&mut reader, &mut io::sink()).map(|_| tree)
+    });
+    let (mut hash, mut received) = (ring::digest::Context::new(&ring::digest::SHA256), 0);
+    while let Some(chunk) = response.chunk().await.map_err(http_client::describe)? {
+        hash.update(&chunk);
+        received += chunk.len() as u64;
+        if received > size(layer) {
+            return Err("it is larger than its manifest says".into());
+        } else if writer.write_all(&chunk).await.is_err() {
+            break;
+        }
+    }
+    drop(writer);
+    let tree = unpacking.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
+    if digest_name(hash.finish()) == layer["digest"] {
+        Ok(tree)
+    } else {
+        Err("it does not match its digest".into())
+    }
+}

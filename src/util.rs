@@ -1,0 +1,10 @@
+//! Small helpers that know nothing of Kubernetes.
+
+pub mod backoff;
+pub mod digest;
+pub mod drain;
+pub mod duration;
+pub mod http_client;
+pub mod json;
+pub mod memory;
+pub mod text;

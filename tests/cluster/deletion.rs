@@ -1,0 +1,8 @@
+//! What is deleted, and what must not be.
+
+pub mod backups;
+pub mod brakes;
+pub mod delete_manifests;
+pub mod guards;
+pub mod pruning;
+pub mod secrets;

@@ -1,0 +1,5 @@
+//! Karmada, Rancher and CloudNativePG.
+
+pub mod cnpg;
+pub mod karmada;
+pub mod rancher;

@@ -1,0 +1,9 @@
+//! Running the operator: its chart, commands, replicas and faults.
+
+pub mod chart;
+pub mod command_line;
+pub mod failover;
+pub mod guide;
+pub mod monitoring;
+pub mod outages;
+pub mod soak;

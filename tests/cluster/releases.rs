@@ -1,0 +1,18 @@
+//! Installing, upgrading and holding releases.
+
+pub mod acceptance;
+pub mod adoption;
+pub mod channels;
+pub mod conflicting_fields;
+pub mod control;
+pub mod drift;
+pub mod gates;
+pub mod images;
+pub mod jobs;
+pub mod kinds;
+pub mod plans;
+pub mod reading;
+pub mod rollback;
+pub mod selection;
+pub mod stored;
+pub mod upgrades;

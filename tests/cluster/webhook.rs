@@ -1,0 +1,4 @@
+//! The webhook itself, whatever its hooks.
+
+pub mod certificates;
+pub mod server;
