@@ -22,7 +22,7 @@ soak:
 	@MAINSTAY_SOAK_ROUNDS=$(or $(ROUNDS),200) MAINSTAY_SOAK_SEED=$(or $(SEED),1) \
 		$(RUN) cargo test --locked $(FEATURES) --test integration -- --nocapture soak::
 
-# ONLY names parts, such as ONLY="release large"; docs/performance.md lists them.
+# ONLY names parts, such as ONLY="release large"; docs/design/performance.md lists them.
 bench:
 	@$(RUN) cargo bench --locked --bench figures -- $(ONLY)
 
@@ -31,6 +31,7 @@ lint:
 	cargo clippy --locked --all-targets --all-features -- -D warnings
 	shellcheck .ci/run scripts/*
 
-# Rewrites crds/ and src/manifest/builtin.json.
+# Rewrites crds/, src/manifest/builtin.json, the generated references, and the sample output in the docs.
 generate:
 	MAINSTAY_REGENERATE=1 cargo test --locked $(FEATURES) --test integration committed_
+	MAINSTAY_REGENERATE=1 $(RUN) cargo test --locked $(FEATURES) --test integration guide::

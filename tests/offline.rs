@@ -4,4 +4,5 @@ pub mod admit;
 pub mod cases;
 pub mod karmada;
 pub mod rancher;
+pub mod references;
 pub mod schemas;

@@ -5,13 +5,16 @@ image:
   tag: ""
   # Used in place of the tag.
   digest: ""
+  # When nodes pull the image.
   pullPolicy: IfNotPresent
+# Secrets for pulling mainstay's own image. Those for releases go in the ClusterVersion.
 imagePullSecrets: []
 
-# Of releases, subnets, karmada, rancher and cnpg. Only releases is given cluster-admin.
+# The modules to run, of releases, subnets, karmada, rancher and cnpg. Only releases is given cluster-admin.
 modules: [releases, subnets]
-# Of none, calico, cilium, kube-ovn, spiderpool and cce.
+# The CNI whose pools Subnets stand for: none, calico, cilium, kube-ovn, spiderpool or cce.
 cni: none
+# How many pods run the operator and, with cnpg, how many run the plugin.
 replicas: 2
 
 # A volume source with <ClusterVersion name>/<version>/, for releases that are not images.
@@ -19,23 +22,26 @@ releaseVolume: {}
 registry:
   # HOST:PORT of registries that speak plain HTTP.
   insecure: []
-  # SOURCE=MIRROR.
+  # Mirrors to try before a release's own registry, each as SOURCE=MIRROR.
   mirrors: []
   # A ConfigMap whose ca.crt is trusted for registries, update graphs and Prometheus.
   caConfigMap: ""
-# Evaluates the risks of conditional updates.
+# The Prometheus that evaluates the risks of conditional updates.
 prometheusURL: ""
 
 # Lets mainstay start before any network add-on. The namespace must then allow privileged pods.
 hostNetwork: false
-# Where the pods reach the API server, if no kube-proxy serves its Service.
 apiServer:
+  # Where the pods reach the API server, if no kube-proxy serves its Service.
   host: ""
+  # The API server's port on that host.
   port: 6443
-# "[::]" on an IPv6 cluster.
+# The address that the pods listen on. Use "[::]" on an IPv6 cluster.
 listenAddress: 0.0.0.0
 ports:
+  # Where the pods serve metrics and probes.
   metrics: 8080
+  # Where the pods serve the webhook.
   webhook: 9443
   # Where the API server calls the Service.
   service: 443
@@ -43,39 +49,56 @@ ports:
 cnpg:
   # CloudNativePG looks for plugins only in its own namespace, so the plugin's pods run there.
   namespace: cnpg-system
+  # Where the plugin serves gRPC.
   port: 9090
 
-# Has cert-manager issue the certificates, in place of mainstay and Helm.
 certManager:
+  # Has cert-manager issue the certificates, in place of mainstay and Helm.
   enabled: false
 serviceMonitor:
+  # Installs a ServiceMonitor for the Prometheus operator.
   enabled: false
+  # More labels for the ServiceMonitor.
   labels: {}
 prometheusRule:
+  # Installs the alerts as a PrometheusRule.
   enabled: false
+  # More labels for the PrometheusRule.
   labels: {}
-# A ConfigMap for Grafana's sidecar.
 dashboard:
+  # Installs the dashboard as a ConfigMap for Grafana's sidecar.
   enabled: false
+  # The labels by which the sidecar finds it.
   labels: {grafana_dashboard: "1"}
 networkPolicy:
+  # Installs NetworkPolicies for mainstay's pods. The operator's egress stays open.
   enabled: false
-  # NetworkPolicy peers. An empty list admits everyone to that port.
+  # NetworkPolicy peers that may read metrics. An empty list admits everyone to that port.
   metricsFrom: []
+  # NetworkPolicy peers that may call the webhook. An empty list admits everyone to that port.
   webhookFrom: []
 
+# For the operator's container. The limit has room for a release of the largest size.
 resources:
   requests: {cpu: 50m, memory: 128Mi}
-  # Room for a release of the largest size.
   limits: {memory: 1Gi}
+# The priority class of all pods.
 priorityClassName: ""
+# The node selector of all pods.
 nodeSelector: {}
+# The tolerations of all pods. hostNetwork adds those that the operator needs on a node with no network.
 tolerations: []
 # Replaces the default, which prefers separate nodes.
 affinity: {}
+# More labels for all pods.
 podLabels: {}
+# Annotations for all pods.
 podAnnotations: {}
+# More flags for the operator's `mainstay run`.
 extraArgs: []
+# More environment variables for the operator's container.
 extraEnv: []
+# More volumes for the operator's pods.
 extraVolumes: []
+# More volume mounts for the operator's container.
 extraVolumeMounts: []

@@ -79,7 +79,8 @@ fn every_query_of_the_dashboard_and_the_alerts_finds_documented_metrics() {
     let served = w.operator().http("/metrics").1;
     let types: String =
         served.lines().filter(|line| line.starts_with("# TYPE")).flat_map(|line| [line, " "]).collect();
-    let (served, documented) = (metric_names(&types), metric_names(include_str!("../../../docs/reference/metrics.md")));
+    let (served, documented) =
+        (metric_names(&types), metric_names(include_str!("../../../docs/reference/metrics.md")));
     assert_eq!(
         served.difference(&documented).chain(metric_names(ALERTS).difference(&served)).collect::<Vec<_>>(),
         [&""; 0]
