@@ -187,16 +187,4 @@ impl From<kube::Error> for ApiError {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_throttled_request_waits_as_long_as_the_header_asks_up_to_a_minute() {
-        for (header, seconds) in [("4", 4), ("86400", 60), ("-1", 0)] {
-            let headers = [(http::header::RETRY_AFTER, header.parse().unwrap())].into_iter().collect();
-            let error = ApiError::refusal(429, b"Too many requests, please try again later.", false)
-                .paced_by(&headers);
-            assert_eq!((error.class, error.retry_after.as_secs()), (Class::Unavailable, seconds));
-        }
-    }
-}
+mod tests;

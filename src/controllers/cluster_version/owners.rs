@@ -204,3 +204,6 @@ impl Register {
         self.owners.get(id).filter(|owner| ***owner != *release).cloned()
     }
 }
+
+#[cfg(test)]
+mod tests;

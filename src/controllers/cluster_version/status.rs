@@ -281,3 +281,6 @@ pub fn transitions(previous: &ClusterVersionStatus, current: &ClusterVersionStat
     }
     events
 }
+
+#[cfg(test)]
+mod tests;

@@ -271,3 +271,6 @@ fn addresses<'a>(record: &'a Record, backend: &Backend) -> impl Iterator<Item = 
     };
     pods.iter().map(|address| (*address, 1)).chain(block)
 }
+
+#[cfg(test)]
+mod tests;

@@ -304,3 +304,6 @@ fn tolerates(pod: &Value, [key, value, effect]: &[String; 3]) -> bool {
             && (toleration["operator"] == "Exists" || toleration["value"].text() == value)
     })
 }
+
+#[cfg(test)]
+mod tests;

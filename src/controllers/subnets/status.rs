@@ -184,3 +184,6 @@ pub fn subnet_transition(previous: Option<&SubnetStatus>, current: &SubnetStatus
         )),
     }
 }
+
+#[cfg(test)]
+mod tests;

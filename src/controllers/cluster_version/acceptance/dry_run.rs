@@ -194,3 +194,6 @@ impl<'a> DryRunClassifier<'a> {
                 .any(|needed| self.outcomes.get(needed) == Some(&Outcome::Changed))
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -396,3 +396,6 @@ fn contested(hot_loop: &HotLoop, healthy: bool) -> Blocker {
     let message = format!("{}, again after each repair", report::drift(&hot_loop.drift));
     Blocker { shuts_gate: !healthy, ..BlockerReason::Contested.because(message) }
 }
+
+#[cfg(test)]
+mod tests;
