@@ -4,7 +4,7 @@
 //! `source`, parsed by `manifest`, rolled out by `controllers::cluster_version` and written by `apply`.
 //!
 //! The `mainstay` binary is the product; this library's interface may change at any time.
-//! `docs/architecture.md` has the full map.
+//! `docs/design/architecture.md` has the full map.
 
 pub mod api;
 mod apply;

@@ -42,7 +42,7 @@ tests:
           - exp_labels: {severity: warning, release: p}
             exp_annotations:
               summary: p needs a person.
-              runbook: Run mainstay status, and look up the reason in docs/operations.md.
+              runbook: Run mainstay status, and look up the reason in docs/how-to/troubleshoot.md.
   - interval: 1m
     input_series:
       - {series: 'mainstay_release_condition{release="p",condition="Failing"}', values: 0x45 1x15}
@@ -188,7 +188,7 @@ tests:
           - exp_labels: {severity: critical, name: pods.mainstay.dev}
             exp_annotations:
               summary: Requests are refused because the API server cannot call pods.mainstay.dev.
-              runbook: Check the Service's endpoints and any NetworkPolicy; docs/admission.md has the way out.
+              runbook: Check the Service's endpoints and any NetworkPolicy; docs/how-to/unblock-admission.md has the way out.
   - interval: 1m
     input_series:
       - {series: 'apiserver_admission_webhook_rejection_count{name="pods.mainstay.dev",error_type="no_error"}', values: 0+1x60}

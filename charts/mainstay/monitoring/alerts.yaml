@@ -22,7 +22,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.release }} needs a person."
-          runbook: Run mainstay status, and look up the reason in docs/operations.md.
+          runbook: Run mainstay status, and look up the reason in docs/how-to/troubleshoot.md.
       - alert: MainstayReleaseNotAccepted
         expr: max by (name) (cluster_operator_conditions{condition="ReleaseAccepted", reason!="Paused"} and on (instance) mainstay_build_info) == 0
         for: 30m
@@ -85,4 +85,4 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Requests are refused because the API server cannot call {{ $labels.name }}."
-          runbook: Check the Service's endpoints and any NetworkPolicy; docs/admission.md has the way out.
+          runbook: Check the Service's endpoints and any NetworkPolicy; docs/how-to/unblock-admission.md has the way out.
