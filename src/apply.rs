@@ -33,8 +33,8 @@ pub trait Owners: Send + Sync {
     /// Another release's object: this one, or one that it contains.
     fn other_owner_within(&self, release: &str, live: &Live) -> Option<OtherOwner>;
 
-    /// Whether the release has dropped the object and kept it.
-    fn is_retained(&self, release: &str, id: &ObjectId) -> bool;
+    /// A release whose inventory has not been read, so that any object may be its own.
+    fn unread_release(&self) -> Option<Arc<str>>;
 }
 
 #[derive(Clone, Debug, PartialEq)]

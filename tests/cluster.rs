@@ -1,6 +1,7 @@
 //! The real binary against a real API server. `world` is each test's fixture.
 
 pub mod deletion;
+pub mod held_inventory;
 pub mod integrations;
 pub mod operator;
 #[cfg(feature = "real-data")]

@@ -4,7 +4,8 @@ mod pruning;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    future::ready,
+    pin::pin,
+    sync::Arc,
 };
 
 use futures::TryStreamExt;
@@ -12,12 +13,13 @@ use serde_json::Value;
 
 use super::{
     Applier,
+    delete::{Deleter, live::Live},
     managed_fields::{field_set::EMPTY, ownership::Ownership},
+    request::{ApplyRequest, Fate},
 };
 use crate::{
-    api::{RELEASE_LABEL, object_id::ObjectId},
+    api::object_id::ObjectId,
     k8s::{discovery::Resource, error::ApiError},
-    manifest::keep,
     util::{
         json::Json,
         text::{elide, printable, some_of},
@@ -34,25 +36,40 @@ struct Holders(Vec<ObjectId>, usize);
 
 /// Names the fields that `desired` would drop and the objects that hold them, if there are any.
 pub async fn lost_fields(
-    applier: &Applier,
-    release: &str,
+    applier: &Arc<Applier>,
+    request: &ApplyRequest,
     live: &Value,
     desired: &Value,
 ) -> Result<Option<String>, ApiError> {
     let mut lost: BTreeMap<String, Holders> = BTreeMap::new();
+    let deleter = Deleter::new(applier.clone(), request.release.clone(), true);
     for (version, schemas) in narrowed(live, desired) {
         let (resource, old) = (Resource::defined_by(live, version), schema(live, version));
-        let count = |object: Value| {
-            let id = ObjectId::of(resource.group_kind(), &object);
-            // The release's own fields are in its manifests, and change with them.
-            let metadata = &object["metadata"];
-            let is_released = metadata["labels"][RELEASE_LABEL] == release
-                && keep::marks(metadata).next().is_none()
-                && !applier.owners.is_retained(release, &id);
-            let ownership = is_released.then(|| Ownership::of(&object));
-            let released = ownership.as_ref().map_or(&EMPTY, Ownership::ours);
-            let fields: BTreeSet<String> =
-                schemas.iter().flat_map(|new| pruning::dropped(&object, old, new, released)).collect();
+        let api = applier.client.api(&resource, "");
+        let mut objects = pin!(api.list());
+        while let Some(object) = objects.try_next().await? {
+            let dropped = |exempt| -> BTreeSet<String> {
+                schemas.iter().flat_map(|new| pruning::dropped(&object, old, new, exempt)).collect()
+            };
+            let mut fields = dropped(&EMPTY);
+            if fields.is_empty() {
+                continue;
+            }
+            let (id, ownership) = (ObjectId::of(resource.group_kind(), &object), Ownership::of(&object));
+            let found = Live::of(id.clone(), &object);
+            // The release's own fields change with its manifests, or go with their object.
+            let is_exempt = match request
+                .fates
+                .get(&id)
+                .filter(|_| found.release.as_deref() == Some(&*request.release))
+            {
+                Some(Fate::Applied) => true,
+                Some(Fate::Deleted(deletion)) => deleter.judge(deletion, &found).await?.is_none(),
+                None => false,
+            };
+            if is_exempt {
+                fields = dropped(ownership.ours());
+            }
             for field in fields {
                 if lost.len() < FIELDS_COUNTED || lost.contains_key(&field) {
                     let Holders(named, count) = lost.entry(field).or_default();
@@ -60,9 +77,7 @@ pub async fn lost_fields(
                     *count += 1;
                 }
             }
-            ready(Ok(()))
-        };
-        applier.client.api(&resource, "").list().try_for_each(count).await?;
+        }
     }
     let describe = |(field, Holders(named, count)): (&String, &Holders)| {
         let more =

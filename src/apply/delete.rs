@@ -2,6 +2,7 @@
 //! in [`Deleter::delete`], which asks the [`guards`] first.
 
 mod autoscaler;
+mod contents;
 mod dependents;
 pub mod guards;
 pub mod live;
@@ -104,10 +105,15 @@ pub struct Deleter {
     departing: HashSet<ObjectId>,
     /// Those that are dropped and stay, so that nothing may take them along.
     kept: Vec<Live>,
+    /// Those that are dropped and have owners, which must wait for as long as they do.
+    owned: Vec<Live>,
+    /// Those whose delete manifests are about to act.
+    imminent: HashSet<ObjectId>,
     /// For a dry run: the manifests that will be in force by then.
     forecast: Option<Vec<Arc<Manifest>>>,
     deleted: Mutex<HashSet<ObjectId>>,
     dependents: PerNamespace<Dependents>,
+    owned_dependents: PerNamespace<Dependents>,
     users: PerNamespace<Users>,
     own_roles: PerNamespace<HashSet<ObjectId>>,
     rights_in_use: OnceCell<HashMap<ObjectId, Use>>,
@@ -122,9 +128,12 @@ impl Deleter {
             dry_run,
             departing: HashSet::new(),
             kept: Vec::new(),
+            owned: Vec::new(),
+            imminent: HashSet::new(),
             forecast: None,
             deleted: Mutex::default(),
             dependents: PerNamespace::new(),
+            owned_dependents: PerNamespace::new(),
             users: PerNamespace::new(),
             own_roles: PerNamespace::new(),
             rights_in_use: OnceCell::new(),
@@ -136,8 +145,12 @@ impl Deleter {
         Self { departing, ..self }
     }
 
-    pub fn sparing(self, kept: Vec<Live>) -> Self {
-        Self { kept, ..self }
+    pub fn sparing(self, kept: Vec<Live>, owned: Vec<Live>) -> Self {
+        Self { kept, owned, ..self }
+    }
+
+    pub fn expecting(self, imminent: HashSet<ObjectId>) -> Self {
+        Self { imminent, ..self }
     }
 
     pub fn after_rollout_of(self, forecast: Option<Vec<Arc<Manifest>>>) -> Self {
@@ -165,8 +178,14 @@ impl Deleter {
 
     /// The first guard's objection. The cluster is asked only about an object that gives no reason itself.
     pub async fn judge(&self, request: &DeleteRequest, live: &Live) -> Result<Option<Reason>, ApiError> {
+        if request.cause == Cause::DeleteManifest
+            && let Some(other) = self.applier.owners.unread_release()
+        {
+            let why = format!("the objects of ClusterVersion {other} are not known yet");
+            return Err(ApiError::new(Class::Unavailable, why));
+        }
         let mut around = Surroundings {
-            other_owner_within: self.applier.owners.other_owner_within(&self.release, live),
+            other_owner: self.applier.owners.other_owner_within(&self.release, live),
             ..Surroundings::default()
         };
         let reason = guards::check(&Subject { request, live, around: &around });
@@ -174,15 +193,27 @@ impl Deleter {
             return Ok(reason);
         }
         let scope = live.id.namespace();
-        let dependents =
-            self.dependents.get(scope, Dependents::list(&self.applier, scope, &self.kept)).await?;
+        let dependents = self
+            .dependents
+            .get(scope, Dependents::list(&self.applier, &self.release, scope, &self.kept))
+            .await?;
         let dependents = dependents.of(&live.uid);
         let of_others = |dependent: &&Live| self.applier.owners.other_owner_within(&self.release, dependent);
-        around.other_owner_within = dependents.iter().find_map(of_others);
+        around.other_owner = dependents.iter().find_map(of_others);
         around.dependent = dependents.first().map(|dependent| dependent.id.clone());
+        if request.cause == Cause::DeleteManifest {
+            around.marked_within = match dependents.iter().find(|dependent| dependent.foreign_mark.is_some())
+            {
+                Some(dependent) => Some(dependent.id.clone()),
+                None => contents::first_marked(&self.applier, live).await?,
+            };
+        }
         around.is_operators = self.is_operators(live).await?;
         if request.cause != Cause::Replace {
-            around.used = self.use_of(&live.id).await?;
+            around.used = match self.use_of(&live.id).await? {
+                None => self.use_of_dependents(live).await?,
+                used => used,
+            };
         }
         Ok(guards::check(&Subject { request, live, around: &around }))
     }
@@ -242,7 +273,7 @@ impl Deleter {
         let find = async || {
             let found = self.read_departing(|id| Step::of_kind(id.group_kind()) < Step::Workloads).await?;
             let held = found.into_iter().filter(|live| !live.finalizers.is_empty());
-            Ok::<_, ApiError>(held.min_by_key(|live| (live.is_overdue(), live.id.clone())))
+            Ok::<_, ApiError>(held.min_by_key(|live| (!self.is_going(live), live.id.clone())))
         };
         Ok(self.finalizing.get_or_try_init(find).await?.as_ref())
     }
@@ -265,6 +296,27 @@ impl Deleter {
             return self.direct_use_of(id).await;
         }
         Ok(self.rights_in_use.get_or_try_init(|| self.find_rights_in_use()).await?.get(id).cloned())
+    }
+
+    /// The use of a dropped object that would go with this one, unless its user would go too.
+    async fn use_of_dependents(&self, owner: &Live) -> Result<Option<Use>, ApiError> {
+        let scope = owner.id.namespace();
+        let owned = async { Dependents::above(&self.applier, scope, self.owned.clone()).await };
+        for dependent in self.owned_dependents.get(scope, owned).await?.of(&owner.uid) {
+            let Some(found) = self.direct_use_of(&dependent.id).await? else { continue };
+            let user = self.read(&found.user).await?.into_iter().collect();
+            if found.user != owner.id
+                && Dependents::above(&self.applier, scope, user).await?.of(&owner.uid).is_empty()
+            {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a stage does well to wait for this object with finalizers to go.
+    pub fn is_going(&self, live: &Live) -> bool {
+        (live.deleted_at.is_some() || self.imminent.contains(&live.id)) && !live.is_overdue()
     }
 
     async fn direct_use_of(&self, id: &ObjectId) -> Result<Option<Use>, ApiError> {

@@ -1,15 +1,15 @@
 //! A write to make for one object, and what came of it.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use serde_json::Value;
 
 use super::{
     cached_object::CachedObject,
-    delete::{Deleter, retention::Retention},
+    delete::{DeleteRequest, Deleter, retention::Retention},
     managed_fields::{field_set::Path, ownership::Drift},
 };
-use crate::{k8s::discovery::Resource, manifest::Manifest};
+use crate::{api::object_id::ObjectId, k8s::discovery::Resource, manifest::Manifest};
 
 pub struct ApplyRequest {
     pub release: Arc<str>,
@@ -18,8 +18,19 @@ pub struct ApplyRequest {
     /// The object as the cache has it.
     pub live: Option<Arc<CachedObject>>,
     pub policy: ApplyPolicy,
-    /// For a delete manifest: shared with those that act beside it.
+    /// Shared with the writes beside this one, so that the cluster is read once for all of them.
     pub deleter: Option<Arc<Deleter>>,
+    /// For a CRD, to tell whose fields a narrower schema would cost.
+    pub fates: Arc<Fates>,
+}
+
+pub type Fates = HashMap<ObjectId, Fate>;
+
+/// What the release does with one of its custom resources.
+pub enum Fate {
+    Applied,
+    /// Unless a guard keeps it.
+    Deleted(Box<DeleteRequest>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -76,6 +87,8 @@ pub struct ApplyOptions {
     /// A Job gets its `ttlSecondsAfterFinished` only once its end is recorded, or it could vanish
     /// with its result while mainstay is down.
     pub withhold_ttl: bool,
+    /// The object that a delete manifest is about. With none, it only finds out which that is.
+    pub delete_uid: Option<Box<str>>,
 }
 
 /// The words that logs, events and metrics share.
@@ -106,6 +119,8 @@ pub enum Applied {
     Postponed(String),
     /// It is deleted, and is to be created again once it has gone.
     Replacing,
+    /// The UID of the object that a delete manifest names, to be stored before it is deleted.
+    Found(Box<str>),
 }
 
 pub struct ApplyResult {

@@ -39,7 +39,7 @@ use crate::{
         error::{ApiError, Class},
     },
     manifest::Intent,
-    util::json::Json,
+    util::{digest::Digest, json::Json},
 };
 
 /// How often one write starts over because the object changed under it.
@@ -63,10 +63,7 @@ pub async fn apply(applier: &Arc<Applier>, request: &ApplyRequest, mode: Mode) -
         attempts: Attempts::default(),
     };
     match request.manifest.intent {
-        Intent::Delete => {
-            let alone = || Arc::new(Deleter::new(applier.clone(), request.release.clone(), dry_run));
-            delete_manifest::delete(&request.deleter.clone().unwrap_or_else(alone), request, dry_run).await
-        }
+        Intent::Delete => delete_manifest::delete(&writer.deleter(), request, dry_run).await,
         Intent::CreateOnly => writer.create_only().await,
         Intent::Hold => writer.hold().await,
     }
@@ -111,6 +108,18 @@ struct Attempts {
 }
 
 impl Writer<'_> {
+    fn deleter(&self) -> Arc<Deleter> {
+        let alone =
+            || Arc::new(Deleter::new(self.applier.clone(), self.request.release.clone(), self.dry_run));
+        self.request.deleter.clone().unwrap_or_else(alone)
+    }
+
+    /// Another release applied the object last.
+    fn is_handed_over(&self, live: &Value, ownership: &Ownership) -> bool {
+        live["metadata"]["labels"][RELEASE_LABEL] != *self.request.release
+            && ownership.has_written(&["metadata", "labels", RELEASE_LABEL])
+    }
+
     fn desired(&self) -> Value {
         let mut desired = self.request.manifest.object();
         desired.set(&["metadata", "labels", RELEASE_LABEL], (*self.request.release).into());
@@ -163,6 +172,7 @@ impl Writer<'_> {
         let ApplyRequest { policy, live, manifest, .. } = self.request;
         let mut desired = self.desired();
         let needs_live = policy.drifted
+            || live.as_ref().is_some_and(|live| live.release != Some(Digest::of([&*self.request.release])))
             || !policy.options.ignored_fields.is_empty()
             || manifest.id.is(CRD)
             || manifest.id.is(SECRET)
@@ -232,7 +242,7 @@ impl Writer<'_> {
         let mut ownership = found.clone();
         if found.ours().is_empty() && !policy.held_before {
             ownership.adopt(&desired);
-        } else if found.is_strangers() {
+        } else if found.is_strangers() || self.is_handed_over(&live, &found) {
             ownership.mark_adopted();
         }
         if ownership.has_before_first_apply() {
@@ -300,7 +310,7 @@ impl Writer<'_> {
 
     /// Returns the end of the write if the CRD must stay as it is.
     async fn check_schema(&mut self, live: &Value, desired: &Value) -> Result<Option<Applied>, ApiError> {
-        let lost = crd_schema::lost_fields(self.applier, &self.request.release, live, desired).await;
+        let lost = crd_schema::lost_fields(self.applier, self.request, live, desired).await;
         let lost = match lost {
             // Its conversion webhook may be the very thing that is broken.
             Err(error)
@@ -367,8 +377,13 @@ impl Writer<'_> {
     async fn delete_to_replace(&mut self, live: &Value) -> Result<Option<Applied>, ApiError> {
         let request =
             DeleteRequest { replacement: Some(self.desired()), ..DeleteRequest::new(Cause::Replace) };
-        let deleter = Deleter::new(self.applier.clone(), self.request.release.clone(), self.dry_run);
-        match deleter.delete(&request, Live::of(self.request.manifest.id.clone(), live)).await?.stays {
+        let (deleter, found) = (self.deleter(), Live::of(self.request.manifest.id.clone(), live));
+        let stays = if self.dry_run {
+            deleter.judge(&request, &found).await?
+        } else {
+            deleter.delete(&request, found).await?.stays
+        };
+        match stays {
             None | Some(Reason::Terminating(_)) => {}
             Some(reason) => {
                 let refusal = self

@@ -20,6 +20,7 @@ use crate::{
         cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryState, Update, Waiver},
         version::Version,
     },
+    apply::delete::reason::TERMINATING,
     k8s::{client::Client, discovery::Resource, watch::Single},
     source::channel,
     util::{duration, duration::YEAR, text::printable},
@@ -217,7 +218,8 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
         .flat_map(|status| &status.retained)
         .filter(|kept| !kept_before.contains(kept))
     {
-        writeln!(std::io::stdout(), "Kept {}", printable(kept))?;
+        let word = if kept.contains(TERMINATING) { "Going" } else { "Kept" };
+        writeln!(std::io::stdout(), "{word} {}", printable(kept))?;
     }
     watched.unset_force(&update).await?;
     conclude(result)

@@ -110,6 +110,7 @@ impl ApiError {
         let interceptors = interceptors(text);
         let class = match status.code {
             _ if text.starts_with("admission webhook") => Class::Denied,
+            413 if !interceptors.is_empty() => Class::Denied,
             404 => Class::NotFound,
             409 if status.is_already_exists() => Class::AlreadyExists,
             409 => Class::Conflict,

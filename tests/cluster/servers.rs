@@ -116,17 +116,23 @@ impl Https {
                 json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
             )
         });
+        let configuration = server.configuration(namespace, resource);
+        (server, configuration)
+    }
+
+    /// Has the API server call this one as a mutating webhook.
+    pub fn configuration(&self, namespace: &str, resource: &str) -> Value {
         let webhook = json!({
             "name": "test.example.com",
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
-            "clientConfig": {"url": format!("https://{}/", server.address), "caBundle": server.ca_bundle},
+            "clientConfig": {"url": format!("https://{}/", self.address), "caBundle": self.ca_bundle},
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
             "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource]}],
         });
         let configuration =
             cluster_object("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", namespace);
-        (server, configuration.with(json!({"webhooks": [webhook]})))
+        configuration.with(json!({"webhooks": [webhook]}))
     }
 }
 

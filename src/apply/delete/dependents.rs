@@ -15,7 +15,7 @@ use super::live::{Live, Owner};
 use crate::{
     api::{
         RELEASE_LABEL,
-        object_id::{GroupKind, ObjectId, SECRET},
+        object_id::{CONFIG_MAP, GroupKind, ObjectId, SECRET},
     },
     apply::{Applier, kinds::DATA_KINDS},
     k8s::{
@@ -33,23 +33,40 @@ pub struct Dependents {
 
 impl Dependents {
     /// A namespaced object can own only within its namespace. The empty one stands for all.
-    pub async fn list(applier: &Applier, namespace: &str, kept: &[Live]) -> Result<Self, ApiError> {
-        let mapper = applier.discovery.latest();
-        let objects = |kind: GroupKind| {
-            let resource =
-                mapper.preferred(kind).filter(|resource| resource.namespaced || namespace.is_empty())?;
-            Some(applier.client.api(&resource, namespace))
-        };
-        let is_in_scope = |live: &&Live| namespace.is_empty() || live.id.namespace() == namespace;
-        let mut precious: Vec<Live> = kept.iter().filter(is_in_scope).cloned().collect();
+    pub async fn list(
+        applier: &Applier,
+        release: &str,
+        namespace: &str,
+        kept: &[Live],
+    ) -> Result<Self, ApiError> {
+        let objects = |kind| api(applier, kind, namespace);
+        let mut precious = kept.to_vec();
         for kind in DATA_KINDS {
             precious.extend(owned(objects(kind).map(DynamicApi::metadata_only), kind).await?);
         }
         let secrets = owned(objects(SECRET).map(|secrets| secrets.labelled(RELEASE_LABEL)), SECRET).await?;
-        precious.extend(
-            secrets.into_iter().filter(|secret| secret.mark.is_some() || !secret.foreign_keys.is_empty()),
-        );
+        precious.extend(secrets.into_iter().filter(|secret| !secret.foreign_keys.is_empty()));
+        let must_stay =
+            |live: &Live| live.mark.is_some() || applier.owners.other_owner_within(release, live).is_some();
+        for kind in [CONFIG_MAP, SECRET] {
+            precious.extend(
+                owned(objects(kind).map(DynamicApi::metadata_only), kind)
+                    .await?
+                    .into_iter()
+                    .filter(must_stay),
+            );
+        }
+        Self::above(applier, namespace, precious).await
+    }
 
+    /// Finds every owner of these objects, at any depth.
+    pub async fn above(
+        applier: &Applier,
+        namespace: &str,
+        mut precious: Vec<Live>,
+    ) -> Result<Self, ApiError> {
+        let mapper = applier.discovery.latest();
+        precious.retain(|live| namespace.is_empty() || live.id.namespace() == namespace);
         let mut dependents = Self { precious: HashMap::new(), children: HashMap::new() };
         let mut level = Vec::new();
         for live in precious {
@@ -66,7 +83,9 @@ impl Dependents {
                     let message = format!("a {} owns data, and its API group does not answer", kind.1);
                     return Err(ApiError::new(Class::Unavailable, message));
                 }
-                let Some(objects) = objects(kind).map(DynamicApi::metadata_only) else { continue };
+                let Some(objects) = api(applier, kind, namespace).map(DynamicApi::metadata_only) else {
+                    continue;
+                };
                 let link = |object: Value| {
                     let uid = object["metadata"]["uid"].text();
                     if wanted.contains(uid) {
@@ -104,10 +123,15 @@ impl Dependents {
     }
 }
 
+fn api(applier: &Applier, kind: GroupKind, namespace: &str) -> Option<DynamicApi> {
+    let resource = applier.discovery.latest().preferred(kind)?;
+    (resource.namespaced || namespace.is_empty()).then(|| applier.client.api(&resource, namespace))
+}
+
 async fn owned(objects: Option<DynamicApi>, kind: GroupKind<'_>) -> Result<Vec<Live>, ApiError> {
     let Some(objects) = objects else { return Ok(Vec::new()) };
     let reduce = |object: Value| {
-        let is_owned = !object["metadata"]["ownerReferences"].items().is_empty() && !is_ephemeral(&object);
+        let is_owned = !Owner::all_of(&object).is_empty() && !is_ephemeral(&object);
         ready(Ok(is_owned.then(|| Live::of(ObjectId::of(kind, &object), &object))))
     };
     objects.list().try_filter_map(reduce).try_collect().await

@@ -24,15 +24,17 @@ pub struct Subject<'a> {
 /// What the rest of the cluster says about an object.
 #[derive(Clone, Default)]
 pub struct Surroundings {
-    pub other_owner_within: Option<OtherOwner>,
+    pub other_owner: Option<OtherOwner>,
     /// Something that must stay, and that the garbage collector would take with the object.
     pub dependent: Option<ObjectId>,
+    /// Something that it owns or contains, and that someone has marked to keep.
+    pub marked_within: Option<ObjectId>,
     pub is_operators: bool,
     pub used: Option<Use>,
 }
 
 /// Those that pass with time come last, so that waiting never leads past one that does not.
-const GUARDS: [fn(&Subject) -> Option<Reason>; 13] = [
+const GUARDS: [fn(&Subject) -> Option<Reason>; 14] = [
     is_already_finalizing,
     is_another_releases,
     is_data,
@@ -42,6 +44,7 @@ const GUARDS: [fn(&Subject) -> Option<Reason>; 13] = [
     was_never_applied,
     was_adopted,
     owns_data,
+    holds_a_marked_object,
     is_the_operators,
     would_strand_pods,
     is_in_use,
@@ -58,7 +61,7 @@ fn is_already_finalizing(Subject { live, .. }: &Subject) -> Option<Reason> {
 }
 
 fn is_another_releases(Subject { request, live, around }: &Subject) -> Option<Reason> {
-    let OtherOwner { release, object } = around.other_owner_within.clone()?;
+    let OtherOwner { release, object } = around.other_owner.clone()?;
     match request.cause {
         _ if object != live.id => {
             (!request.orphans(&live.id)).then_some(Reason::HoldsOtherReleases(object, release))
@@ -104,6 +107,10 @@ fn was_adopted(Subject { request, live, .. }: &Subject) -> Option<Reason> {
 fn owns_data(Subject { request, live, around }: &Subject) -> Option<Reason> {
     let cascades = request.cause != DeleteManifest && !request.orphans(&live.id);
     around.dependent.clone().filter(|_| cascades).map(Reason::OwnsData)
+}
+
+fn holds_a_marked_object(Subject { request, around, .. }: &Subject) -> Option<Reason> {
+    around.marked_within.clone().filter(|_| request.cause == DeleteManifest).map(Reason::HoldsMarked)
 }
 
 fn is_the_operators(Subject { around, .. }: &Subject) -> Option<Reason> {
@@ -187,7 +194,7 @@ mod tests {
     fn what_surrounds_an_object_keeps_it() {
         let (other, none) = (ObjectId::new(("", "Pod"), "ns", "other"), Surroundings::default());
         let owned = |object: &ObjectId| Surroundings {
-            other_owner_within: Some(OtherOwner { release: "b".into(), object: object.clone() }),
+            other_owner: Some(OtherOwner { release: "b".into(), object: object.clone() }),
             ..none.clone()
         };
         let owning = Surroundings { dependent: Some(other.clone()), ..none.clone() };

@@ -68,7 +68,11 @@ impl Owner {
             group: split_api_version(reference["apiVersion"].text()).0.into(),
             kind: reference["kind"].text().into(),
         };
-        object["metadata"]["ownerReferences"].items().iter().map(owner).collect()
+        // Kubernetes deletes a token Secret with its account, although no reference says so.
+        let account = object["metadata"]["annotations"]["kubernetes.io/service-account.uid"].as_str();
+        let account =
+            account.map(|uid| Self { uid: uid.into(), group: String::new(), kind: SERVICE_ACCOUNT.1.into() });
+        object["metadata"]["ownerReferences"].items().iter().map(owner).chain(account).collect()
     }
 }
 

@@ -8,6 +8,8 @@ use crate::{
     util::text::{printable, some_of},
 };
 
+pub const TERMINATING: &str = "is deleted and waits for its finalizers";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reason {
     /// It is deleted, and these finalizers hold it.
@@ -17,6 +19,7 @@ pub enum Reason {
     HandedOver(Arc<str>),
     HoldsData,
     OwnsData(ObjectId),
+    HoldsMarked(ObjectId),
     ForeignKeys(Vec<String>),
     /// The mark's key, if the live object shows it.
     Marked(Option<&'static str>),
@@ -44,7 +47,7 @@ impl fmt::Display for Reason {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = match self {
             Self::Terminating(finalizers) => {
-                format!("is pruned and waits for its finalizers ({})", some_of(finalizers, 3, ", "))
+                format!("{TERMINATING} ({})", some_of(finalizers, 3, ", "))
             }
             Self::OtherRelease(release) => format!("belongs to ClusterVersion {release}"),
             Self::HoldsOtherReleases(object, release) => {
@@ -53,6 +56,7 @@ impl fmt::Display for Reason {
             Self::HandedOver(release) => format!("was left for ClusterVersion {release} to take over"),
             Self::HoldsData => "holds data, so only a delete manifest removes it".into(),
             Self::OwnsData(dependent) => format!("deleting it would take {dependent}"),
+            Self::HoldsMarked(object) => format!("deleting it would take {object}, which is marked to keep"),
             Self::ForeignKeys(keys) => {
                 format!("has keys that mainstay did not write: {}", some_of(keys, 5, ", "))
             }

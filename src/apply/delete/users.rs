@@ -9,7 +9,7 @@ use std::{
 use futures::TryStreamExt;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, StatefulSet},
-    batch::v1::CronJob,
+    batch::v1::{CronJob, Job},
     core::v1::Pod,
 };
 use serde_json::Value;
@@ -79,6 +79,7 @@ impl Users {
             Resource::of::<DaemonSet>(),
             Resource::of::<StatefulSet>(),
             Resource::of::<CronJob>(),
+            Resource::of::<Job>(),
             Resource::of::<Pod>(),
         ] {
             let add = |object: Value| {
@@ -132,6 +133,12 @@ pub fn account(namespace: &str, pod: &Value) -> ObjectId {
 pub fn used_by(user: &ObjectId, object: &Value) -> Vec<ObjectId> {
     let has_ended = if user.is(POD) {
         matches!(object["status"]["phase"].text(), "Succeeded" | "Failed")
+    } else if user.is(JOB) {
+        let is_end = |condition: &Value| {
+            matches!(condition["type"].text(), "Complete" | "Failed") && condition["status"] == "True"
+        };
+        object["status"]["conditions"].items().iter().any(is_end)
+            || !object["metadata"]["deletionTimestamp"].is_null()
     } else {
         object["metadata"]["deletionTimestamp"].is_string()
     };

@@ -10,9 +10,13 @@ use crate::{
 
 pub async fn delete(deleter: &Deleter, request: &ApplyRequest, dry_run: bool) -> Result<Applied, ApiError> {
     let id = &request.manifest.id;
-    let Some(live) = deleter.read(id).await? else {
+    let meant = request.policy.options.delete_uid.as_ref();
+    let Some(live) = deleter.read(id).await?.filter(|live| meant.is_none_or(|uid| *uid == live.uid)) else {
         return Ok(Applied::Done(ApplyResult::new(Outcome::Unchanged, None)));
     };
+    if meant.is_none() && !dry_run {
+        return Ok(Applied::Found(live.uid));
+    }
     let may_be_needed = Step::of_kind(id.group_kind()) >= Step::Workloads && !dry_run;
     let awaited = if may_be_needed { deleter.first_with_finalizers().await? } else { None };
     let request = DeleteRequest {
@@ -23,7 +27,7 @@ pub async fn delete(deleter: &Deleter, request: &ApplyRequest, dry_run: bool) ->
     let deletion = deleter.delete(&request, live).await?;
     // A later stage may count on it being gone, so its own stage waits for a while.
     if let Some(reason @ Reason::AwaitsFinalizer(_)) = &deletion.stays
-        && awaited.is_some_and(|other| !other.is_overdue())
+        && awaited.is_some_and(|other| deleter.is_going(other))
     {
         return Ok(Applied::Postponed(reason.to_string()));
     }

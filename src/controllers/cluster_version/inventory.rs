@@ -19,8 +19,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{cluster_version::HistoryEntry, object_id::ObjectId, version::Version},
-    apply::delete::{Cause, DeleteRequest, reason::Reason, retention::Retention},
-    manifest::{Intent, Manifest, stage::Stage},
+    apply::{
+        delete::{Cause, DeleteRequest, reason::Reason, retention::Retention},
+        request::{Fate, Fates},
+    },
+    manifest::{Intent, Manifest, is_builtin_group, overrides::Overrides, stage::Stage},
     util::digest::Digest,
 };
 
@@ -161,10 +164,15 @@ impl Inventory {
                 }
             }
         }
-        let spent = spent(previous, &contents.target, going_back, findings);
+        let held_before = previous.map(Self::held).unwrap_or_default();
+        let spent = spent(previous, &held_before, &contents.target, going_back, findings);
         contents.adopted = Some(adopted(previous, findings));
         let previous = previous.map(|previous| &previous.progress);
         let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
+        // A release has taken the object again, which ends what a delete manifest began.
+        retained.0.retain(|id, retention| retention.uid.is_none() || !held_before.contains(id));
+        let mut deleting = previous.map(|previous| previous.deleting.clone()).unwrap_or_default();
+        deleting.retain(|id, _| !held_before.contains(id) && !spent.contains(id));
         for id in &findings.strays {
             retained
                 .0
@@ -173,6 +181,8 @@ impl Inventory {
         }
         let progress = Progress {
             repeat: history::completed(history).next() == Some(&version),
+            returning: history::completed(history).any(|completed| *completed == version),
+            deleting,
             upgrade: history::completed(history).any(|completed| *completed != version),
             version,
             source,
@@ -263,6 +273,48 @@ impl Inventory {
         written.map(|manifest| &manifest.id).chain(unchanged).chain(pending.map(|(id, _)| id)).collect()
     }
 
+    /// What is in force, short of delete manifests.
+    fn held(&self) -> HashSet<ObjectId> {
+        self.desired()
+            .into_iter()
+            .filter(|(_, held)| held.manifest.intent != Intent::Delete)
+            .map(|(id, _)| id)
+            .collect()
+    }
+
+    /// The release's own objects that it does not hold now.
+    pub fn unheld(&self, overrides: &Overrides) -> HashSet<ObjectId> {
+        let Contents { target, carried, awaiting_prune, .. } = &*self.contents;
+        let managed = overrides.managed(target);
+        let made = target
+            .iter()
+            .chain(carried)
+            .chain(awaiting_prune)
+            .filter(|manifest| manifest.intent != Intent::Delete);
+        made.map(|manifest| &manifest.id)
+            .chain(self.progress.retained.labelled())
+            .filter(|id| !managed.contains(id))
+            .cloned()
+            .collect()
+    }
+
+    /// What becomes of the release's custom resources.
+    pub fn fates(&self, overrides: &Overrides) -> Fates {
+        let stated = self.contents.target.iter().filter_map(|manifest| match manifest.intent {
+            Intent::Hold => Some((manifest.id.clone(), Fate::Applied)),
+            Intent::Delete if self.progress.deletes(&manifest.id) => {
+                Some((manifest.id.clone(), Fate::Deleted(DeleteRequest::new(Cause::DeleteManifest).into())))
+            }
+            _ => None,
+        });
+        let dropped =
+            self.dropped().into_iter().map(|dropped| (dropped.id, Fate::Deleted(dropped.request.into())));
+        stated
+            .chain(dropped)
+            .filter(|(id, _)| !is_builtin_group(id.group_kind().0) && !overrides.is_unmanaged(id))
+            .collect()
+    }
+
     /// The manifest that an earlier release had for the object.
     pub fn earlier(&self, id: &ObjectId) -> Option<&Arc<Manifest>> {
         self.contents.carried.iter().chain(&self.contents.awaiting_prune).find(|manifest| manifest.id == *id)
@@ -312,10 +364,17 @@ impl Inventory {
             .map(|manifest| manifest.stage)
             .find(|stage| !self.has_started(*stage));
         let phase = next.map_or(Phase::Pruning, Phase::Applying);
-        Self {
-            progress: Progress { phase, since: now, ..self.progress.clone() },
-            contents: self.contents.clone(),
-        }
+        let mut progress = Progress { phase, since: now, ..self.progress.clone() };
+        // A delete manifest has had its turn even if its kind is not served or its object is unmanaged.
+        let ended = self
+            .contents
+            .target
+            .iter()
+            .filter(|manifest| self.progress.phase == Phase::Applying(manifest.stage));
+        let passed =
+            ended.filter(|manifest| manifest.intent == Intent::Delete && self.progress.deletes(&manifest.id));
+        progress.spent.extend(passed.map(|manifest| manifest.id.clone()));
+        Self { progress, contents: self.contents.clone() }
     }
 
     /// What is to be pruned, and what has been retained so far.
@@ -334,7 +393,7 @@ impl Inventory {
             .collect();
 
         let completed =
-            fallback.iter().filter(|_| !self.progress.going_back).flat_map(|last| &last.manifests);
+            fallback.iter().filter(|_| !self.progress.is_way_back()).flat_map(|last| &last.manifests);
         let completed: HashSet<&ObjectId> = completed
             .filter(|manifest| manifest.intent != Intent::Delete)
             .map(|manifest| &manifest.id)
@@ -397,6 +456,7 @@ impl Inventory {
             Some(retention) => self.progress.retained.0.insert(id.clone(), retention),
             None => self.progress.retained.0.remove(&id),
         };
+        self.progress.deleting.remove(&id);
         self.progress.spent.insert(id);
     }
 
@@ -421,15 +481,13 @@ impl Inventory {
 /// What `Progress::spent` is for the next rollout.
 fn spent(
     previous: Option<&Inventory>,
+    held_before: &HashSet<ObjectId>,
     target: &[Arc<Manifest>],
     going_back: bool,
     findings: &Findings,
 ) -> BTreeSet<ObjectId> {
     let mut spent = previous.map(|previous| previous.progress.spent.clone()).unwrap_or_default();
-    if let Some(previous) = previous.filter(|_| !spent.is_empty()) {
-        let desired = previous.desired();
-        spent.retain(|id| desired.get(id).is_none_or(|held| held.manifest.intent == Intent::Delete));
-    }
+    spent.retain(|id| !held_before.contains(id));
     // Whatever takes the name after this is not what the manifest was written for.
     let deleting =
         target.iter().filter(|manifest| manifest.intent == Intent::Delete).map(|manifest| &manifest.id);

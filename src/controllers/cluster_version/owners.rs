@@ -35,8 +35,8 @@ struct Owner {
     checked: i64,
     /// What it has asked for and not got, for whatever reason. These are handed over, not pruned.
     wants: HashSet<ObjectId>,
-    /// What it dropped and kept.
-    retained: HashSet<ObjectId>,
+    /// What it lists and does not hold: unmanaged, retained, or yet to be pruned.
+    unheld: HashSet<ObjectId>,
 }
 
 impl OwnerIndex {
@@ -66,9 +66,9 @@ impl OwnerIndex {
         self.update(release, |entry| std::mem::replace(&mut entry.checked, generation) != generation);
     }
 
-    pub fn set_retained(&self, release: &str, retained: HashSet<ObjectId>) {
+    pub fn set_unheld(&self, release: &str, unheld: HashSet<ObjectId>) {
         self.update(release, |entry| {
-            entry.retained = retained;
+            entry.unheld = unheld;
             false
         });
     }
@@ -97,17 +97,15 @@ impl OwnerIndex {
 
     /// Waits until every inventory has been read, and otherwise returns whose has not.
     pub async fn await_restored(&self) -> Result<(), Arc<str>> {
-        let unread = |register: &Register| {
-            register.releases.iter().find(|(_, entry)| !entry.restored).map(|(name, _)| name.clone())
-        };
+        let mut changes = self.subscribe();
         drop(
             tokio::time::timeout(
                 RESTORE_TIMEOUT,
-                self.subscribe().wait_for(|register| unread(register).is_none()),
+                changes.wait_for(|register| register.unread_release().is_none()),
             )
             .await,
         );
-        unread(&self.0.borrow()).map_or(Ok(()), Err)
+        self.unread_release().map_or(Ok(()), Err)
     }
 
     /// Claims all of these objects or none, and then returns who has which.
@@ -179,11 +177,9 @@ impl Owners for OwnerIndex {
             // The label of a ClusterVersion that was deleted counts for nothing.
             register.releases.get_key_value(live.release.as_deref()?).map(|(name, _)| name)
         });
-        let retained = register
-            .releases
-            .iter()
-            .flat_map(|(name, entry)| entry.retained.iter().map(move |id| (id, name)));
-        let inside = holds_data(live.id.group_kind()).then(|| register.owners.iter().chain(retained));
+        let unheld =
+            register.releases.iter().flat_map(|(name, entry)| entry.unheld.iter().map(move |id| (id, name)));
+        let inside = holds_data(live.id.group_kind()).then(|| register.owners.iter().chain(unheld));
         let inside = inside.into_iter().flatten().filter(|(id, _)| live.contains(id));
         let others = owner
             .map(|name| (&live.id, name))
@@ -194,12 +190,16 @@ impl Owners for OwnerIndex {
         Some(OtherOwner { release: release.clone(), object: object.clone() })
     }
 
-    fn is_retained(&self, release: &str, id: &ObjectId) -> bool {
-        self.0.borrow().releases.get(release).is_some_and(|entry| entry.retained.contains(id))
+    fn unread_release(&self) -> Option<Arc<str>> {
+        self.0.borrow().unread_release()
     }
 }
 
 impl Register {
+    fn unread_release(&self) -> Option<Arc<str>> {
+        self.releases.iter().find(|(_, entry)| !entry.restored).map(|(name, _)| name.clone())
+    }
+
     fn other_owner(&self, release: &str, id: &ObjectId) -> Option<Arc<str>> {
         self.owners.get(id).filter(|owner| ***owner != *release).cloned()
     }

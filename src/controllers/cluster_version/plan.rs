@@ -171,9 +171,9 @@ async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Opti
     }
     let target = inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
     context.owners.announce(&release, 0);
-    context.owners.settle(&release, Overrides::new(&object.spec.overrides).managed(target));
-    let retained = inventory.iter().flat_map(|inventory| inventory.progress.retained.labelled());
-    context.owners.set_retained(&release, retained.cloned().collect());
+    let overrides = Overrides::new(&object.spec.overrides);
+    context.owners.settle(&release, overrides.managed(target));
+    inventory.iter().for_each(|inventory| context.owners.set_unheld(&release, inventory.unheld(&overrides)));
     context.owners.mark_restored(&release);
     Ok(inventory)
 }

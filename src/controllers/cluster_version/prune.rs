@@ -63,27 +63,28 @@ pub fn is_meant(dropped: &Dropped, live: &Live, release: &str) -> bool {
 impl Pruner {
     pub async fn prune(self, dropped: Vec<Dropped>) -> Pruned {
         let mut pruned = Pruned::default();
-        let Some(first) = dropped.first() else { return pruned };
-        if let Err(error) = self.context.discovery.refresh().await {
-            return Pruned { failures: [(first.id.clone(), error)].into(), ..pruned };
+        if dropped.is_empty() {
+            return pruned;
+        } else if let Err(error) = self.context.discovery.refresh().await {
+            // The `Prune` check counts each of them.
+            return Pruned {
+                failures: dropped.into_iter().map(|dropped| (dropped.id, error.clone())).collect(),
+                ..pruned
+            };
         }
         let deleter =
             Deleter::new(self.context.applier.clone(), self.release.clone(), self.forecast.is_some());
         let found = self.survey(&deleter, dropped, &mut pruned).await;
 
         let stays = |(Dropped { request, .. }, live): &&(Dropped, Live)| {
-            !live.is_finalizing()
-                && guards::check(&Subject { request, live, around: &Surroundings::default() }).is_some()
+            guards::check(&Subject { request, live, around: &Surroundings::default() }).is_some()
         };
-        let kept = found
-            .iter()
-            .filter(stays)
-            .map(|(_, live)| live)
-            .filter(|live| !live.owners.is_empty())
-            .cloned()
-            .collect();
+        let owned = found.iter().filter(|(_, live)| !live.owners.is_empty() && !live.is_finalizing());
+        let (kept, going): (Vec<_>, Vec<_>) = owned.partition(stays);
+        let [kept, going] =
+            [kept, going].map(|found| found.into_iter().map(|(_, live)| live.clone()).collect());
         let departing = found.iter().map(|(dropped, _)| dropped.id.clone()).collect();
-        let deleter = deleter.of_all(departing).sparing(kept).after_rollout_of(self.forecast.clone());
+        let deleter = deleter.of_all(departing).sparing(kept, going).after_rollout_of(self.forecast.clone());
 
         let mut steps: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (dropped, live) in found {
@@ -123,6 +124,17 @@ impl Pruner {
                     if is_meant(&dropped, &live, &self.release) && !self.staying.contains(&live.uid) =>
                 {
                     found.push((dropped, live))
+                }
+                // A restore gives every object a new UID, and this one must not fall off the list.
+                (Ok(Some(live)), _)
+                    if dropped.uid.is_some()
+                        && live.release.as_deref() == Some(&*self.release)
+                        && !self.staying.contains(&live.uid) =>
+                {
+                    pruned.retained.0.insert(
+                        dropped.id,
+                        Retention::for_good("was restored or made anew after its delete manifest"),
+                    );
                 }
                 (Ok(_), _) => {}
                 // It stays whatever it looks like.

@@ -2,17 +2,19 @@
 //! The cost of a change follows the objects it touches, not the size of the release.
 
 pub mod blocker;
+mod deleters;
 pub mod hot_loop;
 pub mod object_state;
 pub mod queue;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    sync::{Arc, Weak},
+    sync::Arc,
     time::Instant,
 };
 
 use blocker::{Blocked, BlockerReason};
+use deleters::Deleters;
 use object_state::{Action, Decision, Inputs, ObjectState, SyncMode};
 use queue::{Lane, Queue};
 
@@ -27,8 +29,8 @@ use crate::{
         object_id::{CLUSTER_OPERATOR, ObjectId},
     },
     apply::{
-        delete::{Cause, Deleter, retention::Retention},
-        request::{Applied, ApplyRequest},
+        delete::retention::Retention,
+        request::{Applied, ApplyRequest, Fates},
     },
     k8s::error::ApiError,
     manifest::{Intent, overrides::Overrides, prerequisites::Prerequisites},
@@ -40,8 +42,8 @@ pub struct Tracker {
     overrides: Overrides,
     mode: SyncMode,
     waives_schema: bool,
-    /// Lives while any delete manifest is being carried out.
-    deleter: Weak<Deleter>,
+    deleters: Deleters,
+    fates: Arc<Fates>,
     prerequisites: Prerequisites,
     held: HashMap<ObjectId, Tracked>,
     dirty: HashSet<ObjectId>,
@@ -59,9 +61,23 @@ pub struct Tracker {
     pub foreign_keys: BTreeMap<ObjectId, Box<str>>,
     /// The CRDs that are left as they are, and why.
     pub left: BTreeMap<ObjectId, String>,
-    /// Jobs that have ended and delete manifests that have acted, and are not yet in the inventory.
+    pub unstored: Unstored,
+}
+
+/// What has happened and is not yet in the inventory.
+#[derive(Default)]
+pub struct Unstored {
     pub ended: BTreeMap<ObjectId, Run>,
+    /// The UIDs that delete manifests have found.
+    pub found: BTreeMap<ObjectId, Box<str>>,
+    /// The delete manifests that have acted, and why each object is still there.
     pub spent: BTreeMap<ObjectId, Option<Retention>>,
+}
+
+impl Unstored {
+    pub fn is_empty(&self) -> bool {
+        self.ended.is_empty() && self.found.is_empty() && self.spent.is_empty()
+    }
 }
 
 struct Tracked {
@@ -83,6 +99,8 @@ impl Tracker {
     pub fn new(context: Arc<Context>, release: Arc<str>) -> Self {
         Self {
             queue: Queue::new(context.settings.concurrency.into()),
+            deleters: Deleters::new(context.applier.clone(), release.clone()),
+            fates: Arc::default(),
             context,
             release,
             overrides: Overrides::default(),
@@ -96,11 +114,9 @@ impl Tracker {
             blockers: BTreeMap::new(),
             unserved: HashSet::new(),
             waives_schema: false,
-            deleter: Weak::new(),
             foreign_keys: BTreeMap::new(),
             left: BTreeMap::new(),
-            ended: BTreeMap::new(),
-            spent: BTreeMap::new(),
+            unstored: Unstored::default(),
         }
     }
 
@@ -124,8 +140,9 @@ impl Tracker {
         self.blockers.retain(|id, _| self.held.get(id).is_some_and(|held| held.state.stage_started));
         self.dependents.clear();
         self.unserved.clear();
-        self.ended.clear();
-        self.spent.clear();
+        self.unstored = Unstored::default();
+        self.deleters.follow(inventory, overrides);
+        self.fates = Arc::new(inventory.fates(overrides));
         self.foreign_keys.retain(|id, _| self.held.contains_key(id));
         self.left.retain(|id, _| self.held.contains_key(id));
         self.not_upgradeable.retain(|id, _| self.held.contains_key(id));
@@ -187,33 +204,11 @@ impl Tracker {
             let Some((id, lane)) = self.queue.pop() else { return started };
             // Things may have moved while the object was queued.
             if let Some((mut in_flight, _)) = self.evaluate(&id, progress, now) {
-                in_flight.request.deleter =
-                    (in_flight.request.manifest.intent == Intent::Delete).then(|| self.deleter(progress));
+                in_flight.request.deleter = Some(self.deleters.get(in_flight.request.manifest.intent, now));
                 self.queue.start(&id, lane);
                 started.push(in_flight);
             }
         }
-    }
-
-    fn deleter(&mut self, progress: &Progress) -> Arc<Deleter> {
-        if let Some(deleter) = self.deleter.upgrade() {
-            return deleter;
-        }
-        let is_due = |(id, held): &(&ObjectId, &Tracked)| {
-            held.state.manifest.intent == Intent::Delete
-                && !held.state.is_inert(progress)
-                && !self.overrides.is_unmanaged(id)
-        };
-        let begun = progress
-            .retained
-            .0
-            .iter()
-            .filter(|(_, retention)| retention.pending == Some(Cause::DeleteManifest));
-        let departing = self.held.iter().filter(is_due).map(|(id, _)| id).chain(begun.map(|(id, _)| id));
-        let deleter = Deleter::new(self.context.applier.clone(), self.release.clone(), false);
-        let deleter = Arc::new(deleter.of_all(departing.cloned().collect()));
-        self.deleter = Arc::downgrade(&deleter);
-        deleter
     }
 
     pub fn finish(&mut self, in_flight: &InFlight, result: &Result<Applied, ApiError>, now: Instant) {
@@ -221,7 +216,7 @@ impl Tracker {
         self.queue.finish(id);
         self.dirty.insert(id.clone());
         let Some(held) = self.held.get_mut(id) else { return };
-        held.state.event(&in_flight.request, in_flight.serial, result, now);
+        held.state.on_result(&in_flight.request, in_flight.serial, result, now);
         if let Ok(Applied::Done(done)) = result
             && let Some(live) = &done.live
         {
@@ -280,8 +275,11 @@ impl Tracker {
                 usable = !Prerequisites::is_one(id) || state.is_usable(&inputs);
                 let (manifest, retrying) = (state.manifest.clone(), state.is_retrying());
                 match decision.action.take() {
-                    Some(Action::Record(run)) => drop(self.ended.insert(id.clone(), run)),
-                    Some(Action::Spend) => drop(self.spent.insert(id.clone(), state.retention().cloned())),
+                    Some(Action::Record(run)) => drop(self.unstored.ended.insert(id.clone(), run)),
+                    Some(Action::RecordUid(uid)) => drop(self.unstored.found.insert(id.clone(), uid)),
+                    Some(Action::Spend) => {
+                        drop(self.unstored.spent.insert(id.clone(), state.retention().cloned()))
+                    }
                     Some(Action::Write(policy)) => match self.awaited(id) {
                         Some(waiting) => decision = waiting,
                         None => {
@@ -300,6 +298,7 @@ impl Tracker {
                                 live: live.cloned(),
                                 policy,
                                 deleter: None,
+                                fates: self.fates.clone(),
                             };
                             in_flight =
                                 Some((InFlight { request, informer, lists, serial: progress.serial }, lane));

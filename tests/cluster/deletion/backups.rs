@@ -9,8 +9,10 @@ use crate::{cluster::world::World, objects::With, support::eventually};
 fn a_restored_inventory_is_taken_over_with_its_history_and_its_finished_jobs() {
     let mut w = World::new();
     let (once, old, claim) = (w.job("once", "task"), w.marker("old"), w.claim("data"));
-    w.rollout("1", &[&old, &claim]);
-    w.rollout("2", &[&old, &once]);
+    let marked = w.marker("marked");
+    w.rollout("1", &[&old, &claim, &marked]);
+    w.api.patch_as("team", &marked, &json!({}).annotated("mainstay.dev/keep", "true"));
+    w.rollout("2", &[&old, &once, &marked.deleting()]);
     w.settle();
     let url =
         format!("/api/v1/namespaces/mainstay-system/secrets?labelSelector=mainstay.dev/inventory={}", w.ns);
@@ -25,8 +27,12 @@ fn a_restored_inventory_is_taken_over_with_its_history_and_its_finished_jobs() {
     eventually("the inventory has gone with it", || list(&w).is_empty());
     w.api.delete(&once);
 
+    let copy = w.api.get(&marked).with(json!({"metadata": server_set}));
+    w.api.delete(&marked);
+    w.api.create_as("velero-server", &copy);
     backup.iter().for_each(|secret| drop(w.api.create_as("velero-server", secret)));
     w.release().request("2").ready().announces(&["InventoryTakenOver"]).retains(&claim, "holds data");
+    w.release().retains(&marked, "was restored");
     assert_eq!(w.release().history(), ["2 Completed", "1 Completed"]);
     let uid = w.api.uid(&w.release().object);
     eventually("it has its new owner", || {

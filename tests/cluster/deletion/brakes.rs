@@ -203,3 +203,19 @@ fn a_dry_run_that_gets_a_5xx_refuses_the_release_until_it_passes() {
     w.api.delete(&hook);
     w.release().ready();
 }
+
+#[test]
+fn the_fields_of_a_dropped_resource_count_only_if_a_guard_keeps_it() {
+    let w = World::new();
+    let [database, idle] = ["database", "idle"].map(|name| w.widget(name, json!({name: "x"})));
+    w.rollout("1", &[&widgets(&w, &["database", "idle", "note"]), &database, &idle]);
+    w.api.create_as("operator", &w.claim("data").owned_by(&w.api.get(&database)));
+    w.release()
+        .begin("2", &[&[&widgets(&w, &["note"])]])
+        .refused(&[&format!("spec.database ({});", name(&database))]);
+    w.release()
+        .begin("3", &[&[&widgets(&w, &["database"])]])
+        .ready()
+        .prunes(&idle)
+        .retains(&database, "would take");
+}

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::world::World,
+    cluster::{held_inventory::HeldInventory, world::World},
     objects::{Objects, With, name, namespace},
     support::eventually,
 };
@@ -109,4 +109,89 @@ fn a_controller_waits_for_the_resource_that_is_deleted_beside_it() {
     assert!(w.api.exists(&controller));
     w.api.patch_as("its-controller", &widget, &json!({"metadata": {"finalizers": null}}));
     release.ready().prunes(&controller).prunes(&widget).prunes(&map);
+}
+
+#[test]
+fn it_has_had_its_turn_even_if_its_kind_was_not_served() {
+    let w = World::new();
+    let (base, widget) = (w.marker("base"), w.widget("w", json!({})));
+    w.rollout("1", &[&base]);
+    w.rollout("2", &[&base, &widget.deleting()]);
+    w.api.install_crd(&w.widget_crd());
+    w.api.create_as("user", &widget);
+    w.rollout("3", &[&base, &widget.deleting()]);
+    assert!(w.api.exists(&widget));
+}
+
+#[test]
+fn one_that_waits_ends_when_a_release_takes_the_object_again() {
+    let w = World::new();
+    let (base, map, user) = (
+        w.marker("base"),
+        w.marker("map"),
+        w.locked(w.deployment("user"), "map").with(json!({"spec": {"replicas": 0}})),
+    );
+    w.api.create_as("team", &user);
+    w.rollout("1", &[&base, &map]);
+    w.release().begin("2", &[&[&base, &map.deleting()]]).ready().retains(&map, "still uses it");
+    w.release().begin("3", &[&[&base, &map, &w.gate()]]).waits_for(&["/gate: 0 of 1"]);
+    w.api.delete(&user);
+    w.release().request("2").ready().retains(&map, "adopted");
+}
+
+#[test]
+fn it_spares_what_holds_an_object_that_is_marked_or_that_another_release_leaves_unmanaged() {
+    let w = World::new();
+    let [first, second] = ["a", "b"].map(|name| Objects { ns: format!("{}-{name}", w.ns) });
+    let (spaces, definition, parent) =
+        ([namespace(&first.ns), namespace(&second.ns)], w.widget_crd(), w.marker("parent"));
+    let all = [&spaces[0], &spaces[1], &definition, &parent];
+    w.rollout("1", &all);
+    let marked =
+        [first.claim("data"), w.widget("w", json!({})), w.marker("child").owned_by(&w.api.get(&parent))];
+    marked
+        .iter()
+        .for_each(|object| drop(w.api.create_as("team", &object.annotated("mainstay.dev/keep", "true"))));
+    let other = w.release_named(&format!("{}-other", w.ns));
+    other.begin("1", &[&[&second.marker("theirs")]]).ready();
+    other.set(json!({"overrides": [{"group": "", "kind": "ConfigMap", "namespace": second.ns, "name": "theirs", "unmanaged": true}]})).ready();
+
+    let release = w.release();
+    release
+        .begin("2", &[&all.map(With::deleting).each_ref()])
+        .ready()
+        .retains(&spaces[1], "/theirs of ClusterVersion");
+    for (container, object) in [&spaces[0], &definition, &parent].into_iter().zip(&marked) {
+        release.retains(container, &format!("{}, which is marked to keep", name(object)));
+    }
+}
+
+#[test]
+fn a_controller_waits_for_a_resource_that_goes_in_a_later_stage() {
+    let w = World::new();
+    let (controller, widget) = (w.deployment("controller"), w.widget("w", json!({})));
+    w.rollout("1", &[&w.widget_crd(), &controller, &widget]);
+    w.api.patch_as("its-controller", &widget, &json!({"metadata": {"finalizers": ["example.com/clean-up"]}}));
+    let release = w.release();
+    release.begin("2", &[&[&w.widget_crd(), &controller.deleting()], &[&widget.deleting()]]);
+    release.retains(&widget, "example.com/clean-up").retains(&controller, "has finished finalizing");
+    w.api.patch_as("its-controller", &widget, &json!({"metadata": {"finalizers": null}}));
+    release.ready().prunes(&controller);
+}
+
+#[test]
+fn a_crash_after_the_deletion_does_not_make_it_act_on_a_new_object() {
+    let mut w = World::disposable();
+    let (base, map) = (w.marker("base"), w.marker("map"));
+    w.rollout("1", &[&base, &map]);
+    let (api, doomed) = (w.api.clone(), map.clone());
+    let inventory = HeldInventory::when(&w, move || !api.exists(&doomed));
+    w.release().begin("2", &[&[&base, &map.deleting()]]);
+    inventory.await_held();
+    w.kill();
+    drop(inventory);
+    w.api.create_as("user", &map);
+    w.start(&[]);
+    w.release().ready();
+    assert!(w.api.exists(&map));
 }

@@ -193,7 +193,7 @@ fn a_controller_outlives_what_is_finalizing_whatever_the_stages_and_however_long
     w.release()
         .removing("2")
         .begin("2", &[&[&w.marker("other")]])
-        .waits_for(&["/web: is pruned and waits", "example.com/balancer"]);
+        .waits_for(&["/web: is deleted and waits", "example.com/balancer"]);
     w.release().ready().retains(&ingress, "example.com/balancer");
     w.start(&[]);
     w.settle();
@@ -289,4 +289,62 @@ fn hooks_and_exported_owners_are_left_out() {
     let live = w.api.get(&claim);
     assert!(!w.api.exists(&uninstall) && live["metadata"]["ownerReferences"].is_null());
     assert_eq!((&live["metadata"]["uid"], &live["spec"]), (&before["metadata"]["uid"], &before["spec"]));
+}
+
+#[test]
+fn an_owner_stays_for_a_marked_child_or_a_token_and_waits_for_a_child_in_use() {
+    let w = World::new();
+    let [base, first, second, third, used, own] =
+        ["base", "first", "second", "third", "used", "own"].map(|name| w.marker(name));
+    let account = w.account("ci");
+    let token = w
+        .secret("token", json!({}))
+        .with(json!({"type": "kubernetes.io/service-account-token"}))
+        .annotated("kubernetes.io/service-account.name", "ci");
+    w.rollout("1", &[&base, &first, &second, &third, &used, &own, &account, &token]);
+    let marked = w.marker("marked").annotated("helm.sh/resource-policy", "keep").owned_by(&w.api.get(&first));
+    w.api.create_as("operator", &marked);
+    w.api.patch_as("operator", &used, &json!({}).owned_by(&w.api.get(&second)));
+    w.api.patch_as("operator", &own, &json!({}).owned_by(&w.api.get(&third)));
+    let suspended =
+        |name: &str, map: &str| w.locked(w.job(name, "task"), map).with(json!({"spec": {"suspend": true}}));
+    let user = w.api.create_as("team", &suspended("user", "used"));
+    w.api.create_as("operator", &suspended("own-user", "own").owned_by(&w.api.get(&third)));
+    let filled = json!({"stringData": {"token": "x"}})
+        .annotated("kubernetes.io/service-account.uid", w.api.get(&account)["metadata"]["uid"].text());
+    w.api.patch_as("kube-controller-manager", &token, &filled);
+
+    let release = w.release();
+    release.begin("2", &[&[&base]]).ready().retains(&first, &name(&marked)).retains(&account, &name(&token));
+    release.retains(&second, &name(&user)).retains(&used, &name(&user)).prunes(&third).prunes(&own);
+    w.api.delete(&user);
+    release.prunes(&second).prunes(&used);
+}
+
+#[test]
+fn a_rollback_to_a_higher_version_lets_go_of_what_was_adopted() {
+    let w = World::new();
+    let (base, theirs) = (w.marker("base"), w.marker("theirs"));
+    w.api.create_as("helm", &theirs);
+    w.rollout("1.1.0", &[&base]);
+    w.release().publish("1.0.1", &[&[&base, &theirs]]);
+    w.says("upgrade --to 1.0.1 --force", 0, &[]);
+    w.says("rollback", 0, &["Cluster version is 1.1.0"]);
+    w.release().retains(&theirs, "adopted");
+}
+
+#[test]
+fn going_back_lets_go_of_what_came_from_another_release_through_an_override() {
+    let w = World::new();
+    let (base, map, other) = (w.marker("base"), w.marker("map"), w.release_named(&format!("{}-other", w.ns)));
+    let unmanaged = json!({"overrides": [{"group": "", "kind": "ConfigMap", "namespace": w.ns, "name": "map", "unmanaged": true}]});
+    other.begin("1", &[&[&map]]).ready();
+    w.rollout("1", &[&base]);
+    w.release().set(unmanaged.clone()).begin("2", &[&[&base, &map]]).ready();
+    other.set(unmanaged).ready();
+    w.release().set(json!({"overrides": null})).ready();
+    eventually("it has changed hands", || {
+        w.api.get(&map)["metadata"]["labels"]["mainstay.dev/release"] == w.ns
+    });
+    w.release().request("1").ready().retains(&map, "adopted");
 }

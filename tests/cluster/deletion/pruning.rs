@@ -105,7 +105,7 @@ fn a_resource_with_a_finalizer_is_pruned_before_its_controller() {
     eventually("the resource is being deleted", || {
         w.api.get(&widget)["metadata"]["deletionTimestamp"].is_string()
     });
-    w.release().waits_for(&["/w: is pruned and waits for its finalizers"]);
+    w.release().waits_for(&["/w: is deleted and waits for its finalizers"]);
     w.start(&[]);
     w.settle();
     assert!(w.api.exists(&controller));

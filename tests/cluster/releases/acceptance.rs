@@ -154,6 +154,8 @@ fn a_release_may_not_delete_what_its_own_objects_need() {
 fn an_inventory_of_an_unknown_format_is_named_to_other_releases() {
     let mut w = World::new();
     w.rollout("1", &[&w.marker("map")]);
+    // A running operator would put the inventory back.
+    w.kill();
     w.kubectl(&format!(
         "annotate -n mainstay-system secret inventory-{} mainstay.dev/format=2 --overwrite",
         w.ns

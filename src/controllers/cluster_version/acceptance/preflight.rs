@@ -139,6 +139,7 @@ pub async fn check(
         is_wanted && !overrides.is_unmanaged(&manifest.id)
     };
     let deleter = Arc::new(Deleter::new(context.applier.clone(), request.release.clone(), true));
+    let fates = Arc::new(proposed.fates(&overrides));
     let (mapper, mut informers, mut served) = (context.discovery.latest(), HashMap::new(), HashMap::new());
     let mut batches = [Vec::new(), Vec::new()];
     for manifest in target.iter().filter(is_involved) {
@@ -197,7 +198,8 @@ pub async fn check(
                 && let Some(apply_request) =
                     apply_request(request, proposed, &overrides, manifest, &informer, is_changed)
             {
-                let apply_request = ApplyRequest { deleter: Some(deleter.clone()), ..apply_request };
+                let apply_request =
+                    ApplyRequest { deleter: Some(deleter.clone()), fates: fates.clone(), ..apply_request };
                 requests
                     .push((apply_request, finding.or(awaited).filter(|_| manifest.intent != Intent::Delete)));
             }
@@ -338,6 +340,7 @@ fn apply_request(
         live,
         policy,
         deleter: None,
+        fates: Arc::default(),
     })
 }
 
@@ -355,7 +358,7 @@ async fn dry_run(
         match with_retries(context, classifier, &apply_request, mode).await? {
             Ok(Applied::Done(written)) => done = Some(written),
             Ok(Applied::Postponed(why)) => finding = Some(DryRunFinding::Unchecked(format!("it {why}"))),
-            Ok(Applied::Replacing) => {}
+            Ok(Applied::Replacing | Applied::Found(_)) => {}
             // It says nothing about what the operator could do.
             Err(error) if mode == Mode::Diff && error.is_lack_of_rights() => {
                 return Err(error.with_advice("a dry run takes the rights of the write"));

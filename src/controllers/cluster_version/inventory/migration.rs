@@ -23,8 +23,7 @@ pub fn migrate(progress: &mut Progress, contents: &mut Contents) {
 
     let is_deletion = |manifest: &&Arc<Manifest>| manifest.intent == Intent::Delete;
     let has_acted = |manifest: &&Arc<Manifest>| {
-        progress.upgrade
-            && (Phase::Applying(manifest.stage) < progress.phase || progress.runs.contains_key(&manifest.id))
+        Phase::Applying(manifest.stage) < progress.phase || progress.runs.contains_key(&manifest.id)
     };
     let earlier = contents.fallback.iter().flat_map(|last| &last.manifests).chain(&contents.awaiting_prune);
     let spent = contents.target.iter().filter(has_acted).chain(earlier).filter(is_deletion);

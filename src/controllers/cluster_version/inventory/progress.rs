@@ -44,6 +44,12 @@ pub struct Progress {
     /// The move is a rollback or a downgrade.
     #[serde(default)]
     pub going_back: bool,
+    /// The version has completed before.
+    #[serde(default)]
+    pub returning: bool,
+    /// The UID that each delete manifest is about, stored before it acts so that a crash cannot make it act twice.
+    #[serde(default, with = "pairs")]
+    pub deleting: BTreeMap<ObjectId, Box<str>>,
     /// The objects whose delete manifests have had their one turn. A release that holds one again clears it.
     #[serde(default)]
     pub spent: BTreeSet<ObjectId>,
@@ -112,6 +118,11 @@ impl Progress {
         self.upgrade && !self.repeat && !self.going_back && !self.spent.contains(id)
     }
 
+    /// Whether the move returns to an earlier release, whatever the order of their versions.
+    pub fn is_way_back(&self) -> bool {
+        self.going_back || (self.returning && !self.repeat)
+    }
+
     pub fn release(&self) -> ReleaseRef {
         ReleaseRef { version: self.version.clone(), image: self.origin.image.clone(), url: None }
     }
@@ -155,18 +166,18 @@ pub struct Run {
 mod pairs {
     use serde::{Deserializer, Serializer};
 
-    use super::{BTreeMap, Deserialize, ObjectId, Run};
+    use super::{BTreeMap, Deserialize, ObjectId, Serialize};
 
-    pub fn serialize<S: Serializer>(
-        runs: &BTreeMap<ObjectId, Run>,
+    pub fn serialize<S: Serializer, T: Serialize>(
+        entries: &BTreeMap<ObjectId, T>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(runs)
+        serializer.collect_seq(entries)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(
+    pub fn deserialize<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
         deserializer: D,
-    ) -> Result<BTreeMap<ObjectId, Run>, D::Error> {
+    ) -> Result<BTreeMap<ObjectId, T>, D::Error> {
         Ok(Vec::deserialize(deserializer)?.into_iter().collect())
     }
 }

@@ -137,7 +137,7 @@ impl Cluster {
     fn delete(&mut self, id: &ObjectId, request: &DeleteRequest) -> Option<Retention> {
         let object = self.objects.get(id)?;
         let around = Surroundings {
-            other_owner_within: object
+            other_owner: object
                 .held_elsewhere
                 .then(|| OtherOwner { release: "other".into(), object: id.clone() }),
             dependent: object.owns_claim.then(|| id.clone()),

@@ -35,7 +35,7 @@ fn take(index: &OwnerIndex, step: Step) {
         Checked(release, generation) => index.mark_checked(release, generation),
         Reserve(release, names) => drop(index.reserve(&release.into(), ids(names))),
         Settle(release, names) => index.settle(&release.into(), ids(names)),
-        Retain(release, names) => index.set_retained(release, ids(names)),
+        Retain(release, names) => index.set_unheld(release, ids(names)),
         Restored(release) => index.mark_restored(release),
         Forget(release) => index.forget(release),
         StartOver => index.start_over(),
@@ -120,17 +120,6 @@ fn all_are_checked_once_each_newest_spec_has_its_verdict() {
     ] {
         let index = after(&[&[Checked("a", 1), Checked("b", 1)], steps].concat());
         assert_eq!(index.are_all_checked(), expected, "{steps:?}");
-    }
-}
-
-#[test]
-fn a_retained_object_is_known_only_to_the_release_that_kept_it() {
-    for (steps, expected) in [
-        (&[Retain("a", "z")][..], true),
-        (&[Retain("b", "z")], false),
-        (&[Retain("a", "z"), Retain("a", "w")], false),
-    ] {
-        assert_eq!(after(steps).is_retained("a", &id('z')), expected, "{steps:?}");
     }
 }
 

@@ -92,10 +92,16 @@ impl Reconciler {
             let mut inventory = inventory.clone();
             self.use_up_force(&mut inventory.progress);
             return self.commit(inventory).await.is_ok();
-        } else if !self.tracker.ended.is_empty() || !self.tracker.spent.is_empty() {
+        } else if !self.tracker.unstored.is_empty() {
             let mut inventory = inventory.clone();
-            inventory.progress.runs.extend(self.tracker.ended.clone());
-            self.tracker.spent.clone().into_iter().for_each(|(id, retention)| inventory.spend(id, retention));
+            inventory.progress.runs.extend(self.tracker.unstored.ended.clone());
+            inventory.progress.deleting.extend(self.tracker.unstored.found.clone());
+            self.tracker
+                .unstored
+                .spent
+                .clone()
+                .into_iter()
+                .for_each(|(id, retention)| inventory.spend(id, retention));
             return self.commit(inventory).await.is_ok();
         }
         let paused = self.object.spec.paused;

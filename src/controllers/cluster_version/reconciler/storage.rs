@@ -64,9 +64,7 @@ impl Reconciler {
         history::record(&mut self.history, inventory.progress.history_entry());
         self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
         self.tracker.follow(inventory, &self.overrides, &self.object.spec);
-        self.context
-            .owners
-            .set_retained(&self.release, inventory.progress.retained.labelled().cloned().collect());
+        self.context.owners.set_unheld(&self.release, inventory.unheld(&self.overrides));
     }
 
     pub(super) async fn commit(&mut self, mut inventory: Inventory) -> Result<(), ApiError> {

@@ -93,6 +93,7 @@ impl Reconciler {
                 report::events(request, &done, is_repair).into_iter().for_each(|event| self.announce(event));
             }
             Ok(Applied::Postponed(why)) => tracing::debug!(%object, why, "postponed"),
+            Ok(Applied::Found(_)) => {}
             Ok(Applied::Replacing) => tracing::debug!(%object, "deleted, to be replaced"),
             Err(error) => tracing::warn!(%object, %error, "cannot apply; will try again"),
         }

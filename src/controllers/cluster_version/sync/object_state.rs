@@ -37,6 +37,8 @@ const TRIES_BEFORE_FAILING: u32 = 4;
 /// After this many looks in a row that found nothing to repair, looks are spaced out.
 const IDLE_LOOKS: u32 = 10;
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
+/// How often a CRD that was left as it is gets another try.
+const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct ObjectState {
     pub manifest: Arc<Manifest>,
@@ -44,6 +46,8 @@ pub struct ObjectState {
     pub stage_started: bool,
     changed: bool,
     is_replacing: bool,
+    /// The UID that a delete manifest found, and the rollout that it did so in.
+    found: Option<Box<(u64, Box<str>)>>,
     baseline: Option<Baseline>,
     retry: Option<Box<RetryState>>,
     hot_loop: Option<Box<HotLoop>>,
@@ -59,12 +63,21 @@ struct Baseline {
     serial: u64,
     options: ApplyOptions,
     live: Option<(Box<str>, Digest)>,
-    retention: Option<Box<Retention>>,
+    /// With when it was found.
+    retention: Option<Box<(Retention, Instant)>>,
+}
+
+impl Baseline {
+    fn recheck_at(&self) -> Option<Instant> {
+        self.retention.as_deref().map(|(_, time)| *time + RECHECK_INTERVAL)
+    }
 }
 
 /// The last write did not go through.
 struct RetryState {
     count: u32,
+    /// How many of those tries the server refused.
+    refusals: u32,
     retry_at: Instant,
     blocker: Blocker,
     /// The object at the time; a change to it ends the wait early.
@@ -95,6 +108,8 @@ pub enum Action {
     Write(ApplyPolicy),
     /// Store how a Job ended.
     Record(Run),
+    /// Store which object a delete manifest is about.
+    RecordUid(Box<str>),
     /// Store that a delete manifest has had its turn.
     Spend,
 }
@@ -116,6 +131,7 @@ impl ObjectState {
             stage_started,
             changed,
             is_replacing: false,
+            found: None,
             baseline: None,
             retry: None,
             hot_loop: None,
@@ -150,7 +166,7 @@ impl ObjectState {
 
     /// Why the last write left the object as it was.
     pub fn retention(&self) -> Option<&Retention> {
-        self.applied()?.retention.as_deref()
+        self.applied()?.retention.as_deref().map(|(retention, _)| retention)
     }
 
     fn applied(&self) -> Option<&Baseline> {
@@ -159,13 +175,7 @@ impl ObjectState {
 
     pub fn decide(&self, inputs: &Inputs) -> Decision {
         if self.manifest.intent == Intent::Delete {
-            if self.applied().is_none_or(|baseline| baseline.serial != inputs.progress.serial) {
-                return self.attempt_if_allowed(ApplyPolicy::default(), inputs, None);
-            }
-            return Decision {
-                action: Some(Action::Spend),
-                ..Decision::blocked(BlockerReason::Applying.because("is deleted"))
-            };
+            return self.decide_deletion(inputs);
         }
         let (ended, discard) = self.last_run(inputs);
         if let Some(run) =
@@ -178,10 +188,13 @@ impl ObjectState {
         }
         let withhold_ttl =
             self.manifest.run.is_some() && ended.is_none() && self.manifest.intent == Intent::Hold;
-        let options = ApplyOptions { ignored_fields: inputs.ignored_fields.to_vec(), withhold_ttl };
+        let options =
+            ApplyOptions { ignored_fields: inputs.ignored_fields.to_vec(), withhold_ttl, delete_uid: None };
         let settled = self
             .applied()
-            .filter(|baseline| baseline.options == options)
+            .filter(|baseline| {
+                baseline.options == options && baseline.recheck_at().is_none_or(|time| inputs.now < time)
+            })
             .and_then(|baseline| baseline.live.as_ref());
         let discard = discard.filter(|uid| inputs.live.is_some_and(|live| *live.uid == **uid));
         let policy = ApplyPolicy {
@@ -215,6 +228,29 @@ impl ObjectState {
                 self.at_rest(inputs, ended)
             }
             _ => self.attempt_if_allowed(policy, inputs, ended),
+        }
+    }
+
+    /// Finds the object, has its UID stored, deletes it, and has that stored.
+    fn decide_deletion(&self, inputs: &Inputs) -> Decision {
+        let (serial, delete_uid) =
+            (inputs.progress.serial, inputs.progress.deleting.get(&self.manifest.id).cloned());
+        let found = self.found.as_deref().filter(|(found_in, _)| *found_in == serial && delete_uid.is_none());
+        let action = match found {
+            _ if self.applied().is_some_and(|baseline| baseline.serial == serial) => Action::Spend,
+            Some((_, uid)) => Action::RecordUid(uid.clone()),
+            None => {
+                let options = ApplyOptions { delete_uid, ..ApplyOptions::default() };
+                return self.attempt_if_allowed(
+                    ApplyPolicy { options, ..ApplyPolicy::default() },
+                    inputs,
+                    None,
+                );
+            }
+        };
+        Decision {
+            action: Some(action),
+            ..Decision::blocked(BlockerReason::Applying.because("is being deleted"))
         }
     }
 
@@ -287,7 +323,10 @@ impl ObjectState {
             (Health::Healthy, Some((hot_loop, until))) if inputs.now < until => {
                 Decision::blocked(contested(hot_loop, true)).until(until)
             }
-            (Health::Healthy, _) => Decision::default(),
+            (Health::Healthy, _) => Decision {
+                wake_at: self.applied().and_then(Baseline::recheck_at).filter(|time| inputs.now < *time),
+                ..Decision::default()
+            },
         }
     }
 
@@ -321,14 +360,15 @@ impl ObjectState {
     }
 
     /// Takes in the result of a write.
-    pub fn event(
+    pub fn on_result(
         &mut self,
         request: &ApplyRequest,
         serial: u64,
         result: &Result<Applied, ApiError>,
         now: Instant,
     ) {
-        let count = self.retry.take().map_or(1, |retry| retry.count.saturating_add(1));
+        let (count, mut refusals) =
+            self.retry.take().map_or((1, 0), |retry| (retry.count.saturating_add(1), retry.refusals));
         let (blocker, pause) = match result {
             Ok(Applied::Done(done)) if request.policy.inspect => {
                 self.inspection = Some(Box::new(Inspection::new(request, done)));
@@ -343,7 +383,7 @@ impl ObjectState {
                     serial,
                     options: request.policy.options.clone(),
                     live,
-                    retention: done.retention.clone().map(Box::new),
+                    retention: done.retention.clone().map(|retention| Box::new((retention, now))),
                 });
                 let was_idle = request.policy.drifted && done.outcome == Outcome::Unchanged;
                 self.idle_looks = if was_idle { self.idle_looks.saturating_add(1) } else { 0 };
@@ -356,6 +396,7 @@ impl ObjectState {
                 }
                 return;
             }
+            Ok(Applied::Found(uid)) => return self.found = Some(Box::new((serial, uid.clone()))),
             // The manifest changed while the write was under way.
             _ if request.manifest.digest != self.manifest.digest => return,
             Ok(Applied::Postponed(why)) => (BlockerReason::MissingPrerequisite.because(why), Duration::ZERO),
@@ -368,7 +409,8 @@ impl ObjectState {
                     error.class,
                     Class::Invalid | Class::Malformed | Class::Denied | Class::NotFound
                 );
-                let reason = if is_final && count >= TRIES_BEFORE_FAILING {
+                refusals = refusals.saturating_add(is_final.into());
+                let reason = if is_final && refusals >= TRIES_BEFORE_FAILING {
                     BlockerReason::ApplyFailed
                 } else {
                     BlockerReason::Retrying
@@ -377,7 +419,8 @@ impl ObjectState {
             }
         };
         let retry_at = now + RETRY.after(count).max(pause);
-        self.retry = Some(Box::new(RetryState { count, retry_at, blocker, live: request.live.clone() }));
+        self.retry =
+            Some(Box::new(RetryState { count, refusals, retry_at, blocker, live: request.live.clone() }));
     }
 }
 

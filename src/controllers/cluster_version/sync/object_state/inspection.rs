@@ -74,8 +74,10 @@ impl ObjectState {
             (.., Some(known)) => match &known.finding {
                 None => self.at_rest(inputs, ended),
                 Some(finding) => {
+                    let expects = self.manifest.expects.as_deref().cloned().unwrap_or_default();
                     let is_missed = inputs.live.is_none()
-                        && health::has_gate(self.manifest.id.group_kind(), &Default::default());
+                        && !expects.ungated
+                        && health::has_gate(self.manifest.id.group_kind(), &expects);
                     let shuts_gate = is_missed || self.gate(inputs, ended) != Health::Healthy;
                     Decision::blocked(Blocker { shuts_gate, ..BlockerReason::Drifted.because(finding) })
                 }

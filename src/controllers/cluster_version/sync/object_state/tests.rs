@@ -138,12 +138,13 @@ impl World {
             live: self.live.clone(),
             policy,
             deleter: None,
+            fates: Default::default(),
         }
     }
 
     fn answer(&mut self, result: impl FnOnce(&mut Self) -> Result<Applied, ApiError>) {
         let (request, result) = (self.request(), result(self));
-        self.state.event(&request, self.progress.serial, &result, self.now);
+        self.state.on_result(&request, self.progress.serial, &result, self.now);
     }
 
     fn done(&self, outcome: Outcome) -> Result<Applied, ApiError> {
@@ -445,7 +446,7 @@ fn the_answer_to_an_older_manifest_says_nothing_of_the_new_one() {
         let mut world = World::after(MAP, &[Made]);
         let request = world.request();
         world.undergo(Upgrade(NEXT_MAP));
-        world.state.event(&request, 1, &result, world.now);
+        world.state.on_result(&request, 1, &result, world.now);
         assert_eq!(world.next(), "roll out");
     }
 }
