@@ -138,14 +138,14 @@ impl Parts {
             options.releases,
             Operator::this_process(namespace.clone()),
             client.clone(),
-            events.clone(),
-            metrics.clone(),
         ));
         if modules.contains(&Module::Releases) {
             let listed = readiness.part("listing ClusterVersions");
             controllers.spawn(cluster_version::controller::run(
                 releases.clone(),
                 options.channels,
+                events.clone(),
+                metrics.clone(),
                 leadership.clone(),
                 listed,
             ));

@@ -7,4 +7,5 @@ pub mod duration;
 pub mod http_client;
 pub mod json;
 pub mod memory;
+pub mod task;
 pub mod text;

@@ -21,9 +21,13 @@ pub fn finding(status: impl Into<Option<bool>>, reason: &str, message: impl Into
     Finding { status: status.into(), reason: reason.into(), message: message.into() }
 }
 
-/// Kubernetes stores times in whole seconds.
 pub fn wall_clock() -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+    whole_seconds(Timestamp::now())
+}
+
+/// As Kubernetes stores times.
+pub fn whole_seconds(time: Timestamp) -> Timestamp {
+    Timestamp::from_second(time.as_second()).unwrap_or_default()
 }
 
 /// The transition time moves only with the status.

@@ -18,9 +18,7 @@ use crate::{
         cluster_version,
         cluster_version::plan::{Change, Plan, plan},
     },
-    k8s::events::Events,
     source::oci::credentials::Credentials,
-    telemetry::metrics::Metrics,
     util::text::{counted, printable},
 };
 
@@ -94,14 +92,8 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
                     && live.is_none_or(|live| live.spec.desired_update != spec.desired_update))
         }
     }
-    let (events, _unsent) = Events::new(client.clone());
-    let mut context = cluster_version::Context::new(
-        arguments.releases,
-        Operator::of_chart(arguments.namespace),
-        client,
-        events,
-        Arc::new(Metrics::new()?),
-    );
+    let mut context =
+        cluster_version::Context::new(arguments.releases, Operator::of_chart(arguments.namespace), client);
     context.credentials = Credentials::of_user();
     let mut plan = match barred {
         Some(why) => Plan { cluster_version: name.clone(), problems: vec![why], ..Plan::default() },

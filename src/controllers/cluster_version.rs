@@ -16,6 +16,7 @@ mod owners;
 pub mod plan;
 mod prune;
 mod reconciler;
+mod rollout;
 mod standby;
 mod status;
 mod sync;

@@ -2,6 +2,7 @@
 
 pub mod dry_run;
 pub mod fetch;
+pub mod machine;
 pub mod preflight;
 mod prune_limit;
 pub mod rejection;
@@ -81,7 +82,7 @@ pub async fn check(context: Arc<Context>, request: UpdateRequest) -> Result<Chec
     let mut findings = std::mem::take(&mut report.findings);
     findings.waived.extend(waived_risks);
     if request.has_lost_inventory() {
-        findings.strays = strays::find(&context, &request.release).await;
+        findings.strays = strays::find(&context, &request.name).await;
     }
     skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
     let mut remarks = String::new();
@@ -129,7 +130,7 @@ pub async fn forecast_pruning(
     let held = target.iter().filter(|manifest| manifest.intent != Intent::Delete);
     let pruner = Pruner {
         context: context.clone(),
-        release: request.release.clone(),
+        name: request.name.clone(),
         overrides: Overrides::new(&request.spec.overrides),
         staying: held.filter_map(|manifest| uid(&manifest.id)).collect(),
         forecast: Some(target.clone()),

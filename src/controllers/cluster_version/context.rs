@@ -1,4 +1,4 @@
-//! What every release's reconciler shares.
+//! What checking and holding releases takes, for the operator and for `plan`.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -6,9 +6,8 @@ use super::{cache::Cache, owners::OwnerIndex};
 use crate::{
     api::object_id::ObjectId,
     apply::{Applier, delete::operator::Operator},
-    k8s::{client::Client, discovery::Discovery, events::Events},
+    k8s::{client::Client, discovery::Discovery},
     source::{oci, oci::credentials::Credentials},
-    telemetry::metrics::Metrics,
     util::duration,
 };
 
@@ -32,8 +31,6 @@ pub struct Context {
     /// Where inventories are stored.
     pub(super) namespace: String,
     pub(super) client: Client,
-    pub(super) events: Events,
-    pub(super) metrics: Arc<Metrics>,
     pub(super) discovery: Arc<Discovery>,
     pub(super) cache: Cache,
     pub(super) owners: Arc<OwnerIndex>,
@@ -48,13 +45,7 @@ impl Context {
         self.owners.is_owner(release, id)
     }
 
-    pub fn new(
-        settings: Settings,
-        operator: Operator,
-        client: Client,
-        events: Events,
-        metrics: Arc<Metrics>,
-    ) -> Self {
+    pub fn new(settings: Settings, operator: Operator, client: Client) -> Self {
         let (discovery, cache) = (Arc::new(Discovery::new(client.clone())), Cache::new(client.clone()));
         let (owners, namespace) = (Arc::new(OwnerIndex::default()), operator.namespace.clone());
         let applier = Applier {
@@ -67,8 +58,6 @@ impl Context {
             settings,
             namespace,
             client,
-            events,
-            metrics,
             discovery,
             cache,
             owners,

@@ -6,6 +6,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use kube::Resource as _;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::{
@@ -14,16 +15,21 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{context::Context, reconciler::Reconciler, standby};
+use super::{
+    context::Context,
+    reconciler::{Reconciler, reporter::Reporter},
+    standby,
+};
 use crate::{
     api::{cluster_version::ClusterVersion, object_id::ObjectId},
     k8s::{
         discovery::Resource,
+        events::Events,
         leadership::{Leadership, Role},
         watch::{Change, Filter, watch},
     },
     source::channel,
-    telemetry::probes::Part,
+    telemetry::{metrics::Metrics, probes::Part},
 };
 
 type Parsed = Result<Arc<ClusterVersion>, String>;
@@ -42,6 +48,8 @@ struct Running {
 struct Controller {
     context: Arc<Context>,
     channels: channel::Settings,
+    events: Events,
+    metrics: Arc<Metrics>,
     role: Role,
     running: HashMap<Arc<str>, Running>,
     tasks: JoinSet<()>,
@@ -52,21 +60,30 @@ struct Controller {
 pub async fn run(
     context: Arc<Context>,
     channels: channel::Settings,
+    events: Events,
+    metrics: Arc<Metrics>,
     leadership: Arc<Leadership>,
     readiness: Part,
 ) -> JoinError {
     loop {
         let (context, channels) = (context.clone(), channels.clone());
         let (_term, role, mut changes) = leadership.term().await;
-        let mut controller =
-            Controller { context, channels, role, running: HashMap::new(), tasks: JoinSet::new() };
+        let mut controller = Controller {
+            context,
+            channels,
+            events: events.clone(),
+            metrics: metrics.clone(),
+            role,
+            running: HashMap::new(),
+            tasks: JoinSet::new(),
+        };
         tokio::select! {
             crash = controller.serve(&readiness), if role != Role::Undecided => return crash,
             _ = changes.changed() => {}
         }
         controller.tasks.shutdown().await;
         controller.context.owners.start_over();
-        controller.running.keys().for_each(|name| controller.context.metrics.forget_release(name));
+        controller.running.keys().for_each(|name| controller.metrics.forget_release(name));
     }
 }
 
@@ -136,9 +153,16 @@ impl Controller {
         let span = tracing::info_span!("reconcile", release = &*name);
         let context = self.context.clone();
         let task = if self.role == Role::Leader {
+            let latest = object.borrow().clone();
+            let reporter = Reporter {
+                name: name.clone(),
+                reference: latest.object_ref(&()),
+                events: self.events.clone(),
+                metrics: self.metrics.clone(),
+            };
             self.tasks.spawn(
-                Reconciler::new(context, self.channels.clone(), name.clone(), receiver)
-                    .run()
+                Reconciler::new(context, self.channels.clone(), reporter, latest)
+                    .run(receiver)
                     .instrument(span),
             )
         } else {
@@ -155,6 +179,6 @@ impl Controller {
         }
 
         self.context.owners.forget(name);
-        self.context.metrics.forget_release(name);
+        self.metrics.forget_release(name);
     }
 }

@@ -133,7 +133,7 @@ pub async fn plan(
     // Here `force` always counts as set anew; no stored generation is negative.
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let request = UpdateRequest {
-        release: name.into(),
+        name: name.into(),
         generation: -1,
         spec,
         inventory,

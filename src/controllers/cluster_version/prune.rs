@@ -32,7 +32,7 @@ use crate::{
 
 pub struct Pruner {
     pub context: Arc<Context>,
-    pub release: Arc<str>,
+    pub name: Arc<str>,
     pub overrides: Overrides,
     /// The UIDs of the objects that stay. Two groups may serve one object under different identities.
     pub staying: HashSet<Box<str>>,
@@ -72,8 +72,7 @@ impl Pruner {
                 ..pruned
             };
         }
-        let deleter =
-            Deleter::new(self.context.applier.clone(), self.release.clone(), self.forecast.is_some());
+        let deleter = Deleter::new(self.context.applier.clone(), self.name.clone(), self.forecast.is_some());
         let found = self.survey(&deleter, dropped, &mut pruned).await;
 
         let stays = |(Dropped { request, .. }, live): &&(Dropped, Live)| {
@@ -117,18 +116,18 @@ impl Pruner {
         let mut found = Vec::new();
         while let Some((read, mut dropped)) = reads.next().await {
             let unmanaged = self.overrides.is_unmanaged(&dropped.id).then_some(Reason::Unmanaged);
-            let wanted = || self.context.owners.wanted_by(&self.release, &dropped.id).map(Reason::HandedOver);
+            let wanted = || self.context.owners.wanted_by(&self.name, &dropped.id).map(Reason::HandedOver);
             dropped.request.keep = dropped.request.keep.take().or(unmanaged).or_else(wanted);
             match (read, &dropped.request.keep) {
                 (Ok(Some(live)), _)
-                    if is_meant(&dropped, &live, &self.release) && !self.staying.contains(&live.uid) =>
+                    if is_meant(&dropped, &live, &self.name) && !self.staying.contains(&live.uid) =>
                 {
                     found.push((dropped, live))
                 }
                 // A restore gives every object a new UID, and this one must not fall off the list.
                 (Ok(Some(live)), _)
                     if dropped.uid.is_some()
-                        && live.release.as_deref() == Some(&*self.release)
+                        && live.release.as_deref() == Some(&*self.name)
                         && !self.staying.contains(&live.uid) =>
                 {
                     pruned.retained.0.insert(

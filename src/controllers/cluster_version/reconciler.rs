@@ -1,347 +1,454 @@
-//! The task that drives one ClusterVersion: it waits for something to happen, then takes every step
-//! that has become possible.
+//! The task that drives one ClusterVersion. It waits for something to happen, asks `acceptance::machine`,
+//! `rollout` and `sync` what follows, and starts that. Once it holds a release it awaits no request itself.
 
-mod early_prune;
+mod channel;
 mod pruning;
-mod rollback;
-mod rollout;
+pub mod reporter;
 mod storage;
 mod summary;
 mod writes;
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{sync::Arc, time::Instant};
 
+use channel::Channel;
 use futures::future::OptionFuture;
-use k8s_openapi::api::core::v1::ObjectReference;
+use jiff::Timestamp;
 use kube::Resource;
-use tokio::{sync::watch, task::JoinSet};
-use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
+use pruning::{Pruning, Scope};
+use reporter::Reporter;
+use storage::{Outcome, Storage};
+use summary::Summary;
+use tokio::sync::watch;
+use writes::Writes;
 
 use super::{
-    acceptance,
     acceptance::{
-        Checked,
-        rejection::{Rejection, RejectionReason},
+        self, Checked,
+        machine::{self, Acceptance},
+        rejection::Rejection,
         request::UpdateRequest,
     },
     cache::Informer,
     context::Context,
-    inventory::{Inventory, store::Store},
-    prune::Pruned,
-    status::publish::publish,
-    sync::{
-        InFlight, Tracker,
-        blocker::{Blocker, BlockerReason},
+    inventory::{
+        Inventory, Phase, history,
+        store::{Loaded, Store},
     },
+    prune::{Pruned, Pruner},
+    rollout::{self, Cause, Effect, Rollout, Transition},
+    status::{Situation, publish::publish, report},
+    sync::{Tracker, blocker::BlockerReason},
 };
 use crate::{
-    api::{
-        cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryEntry},
-        condition::{finding, wall_clock},
-        object_id::ObjectId,
-    },
+    api::cluster_version::{CRD_SCHEMA_CHECK, ClusterVersion, HistoryEntry},
     apply::request::Applied,
-    k8s::{error::ApiError, events::Event},
+    k8s::{error::Class, events::Event},
     manifest::overrides::Overrides,
-    source::{
-        channel,
-        channel::{Follower, Offer, Query},
-    },
-    util::backoff::{Backoff, Retry},
+    source,
+    util::task::Task,
 };
-
-const ACCEPTANCE_RETRY: Backoff = Backoff::new(1000, 30);
-/// Registries count pulls.
-const IMAGE_RETRY: Backoff = Backoff::new(1000, 300);
-const DISCOVERY_RETRY: Backoff = Backoff::new(20, 15);
-const STEP_RETRY: Backoff = Backoff::new(200, 30);
-/// The API server may blink without that being news.
-const UNAVAILABLE_TRIES: u32 = 3;
-
-type Task<T> = Option<AbortOnDropHandle<T>>;
 
 pub struct Reconciler {
     context: Arc<Context>,
-    release: Arc<str>,
-    reference: ObjectReference,
-    updates: watch::Receiver<Arc<ClusterVersion>>,
+    reporter: Reporter,
     /// The generation being acted on.
     object: Arc<ClusterVersion>,
     overrides: Overrides,
     unmatched_overrides: Vec<String>,
-    channels: channel::Settings,
-    channel: Follower,
-
-    store: Store,
-    store_retry: Retry,
-    tidy_retry: Retry,
+    /// As stored.
     inventory: Option<Inventory>,
     history: Vec<HistoryEntry>,
-    tracker: Tracker,
+    acceptance: Acceptance,
+    check: Task<Result<Checked, Rejection>>,
+    /// Of the kinds that later stages will need.
     warm_informers: Vec<Arc<Informer>>,
-
-    /// `None` until this generation has been examined.
-    verdict: Option<Result<String, Rejection>>,
-    acceptance: Task<Result<Checked, Rejection>>,
-    acceptance_retry: Retry,
-    discovery: Task<()>,
-    discovery_retry: Retry,
-    /// With whether it covers all that the release dropped.
-    pruning: Task<(Pruned, bool)>,
-    /// Dropped webhooks and policies that have just refused a write.
-    blocking_objects: BTreeSet<ObjectId>,
-    /// Those that a guard has kept, so that they will go on refusing.
-    spared: BTreeSet<ObjectId>,
-    prune_retry: Retry,
-    /// Ends when it is worth looking at the retained objects again.
-    retained_watch: Task<()>,
-    /// What stands in the way of pruning or of storing progress.
-    own_blockers: Vec<(ObjectId, Blocker)>,
-    writes: JoinSet<(InFlight, Result<Applied, ApiError>)>,
-
-    summary: summary::Summary,
-}
-
-fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
-    Some(AbortOnDropHandle::new(tokio::spawn(work.in_current_span())))
-}
-
-fn acceptance_retry(object: &ClusterVersion) -> Retry {
-    let pulls = object.spec.desired_update.image.is_some() || object.spec.upstream.is_some();
-    Retry::new(if pulls { IMAGE_RETRY } else { ACCEPTANCE_RETRY })
-}
-
-/// A crash in a subtask is a crash of the reconciler, which ends the process.
-fn joined<T>(result: Result<T, tokio::task::JoinError>) -> T {
-    result.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+    tracker: Tracker,
+    writes: Writes,
+    pruning: Pruning,
+    storage: Storage,
+    channel: Channel,
+    summary: Summary,
 }
 
 impl Reconciler {
     pub fn new(
         context: Arc<Context>,
-        channels: channel::Settings,
-        release: Arc<str>,
-        updates: watch::Receiver<Arc<ClusterVersion>>,
+        channels: source::channel::Settings,
+        reporter: Reporter,
+        object: Arc<ClusterVersion>,
     ) -> Self {
-        let object = updates.borrow().clone();
-        let status: ClusterVersionStatus = object.status.clone().unwrap_or_default();
-        let query = Query::new(&object.spec, status.desired.as_ref().map(|release| &*release.version));
-        let known = status
-            .condition("RetrievedUpdates")
-            .filter(|known| known.observed_generation == object.metadata.generation);
-        let known = known.map(|known| Offer {
-            retrieved: finding(known.status == "True", &known.reason, &known.message),
-            updates: status.updates.clone(),
-        });
+        let status = object.status.clone().unwrap_or_default();
         Self {
-            channel: Follower::new(query, known, &channels, &context.settings.registry.ca_file),
-            channels,
-            unmatched_overrides: Vec::new(),
-            blocking_objects: BTreeSet::new(),
-            reference: object.object_ref(&()),
             overrides: Overrides::new(&object.spec.overrides),
-            store: Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default()),
-            store_retry: Retry::new(STEP_RETRY),
-            tidy_retry: Retry::new(STEP_RETRY),
+            unmatched_overrides: Vec::new(),
             inventory: None,
             history: status.history.clone(),
-            tracker: Tracker::new(context.clone(), release.clone()),
+            acceptance: Acceptance::of(&object.spec),
+            check: Task::idle(),
             warm_informers: Vec::new(),
-            verdict: None,
-            acceptance: None,
-            acceptance_retry: acceptance_retry(&object),
-            discovery: None,
-            discovery_retry: Retry::new(DISCOVERY_RETRY),
-            pruning: None,
-            spared: BTreeSet::new(),
-            prune_retry: Retry::new(STEP_RETRY),
-            retained_watch: None,
-            own_blockers: Vec::new(),
-            writes: JoinSet::new(),
-            summary: summary::Summary::new(status),
+            tracker: Tracker::new(context.clone(), reporter.name.clone()),
+            writes: Writes::new(
+                context.clone(),
+                reporter.metrics.reconcile_seconds.with_label_values(&[&*reporter.name]),
+            ),
+            pruning: Pruning::new(),
+            storage: Storage::new(Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default())),
+            channel: Channel::new(&object, &status, channels, context.settings.registry.ca_file.clone()),
+            summary: Summary::new(status),
             context,
-            release,
-            updates,
+            reporter,
             object,
         }
     }
 
-    pub async fn run(mut self) {
-        let _publisher = spawn(publish(self.context.clone(), self.updates.clone(), self.summary.subscribe()));
-        let subscription = self.context.cache.subscribe();
-        let mut owners = self.context.owners.subscribe();
-        self.restore().await;
+    pub async fn run(mut self, mut updates: watch::Receiver<Arc<ClusterVersion>>) {
+        let _publisher =
+            Task::spawn(publish(self.context.clone(), updates.clone(), self.summary.subscribe()));
+        let (cache, mut owners) = (self.context.cache.subscribe(), self.context.owners.subscribe());
+        self.restore(&mut updates).await;
         loop {
-            let wake_at = self.step().await;
-            let timer = OptionFuture::from(wake_at.map(|time| tokio::time::sleep_until(time.into())));
+            let timer = OptionFuture::from(self.step().map(|time| tokio::time::sleep_until(time.into())));
+            // These results lead to a write of the inventory, and there is one such at a time.
+            let may_store = self.storage.is_idle();
             tokio::select! {
-                Ok(()) = self.updates.changed() => self.take_spec(),
-                changes = subscription.next() => self.tracker.touch(changes),
-                Some(result) = self.writes.join_next() => self.finish_write(joined(result)),
-                Some(result) = OptionFuture::from(self.acceptance.as_mut()) => self.finish_intake(joined(result)).await,
-                Some(result) = OptionFuture::from(self.pruning.as_mut()) => self.finish_pruning(joined(result)).await,
-                Some(result) = OptionFuture::from(self.discovery.as_mut()) => {
-                    joined(result);
-                    self.discovery = None;
-                    self.discovery_retry.fail(Instant::now());
-                    self.tracker.touch_unserved();
+                Ok(()) = updates.changed() => self.on_spec(updates.borrow_and_update().clone()),
+                changes = cache.next() => self.tracker.touch(changes),
+                finished = self.writes.finished() => match finished {
+                    Some(write) => self.on_written(*write),
+                    None => self.tracker.touch_unserved(),
+                },
+                outcome = self.storage.finished() => self.on_storage(outcome),
+                result = self.check.finished(), if may_store => {
+                    if !self.restore_late_inventory().await {
+                        self.on_checked(result);
+                    }
                 }
-                Some(result) = OptionFuture::from(self.retained_watch.as_mut()) => {
-                    joined(result);
-                    self.review_retained();
+                result = self.pruning.run.finished(), if may_store => self.on_pruned(result),
+                () = self.pruning.watch.finished() => {
+                    if self.phase() == Some(Phase::Pruning) {
+                        self.pruning.retry.reset();
+                    }
                 }
-                () = self.channel.changed() => self.review_offer(),
-                Ok(()) = owners.changed() => self.review_claims(),
+                () = self.channel.follower.changed() => {
+                    if self.channel.follower.offer().updates != self.summary.latest.updates {
+                        self.tell_acceptance(machine::Event::OfferChanged);
+                    }
+                }
+                Ok(()) = owners.changed() => self.on_owners(),
                 Some(()) = timer => {}
             }
         }
     }
 
     /// Starts whatever is due, and returns when something next will be.
-    async fn step(&mut self) -> Option<Instant> {
-        let (began, unserved) = (Instant::now(), self.tracker.unserved());
-        self.start_writes();
-        while self.advance().await {
-            self.start_writes();
-        }
-        self.tidy_inventory().await;
+    fn step(&mut self) -> Option<Instant> {
         let now = Instant::now();
-        let is_settled = self.verdict.as_ref().is_some_and(|verdict| {
-            verdict.as_ref().err().is_none_or(|rejection| rejection.reason.is_lasting())
-        });
-        // The channel may have the image, or know of a risk.
-        let is_informed = self.channel.is_informed();
-        if self.acceptance.is_none() && !is_settled && is_informed && self.acceptance_retry.is_due(now) {
-            let (release, spec) = (self.release.clone(), self.object.spec.clone());
-            let request = UpdateRequest {
-                release,
-                generation: self.generation(),
-                spec,
-                inventory: self.inventory.clone(),
-                history: self.history.clone(),
-                updates: self.channel.offer().updates,
-                draft: None,
-                waive: Vec::new(),
-            };
-            self.acceptance = spawn(acceptance::check(self.context.clone(), request));
+        if let Some(inventory) = &self.inventory {
+            self.writes.start_due(&mut self.tracker, &inventory.progress, now);
+            self.storage.mend(inventory, now);
         }
-        if self.tracker.unserved() > unserved {
-            self.discovery_retry.reset();
+        if self.storage.is_ready(now) {
+            self.tell_rollout(rollout::Event::Tick);
         }
-        if self.tracker.unserved() > 0 && self.discovery.is_none() && self.discovery_retry.is_due(now) {
-            let context = self.context.clone();
-            self.discovery = spawn(async move { drop(context.discovery.refresh().await) });
+        // A check needs the inventory as it is stored, and the channel may have the image or know of a risk.
+        if self.storage.is_idle() && self.channel.follower.is_informed() {
+            self.tell_acceptance(machine::Event::MayCheck);
         }
-        let retries = [
-            &self.acceptance_retry,
-            &self.discovery_retry,
-            &self.store_retry,
-            &self.tidy_retry,
-            &self.prune_retry,
+        self.storage.tidy(now);
+        let times = [
+            self.acceptance.retry_at(now),
+            self.writes.discovery_retry.pending(now),
+            self.storage.retry_at(now),
+            self.pruning.retry.pending(now),
+            self.rollout(now).rollback_time().filter(|time| now < *time),
+            self.tracker.next_timer(),
+            self.summarize(now),
         ];
-        let retry = retries.into_iter().filter_map(|retry| retry.pending(began)).min();
-        let rollback = self.rollback_time(now).filter(|time| began < *time && self.store_retry.is_due(now));
-        [retry, rollback, self.summarize(now), self.tracker.next_timer()].into_iter().flatten().min()
+        times.into_iter().flatten().min()
     }
 
-    fn take_spec(&mut self) {
-        let object = self.updates.borrow_and_update().clone();
+    fn tell_acceptance(&mut self, event: machine::Event) {
+        match self.acceptance.step(event, Instant::now()) {
+            Some(machine::Effect::StartCheck) => {
+                let request = UpdateRequest {
+                    name: self.reporter.name.clone(),
+                    generation: self.generation(),
+                    spec: self.object.spec.clone(),
+                    inventory: self.inventory.clone(),
+                    history: self.history.clone(),
+                    updates: self.channel.follower.offer().updates,
+                    draft: None,
+                    waive: Vec::new(),
+                };
+                self.check = Task::spawn(acceptance::check(self.context.clone(), request));
+            }
+            Some(machine::Effect::Decided) => {
+                self.context.owners.mark_checked(&self.reporter.name, self.generation())
+            }
+            Some(machine::Effect::Postponed(error)) => tracing::warn!(%error, "cannot check the release yet"),
+            None => {}
+        }
+    }
+
+    fn tell_rollout(&mut self, event: rollout::Event) {
+        let now = Instant::now();
+        let effect = self.rollout(now).step(event);
+        let pruner = || Pruner {
+            context: self.context.clone(),
+            name: self.reporter.name.clone(),
+            overrides: self.overrides.clone(),
+            staying: self.tracker.live_uids(),
+            forecast: None,
+        };
+        match (effect, &self.inventory) {
+            (Some(Effect::Store(mut transition)), _) => {
+                transition.inventory.progress.history = self.history.clone();
+                self.storage.save(transition);
+            }
+            (Some(Effect::Prune), Some(inventory)) => {
+                let is_quiet = self.tracker.is_idle() && self.context.owners.are_all_checked();
+                self.pruning.start(inventory, is_quiet, now, pruner);
+            }
+            (Some(Effect::PruneEarly), Some(inventory)) => self.pruning.start_early(inventory, pruner()),
+            _ => {}
+        }
+    }
+
+    fn rollout(&self, now: Instant) -> Rollout<'_> {
+        Rollout {
+            inventory: self.inventory.as_ref(),
+            history: &self.history,
+            spec: &self.object.spec,
+            generation: self.generation(),
+            has_verdict: self.acceptance.verdict().is_some(),
+            blockers: self.tracker.blockers(),
+            unstored: &self.tracker.unstored,
+            blocking_objects: self.pruning.blocking_objects(),
+            now,
+            clock: Timestamp::now(),
+        }
+    }
+
+    fn on_spec(&mut self, object: Arc<ClusterVersion>) {
         if object.metadata.generation != self.object.metadata.generation {
-            self.overrides = Overrides::new(&object.spec.overrides);
-            self.object = object;
-            self.examine_anew();
+            (self.overrides, self.object) = (Overrides::new(&object.spec.overrides), object);
+            self.check_anew();
             self.follow_inventory();
         }
     }
 
-    fn examine_anew(&mut self) {
-        (self.verdict, self.acceptance, self.pruning, self.retained_watch) = (None, None, None, None);
-        self.spared.clear();
-        self.acceptance_retry = acceptance_retry(&self.object);
-        self.prune_retry.reset();
+    fn check_anew(&mut self) {
+        (self.acceptance, self.check, self.pruning) =
+            (Acceptance::of(&self.object.spec), Task::idle(), Pruning::new());
     }
 
-    fn aim_channel(&mut self) {
-        let query = Query::new(
-            &self.object.spec,
-            self.inventory.as_ref().map(|inventory| &*inventory.progress.version),
-        );
-        if query != self.channel.query {
-            self.channel =
-                Follower::new(query, None, &self.channels, &self.context.settings.registry.ca_file);
-        }
-    }
-
-    /// The channel may now have the version that could not be found, or recommend it.
-    fn review_offer(&mut self) {
-        if self.channel.offer().updates != self.summary.latest().updates {
-            self.acceptance_retry.reset();
-        }
-    }
-
-    async fn finish_intake(&mut self, result: Result<Checked, Rejection>) {
-        self.acceptance = None;
-        let verdict = match result {
+    fn on_checked(&mut self, result: Result<Checked, Rejection>) {
+        match result {
             Ok(Checked::Current(origin)) => {
-                self.confirm(origin).await.map(|()| String::new()).map_err(Rejection::from)
+                self.tell_acceptance(machine::Event::Passed { remarks: String::new() });
+                self.tell_rollout(rollout::Event::Confirmed(origin));
             }
-            // A restore tool may have brought the ClusterVersion a moment before its inventory.
-            Ok(Checked::Accepted { .. }) if self.inventory.is_none() && self.store.has_appeared().await => {
-                return self.restore().await;
+            Ok(Checked::Accepted { candidate, findings, informers, remarks }) => {
+                (self.warm_informers, self.pruning) = (informers, Pruning::new());
+                self.tell_rollout(rollout::Event::Accepted {
+                    release: candidate,
+                    findings: &findings,
+                    remarks: &remarks,
+                });
+                self.tell_acceptance(machine::Event::Passed { remarks });
             }
-            Ok(Checked::Accepted { candidate, findings, informers, remarks }) => self
-                .accept(*candidate, &findings, informers, &remarks)
-                .await
-                .map(|()| remarks)
-                .map_err(Rejection::from),
-            Err(rejection) => Err(rejection),
-        };
-        self.settle_claims();
-        self.give_verdict(verdict);
-    }
-
-    fn give_verdict(&mut self, verdict: Result<String, Rejection>) {
-        if let Err(rejection) = &verdict {
-            let failures = self.acceptance_retry.fail(Instant::now());
-            if rejection.reason == RejectionReason::ClusterUnavailable && failures < UNAVAILABLE_TRIES {
-                return tracing::warn!(error = %rejection, "cannot examine the release yet");
+            Err(rejection) => {
+                self.settle_owners();
+                return self.tell_acceptance(machine::Event::Failed(rejection));
             }
         }
-        self.verdict = Some(verdict);
-        self.context.owners.mark_checked(&self.release, self.generation());
+        // There was nothing new to store.
+        if self.storage.is_idle() {
+            self.settle_owners();
+            self.tell_acceptance(machine::Event::Stored);
+        }
     }
 
-    fn generation(&self) -> i64 {
-        self.object.metadata.generation.unwrap_or_default()
+    fn on_storage(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Stored(transition) => {
+                let Transition { inventory, cause, events } = *transition;
+                self.inventory = Some(inventory);
+                self.reporter.stored(cause);
+                self.reporter.announce(events);
+                if cause == Cause::RolledBack {
+                    self.check_anew();
+                }
+                self.follow_inventory();
+                if cause == Cause::Requested {
+                    self.tell_acceptance(machine::Event::Stored);
+                } else if cause == Cause::Completed {
+                    self.pruning.retry.reset();
+                    self.warm_informers.clear();
+                }
+            }
+            Outcome::NotStored(cause, error) => {
+                // What pruning found may be lost, so it must run again.
+                self.pruning.watch = Task::idle();
+                self.settle_owners();
+                if cause == Cause::Requested {
+                    self.tell_acceptance(machine::Event::NotStored(error.into()));
+                }
+            }
+            Outcome::Housekeeping(event) => self.reporter.announce(event),
+        }
     }
 
-    fn settle_claims(&self) {
-        let target = self.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
-        self.context.owners.settle(&self.release, self.overrides.managed(target));
-    }
-
-    /// Another release let go of something, which this one may have been waiting for.
-    fn review_claims(&mut self) {
-        if matches!(&self.verdict, Some(Err(rejection)) if rejection.reason == RejectionReason::OwnershipConflict)
+    fn on_written(&mut self, (in_flight, mut result): writes::Finished) {
+        if let (Err(error), Some(inventory)) = (&mut result, &self.inventory)
+            && !in_flight.request.policy.inspect
+            && self.pruning.blame(error, inventory, &self.overrides)
         {
-            self.acceptance_retry.reset();
+            // It is about to be cured, so it is no reason to call a person.
+            error.class = Class::ServerFault;
         }
+        self.tracker.finish(&in_flight, &result, Instant::now());
+        self.reporter.applied(&in_flight.request, &result, self.phase() == Some(Phase::Completed));
+        // The waiver may not have been needed yet when the release was accepted. The next step stores it.
+        if matches!(&result, Ok(Applied::Done(done)) if done.lost_fields.is_some() && !in_flight.request.policy.inspect)
+            && let Some(newest) = self
+                .history
+                .first_mut()
+                .filter(|newest| !newest.waived.iter().any(|check| check == CRD_SCHEMA_CHECK))
+        {
+            newest.waived.push(CRD_SCHEMA_CHECK.into());
+            self.reporter.announce([report::waiver(&newest.version, CRD_SCHEMA_CHECK)]);
+        }
+    }
+
+    fn on_pruned(&mut self, result: (Pruned, Scope)) {
+        self.reporter.pruned(&result.0.deleted);
+        let Some(inventory) = &self.inventory else { return };
+        if let Some(retained) =
+            self.pruning.finish(result, &inventory.progress, &self.context, &self.reporter.name)
+        {
+            self.tell_rollout(rollout::Event::Pruned(retained));
+        }
+    }
+
+    fn on_owners(&mut self) {
+        self.tell_acceptance(machine::Event::OwnersChanged);
         if self
             .tracker
             .blockers()
             .values()
             .any(|blocked| blocked.blocker.reason == BlockerReason::OwnershipConflict)
         {
-            // A running check holds a reservation, and settles when it ends.
-            if self.acceptance.is_none() {
-                self.settle_claims();
-            }
+            self.settle_owners();
             self.tracker.touch_all();
         }
     }
 
-    fn announce(&self, event: Event) {
-        self.context.events.publish(&self.reference, event);
+    /// Reads the inventory. Nothing else may happen until that has worked.
+    async fn restore(&mut self, updates: &mut watch::Receiver<Arc<ClusterVersion>>) {
+        while let Some(store) = self.storage.store() {
+            let error = match tokio::try_join!(store.load(), self.context.discovery.refresh()) {
+                Ok((loaded, _)) => return self.resume(loaded),
+                Err(error) => error.with_advice("the inventory cannot be read"),
+            };
+            self.tell_acceptance(machine::Event::Failed(error.into()));
+            self.derive_status(false);
+            let now = Instant::now();
+            tokio::time::sleep_until(self.acceptance.retry_at(now).unwrap_or(now).into()).await;
+            let object = updates.borrow_and_update().clone();
+            self.on_spec(object);
+        }
+    }
+
+    /// A restore tool may bring a ClusterVersion a moment before its inventory. Returns whether it has.
+    async fn restore_late_inventory(&mut self) -> bool {
+        let Some(store) = self.storage.store().filter(|_| self.inventory.is_none()) else { return false };
+        store.load_if_appeared().await.map(|loaded| self.resume(loaded)).is_some()
+    }
+
+    fn resume(&mut self, Loaded { inventory, damaged }: Loaded) {
+        if damaged || (inventory.is_none() && !self.history.is_empty()) {
+            let message = "The stored inventory is missing or damaged. The release is adopted afresh, and nothing older is pruned";
+            self.reporter.announce([Event::warning("InventoryLost", message.into())]);
+        }
+        if self.storage.store().is_some_and(|store| store.unowned) {
+            self.reporter.announce([Event::normal(
+                "InventoryTakenOver",
+                "Carrying on from a restored inventory".into(),
+            )]);
+        }
+        // The last leader may have died before its status caught up.
+        if let Some(stored) = inventory.as_ref().filter(|stored| !stored.progress.history.is_empty()) {
+            self.history = stored.progress.history.clone();
+        }
+        self.inventory = inventory;
+        self.check_anew();
+        self.follow_inventory();
+        self.context.owners.mark_restored(&self.reporter.name);
+    }
+
+    /// Brings all that follows from the inventory and the spec up to date.
+    fn follow_inventory(&mut self) {
+        self.settle_owners();
+        self.channel
+            .aim(&self.object.spec, self.inventory.as_ref().map(|inventory| &*inventory.progress.version));
+        let Some(inventory) = &self.inventory else { return };
+        history::record(&mut self.history, inventory.progress.history_entry());
+        self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
+        self.tracker.follow(inventory, &self.overrides, &self.object.spec);
+        self.context.owners.set_unheld(&self.reporter.name, inventory.unheld(&self.overrides));
+    }
+
+    /// A release that is being checked or stored has reserved its objects, and settles when that ends.
+    fn settle_owners(&self) {
+        if self.check.is_idle() && !self.storage.is_saving() {
+            let target = self.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
+            self.context.owners.settle(&self.reporter.name, self.overrides.managed(target));
+        }
+    }
+
+    /// Derives the status if it is time to, and returns when to try again.
+    fn summarize(&mut self, now: Instant) -> Option<Instant> {
+        let completed = (self.phase() == Some(Phase::Completed)).then_some(&self.history[..]);
+        let is_writing = || {
+            self.tracker.blockers().values().any(|blocked| blocked.blocker.reason == BlockerReason::Applying)
+        };
+        if let Some(time) = self.summary.held_until(completed, is_writing, now) {
+            return Some(time);
+        }
+        let deadline = self.rollout(now).deadline();
+        self.derive_status(deadline.is_some_and(|deadline| deadline <= now));
+        deadline.filter(|deadline| now < *deadline)
+    }
+
+    /// Says nothing about a generation until it has a verdict, so that no reader mistakes old news for new.
+    fn derive_status(&mut self, overdue: bool) {
+        let Some(verdict) = self.acceptance.verdict() else { return };
+        let of_objects = self.tracker.blockers().iter().map(|(id, blocked)| (id, &blocked.blocker));
+        let own =
+            self.pruning.blockers.iter().chain(&self.storage.blocker).map(|(id, blocker)| (id, blocker));
+        let situation = Situation {
+            generation: self.generation(),
+            spec: &self.object.spec,
+            verdict,
+            offer: self.channel.follower.offer(),
+            not_upgradeable: &self.tracker.not_upgradeable,
+            left: &self.tracker.left,
+            foreign_keys: &self.tracker.foreign_keys,
+            unmatched_overrides: &self.unmatched_overrides,
+            inventory: self.inventory.as_ref(),
+            history: &self.history,
+            blockers: of_objects.chain(own).collect(),
+            overdue,
+        };
+        self.summary.derive(situation, &self.reporter);
+    }
+
+    fn phase(&self) -> Option<Phase> {
+        self.inventory.as_ref().map(|inventory| inventory.progress.phase)
+    }
+
+    fn generation(&self) -> i64 {
+        self.object.metadata.generation.unwrap_or_default()
     }
 }

@@ -11,11 +11,7 @@ use crate::{api::cluster_version::ClusterVersion, manifest::overrides::Overrides
 
 const RETRY: Duration = Duration::from_secs(5);
 
-pub async fn follow(
-    context: Arc<Context>,
-    release: Arc<str>,
-    mut object: watch::Receiver<Arc<ClusterVersion>>,
-) {
+pub async fn follow(context: Arc<Context>, name: Arc<str>, mut object: watch::Receiver<Arc<ClusterVersion>>) {
     let subscription = context.cache.subscribe();
     let mut store = Store::new(context.clone(), object.borrow().owner_ref(&()).unwrap_or_default());
     let mut read = None;
@@ -28,7 +24,7 @@ pub async fn follow(
                 continue;
             };
             let target = loaded.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
-            context.owners.settle(&release, Overrides::new(&latest.spec.overrides).managed(target));
+            context.owners.settle(&name, Overrides::new(&latest.spec.overrides).managed(target));
             read = state;
         }
         tokio::select! {

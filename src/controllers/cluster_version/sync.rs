@@ -38,7 +38,7 @@ use crate::{
 
 pub struct Tracker {
     context: Arc<Context>,
-    release: Arc<str>,
+    name: Arc<str>,
     overrides: Overrides,
     mode: SyncMode,
     waives_schema: bool,
@@ -75,6 +75,12 @@ pub struct Unstored {
 }
 
 impl Unstored {
+    pub fn add_to(&self, inventory: &mut Inventory) {
+        inventory.progress.runs.extend(self.ended.clone());
+        inventory.progress.deleting.extend(self.found.clone());
+        self.spent.iter().for_each(|(id, retention)| inventory.spend(id.clone(), retention.clone()));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.ended.is_empty() && self.found.is_empty() && self.spent.is_empty()
     }
@@ -96,13 +102,13 @@ pub struct InFlight {
 }
 
 impl Tracker {
-    pub fn new(context: Arc<Context>, release: Arc<str>) -> Self {
+    pub fn new(context: Arc<Context>, name: Arc<str>) -> Self {
         Self {
             queue: Queue::new(context.settings.concurrency.into()),
-            deleters: Deleters::new(context.applier.clone(), release.clone()),
+            deleters: Deleters::new(context.applier.clone(), name.clone()),
             fates: Arc::default(),
             context,
-            release,
+            name,
             overrides: Overrides::default(),
             mode: SyncMode::Repair,
             not_upgradeable: BTreeMap::new(),
@@ -290,7 +296,7 @@ impl Tracker {
                             } else {
                                 Lane::Rollout
                             };
-                            let (release, resource) = (self.release.clone(), informer.resource.clone());
+                            let (release, resource) = (self.name.clone(), informer.resource.clone());
                             let request = ApplyRequest {
                                 release,
                                 manifest,
@@ -335,12 +341,12 @@ impl Tracker {
         if let Some(other_owner) = self
             .context
             .owners
-            .other_owner(&self.release, id)
+            .other_owner(&self.name, id)
             .filter(|_| held.state.manifest.intent != Intent::Delete)
         {
             let why = format!(
                 "belongs to ClusterVersion {other_owner}, and ClusterVersion {} claims it too",
-                self.release
+                self.name
             );
             return Err(Decision::blocked(BlockerReason::OwnershipConflict.because(why)));
         }

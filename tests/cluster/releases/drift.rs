@@ -301,3 +301,18 @@ fn unrelated_objects_are_never_fetched_and_a_lost_label_is_repaired() {
         "{reads:?}"
     );
 }
+
+#[test]
+fn drift_is_repaired_while_a_write_of_the_inventory_hangs() {
+    let w = World::disposable();
+    let map = w.marker("map");
+    w.rollout("1", &[&map]);
+    let inventory = crate::cluster::held_inventory::HeldInventory::when(&w, || true);
+    w.release().begin("2", &[&[&map, &w.marker("new")]]);
+    inventory.await_held();
+    w.restores(&map, json!({"data": {"key": "edited"}}));
+    assert_eq!(w.operator().metric("mainstay_api_requests_total", "none"), 0.0, "the write timed out first");
+    assert!(!w.operator().process.log_tail().contains("cannot store") && !w.api.exists(&w.marker("new")));
+    drop(inventory);
+    w.release().ready();
+}

@@ -40,7 +40,7 @@ pub async fn locate(context: &Context, request: &UpdateRequest) -> Result<Place,
     } else if let Some(draft) = &request.draft {
         return Ok(Place::Folder(draft.clone()));
     }
-    let parent = context.settings.release_dir.join(&*request.release);
+    let parent = context.settings.release_dir.join(&*request.name);
     let expected = parent.join(requested.as_deref().unwrap_or_default());
     let found = off_thread(move || Ok(requested.and_then(|version| folder::find(&parent, &version)))).await?;
     let exists = found.is_some();

@@ -132,13 +132,13 @@ pub async fn check(
                     && proposed.progress.phase <= Phase::Applying(manifest.stage)
             }
             _ => {
-                context.owners.other_owner(&request.release, &manifest.id).is_none()
+                context.owners.other_owner(&request.name, &manifest.id).is_none()
                     && manifest.unwanted_hook.is_none()
             }
         };
         is_wanted && !overrides.is_unmanaged(&manifest.id)
     };
-    let deleter = Arc::new(Deleter::new(context.applier.clone(), request.release.clone(), true));
+    let deleter = Arc::new(Deleter::new(context.applier.clone(), request.name.clone(), true));
     let fates = Arc::new(proposed.fates(&overrides));
     let (mapper, mut informers, mut served) = (context.discovery.latest(), HashMap::new(), HashMap::new());
     let mut batches = [Vec::new(), Vec::new()];
@@ -281,7 +281,7 @@ async fn absent_deletions(
 /// Claims the release's objects, or returns which of them others have.
 async fn reserve(
     context: &Context,
-    UpdateRequest { release, .. }: &UpdateRequest,
+    UpdateRequest { name: release, .. }: &UpdateRequest,
     target: &[Arc<Manifest>],
     overrides: &Overrides,
 ) -> Result<Vec<Problem>, Rejection> {
@@ -334,7 +334,7 @@ fn apply_request(
     let Some(Action::Write(policy)) = state.decide(&inputs).action else { return None };
     let policy = ApplyPolicy { options: ApplyOptions { withhold_ttl: false, ..policy.options }, ..policy };
     Some(ApplyRequest {
-        release: request.release.clone(),
+        release: request.name.clone(),
         manifest: manifest.clone(),
         resource: informer.resource.clone(),
         live,

@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub struct UpdateRequest {
-    pub release: Arc<str>,
+    pub name: Arc<str>,
     pub generation: i64,
     pub spec: ClusterVersionSpec,
     pub inventory: Option<Inventory>,

@@ -183,10 +183,10 @@ impl Store {
         })
     }
 
-    /// Whether there is an inventory now, where `load` found none.
-    pub async fn has_appeared(&mut self) -> bool {
-        self.informer.live(&self.head()).is_some()
-            && self.load().await.is_ok_and(|loaded| loaded.inventory.is_some())
+    /// The inventory, if there is one now where `load` found none.
+    pub async fn load_if_appeared(&mut self) -> Option<Loaded> {
+        self.informer.live(&self.head())?;
+        self.load().await.ok().filter(|loaded| loaded.inventory.is_some())
     }
 
     pub async fn save(&mut self, inventory: &Inventory) -> Result<(), ApiError> {

@@ -170,3 +170,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_namespace_is_known_to_hold_what_another_release_lists_but_does_not_hold() {
+    let space = |name: &str| Live::of(ObjectId::new(("", "Namespace"), "", name), &serde_json::Value::Null);
+    let (inside, index) = (id('z'), after(&[Retain("b", "z")]));
+    for (asker, namespace, expected) in
+        [("a", inside.namespace(), Some("b")), ("b", inside.namespace(), Some("a")), ("a", "other", None)]
+    {
+        assert_eq!(
+            index.other_owner_within(asker, &space(namespace)).map(|other| other.release).as_deref(),
+            expected
+        );
+    }
+}

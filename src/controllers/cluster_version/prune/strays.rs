@@ -12,8 +12,8 @@ use crate::{
 };
 
 /// Every object that mainstay gave the release's label. Controllers copy labels, so the label is not enough.
-pub async fn find(context: &Context, release: &str) -> Vec<ObjectId> {
-    let selector = &format!("{RELEASE_LABEL}={release}");
+pub async fn find(context: &Context, name: &str) -> Vec<ObjectId> {
+    let selector = &format!("{RELEASE_LABEL}={name}");
     let lists = stream::iter(context.discovery.latest().all()).map(|resource| async move {
         let released = |object: Value| {
             let is_ours = Ownership::of(&object).has_written(&["metadata", "labels", RELEASE_LABEL]);

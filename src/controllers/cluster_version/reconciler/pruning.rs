@@ -1,125 +1,142 @@
 //! Runs the pruner: to end a rollout, and afterwards whenever a retained object may have become free.
 
-use std::time::Instant;
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
-use super::{Reconciler, spawn, wall_clock};
 use crate::{
+    api::object_id::ObjectId,
+    apply::kinds::is_interceptor_named,
     controllers::cluster_version::{
-        inventory::{Inventory, Phase},
+        context::Context,
+        inventory::{Inventory, Phase, Progress, retained::Retained},
         prune::{Pruned, Pruner, changes},
-        sync::blocker::BlockerReason,
+        sync::blocker::{Blocker, BlockerReason},
     },
-    k8s::events::Event,
-    util::text::some_of,
+    k8s::error::ApiError,
+    manifest::overrides::Overrides,
+    util::{
+        backoff::{Backoff, Retry},
+        task::Task,
+    },
 };
 
+const RETRY: Backoff = Backoff::new(200, 30);
 /// A failure to prune needs a person after this many tries.
 const TRIES_BEFORE_FAILING: u32 = 4;
 
-impl Reconciler {
-    pub(super) fn pruner(&self) -> Pruner {
-        let (context, release, overrides) =
-            (self.context.clone(), self.release.clone(), self.overrides.clone());
-        Pruner { context, release, overrides, staying: self.tracker.live_uids(), forecast: None }
+pub struct Pruning {
+    pub run: Task<(Pruned, Scope)>,
+    /// Ends when it is worth looking at the retained objects again.
+    pub watch: Task<()>,
+    pub retry: Retry,
+    pub blockers: Vec<(ObjectId, Blocker)>,
+    /// Dropped webhooks and policies that have just refused a write.
+    blocking_objects: BTreeSet<ObjectId>,
+    /// Those that a guard has kept, so that they will go on refusing.
+    spared: BTreeSet<ObjectId>,
+}
+
+#[derive(PartialEq)]
+pub enum Scope {
+    AllDropped,
+    BlockingObjects,
+}
+
+impl Pruning {
+    pub fn new() -> Self {
+        Self {
+            run: Task::idle(),
+            watch: Task::idle(),
+            retry: Retry::new(RETRY),
+            blockers: Vec::new(),
+            blocking_objects: BTreeSet::new(),
+            spared: BTreeSet::new(),
+        }
     }
 
-    pub(super) fn start_pruning(&mut self, now: Instant) {
-        let Some(inventory) =
-            self.inventory.as_ref().filter(|_| self.pruning.is_none() && self.prune_retry.is_due(now))
-        else {
+    /// `is_quiet`: no write is under way, and no other release may be about to ask for an object.
+    pub fn start(
+        &mut self,
+        inventory: &Inventory,
+        is_quiet: bool,
+        now: Instant,
+        pruner: impl FnOnce() -> Pruner,
+    ) {
+        // A completed release's retained objects are looked at once, and then only when a watch says so.
+        let is_watched = inventory.progress.phase == Phase::Completed && !self.watch.is_idle();
+        if !self.run.is_idle() || !self.retry.is_due(now) || is_watched {
             return;
+        }
+        let dropped = inventory.dropped();
+        if is_quiet || dropped.is_empty() {
+            let pruner = pruner();
+            self.run = Task::spawn(async move { (pruner.prune(dropped).await, Scope::AllDropped) });
+        }
+    }
+
+    pub fn start_early(&mut self, inventory: &Inventory, pruner: Pruner) {
+        let blocking = std::mem::take(&mut self.blocking_objects);
+        let dropped =
+            inventory.dropped().into_iter().filter(|dropped| blocking.contains(&dropped.id)).collect();
+        self.run = Task::spawn(async move { (pruner.prune(dropped).await, Scope::BlockingObjects) });
+    }
+
+    /// `None` while a run is under way.
+    pub fn blocking_objects(&self) -> Option<&BTreeSet<ObjectId>> {
+        self.run.is_idle().then_some(&self.blocking_objects)
+    }
+
+    /// Notes the dropped webhooks and policies that refused a write, and returns whether there are any.
+    pub fn blame(&mut self, error: &ApiError, inventory: &Inventory, overrides: &Overrides) -> bool {
+        if error.interceptors.is_empty() {
+            return false;
+        }
+        let prunable = inventory.dropped().into_iter().filter(|dropped| {
+            dropped.request.keep.is_none()
+                && !self.spared.contains(&dropped.id)
+                && !overrides.is_unmanaged(&dropped.id)
+        });
+        let has_refused = |id: &ObjectId| {
+            inventory.earlier(id).is_some_and(|manifest| is_interceptor_named(manifest, &error.interceptors))
         };
-        let is_safe = self.tracker.is_idle() && self.context.owners.are_all_checked();
-        if is_safe || inventory.dropped().is_empty() {
-            let (pruner, dropped) = (self.pruner(), inventory.dropped());
-            self.pruning = spawn(async move { (pruner.prune(dropped).await, true) });
-        }
+        let blamed: Vec<ObjectId> = prunable.map(|dropped| dropped.id).filter(has_refused).collect();
+        self.blocking_objects.extend(blamed.iter().cloned());
+        !blamed.is_empty()
     }
 
-    /// For a completed release. Retained objects are looked at once, and then only when a watch says so.
-    pub(super) fn prune_retained(&mut self, now: Instant) {
-        let has_retained =
-            self.inventory.as_ref().is_some_and(|inventory| !inventory.progress.retained.0.is_empty());
-        let may_write = !self.object.spec.paused && self.verdict.is_some();
-        if has_retained
-            && may_write
-            && self.retained_watch.is_none()
-            && self.tracker.is_idle()
-            && self.context.owners.are_all_checked()
-        {
-            self.start_pruning(now);
-        }
-    }
-
-    pub(super) fn review_retained(&mut self) {
-        self.retained_watch = None;
-        if self.inventory.as_ref().is_some_and(|inventory| inventory.progress.phase == Phase::Pruning) {
-            self.prune_retry.reset();
-        }
-    }
-
-    pub(super) async fn finish_pruning(&mut self, (pruned, is_whole): (Pruned, bool)) {
-        self.pruning = None;
-        let Pruned { deleted, retained, uses, finalizing, failures } = pruned;
-        for object in &deleted {
-            tracing::info!(%object, outcome = "pruned", "applied");
-            self.context.metrics.applies.with_label_values(&[&*self.release, "pruned"]).inc();
-        }
-        if !deleted.is_empty() {
-            self.announce(Event::normal("Pruned", format!("Pruned {}", some_of(&deleted, 10, ", "))));
-        }
-        let Some(inventory) = self.inventory.clone() else { return };
-        if !is_whole {
-            return self.spared.extend(retained.0.into_keys());
+    /// Returns what is retained, if pruning is over for now.
+    pub fn finish(
+        &mut self,
+        (pruned, scope): (Pruned, Scope),
+        progress: &Progress,
+        context: &Arc<Context>,
+        name: &Arc<str>,
+    ) -> Option<Retained> {
+        let Pruned { retained, uses, finalizing, failures, .. } = pruned;
+        if scope == Scope::BlockingObjects {
+            self.spared.extend(retained.0.into_keys());
+            return None;
         }
         let asked = failures.values().map(|error| error.retry_after).max().unwrap_or_default();
         // Even a run that went well counts, so that a busy namespace cannot make them follow each other at once.
-        let tries = self.prune_retry.fail(Instant::now() + asked);
-        if !failures.is_empty() {
-            let reason = if tries < TRIES_BEFORE_FAILING {
-                BlockerReason::Retrying
-            } else {
-                BlockerReason::PruneFailed
-            };
-            let retry = |(id, error)| (id, reason.because(format!("cannot be pruned: {error}")));
-            self.own_blockers = failures.into_iter().map(retry).collect();
-            return;
+        let tries = self.retry.fail(Instant::now() + asked);
+        let reason =
+            if tries < TRIES_BEFORE_FAILING { BlockerReason::Retrying } else { BlockerReason::PruneFailed };
+        self.blockers = failures
+            .into_iter()
+            .map(|(id, error)| (id, reason.because(format!("cannot be pruned: {error}"))))
+            .collect();
+        if !self.blockers.is_empty() {
+            return None;
+        } else if progress.phase != Phase::Completed {
+            self.blockers.extend(
+                finalizing.into_iter().map(|(id, why)| (id, BlockerReason::MissingPrerequisite.because(why))),
+            );
+        } else if retained.0.len() < progress.retained.0.len() {
+            self.retry.reset();
         }
-        let watch = changes::next(self.context.clone(), self.release.clone(), retained.clone(), uses);
-        self.own_blockers.clear();
-        let is_stored = if inventory.progress.phase == Phase::Completed {
-            let is_news = inventory.progress.retained != retained;
-            if inventory.progress.retained.0.len() > retained.0.len() {
-                self.prune_retry.reset();
-            }
-            let mut inventory = inventory;
-            inventory.progress.retained = retained;
-            !is_news || self.commit(inventory).await.is_ok()
-        } else if finalizing.is_empty() {
-            self.complete(inventory.completed(retained, wall_clock())).await
-        } else {
-            let retry = |(id, reason): (_, String)| (id, BlockerReason::MissingPrerequisite.because(reason));
-            self.own_blockers = finalizing.into_iter().map(retry).collect();
-            true
-        };
-        if is_stored
-            && self.inventory.as_ref().is_some_and(|inventory| {
-                inventory.progress.phase == Phase::Pruning || !inventory.progress.retained.0.is_empty()
-            })
-        {
-            self.retained_watch = spawn(watch);
+        if !retained.0.is_empty() {
+            self.watch = Task::spawn(changes::next(context.clone(), name.clone(), retained.clone(), uses));
         }
-    }
-
-    /// Returns whether it is stored.
-    async fn complete(&mut self, inventory: Inventory) -> bool {
-        let message = format!("Cluster version is {}", inventory.progress.version);
-        let is_stored = self.commit(inventory).await.is_ok();
-        if is_stored {
-            self.prune_retry.reset();
-            self.warm_informers.clear();
-            self.announce(Event::normal("Completed", message));
-        }
-        is_stored
+        self.blockers.is_empty().then_some(retained)
     }
 }

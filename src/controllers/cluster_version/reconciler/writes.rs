@@ -1,101 +1,79 @@
-//! Starts the writes that are due, and accounts for their results.
+//! The writes under way, and the discovery that objects of unserved kinds wait for.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
+use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::Reconciler;
 use crate::{
-    api::cluster_version::CRD_SCHEMA_CHECK,
     apply::{
-        request::{Applied, Mode, Outcome},
+        request::{Applied, Mode},
         server_side::apply,
     },
-    controllers::cluster_version::{inventory::Phase, status::report, sync::InFlight},
-    k8s::{
-        error::{ApiError, Class},
-        events::Event,
+    controllers::cluster_version::{
+        context::Context,
+        inventory::Progress,
+        sync::{InFlight, Tracker},
+    },
+    k8s::error::ApiError,
+    util::{
+        backoff::{Backoff, Retry},
+        task::{Task, joined},
     },
 };
 
-impl Reconciler {
-    pub(super) fn start_writes(&mut self) {
-        let Some(inventory) = &self.inventory else { return };
-        for in_flight in self.tracker.due(&inventory.progress, Instant::now()) {
-            let context = self.context.clone();
+const DISCOVERY_RETRY: Backoff = Backoff::new(20, 15);
+
+pub struct Writes {
+    context: Arc<Context>,
+    seconds: prometheus::Histogram,
+    running: JoinSet<Box<Finished>>,
+    discovery: Task<()>,
+    pub discovery_retry: Retry,
+}
+
+pub type Finished = (InFlight, Result<Applied, ApiError>);
+
+impl Writes {
+    pub fn new(context: Arc<Context>, seconds: prometheus::Histogram) -> Self {
+        Self {
+            context,
+            seconds,
+            running: JoinSet::new(),
+            discovery: Task::idle(),
+            discovery_retry: Retry::new(DISCOVERY_RETRY),
+        }
+    }
+
+    pub fn start_due(&mut self, tracker: &mut Tracker, progress: &Progress, now: Instant) {
+        let unserved = tracker.unserved();
+        for in_flight in tracker.due(progress, now) {
+            let (applier, timer) = (self.context.applier.clone(), self.seconds.start_timer());
             let work = async move {
-                let _timer = context
-                    .metrics
-                    .reconcile_seconds
-                    .with_label_values(&[&*in_flight.request.release])
-                    .start_timer();
                 let mode = if in_flight.request.policy.inspect { Mode::Diff } else { Mode::Apply };
-                let result = apply(&context.applier, &in_flight.request, mode).await;
-                (in_flight, result)
+                let result = apply(&applier, &in_flight.request, mode).await;
+                timer.observe_duration();
+                Box::new((in_flight, result))
             };
-            self.writes.spawn(work.in_current_span());
+            self.running.spawn(work.in_current_span());
+        }
+        if tracker.unserved() > unserved {
+            self.discovery_retry.reset();
+        }
+        if tracker.unserved() > 0 && self.discovery.is_idle() && self.discovery_retry.is_due(now) {
+            let discovery = self.context.discovery.clone();
+            self.discovery = Task::spawn(async move { drop(discovery.refresh().await) });
         }
     }
 
-    /// For a waiver that was not needed yet when the release was accepted. The next step stores it.
-    fn record_waiver(&mut self, check: &str) {
-        if let Some(newest) =
-            self.history.first_mut().filter(|newest| !newest.waived.iter().any(|known| known == check))
-        {
-            newest.waived.push(check.into());
-            let event = report::waiver(&newest.version, check);
-            self.announce(event);
-        }
-    }
-
-    pub(super) fn finish_write(&mut self, (in_flight, mut result): (InFlight, Result<Applied, ApiError>)) {
-        if let Err(error) = &mut result
-            && !in_flight.request.policy.inspect
-            && self.blame(error)
-        {
-            // It is about to be cured, so it is no reason to call a person.
-            error.class = Class::ServerFault;
-        }
-        self.tracker.finish(&in_flight, &result, Instant::now());
-        let (request, metrics) = (&in_flight.request, self.context.metrics.clone());
-        let object = &request.manifest.id;
-        metrics
-            .reconciles
-            .with_label_values(&[&*self.release, if result.is_ok() { "success" } else { "error" }])
-            .inc();
-        match result {
-            Ok(Applied::Done(done)) if request.policy.inspect => {
-                if let Some(finding) = report::finding(&done) {
-                    self.announce(Event::warning("Drifted", format!("{object}: {finding}")));
-                }
+    /// `None` says that discovery was refreshed.
+    pub async fn finished(&mut self) -> Option<Box<Finished>> {
+        tokio::select! {
+            Some(result) = self.running.join_next() => Some(joined(result)),
+            () = self.discovery.finished() => {
+                self.discovery_retry.fail(Instant::now());
+                None
             }
-            Ok(Applied::Done(done)) => {
-                let outcome = done.outcome.as_str();
-                metrics.applies.with_label_values(&[&*self.release, outcome]).inc();
-                if done.outcome == Outcome::Unchanged {
-                    tracing::debug!(%object, outcome, "applied");
-                } else {
-                    tracing::info!(%object, outcome, "applied");
-                }
-                // After a restart there is no baseline, yet a completed release can only have drifted.
-                let is_complete = self
-                    .inventory
-                    .as_ref()
-                    .is_some_and(|inventory| inventory.progress.phase == Phase::Completed);
-                let is_repair = request.policy.drifted || (is_complete && !request.policy.held_before);
-                if is_repair && done.outcome != Outcome::Unchanged {
-                    metrics.repairs.with_label_values(&[&*self.release]).inc();
-                }
-                if let Some(fields) = &done.lost_fields {
-                    self.record_waiver(CRD_SCHEMA_CHECK);
-                    self.announce(Event::warning("FieldsDropped", format!("{object} dropped {fields}")));
-                }
-                report::events(request, &done, is_repair).into_iter().for_each(|event| self.announce(event));
-            }
-            Ok(Applied::Postponed(why)) => tracing::debug!(%object, why, "postponed"),
-            Ok(Applied::Found(_)) => {}
-            Ok(Applied::Replacing) => tracing::debug!(%object, "deleted, to be replaced"),
-            Err(error) => tracing::warn!(%object, %error, "cannot apply; will try again"),
         }
     }
 }

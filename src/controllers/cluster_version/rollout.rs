@@ -1,0 +1,279 @@
+//! Moves a release from stage to stage, to pruning, to completion or back. It does no I/O.
+//!
+//! Each move is a new inventory, which is stored before anything is done about it. So a restart at any
+//! point resumes where the cluster really is.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+use jiff::Timestamp;
+
+use super::{
+    acceptance::{is_trusted, request},
+    inventory::{Findings, Inventory, Origin, Phase, Progress, Release, retained::Retained},
+    status::report,
+    sync::{
+        Unstored,
+        blocker::{Blocked, BlockerReason},
+    },
+};
+use crate::{
+    api::{
+        cluster_version::{ClusterVersionSpec, HistoryEntry},
+        condition::whole_seconds,
+        object_id::ObjectId,
+    },
+    k8s::events,
+    util::text::{counted, elide, some_of},
+};
+
+/// The deadline may have passed while nobody was looking, so this process must see the gate shut too.
+const WITNESS: Duration = Duration::from_secs(30);
+
+/// All that a step depends on.
+pub struct Rollout<'a> {
+    pub inventory: Option<&'a Inventory>,
+    pub history: &'a [HistoryEntry],
+    pub spec: &'a ClusterVersionSpec,
+    pub generation: i64,
+    /// This generation has been accepted or rejected.
+    pub has_verdict: bool,
+    pub blockers: &'a BTreeMap<ObjectId, Blocked>,
+    pub unstored: &'a Unstored,
+    /// Dropped webhooks and policies that have just refused a write.
+    pub blocking_objects: Option<&'a BTreeSet<ObjectId>>,
+    pub now: Instant,
+    pub clock: Timestamp,
+}
+
+pub enum Event<'a> {
+    /// Anything in `Rollout` may have changed.
+    Tick,
+    /// A new release has passed its checks.
+    Accepted { release: Box<Release>, findings: &'a Findings, remarks: &'a str },
+    /// The spec asks for the release that is accepted already.
+    Confirmed(Origin),
+    /// Pruning has ended, and left these.
+    Pruned(Retained),
+}
+
+pub enum Effect {
+    Store(Box<Transition>),
+    Prune,
+    /// Prune the blocking objects alone, since the release cannot become healthy while they stand.
+    PruneEarly,
+}
+
+pub struct Transition {
+    pub inventory: Inventory,
+    pub cause: Cause,
+    /// To publish once it is stored.
+    pub events: Vec<events::Event>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Requested,
+    StageEnded { seconds: f64 },
+    RolledBack,
+    Completed,
+    Bookkeeping,
+}
+
+fn store(inventory: Inventory, cause: Cause, events: impl IntoIterator<Item = events::Event>) -> Effect {
+    Effect::Store(Box::new(Transition { inventory, cause, events: events.into_iter().collect() }))
+}
+
+fn amend(inventory: &Inventory, change: impl FnOnce(&mut Inventory)) -> Effect {
+    let mut inventory = inventory.clone();
+    change(&mut inventory);
+    store(inventory, Cause::Bookkeeping, [])
+}
+
+impl Rollout<'_> {
+    pub fn step(&self, event: Event) -> Option<Effect> {
+        match event {
+            Event::Tick => self.catch_up(self.inventory?).or_else(|| self.advance(self.inventory?)),
+            Event::Accepted { release, findings, remarks } => Some(self.accept(*release, findings, remarks)),
+            Event::Confirmed(origin) => self.confirm(self.inventory?.clone(), origin),
+            Event::Pruned(retained) => self.complete(self.inventory?, retained),
+        }
+    }
+
+    /// Stores what has happened outside the inventory.
+    fn catch_up(&self, inventory: &Inventory) -> Option<Effect> {
+        let (progress, paused) = (&inventory.progress, self.spec.paused);
+        if progress.forced_request.is_some() && !self.spec.desired_update.force {
+            Some(amend(inventory, |next| _ = self.use_up_force(&mut next.progress)))
+        } else if !self.unstored.is_empty() {
+            Some(amend(inventory, |next| self.unstored.add_to(next)))
+        } else if progress.phase != Phase::Completed && progress.paused != paused {
+            Some(amend(inventory, |next| {
+                (next.progress.paused, next.progress.since) = (paused, self.wall_clock())
+            }))
+        } else {
+            None
+        }
+    }
+
+    fn advance(&self, inventory: &Inventory) -> Option<Effect> {
+        let progress = &inventory.progress;
+        let blocking_objects = self.blocking_objects.filter(|objects| !objects.is_empty());
+        // While a new request is checked, the old rollout goes no further.
+        if self.spec.paused || !self.has_verdict {
+            None
+        } else if progress.phase == Phase::Completed {
+            (!progress.retained.0.is_empty()).then_some(Effect::Prune)
+        } else if inventory.contents.target.is_empty() {
+            None
+        } else if self.rollback_time().is_some_and(|time| time <= self.now) {
+            self.roll_back(inventory)
+        } else if let Some(objects) = blocking_objects {
+            // They stop being repaired first.
+            Some(if objects.is_subset(&progress.withdrawn) {
+                Effect::PruneEarly
+            } else {
+                amend(inventory, |next| next.progress.withdrawn.extend(objects.iter().cloned()))
+            })
+        } else if !self.is_gate_open(progress) {
+            None
+        } else if progress.phase == Phase::Pruning {
+            Some(Effect::Prune)
+        } else {
+            Some(self.end_stage(inventory))
+        }
+    }
+
+    /// Keys that were set halfway apply to the stages that have not started.
+    fn is_gate_open(&self, progress: &Progress) -> bool {
+        self.shutting_the_gate().next().is_none() && is_trusted(self.spec, &progress.origin)
+    }
+
+    fn shutting_the_gate(&self) -> impl Iterator<Item = (&ObjectId, &Blocked)> {
+        self.blockers.iter().filter(|(_, blocked)| blocked.blocker.shuts_gate)
+    }
+
+    fn end_stage(&self, inventory: &Inventory) -> Effect {
+        let next = inventory.advanced(self.wall_clock());
+        let seconds = next.progress.since.duration_since(inventory.progress.since).as_secs_f64();
+        let started = match next.progress.phase {
+            Phase::Applying(stage) => Some(format!("Started stage {stage} of {}", next.progress.version)),
+            _ => None,
+        };
+        store(
+            next,
+            Cause::StageEnded { seconds },
+            started.map(|message| events::Event::normal("StageStarted", message)),
+        )
+    }
+
+    fn accept(&self, release: Release, findings: &Findings, remarks: &str) -> Effect {
+        let (version, forced) = (release.version.clone(), self.is_forced());
+        let message = format!("Accepted {version}: {}{remarks}", counted(release.manifests.len(), "object"));
+        let mut inventory =
+            Inventory::accept(self.inventory, release, self.history, findings, self.wall_clock());
+        inventory.progress.forced = forced;
+        self.use_up_force(&mut inventory.progress);
+        let mut events = vec![events::Event::normal("ReleaseAccepted", message)];
+        events.extend(findings.waived.iter().map(|check| report::waiver(&version, check)));
+        events.extend(forced.then(|| report::force(&version)));
+        store(inventory, Cause::Requested, events)
+    }
+
+    /// Stores what is new about the request, if anything is.
+    fn confirm(&self, mut inventory: Inventory, origin: Origin) -> Option<Effect> {
+        let (progress, forced) = (&mut inventory.progress, self.is_forced());
+        progress.forced |= forced;
+        let event = forced.then(|| report::force(&progress.version));
+        let is_forced_anew = self.use_up_force(progress);
+        let failed = progress.rollback.as_mut().and_then(|rollback| rollback.failed.take());
+        let is_news = failed.is_some() || is_forced_anew || progress.origin != origin;
+        progress.origin = origin;
+        is_news.then(|| store(inventory, Cause::Requested, event))
+    }
+
+    fn complete(&self, inventory: &Inventory, retained: Retained) -> Option<Effect> {
+        match inventory.progress.phase {
+            Phase::Applying(_) => None,
+            Phase::Pruning => {
+                let event = events::Event::normal(
+                    "Completed",
+                    format!("Cluster version is {}", inventory.progress.version),
+                );
+                Some(store(inventory.completed(retained, self.wall_clock()), Cause::Completed, [event]))
+            }
+            Phase::Completed => (inventory.progress.retained != retained)
+                .then(|| amend(inventory, |next| next.progress.retained = retained)),
+        }
+    }
+
+    /// When waiting becomes failing. A rollout counts from the stored start of its stage, so a restart
+    /// does not reset the clock.
+    pub fn deadline(&self) -> Option<Instant> {
+        let allowed = self.spec.progress_deadline();
+        let progress = &self.inventory.filter(|_| !self.spec.paused)?.progress;
+        if progress.phase == Phase::Completed {
+            let waiting =
+                self.blockers.values().filter(|blocked| blocked.blocker.reason != BlockerReason::Drifted);
+            return waiting.map(|blocked| blocked.since + allowed).min();
+        }
+        // The stored time was rounded down to a second.
+        let spent = Duration::try_from(self.clock.duration_since(progress.since)).unwrap_or_default();
+        Some(self.now + (allowed + Duration::from_secs(1)).saturating_sub(spent))
+    }
+
+    /// When the rollout is to be given up, if things stay as they are.
+    pub fn rollback_time(&self) -> Option<Instant> {
+        let (spec, inventory) = (self.spec, self.inventory?);
+        if !spec.auto_rollback
+            || spec.paused
+            || !self.has_verdict
+            || inventory.progress.phase >= Phase::Pruning
+        {
+            return None;
+        }
+        inventory.fallback().filter(|fallback| is_trusted(spec, &fallback.origin))?;
+        let stuck =
+            self.shutting_the_gate().filter(|(_, blocked)| blocked.blocker.reason != BlockerReason::Applying);
+        let since = stuck.map(|(_, blocked)| blocked.since).min()?;
+        Some(self.deadline()?.max(since + WITNESS.min(spec.progress_deadline())))
+    }
+
+    fn roll_back(&self, inventory: &Inventory) -> Option<Effect> {
+        let blockers =
+            self.shutting_the_gate().map(|(id, blocked)| format!("{id}: {}", blocked.blocker.message));
+        let reason = format!(
+            "{} missed its deadline, waiting for {}",
+            inventory.progress.version,
+            some_of(blockers, 3, "; ")
+        );
+        let reason = elide(&reason, 800);
+        let back = inventory.rolled_back(reason.clone(), self.history, self.wall_clock())?;
+        let event = events::Event::warning(
+            "RollingBack",
+            format!("Going back to {}: {reason}", back.progress.version),
+        );
+        Some(store(back, Cause::RolledBack, [event]))
+    }
+
+    fn is_forced(&self) -> bool {
+        request::is_forced(&self.spec.desired_update, self.generation, self.inventory)
+    }
+
+    /// Returns whether that is news.
+    fn use_up_force(&self, progress: &mut Progress) -> bool {
+        let update = &self.spec.desired_update;
+        let request = update.force.then(|| request::digest(update));
+        progress.forced_generation = update.force.then_some(self.generation);
+        std::mem::replace(&mut progress.forced_request, request) != request
+    }
+
+    fn wall_clock(&self) -> Timestamp {
+        whole_seconds(self.clock)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,170 @@
+//! Random requests, gates, pauses and lost writes, run through `Rollout::step`.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    api::cluster_version::HistoryState,
+    controllers::cluster_version::inventory::history,
+    manifest::{stage::Stage, tests::select_files},
+};
+
+#[derive(Clone, Debug)]
+enum Happening {
+    /// A new version with these stages passes its checks.
+    Request(BTreeSet<u8>),
+    /// One step is taken, and its write is stored or lost.
+    Step(bool),
+    Gate(bool),
+    Pause(bool),
+    Verdict(bool),
+    Wait(u64),
+}
+
+fn any_happening() -> impl Strategy<Value = Happening> {
+    prop_oneof![
+        2 => prop::collection::btree_set(1u8..12, 1..4).prop_map(Happening::Request),
+        12 => prop::bool::weighted(0.8).prop_map(Happening::Step),
+        3 => any::<bool>().prop_map(Happening::Gate),
+        1 => prop::bool::weighted(0.3).prop_map(Happening::Pause),
+        1 => prop::bool::weighted(0.7).prop_map(Happening::Verdict),
+        3 => (1u64..900).prop_map(Happening::Wait),
+    ]
+}
+
+#[derive(Default)]
+struct Model {
+    inventory: Option<Inventory>,
+    history: Vec<HistoryEntry>,
+    spec: ClusterVersionSpec,
+    has_verdict: bool,
+    blockers: BTreeMap<ObjectId, Blocked>,
+    elapsed: Duration,
+    requests: u32,
+    /// The stages that the rollout under way has started, and the versions that got to their end.
+    started: Vec<Stage>,
+    completed: Vec<String>,
+}
+
+impl Model {
+    fn step(&self, event: Event, start: Instant) -> Option<Effect> {
+        Rollout {
+            inventory: self.inventory.as_ref(),
+            history: &self.history,
+            spec: &self.spec,
+            generation: 1,
+            has_verdict: self.has_verdict,
+            blockers: &self.blockers,
+            unstored: &Unstored::default(),
+            blocking_objects: None,
+            now: start + self.elapsed,
+            clock: Timestamp::UNIX_EPOCH + self.elapsed,
+        }
+        .step(event)
+    }
+
+    fn store(&mut self, Transition { inventory, cause, .. }: Transition) {
+        let (progress, may_move) = (&inventory.progress, self.has_verdict && !self.spec.paused);
+        match cause {
+            Cause::Requested => self.started.clear(),
+            Cause::StageEnded { .. } => assert!(may_move && self.blockers.is_empty()),
+            Cause::RolledBack => {
+                let before = &self.inventory.as_ref().unwrap().progress;
+                assert!(
+                    may_move
+                        && self.spec.auto_rollback
+                        && !self.blockers.is_empty()
+                        && before.rollback.is_none()
+                );
+                assert!(
+                    self.elapsed.as_secs() as i64
+                        > before.since.as_second() + self.spec.progress_deadline().as_secs() as i64
+                );
+                assert_eq!(self.completed.last(), Some(&progress.version.to_string()));
+                self.started.clear();
+            }
+            Cause::Completed => {
+                let all: BTreeSet<Stage> =
+                    inventory.contents.target.iter().map(|manifest| manifest.stage).collect();
+                assert!(may_move && self.blockers.is_empty());
+                assert_eq!(self.started, Vec::from_iter(all));
+                self.completed.push(progress.version.to_string());
+            }
+            Cause::Bookkeeping => assert_eq!(progress.phase, self.inventory.as_ref().unwrap().progress.phase),
+        }
+        if let Phase::Applying(stage) = progress.phase
+            && cause != Cause::Bookkeeping
+        {
+            self.started.push(stage);
+        }
+        history::record(&mut self.history, progress.history_entry());
+        let recorded: Vec<String> = history::completed(&self.history).map(ToString::to_string).collect();
+        assert!(recorded.iter().rev().eq(&self.completed), "{recorded:?} is not {:?}", self.completed);
+        self.inventory = Some(inventory);
+    }
+
+    fn undergo(&mut self, happening: &Happening, start: Instant) {
+        let effect = match happening {
+            Happening::Request(stages) => {
+                self.requests += 1;
+                let file = |stage| {
+                    (
+                        format!("{stage}-a.yaml"),
+                        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c{stage}}}}}"),
+                    )
+                };
+                let loaded = select_files(&stages.iter().map(file).collect::<Vec<_>>()).unwrap();
+                let release = Box::new(Release {
+                    version: self.requests.to_string().as_str().into(),
+                    source: loaded.digest,
+                    origin: Origin::default(),
+                    variables: [].into(),
+                    manifests: loaded.manifests,
+                    known_capabilities: [].into(),
+                    enabled_capabilities: [].into(),
+                });
+                self.step(Event::Accepted { release, findings: &Findings::default(), remarks: "" }, start)
+            }
+            Happening::Step(is_stored) => match self.step(Event::Tick, start) {
+                Some(Effect::Prune) => self.step(Event::Pruned(Retained::default()), start),
+                effect => effect,
+            }
+            .filter(|_| *is_stored),
+            Happening::Gate(true) => return self.blockers.clear(),
+            Happening::Gate(false) => {
+                let blocked = Blocked {
+                    blocker: BlockerReason::NotHealthy.because("is down"),
+                    since: start + self.elapsed,
+                };
+                self.blockers.entry(ObjectId::new(("apps", "Deployment"), "a", "b")).or_insert(blocked);
+                return;
+            }
+            Happening::Pause(paused) => return self.spec.paused = *paused,
+            Happening::Verdict(has_verdict) => return self.has_verdict = *has_verdict,
+            Happening::Wait(seconds) => return self.elapsed += Duration::from_secs(*seconds),
+        };
+        if let Some(Effect::Store(transition)) = effect {
+            self.store(*transition);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 1000, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn stages_run_in_order_history_is_true_and_every_state_has_a_way_out(
+        happenings in prop::collection::vec(any_happening(), 0..60),
+        auto_rollback: bool,
+    ) {
+        let (start, spec) = (Instant::now(), ClusterVersionSpec { auto_rollback, ..ClusterVersionSpec::default() });
+        let mut model = Model { spec, has_verdict: true, ..Model::default() };
+        let first = [Happening::Request([1].into())];
+        let calm = [Happening::Gate(true), Happening::Pause(false), Happening::Verdict(true)];
+        for happening in first.iter().chain(&happenings).chain(&calm).chain([&Happening::Step(true); 5]) {
+            model.undergo(happening, start);
+        }
+        prop_assert_eq!(model.history[0].state, HistoryState::Completed);
+        prop_assert!(model.step(Event::Tick, start).is_none());
+    }
+}

@@ -1,0 +1,35 @@
+//! Background work that belongs to an event loop.
+
+use tokio::task::JoinError;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+/// At most one piece of work. Dropping or replacing it cancels that.
+pub struct Task<T>(Option<AbortOnDropHandle<T>>);
+
+impl<T: Send + 'static> Task<T> {
+    pub fn idle() -> Self {
+        Self(None)
+    }
+
+    pub fn spawn(work: impl Future<Output = T> + Send + 'static) -> Self {
+        Self(Some(AbortOnDropHandle::new(tokio::spawn(work.in_current_span()))))
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Never ends while idle. Safe to use in `select!`.
+    pub async fn finished(&mut self) -> T {
+        let Some(handle) = &mut self.0 else { return std::future::pending().await };
+        let result = handle.await;
+        self.0 = None;
+        joined(result)
+    }
+}
+
+/// A crash in a subtask is a crash of its owner.
+pub fn joined<T>(result: Result<T, JoinError>) -> T {
+    result.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
+}
