@@ -18,6 +18,8 @@ pub const FIELD_MANAGER: &str = "mainstay";
 pub const ADOPTED_MANAGER: &str = "mainstay-adopted";
 /// The label that names the ClusterVersion an object belongs to.
 pub const RELEASE_LABEL: &str = "mainstay.dev/release";
+pub const CREATE_ONLY_ANNOTATIONS: [&str; 2] =
+    ["mainstay.dev/create-only", "release.openshift.io/create-only"];
 
 /// The parts that `--enable` names.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]

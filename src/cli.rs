@@ -2,6 +2,7 @@
 
 mod access;
 mod admit;
+mod input_file;
 mod lint;
 mod plan;
 mod progress;
@@ -55,7 +56,7 @@ enum Command {
 enum ReleaseCommand {
     /// Check a release folder offline and print its stages; exits 1 if it would be refused
     Lint(lint::Arguments),
-    /// Check a release folder, publish it as an OCI image, and print the image's digest
+    /// Check a release folder, publish it as an OCI image, and print its name with its digest
     Push(push::Arguments),
 }
 

@@ -9,3 +9,4 @@ pub mod json;
 pub mod memory;
 pub mod task;
 pub mod text;
+pub mod yaml_diff;

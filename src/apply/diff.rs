@@ -1,18 +1,14 @@
 //! Shows what a write would change.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
-use similar::TextDiff;
 
 use super::request::Diff;
 use crate::{
     api::object_id::{ObjectId, SECRET, STATEFUL_SET},
-    util::{json::Json, text::printable},
+    util::{json::Json, yaml_diff::yaml_diff},
 };
-
-/// After this the diff is still true, but may not be the shortest.
-const TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Diff {
     /// A unified diff of the object as YAML, without bookkeeping or Secret values.
@@ -24,11 +20,7 @@ impl Diff {
                 mask(before.pointer_mut(pointer), after.pointer_mut(pointer));
             }
         }
-        let [before, after] =
-            [before, after].map(|object| serde_saphyr::to_string(&object).unwrap_or_default());
-        let diff =
-            TextDiff::configure().timeout(TIMEOUT).diff_lines(&before, &after).unified_diff().to_string();
-        diff.lines().map(|line| printable(line) + "\n").collect()
+        yaml_diff(&before, &after)
     }
 
     /// Whether the change replaces the pods of a workload.

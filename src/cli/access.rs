@@ -14,6 +14,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "Cluster access")]
 pub struct Access {
     /// The kubeconfig, in place of KUBECONFIG or ~/.kube/config
     #[arg(long, env = "MAINSTAY_KUBECONFIG", value_name = "FILE")]

@@ -2,22 +2,23 @@
 
 use std::{
     collections::HashMap,
-    io::{Read, Write},
+    io::Write,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use serde_json::Value;
 
+use super::input_file;
 use crate::{
     api::object_id::{ObjectId, split_api_version},
     controllers::subnets,
     integrations::karmada,
     manifest,
-    manifest::{limits, problem::Problem},
+    manifest::problem::Problem,
     operator::hooks::{Caches, MODULES},
-    util::{json::Json, text::printable},
+    util::{json::Json, text::printable, yaml_diff::yaml_diff},
     webhook::{
         offline::{Admitted, Chain, Input},
         review::User,
@@ -111,19 +112,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
 
 fn read(path: &Path) -> anyhow::Result<Vec<Input>> {
     let name = path.display().to_string();
-    let source: Box<dyn Read> = if name == "-" {
-        Box::new(std::io::stdin())
-    } else {
-        Box::new(std::fs::File::open(path).with_context(|| printable(&name))?)
-    };
-    let mut bytes = Vec::new();
-    source.take(limits::BYTES as u64 + 1).read_to_end(&mut bytes).with_context(|| printable(&name))?;
-    ensure!(bytes.len() <= limits::BYTES, "{}: larger than {} MiB", printable(&name), limits::BYTES >> 20);
-    let mut documents = Vec::new();
-    let parsed = manifest::decode(&name, &bytes).and_then(|text| {
-        manifest::documents(&name, &text, &mut limits::Budget::default(), |document| documents.push(document))
-    });
-    parsed.map_err(|problem| anyhow!("{problem}"))?;
+    let documents = input_file::documents(path)?;
     let input = |document: manifest::Document| {
         let (object, metadata) = (&document.value, &document.value["metadata"]);
         let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());
@@ -155,11 +144,7 @@ fn describe(out: &mut impl Write, input: &Input, result: &Admitted) -> anyhow::R
     writeln!(out, "{}: {}: {verdict}", input.origin, input.id)?;
     result.warnings.iter().try_for_each(|warning| writeln!(out, "warning: {}", printable(warning)))?;
     if changed {
-        let (before, after) =
-            (serde_saphyr::to_string(&input.object)?, serde_saphyr::to_string(&result.object)?);
-        for line in similar::TextDiff::from_lines(&before, &after).unified_diff().to_string().lines() {
-            writeln!(out, "{}", printable(line))?;
-        }
+        write!(out, "{}", yaml_diff(&input.object, &result.object))?;
     }
     Ok(())
 }

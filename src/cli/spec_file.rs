@@ -2,17 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use serde_json::{Value, json};
 
+use super::input_file;
 use crate::{
     api::{
         cluster_version::{ClusterVersion, Update},
         field_error,
     },
     k8s::{client::Client, discovery::Resource, error::Class},
-    manifest,
-    manifest::limits::Budget,
 };
 
 pub struct SpecFile {
@@ -24,15 +23,8 @@ pub struct SpecFile {
 impl SpecFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let file = path.display().to_string();
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
-        let mut found = Vec::new();
-        manifest::decode(&file, &bytes)
-            .and_then(|text| {
-                manifest::documents(&file, &text, &mut Budget::default(), |document| {
-                    found.push(document.value)
-                })
-            })
-            .map_err(|problem| anyhow!("{problem}"))?;
+        let mut found: Vec<Value> =
+            input_file::documents(path)?.into_iter().map(|document| document.value).collect();
         found.retain(|object| object["kind"] == "ClusterVersion" && object["metadata"]["name"].is_string());
         let [written] = <[Value; 1]>::try_from(found)
             .map_err(|found| anyhow!("{file} must hold one named ClusterVersion, not {}", found.len()))?;

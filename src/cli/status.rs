@@ -100,7 +100,7 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
         let events = events.into_iter().flatten().collect::<Vec<_>>().join(", ");
         vec![
             entry.version.to_string(),
-            format!("{:?}", entry.state),
+            entry.state.as_str().into(),
             entry.started_time.0.to_string(),
             ended,
             events,

@@ -48,7 +48,7 @@ pub struct Options {
     /// How long to follow the rollout, which goes on afterwards
     #[arg(long, default_value = "1h", value_parser = duration::within::<1, YEAR>)]
     timeout: Duration,
-    /// Make the request and exit; with --force, once it is accepted
+    /// Make the request and exit; a forced one is followed until it is accepted
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]

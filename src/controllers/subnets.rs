@@ -32,6 +32,7 @@ pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 #[derive(Clone, clap::Args)]
 #[group(id = "spread")]
+#[command(next_help_heading = "Subnets")]
 pub struct Settings {
     /// The CNI whose address pools Subnets stand for
     #[arg(long, env = "MAINSTAY_CNI", default_value = "none", value_parser = cni::parser())]

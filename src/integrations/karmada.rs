@@ -19,11 +19,12 @@ const GROUP: &str = "policy.karmada.io";
 
 #[derive(Clone, Default, clap::Args)]
 #[group(id = "karmada")]
+#[command(next_help_heading = "Karmada")]
 pub struct Settings {
-    /// Karmada: make policies tolerate not-ready clusters for this long [default: add no toleration]
+    /// Make policies tolerate not-ready clusters for this long [default: add no toleration]
     #[arg(long, env = "MAINSTAY_DEFAULT_NOT_READY_TOLERATION_SECONDS", value_name = "SECONDS")]
     pub default_not_ready_toleration_seconds: Option<u32>,
-    /// Karmada: make policies tolerate unreachable clusters for this long [default: add no toleration]
+    /// Make policies tolerate unreachable clusters for this long [default: add no toleration]
     #[arg(long, env = "MAINSTAY_DEFAULT_UNREACHABLE_TOLERATION_SECONDS", value_name = "SECONDS")]
     pub default_unreachable_toleration_seconds: Option<u32>,
 }

@@ -23,6 +23,7 @@ const READ_BUFFER_BYTES: usize = 32 << 10;
 
 // kube refuses a watch timeout of 295 seconds or more.
 #[derive(Clone, Copy, clap::Args)]
+#[command(next_help_heading = "API server")]
 pub struct Timeouts {
     /// The deadline of a request to the API server
     #[arg(long, env = "MAINSTAY_REQUEST_TIMEOUT", default_value = "30s", value_parser = duration::within::<1, 290>)]

@@ -11,7 +11,10 @@ use super::{
     problem::Problem, sops, stage::Stage,
 };
 use crate::{
-    api::object_id::{CLUSTER_OPERATOR, CRD, GroupKind, JOB, ObjectId, split_api_version},
+    api::{
+        CREATE_ONLY_ANNOTATIONS,
+        object_id::{CLUSTER_OPERATOR, CRD, GroupKind, JOB, ObjectId, split_api_version},
+    },
     util::{digest::Digest, json::Json, text::printable},
 };
 
@@ -120,7 +123,7 @@ impl Manifest {
             set
         };
         let delete = is_set(&["mainstay.dev/delete", "release.openshift.io/delete"]);
-        let create_only = is_set(&["mainstay.dev/create-only", "release.openshift.io/create-only"]);
+        let create_only = is_set(&CREATE_ONLY_ANNOTATIONS);
         let replace = is_set(&["mainstay.dev/replace"]);
         let keep = is_set(&["mainstay.dev/keep"]) || keep::marks(&object["metadata"]).next().is_some();
         let expects = expectation(&id, annotations, &status).unwrap_or_else(|fault| {

@@ -160,6 +160,15 @@ pub enum HistoryState {
     Completed,
 }
 
+impl HistoryState {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Partial => "Partial",
+            Self::Completed => "Completed",
+        }
+    }
+}
+
 /// The progress of one stage.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StageStatus {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{
-        FIELD_MANAGER, RELEASE_LABEL,
+        CREATE_ONLY_ANNOTATIONS, FIELD_MANAGER, RELEASE_LABEL,
         object_id::{CRD, NAMESPACE, ObjectId},
     },
     util::json::Json,
@@ -78,8 +78,7 @@ fn admit(request: &AdmissionRequest, is_held_by: &IsHeldBy) -> Verdict {
 }
 
 fn is_create_only(metadata: &Value) -> bool {
-    let keys = ["mainstay.dev/create-only", "release.openshift.io/create-only"];
-    keys.iter().any(|key| metadata["annotations"][key].text().eq_ignore_ascii_case("true"))
+    CREATE_ONLY_ANNOTATIONS.iter().any(|key| metadata["annotations"][key].text().eq_ignore_ascii_case("true"))
 }
 
 /// Nobody reads a warning that is sent to these.

@@ -65,7 +65,7 @@ pub fn derive(
         (Err(_), ..) => finding(false, "ReleaseRefused", &accepted.message),
         (_, Finding { status: Some(true), reason, message }, _) => finding(false, reason, message),
         _ if !situation.is_complete() => finding(false, &progressing.reason, &progressing.message),
-        (.., Some((_, blocker))) => finding(false, &format!("{:?}", blocker.reason), situation.blocking()),
+        (.., Some((_, blocker))) => finding(false, blocker.reason.as_str(), situation.blocking()),
         _ => finding(true, "Ready", &progressing.message),
     };
     let drifted =
@@ -84,7 +84,7 @@ pub fn derive(
     };
     let blocker = |(id, blocker): &(&ObjectId, &Blocker)| BlockerStatus {
         object: id.to_string(),
-        reason: format!("{:?}", blocker.reason),
+        reason: blocker.reason.as_str().into(),
         message: blocker.message.clone(),
     };
     let progress = situation.inventory.map(|inventory| &inventory.progress);
@@ -158,7 +158,7 @@ impl Situation<'_> {
                     RejectionReason::RolledBack => "Gave up on",
                     _ => "Refused",
                 };
-                finding(false, &format!("{:?}", rejection.reason), format!("{verb} {requested}: {rejection}"))
+                finding(false, rejection.reason.as_str(), format!("{verb} {requested}: {rejection}"))
             }
         }
     }
@@ -240,7 +240,7 @@ impl Situation<'_> {
     fn failing(&self) -> Finding {
         match self.blockers.first() {
             Some((_, blocker)) if blocker.reason.is_failure() => {
-                finding(true, &format!("{:?}", blocker.reason), self.blocking())
+                finding(true, blocker.reason.as_str(), self.blocking())
             }
             Some(_) if self.overdue => {
                 finding(true, "ProgressDeadlineExceeded", format!("Still waiting for {}", self.blocking()))

@@ -37,6 +37,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, clap::Args)]
 #[group(id = "plugin")]
+#[command(next_help_heading = "CloudNativePG plugin")]
 pub struct Settings {
     /// CloudNativePG: serve the plugin on this Unix socket, such as /plugins/sidecar.mainstay.dev
     #[arg(long, env = "MAINSTAY_PLUGIN_SOCKET")]

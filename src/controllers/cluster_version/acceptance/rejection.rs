@@ -24,6 +24,22 @@ pub enum RejectionReason {
 }
 
 impl RejectionReason {
+    /// As status shows it. Scripts and alerts rely on these words.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RetrievePayload => "RetrievePayload",
+            Self::VerifySignature => "VerifySignature",
+            Self::LoadPayload => "LoadPayload",
+            Self::VerifyPayloadVersion => "VerifyPayloadVersion",
+            Self::PreconditionChecks => "PreconditionChecks",
+            Self::OwnershipConflict => "OwnershipConflict",
+            Self::PreflightFailed => "PreflightFailed",
+            Self::ClusterUnavailable => "ClusterUnavailable",
+            Self::RolledBack => "RolledBack",
+            Self::Paused => "Paused",
+        }
+    }
+
     pub fn because(self, problem: impl Into<String>) -> Rejection {
         Rejection { reason: self, problems: vec![problem.into()] }
     }

@@ -37,6 +37,23 @@ pub enum BlockerReason {
 }
 
 impl BlockerReason {
+    /// As status shows it. Scripts and alerts rely on these words.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ApplyFailed => "ApplyFailed",
+            Self::WorkloadFailed => "WorkloadFailed",
+            Self::OwnershipConflict => "OwnershipConflict",
+            Self::PruneFailed => "PruneFailed",
+            Self::Contested => "Contested",
+            Self::Retrying => "Retrying",
+            Self::NotHealthy => "NotHealthy",
+            Self::MissingPrerequisite => "MissingPrerequisite",
+            Self::Drifted => "Drifted",
+            Self::Paused => "Paused",
+            Self::Applying => "Applying",
+        }
+    }
+
     /// Sets `Failing` without waiting for the deadline.
     pub fn is_failure(self) -> bool {
         self <= Self::Contested
