@@ -147,6 +147,8 @@ impl Reconciler {
             self.writes.start_due(&mut self.tracker, &inventory.progress, now);
             self.storage.mend(inventory, now);
         }
+        // Before the tick, so that a time which passes in between is not missed by both.
+        let rollback_at = self.rollout(now).rollback_time().filter(|time| now < *time);
         if self.storage.is_ready(now) {
             self.tell_rollout(rollout::Event::Tick);
         }
@@ -160,7 +162,7 @@ impl Reconciler {
             self.writes.discovery_retry.pending(now),
             self.storage.retry_at(now),
             self.pruning.retry.pending(now),
-            self.rollout(now).rollback_time().filter(|time| now < *time),
+            rollback_at,
             self.tracker.next_timer(),
             self.summarize(now),
         ];

@@ -54,6 +54,7 @@ fn each_answer_of_the_api_server_has_its_class() {
         (403, "Forbidden", terminating, &[("metadata.namespace", "NamespaceTerminating", "")], Denied),
         (422, "Invalid", POLICY, &[UNNAMED], Denied),
         (403, "Forbidden", POLICY, &[UNNAMED], Denied),
+        (413, "RequestEntityTooLarge", POLICY, &[UNNAMED], Denied),
         // A webhook chooses its own code.
         (400, "", WEBHOOK, &[], Denied),
         (404, "NotFound", WEBHOOK, &[], Denied),

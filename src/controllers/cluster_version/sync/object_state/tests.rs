@@ -234,8 +234,8 @@ impl World {
             words.push(if run.failure.is_some() { "record failure" } else { "record success" });
         }
         assert!(action.is_none() || blocker.is_some(), "an object with an action due is not ready");
-        let reason = blocker.as_ref().map(|blocker| format!("{:?}", blocker.reason));
-        words.extend(reason.as_deref().filter(|reason| action.is_none() || *reason != "Applying"));
+        let reason = blocker.as_ref().map(|blocker| blocker.reason.as_str());
+        words.extend(reason.filter(|reason| action.is_none() || *reason != "Applying"));
         words.extend(blocker.filter(|blocker| !blocker.shuts_gate).map(|_| "gate open"));
         let wait = wake_at.map(|time| format!("wait {:?}", time - self.now));
         words.extend(wait.as_deref());
@@ -355,6 +355,8 @@ fn reporting_shows_drift_and_lets_upgrades_run() {
         ),
         (MAP, &[REPORT, Written, Gone, Found(Outcome::Created)], "Drifted, gate open"),
         (APP, &[REPORT, Written, Gone, Found(Outcome::Created)], "Drifted"),
+        (AWAITED, &[REPORT, Written, Gone, Found(Outcome::Created)], "Drifted"),
+        (UNGATED, &[REPORT, Written, Gone, Found(Outcome::Created)], "Drifted, gate open"),
         (APP, &[REPORT, Written, Edited, Found(Outcome::Changed)], "Drifted"),
         (APP, &[REPORT, Written, Edited, Found(Outcome::Changed), Succeeds], "Drifted, gate open"),
         (APP, &[REPORT, Written, Edited, Found(Outcome::Unchanged)], "NotHealthy"),
@@ -404,6 +406,7 @@ fn a_failed_write_is_retried_ever_more_slowly_until_something_changes() {
         (MAP, &[INVALID, Millis(100)], "roll out, Retrying"),
         (MAP, &[INVALID, Written], ""),
         (MAP, &[Refused(Class::Invalid, 3)], "Retrying, wait 400ms"),
+        (MAP, &[Refused(Class::Unavailable, 3), INVALID], "Retrying, wait 800ms"),
         (MAP, &[Refused(Class::Invalid, 40)], "ApplyFailed, wait 30s"),
         (MAP, &[Refused(Class::Invalid, 9), Written, Edited, INVALID], "Retrying, wait 100ms"),
         (MAP, &[Refused(Class::Invalid, 9), Upgrade(NEXT_MAP)], "roll out"),
@@ -430,11 +433,7 @@ fn only_a_refusal_that_time_cannot_cure_becomes_a_failure() {
         (Class::Unavailable, "Retrying"),
     ] {
         let blocker = World::after(MAP, &[Refused(class, 4)]).decide().blocker.unwrap();
-        assert_eq!(
-            (&*format!("{:?}", blocker.reason), &*blocker.message),
-            (reason, "no (a.yaml:1)"),
-            "{class:?}"
-        );
+        assert_eq!((blocker.reason.as_str(), &*blocker.message), (reason, "no (a.yaml:1)"), "{class:?}");
     }
 }
 
