@@ -144,7 +144,9 @@ impl Reconciler {
     fn step(&mut self) -> Option<Instant> {
         let now = Instant::now();
         if let Some(inventory) = &self.inventory {
-            self.writes.start_due(&mut self.tracker, &inventory.progress, now);
+            // A release that is being superseded is still repaired, but goes no further.
+            let repairs_only = matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
+            self.writes.start_due(&mut self.tracker, &inventory.progress, repairs_only, now);
             self.storage.mend(inventory, now);
         }
         // Before the tick, so that a time which passes in between is not missed by both.
@@ -275,6 +277,13 @@ impl Reconciler {
         match outcome {
             Outcome::Stored(transition) => {
                 let Transition { inventory, cause, events } = *transition;
+                if self
+                    .inventory
+                    .as_ref()
+                    .is_none_or(|before| before.progress.serial != inventory.progress.serial)
+                {
+                    self.pruning = Pruning::new();
+                }
                 self.inventory = Some(inventory);
                 self.reporter.stored(cause);
                 self.reporter.announce(events);
@@ -292,6 +301,7 @@ impl Reconciler {
             Outcome::NotStored(cause, error) => {
                 // What pruning found may be lost, so it must run again.
                 self.pruning.watch = Task::idle();
+                self.tracker.touch_all();
                 self.settle_owners();
                 if cause == Cause::Requested {
                     self.tell_acceptance(machine::Event::NotStored(error.into()));
@@ -403,7 +413,7 @@ impl Reconciler {
 
     /// A release that is being checked or stored has reserved its objects, and settles when that ends.
     fn settle_owners(&self) {
-        if self.check.is_idle() && !self.storage.is_saving() {
+        if self.check.is_idle() && self.storage.saving().is_none() {
             let target = self.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
             self.context.owners.settle(&self.reporter.name, self.overrides.managed(target));
         }
@@ -411,6 +421,10 @@ impl Reconciler {
 
     /// Derives the status if it is time to, and returns when to try again.
     fn summarize(&mut self, now: Instant) -> Option<Instant> {
+        // A rollback is no failure to report on the way.
+        if self.storage.saving() == Some(Cause::RolledBack) {
+            return None;
+        }
         let completed = (self.phase() == Some(Phase::Completed)).then_some(&self.history[..]);
         let is_writing = || {
             self.tracker.blockers().values().any(|blocked| blocked.blocker.reason == BlockerReason::Applying)
@@ -428,7 +442,7 @@ impl Reconciler {
         let Some(verdict) = self.acceptance.verdict() else { return };
         let of_objects = self.tracker.blockers().iter().map(|(id, blocked)| (id, &blocked.blocker));
         let own =
-            self.pruning.blockers.iter().chain(&self.storage.blocker).map(|(id, blocker)| (id, blocker));
+            self.pruning.blockers.iter().chain(self.storage.blocker()).map(|(id, blocker)| (id, blocker));
         let situation = Situation {
             generation: self.generation(),
             spec: &self.object.spec,

@@ -194,7 +194,8 @@ impl Tracker {
     }
 
     /// Decides about everything that changed, and returns the writes to start now.
-    pub fn due(&mut self, progress: &Progress, now: Instant) -> Vec<InFlight> {
+    /// With `repairs_only`, other writes are passed over until their objects are touched again.
+    pub fn due(&mut self, progress: &Progress, repairs_only: bool, now: Instant) -> Vec<InFlight> {
         while self.next_timer().is_some_and(|time| time <= now) {
             self.dirty.extend(self.timers.pop_first().map(|(_, id)| id));
         }
@@ -209,7 +210,9 @@ impl Tracker {
             }
             let Some((id, lane)) = self.queue.pop() else { return started };
             // Things may have moved while the object was queued.
-            if let Some((mut in_flight, _)) = self.evaluate(&id, progress, now) {
+            if let Some((mut in_flight, _)) = self.evaluate(&id, progress, now)
+                && (in_flight.request.policy.drifted || !repairs_only)
+            {
                 in_flight.request.deleter = Some(self.deleters.get(in_flight.request.manifest.intent, now));
                 self.queue.start(&id, lane);
                 started.push(in_flight);

@@ -195,3 +195,27 @@ fn a_crash_after_the_deletion_does_not_make_it_act_on_a_new_object() {
     w.release().ready();
     assert!(w.api.exists(&map));
 }
+
+#[test]
+fn it_does_not_act_while_the_release_that_supersedes_it_is_being_stored() {
+    let w = World::disposable();
+    let (base, controller, widget) = (w.marker("base"), w.deployment("controller"), w.widget("w", json!({})));
+    w.rollout("1", &[&base, &w.widget_crd(), &controller, &widget]);
+    let uid = w.api.uid(&controller);
+    w.api.patch_as("its-controller", &widget, &json!({"metadata": {"finalizers": ["example.com/clean-up"]}}));
+    let release = w.release();
+    release.begin("2", &[&[&base, &w.widget_crd(), &controller.deleting(), &widget.deleting()]]);
+    release.retains(&widget, "example.com/clean-up").waits_for(&["/controller: it goes once"]);
+
+    let inventory = HeldInventory::when(&w, || true);
+    release.begin("3", &[&[&base, &w.widget_crd(), &controller]]);
+    inventory.await_held();
+    w.api.patch_as("its-controller", &widget, &json!({"metadata": {"finalizers": null}}));
+    // A change to the object ends the delete manifest's wait.
+    w.edit(&controller, json!({"metadata": {"labels": {"team": "a"}}}));
+    w.restores(&base, json!({"data": {"key": "edited"}}));
+    w.settle();
+    assert_eq!(w.api.get(&controller)["metadata"]["uid"], uid);
+    drop(inventory);
+    release.ready();
+}

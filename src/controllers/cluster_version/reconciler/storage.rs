@@ -22,13 +22,14 @@ pub struct Storage {
     /// `None` while a job has it.
     store: Option<Store>,
     job: Task<(Store, Done)>,
-    is_saving: bool,
+    saving: Option<Cause>,
     head: ObjectId,
     save_retry: Retry,
     mend_retry: Retry,
     tidy_retry: Retry,
-    /// Why the last step could not be stored.
-    pub blocker: Option<(ObjectId, Blocker)>,
+    save_failure: Option<(ObjectId, Blocker)>,
+    /// While this stands, the inventory in force may not be the stored one, so no step is taken.
+    mend_failure: Option<(ObjectId, Blocker)>,
 }
 
 enum Done {
@@ -51,11 +52,12 @@ impl Storage {
             head: store.head(),
             store: Some(store),
             job: Task::idle(),
-            is_saving: false,
+            saving: None,
             save_retry,
             mend_retry,
             tidy_retry,
-            blocker: None,
+            save_failure: None,
+            mend_failure: None,
         }
     }
 
@@ -68,12 +70,16 @@ impl Storage {
         self.store.is_some()
     }
 
-    pub fn is_saving(&self) -> bool {
-        self.is_saving
+    pub fn saving(&self) -> Option<Cause> {
+        self.saving
+    }
+
+    pub fn blocker(&self) -> Option<&(ObjectId, Blocker)> {
+        self.save_failure.as_ref().or(self.mend_failure.as_ref())
     }
 
     pub fn is_ready(&self, now: Instant) -> bool {
-        self.is_idle() && self.save_retry.is_due(now)
+        self.is_idle() && self.save_retry.is_due(now) && self.mend_failure.is_none()
     }
 
     pub fn retry_at(&self, now: Instant) -> Option<Instant> {
@@ -86,7 +92,7 @@ impl Storage {
     /// Callers see to it that storage is idle.
     pub fn save(&mut self, transition: Box<Transition>) {
         let Some(mut store) = self.store.take() else { return };
-        self.is_saving = true;
+        self.saving = Some(transition.cause);
         self.job = Task::spawn(async move {
             let result = store.save(&transition.inventory).await;
             (store, Done::Saved(transition, result))
@@ -95,11 +101,14 @@ impl Storage {
 
     /// Puts back a stored inventory that someone changed, and takes over one from a backup.
     pub fn mend(&mut self, inventory: &Inventory, now: Instant) {
-        let is_due = self.mend_retry.is_due(now) && !inventory.contents.target.is_empty();
-        let Some(mut store) = self.store.take_if(|store| is_due && (store.unowned || store.seems_damaged()))
-        else {
+        if self.store.as_ref().is_some_and(|store| !store.unowned && !store.seems_damaged()) {
+            self.mend_failure = None;
             return;
-        };
+        }
+        let is_due = self.mend_retry.is_due(now)
+            && self.save_retry.is_due(now)
+            && !inventory.contents.target.is_empty();
+        let Some(mut store) = self.store.take_if(|_| is_due) else { return };
         let inventory = inventory.clone();
         self.job = Task::spawn(async move {
             let mend = async {
@@ -128,23 +137,23 @@ impl Storage {
     pub async fn finished(&mut self) -> Outcome {
         let (store, done) = self.job.finished().await;
         let now = Instant::now();
-        (self.store, self.is_saving) = (Some(store), false);
+        (self.store, self.saving) = (Some(store), None);
         match done {
             Done::Saved(transition, Ok(())) => {
-                self.blocker = None;
+                self.save_failure = None;
                 self.save_retry.reset();
                 Outcome::Stored(transition)
             }
             Done::Saved(transition, Err(error)) => {
                 self.save_retry.fail(now + error.retry_after);
-                self.report(&error);
-                // A rejection reports that.
-                self.blocker.take_if(|_| transition.cause == Cause::Requested);
+                // A rejection reports the failure to store a request.
+                self.save_failure =
+                    Some(self.report(&error)).filter(|_| transition.cause != Cause::Requested);
                 Outcome::NotStored(transition.cause, error.with_advice("the inventory cannot be stored"))
             }
             Done::Mended(Ok(was_damaged)) => {
+                self.mend_failure = None;
                 // Whatever did that may do it again at once.
-                self.blocker = None;
                 self.mend_retry.reset();
                 self.mend_retry.fail(now);
                 let message = "Someone changed or deleted the stored inventory";
@@ -154,7 +163,7 @@ impl Storage {
             }
             Done::Mended(Err(error)) => {
                 self.mend_retry.fail(now + error.retry_after);
-                self.report(&error);
+                self.mend_failure = Some(self.report(&error));
                 Outcome::Housekeeping(None)
             }
             Done::Tidied(Ok(())) => {
@@ -169,8 +178,8 @@ impl Storage {
         }
     }
 
-    fn report(&mut self, error: &ApiError) {
+    fn report(&self, error: &ApiError) -> (ObjectId, Blocker) {
         tracing::warn!(%error, "cannot store the inventory");
-        self.blocker = Some((self.head.clone(), BlockerReason::Retrying.because(error.to_string())));
+        (self.head.clone(), BlockerReason::Retrying.because(error.to_string()))
     }
 }

@@ -45,9 +45,15 @@ impl Writes {
         }
     }
 
-    pub fn start_due(&mut self, tracker: &mut Tracker, progress: &Progress, now: Instant) {
+    pub fn start_due(
+        &mut self,
+        tracker: &mut Tracker,
+        progress: &Progress,
+        repairs_only: bool,
+        now: Instant,
+    ) {
         let unserved = tracker.unserved();
-        for in_flight in tracker.due(progress, now) {
+        for in_flight in tracker.due(progress, repairs_only, now) {
             let (applier, timer) = (self.context.applier.clone(), self.seconds.start_timer());
             let work = async move {
                 let mode = if in_flight.request.policy.inspect { Mode::Diff } else { Mode::Apply };
