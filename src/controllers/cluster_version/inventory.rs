@@ -1,6 +1,7 @@
 //! What a ClusterVersion has accepted and how far it has got. Stored, so that it outlives the
 //! process and the release folder.
 
+mod dropped;
 pub mod history;
 mod migration;
 mod progress;
@@ -12,6 +13,7 @@ use std::{
     sync::Arc,
 };
 
+pub use dropped::Dropped;
 use jiff::Timestamp;
 pub use progress::{Origin, Phase, Progress, Rollback, Run};
 use retained::Retained;
@@ -19,11 +21,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{cluster_version::HistoryEntry, object_id::ObjectId, version::Version},
-    apply::{
-        delete::{Cause, DeleteRequest, reason::Reason, retention::Retention},
-        request::{Fate, Fates},
-    },
-    manifest::{Intent, Manifest, is_builtin_group, overrides::Overrides, stage::Stage},
+    apply::delete::{Cause, retention::Retention},
+    manifest::{Intent, Manifest, overrides::Overrides, stage::Stage},
     util::digest::Digest,
 };
 
@@ -89,15 +88,6 @@ pub struct Desired {
     pub changed: bool,
 }
 
-/// An object that the target no longer has.
-pub struct Dropped {
-    pub id: ObjectId,
-    pub stage: Stage,
-    pub request: DeleteRequest,
-    /// If set, only this very object is meant, whatever its label.
-    pub uid: Option<Box<str>>,
-}
-
 /// What the checks of a release found in the cluster.
 #[derive(Clone, Default)]
 pub struct Findings {
@@ -134,8 +124,10 @@ impl Inventory {
         let mut contents = Contents { target: manifests, fallback, ..Contents::default() };
         let digests: HashMap<ObjectId, Digest> =
             contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
+        let desired = previous.map(Self::desired).unwrap_or_default();
+        let held = desired.iter().filter(|(_, held)| held.manifest.intent != Intent::Delete);
+        let held_before: HashSet<ObjectId> = held.map(|(id, _)| id.clone()).collect();
         if let Some(previous) = previous {
-            let desired = previous.desired();
             let kept: HashSet<&ObjectId> = previous
                 .contents
                 .target
@@ -144,10 +136,10 @@ impl Inventory {
                 .map(|manifest| &manifest.id)
                 .collect();
             // What a delete manifest names is pruned if the manifest never gets to it.
-            let is_held =
-                |id: &ObjectId| desired.get(id).is_some_and(|held| held.manifest.intent != Intent::Delete);
             let earlier = previous.contents.carried.iter().chain(&previous.contents.awaiting_prune);
-            contents.awaiting_prune.extend(earlier.filter(|manifest| !is_held(&manifest.id)).cloned());
+            contents
+                .awaiting_prune
+                .extend(earlier.filter(|manifest| !held_before.contains(&manifest.id)).cloned());
             for Desired { manifest, changed, .. } in desired.into_values() {
                 if manifest.intent == Intent::Delete {
                     continue;
@@ -164,7 +156,6 @@ impl Inventory {
                 }
             }
         }
-        let held_before = previous.map(Self::held).unwrap_or_default();
         let spent = spent(previous, &held_before, &contents.target, going_back, findings);
         contents.adopted = Some(adopted(previous, findings));
         let previous = previous.map(|previous| &previous.progress);
@@ -273,15 +264,6 @@ impl Inventory {
         written.map(|manifest| &manifest.id).chain(unchanged).chain(pending.map(|(id, _)| id)).collect()
     }
 
-    /// What is in force, short of delete manifests.
-    fn held(&self) -> HashSet<ObjectId> {
-        self.desired()
-            .into_iter()
-            .filter(|(_, held)| held.manifest.intent != Intent::Delete)
-            .map(|(id, _)| id)
-            .collect()
-    }
-
     /// The release's own objects that it does not hold now.
     pub fn unheld(&self, overrides: &Overrides) -> HashSet<ObjectId> {
         let Contents { target, carried, awaiting_prune, .. } = &*self.contents;
@@ -295,23 +277,6 @@ impl Inventory {
             .chain(self.progress.retained.labelled())
             .filter(|id| !managed.contains(id))
             .cloned()
-            .collect()
-    }
-
-    /// What becomes of the release's custom resources.
-    pub fn fates(&self, overrides: &Overrides) -> Fates {
-        let stated = self.contents.target.iter().filter_map(|manifest| match manifest.intent {
-            Intent::Hold => Some((manifest.id.clone(), Fate::Applied)),
-            Intent::Delete if self.progress.deletes(&manifest.id) => {
-                Some((manifest.id.clone(), Fate::Deleted(DeleteRequest::new(Cause::DeleteManifest).into())))
-            }
-            _ => None,
-        });
-        let dropped =
-            self.dropped().into_iter().map(|dropped| (dropped.id, Fate::Deleted(dropped.request.into())));
-        stated
-            .chain(dropped)
-            .filter(|(id, _)| !is_builtin_group(id.group_kind().0) && !overrides.is_unmanaged(id))
             .collect()
     }
 
@@ -375,79 +340,6 @@ impl Inventory {
             ended.filter(|manifest| manifest.intent == Intent::Delete && self.progress.deletes(&manifest.id));
         progress.spent.extend(passed.map(|manifest| manifest.id.clone()));
         Self { progress, contents: self.contents.clone() }
-    }
-
-    /// What is to be pruned, and what has been retained so far.
-    pub fn dropped(&self) -> Vec<Dropped> {
-        let Contents { target, carried, awaiting_prune, fallback, adopted, .. } = &*self.contents;
-        let (deleting, held): (Vec<_>, Vec<_>) =
-            target.iter().partition(|manifest| manifest.intent == Intent::Delete);
-        let named: HashSet<&ObjectId> = deleting.iter().map(|manifest| &manifest.id).collect();
-        // Where a delete manifest has not acted, what a release made under that name is pruned instead.
-        let is_yet_to_act =
-            |id: &&ObjectId| self.progress.phase < Phase::Pruning && self.progress.deletes(id);
-        let mut seen: HashSet<&ObjectId> = held
-            .iter()
-            .map(|manifest| &manifest.id)
-            .chain(named.iter().copied().filter(is_yet_to_act))
-            .collect();
-
-        let completed =
-            fallback.iter().filter(|_| !self.progress.is_way_back()).flat_map(|last| &last.manifests);
-        let completed: HashSet<&ObjectId> = completed
-            .filter(|manifest| manifest.intent != Intent::Delete)
-            .map(|manifest| &manifest.id)
-            .collect();
-        let from_manifest = |manifest: &Arc<Manifest>| {
-            let create_only = (manifest.intent == Intent::CreateOnly).then_some(Reason::CreateOnly);
-            let request = DeleteRequest {
-                keep: manifest.keep.then_some(Reason::Marked(None)).or(create_only),
-                adopted: adopted.as_ref().is_none_or(|adopted| adopted.contains(&manifest.id)),
-                may_prune_adopted: completed.contains(&manifest.id),
-                ..DeleteRequest::new(Cause::Prune)
-            };
-            Dropped { id: manifest.id.clone(), stage: manifest.stage, request, uid: None }
-        };
-        // A deletion that a delete manifest began ends with the last release that has the manifest.
-        let is_named =
-            |(id, retention): &(&ObjectId, &Retention)| retention.uid.is_some() && named.contains(id);
-        let from_retention = |entry: (&ObjectId, &Retention)| {
-            let (id, Retention { reason, pending, uid }) = entry;
-            let request = match (is_named(&entry), *pending) {
-                (true, Some(cause)) | (false, Some(cause @ Cause::Prune)) => {
-                    DeleteRequest { may_prune_adopted: true, ..DeleteRequest::new(cause) }
-                }
-                (true, None) => DeleteRequest {
-                    keep: Some(Reason::Earlier(reason.clone())),
-                    ..DeleteRequest::new(Cause::DeleteManifest)
-                },
-                (false, pending) => {
-                    let reason = if pending.is_some() { "its delete manifest was withdrawn" } else { reason };
-                    DeleteRequest {
-                        keep: Some(Reason::Earlier(reason.into())),
-                        ..DeleteRequest::new(Cause::Prune)
-                    }
-                }
-            };
-            Dropped {
-                id: id.clone(),
-                stage: Stage::Last,
-                request,
-                uid: uid.clone().filter(|_| is_named(&entry)),
-            }
-        };
-        let (by_uid, by_label): (Vec<_>, Vec<_>) = self.progress.retained.0.iter().partition(is_named);
-        let mut dropped: Vec<Dropped> =
-            by_uid.into_iter().filter(|(id, _)| seen.insert(id)).map(from_retention).collect();
-        dropped.extend(
-            carried
-                .iter()
-                .chain(awaiting_prune)
-                .filter(|manifest| seen.insert(&manifest.id))
-                .map(from_manifest),
-        );
-        dropped.extend(by_label.into_iter().filter(|(id, _)| seen.insert(id)).map(from_retention));
-        dropped
     }
 
     /// Notes that a delete manifest has had its turn, and why its object is still there, if it is.

@@ -9,7 +9,7 @@ use crate::{
     apply::{
         OtherOwner,
         delete::{
-            guards,
+            DeleteRequest, guards,
             guards::{Subject, Surroundings},
             live::Live,
         },
