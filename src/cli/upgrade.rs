@@ -21,7 +21,7 @@ use crate::{
         version::Version,
     },
     apply::delete::reason::TERMINATING,
-    k8s::{client::Client, discovery::Resource, watch::Single},
+    k8s::{client::Client, discovery::Resource, informer::Single},
     source::channel,
     util::{duration, duration::YEAR, text::printable},
 };

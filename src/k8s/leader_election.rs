@@ -20,8 +20,8 @@ use super::{
     discovery::Resource,
     dynamic_api::DynamicApi,
     error::{ApiError, Class},
+    informer::Single,
     leadership::{Deadline, Leadership},
-    watch::Single,
 };
 use crate::{
     telemetry::probes::Part,

@@ -25,8 +25,8 @@ use crate::{
         discovery::Resource,
         dynamic_api::Propagation,
         error::{ApiError, Class},
+        informer::Single,
         leadership::{Leadership, Role},
-        watch::Single,
     },
     telemetry::probes::Part,
     util::{

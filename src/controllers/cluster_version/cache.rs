@@ -8,8 +8,6 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
@@ -17,8 +15,8 @@ use crate::{
     k8s::{
         client::Client,
         discovery::Resource,
-        error::{ApiError, Class},
-        watch::{Change, Filter, watch},
+        informer,
+        informer::{Change, Filter, SyncStatus},
     },
 };
 
@@ -26,8 +24,6 @@ use crate::{
 /// Job's last state is still there to read.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(600);
 const TOMBSTONES: usize = 4096;
-/// About three seconds of retries. After that, what the informer holds is no longer believed.
-const FAILURES_UNTIL_STALE: u32 = 6;
 
 type InformerKey = (Arc<Resource>, Filter);
 type Subscriptions = Arc<Mutex<Vec<Weak<Subscription>>>>;
@@ -42,17 +38,14 @@ pub struct Cache {
 pub struct Informer {
     pub resource: Arc<Resource>,
     table: Arc<Mutex<Table>>,
-    _task: AbortOnDropHandle<()>,
+    _watch: informer::Informer,
 }
 
 #[derive(Default)]
 struct Table {
     entries: HashMap<ObjectId, Entry>,
     deletions: VecDeque<(Instant, ObjectId)>,
-    lists: u64,
-    /// Since the last list.
-    failures: u32,
-    error: Option<ApiError>,
+    status: SyncStatus,
 }
 
 #[derive(Clone)]
@@ -95,12 +88,12 @@ impl Cache {
 
     /// The objects of a kind that carry the release label.
     pub fn labelled(&self, resource: Arc<Resource>) -> Arc<Informer> {
-        self.informer(resource, Filter::Label(RELEASE_LABEL))
+        self.informer(resource, Filter::labelled(RELEASE_LABEL))
     }
 
     /// For an object that cannot be labelled, such as a create-only one that already existed.
     pub fn single(&self, resource: Arc<Resource>, id: &ObjectId) -> Arc<Informer> {
-        self.informer(resource, Filter::Single(id.clone()))
+        self.informer(resource, Filter::single(id))
     }
 
     pub fn informer(&self, resource: Arc<Resource>, filter: Filter) -> Arc<Informer> {
@@ -110,7 +103,7 @@ impl Cache {
             return informer;
         }
         let table = Arc::<Mutex<Table>>::default();
-        let report = {
+        let handle = {
             let (table, subscriptions, resource) =
                 (table.clone(), self.subscriptions.clone(), resource.clone());
             move |change| {
@@ -118,11 +111,9 @@ impl Cache {
                 announce(&subscriptions, changed, &resource);
             }
         };
-        let span = tracing::info_span!(parent: None, "watch", kind = resource.kind);
-        let task = tokio::spawn(
-            watch(self.client.clone(), resource.clone(), filter, CachedObject::of, report).instrument(span),
-        );
-        let informer = Arc::new(Informer { resource, table, _task: AbortOnDropHandle::new(task) });
+        let watch =
+            informer::Informer::start(&self.client, resource.clone(), filter, CachedObject::of, handle);
+        let informer = Arc::new(Informer { resource, table, _watch: watch });
         informers.retain(|_, informer| informer.strong_count() > 0);
         informers.insert(key, Arc::downgrade(&informer));
         informer
@@ -144,17 +135,13 @@ fn announce(subscriptions: &Subscriptions, changed: Option<ObjectId>, resource: 
 impl Informer {
     /// How many lists have arrived. Before the first, and while the watch stays broken, its last error.
     pub fn lists(&self) -> Result<u64, Option<String>> {
-        let table = self.table.lock();
-        if table.lists == 0 || table.failures >= FAILURES_UNTIL_STALE {
-            Err(table.error.as_ref().map(ToString::to_string))
-        } else {
-            Ok(table.lists)
-        }
+        let status = &self.table.lock().status;
+        if status.is_current() { Ok(status.lists()) } else { Err(status.error().map(ToString::to_string)) }
     }
 
     /// The kind has gone with its CRD.
     pub fn is_unserved(&self) -> bool {
-        self.table.lock().error.as_ref().is_some_and(|error| error.class == Class::NotFound)
+        self.table.lock().status.is_missing()
     }
 
     pub fn entry(&self, id: &ObjectId) -> Option<Entry> {
@@ -171,7 +158,7 @@ impl Informer {
         let mut table = self.table.lock();
         let is_deleted =
             |entry: &Entry| entry.gone && entry.cached.resource_version == cached.resource_version;
-        if table.lists == lists && !table.entries.get(id).is_some_and(is_deleted) {
+        if table.status.lists() == lists && !table.entries.get(id).is_some_and(is_deleted) {
             table.store(id, Entry { cached, gone: false });
         }
     }
@@ -181,16 +168,14 @@ impl Table {
     /// Returns which object changed, or `None` if any may have.
     fn take_in(&mut self, change: Change<CachedObject>, now: Instant) -> Option<ObjectId> {
         let entry = |cached: CachedObject, gone: bool| Entry { cached: Arc::new(cached), gone };
+        self.status.observe(&change);
         match change {
             Change::Listed(objects) => {
-                let entries = objects.into_iter().map(|(id, cached)| (id, entry(cached, false))).collect();
-                *self = Self { entries, lists: self.lists + 1, ..Self::default() };
+                self.entries = objects.into_iter().map(|(id, cached)| (id, entry(cached, false))).collect();
+                self.deletions = VecDeque::new();
                 None
             }
-            Change::Failed(error) => {
-                (self.error, self.failures) = (Some(error), self.failures.saturating_add(1));
-                None
-            }
+            Change::Failed(_) => None,
             Change::Applied(id, cached) => {
                 let cached = cached.following(self.entries.get(&id).map(|known| &*known.cached));
                 self.store(&id, entry(cached, false));

@@ -25,8 +25,8 @@ use crate::{
     k8s::{
         discovery::Resource,
         events::Events,
+        informer::{Change, Filter, Informer},
         leadership::{Leadership, Role},
-        watch::{Change, Filter, watch},
     },
     source::channel,
     telemetry::{metrics::Metrics, probes::Part},
@@ -91,12 +91,11 @@ impl Controller {
     async fn serve(&mut self, readiness: &Part) -> JoinError {
         let (sender, mut changes) = mpsc::unbounded_channel();
         let report = move |change: Change<Parsed>| drop(sender.send(change));
-        let watching =
-            watch(self.context.client.clone(), Resource::of::<ClusterVersion>(), Filter::All, parse, report);
-        let mut watching = std::pin::pin!(watching);
+        let resource = Resource::of::<ClusterVersion>();
+        let mut informer = Informer::start(&self.context.client, resource, Filter::all(), parse, report);
         loop {
             tokio::select! {
-                () = &mut watching => {}
+                crash = informer.crashed() => return crash,
                 Some(Err(error)) = self.tasks.join_next() => if error.is_panic() { return error },
                 Some(change) = changes.recv() => match change {
                     Change::Listed(objects) => {

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::records::Record;
-use crate::k8s::watched_kind;
+use crate::k8s::informer;
 
 pub const BACKENDS: &[&Backend] =
     &[&NONE, &calico::BACKEND, &cilium::BACKEND, &kube_ovn::BACKEND, &spiderpool::BACKEND, &CCE];
@@ -19,7 +19,7 @@ const NONE: Backend = Backend { name: "none", pools: None };
 /// CCE's IPAM picks a subnet by itself, from a mirror of the PodSubnetTopologySpread.
 const CCE: Backend = Backend { name: "cce", pools: None };
 
-pub type WatchedKind = watched_kind::WatchedKind<fn(&Value, &Backend) -> Option<Record>>;
+pub type WatchedKind = informer::WatchedKind<fn(&Value, &Backend) -> Option<Record>>;
 
 pub struct Backend {
     pub name: &'static str,

@@ -25,8 +25,8 @@ use crate::{
     api::object_id::{GroupKind, ObjectId},
     k8s::{
         error::{ApiError, Class},
+        informer::{Change, Filter, Informer},
         leadership::Leadership,
-        watch::{Change, Filter, watch},
     },
     telemetry::probes::Part,
     util::backoff::{Backoff, Retry},
@@ -106,8 +106,9 @@ impl Controller {
         let reduce = move |object: &serde_json::Value| (source.reduce)(object, backend);
         let report = move |change| drop(updates.send((source, change)));
         self.unlisted.insert(source.kind);
-        let watching = watch(self.context.client.clone(), source.resource(), Filter::All, reduce, report);
-        self.watches.spawn(watching.instrument(tracing::info_span!("watch", kind = source.kind.1)));
+        let mut informer =
+            Informer::start(&self.context.client, source.resource(), Filter::all(), reduce, report);
+        self.watches.spawn(async move { crate::util::task::joined(Err(informer.crashed().await)) });
     }
 
     fn take_in(&mut self, source: WatchedKind, change: Change<Option<Record>>) {

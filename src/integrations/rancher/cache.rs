@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::object_id::ObjectId,
-    k8s::watched_kind,
+    k8s::informer,
     util::json::Json,
     webhook::offline::{Input, namespace_of},
 };
@@ -19,7 +19,7 @@ use crate::{
 /// Far above any cluster's spec, which the API server holds to 3 MiB.
 const SAVED_SPEC_BYTES: u64 = 8 << 20;
 
-pub type WatchedKind = watched_kind::WatchedKind<fn(&Value) -> Value>;
+pub type WatchedKind = informer::WatchedKind<fn(&Value) -> Value>;
 
 const fn management(kind: &'static str, plural: &'static str, reduce: fn(&Value) -> Value) -> WatchedKind {
     WatchedKind::cluster("management.cattle.io", "v3", kind, plural, reduce)

@@ -24,8 +24,8 @@ use crate::{
         client::Client,
         dynamic_api::Propagation,
         error::{ApiError, Class},
+        informer::{Change, Filter, Informer},
         leadership::Leadership,
-        watch::{Change, Filter, watch},
     },
     telemetry::probes::Part,
     util::{
@@ -70,16 +70,13 @@ pub async fn run(
     let mut tasks = JoinSet::new();
     for source in WATCHED_KINDS {
         let (filter, taker) = (
-            if source.kind == PSA_SECRET.kind { Filter::Label(MANAGED_LABEL) } else { Filter::All },
+            if source.kind == PSA_SECRET.kind { Filter::labelled(MANAGED_LABEL) } else { Filter::all() },
             controller.clone(),
         );
-        tasks.spawn(watch(
-            controller.client.clone(),
-            source.resource(),
-            filter,
-            source.reduce,
-            move |change| taker.take_in(source, change),
-        ));
+        let handle = move |change| taker.take_in(source, change);
+        let mut informer =
+            Informer::start(&controller.client, source.resource(), filter, source.reduce, handle);
+        tasks.spawn(async move { crate::util::task::joined(Err(informer.crashed().await)) });
     }
     tasks.spawn(async move { controller.work(&leadership).await });
     loop {

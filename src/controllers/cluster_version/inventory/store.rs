@@ -20,7 +20,7 @@ use crate::{
         discovery::Resource,
         dynamic_api::DynamicApi,
         error::{ApiError, Class},
-        watch::Filter,
+        informer::Filter,
     },
     manifest::limits,
     util::{digest::Digest, json::Json},
@@ -75,7 +75,7 @@ pub struct Loaded {
 impl Store {
     pub fn new(context: Arc<Context>, owner: OwnerReference) -> Self {
         let secrets = context.client.api(&Resource::of::<Secret>(), &context.namespace);
-        let informer = context.cache.informer(Resource::of::<Secret>(), Filter::Label(INVENTORY_LABEL));
+        let informer = context.cache.informer(Resource::of::<Secret>(), Filter::labelled(INVENTORY_LABEL));
         Self {
             context,
             secrets,

@@ -13,7 +13,7 @@ use crate::{
     api::object_id::ObjectId,
     apply::delete::users::{Use, used_by},
     controllers::cluster_version::{context::Context, inventory::retained::Retained},
-    k8s::watch::Single,
+    k8s::informer::Single,
     util::digest::Digest,
 };
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::discovery::Resource;
-use crate::api::object_id::{GroupKind, ObjectId};
+use crate::{
+    api::object_id::{GroupKind, ObjectId},
+    k8s::discovery::Resource,
+};
 
 #[derive(Clone, Copy)]
 pub struct WatchedKind<Reduce> {

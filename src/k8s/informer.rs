@@ -1,0 +1,170 @@
+//! The one informer: it lists, watches, and reduces each object as it is read.
+//!
+//! Every failure starts over with a list, and nothing polls. [`Informer`] hands changes to a cache of the
+//! caller's, [`InformerSet`] feeds one cache from several kinds, and [`Single`] follows one object.
+
+mod filter;
+mod raw_object;
+mod set;
+mod single;
+mod sync_status;
+mod watched_kind;
+
+use std::sync::Arc;
+
+pub use filter::Filter;
+use futures::StreamExt;
+use kube::{
+    Api,
+    runtime::{watcher, watcher::Event},
+};
+use raw_object::RawObject;
+use serde_json::Value;
+pub use set::{IfMissing, InformerSet};
+pub use single::Single;
+pub use sync_status::SyncStatus;
+use tokio::{task::JoinError, time::Instant};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+pub use watched_kind::WatchedKind;
+
+use super::{
+    client::Client,
+    discovery::Resource,
+    error::{ApiError, Class},
+};
+use crate::{api::object_id::ObjectId, util::backoff::Backoff};
+
+const RETRY: Backoff = Backoff::new(100, 10);
+/// The first failures are routine: an expired watch, or a new CRD whose storage is starting.
+const FAILURES_UNTIL_WARNING: u32 = 5;
+/// A page is held in memory as text, and one CRD can take a megabyte.
+const PAGE_SIZE: u32 = 100;
+
+pub enum Change<T> {
+    /// Everything that exists. Whatever is missing was deleted unseen.
+    Listed(Vec<(ObjectId, T)>),
+    Applied(ObjectId, T),
+    /// Deleted or no longer matching the filter, with its last state.
+    Deleted(ObjectId, T),
+    /// The informer will list again by itself.
+    Failed(ApiError),
+}
+
+/// A running watch. Dropping it ends the watch.
+pub struct Informer(AbortOnDropHandle<()>);
+
+impl Informer {
+    /// `reduce` picks what is kept of each object, which may lack `apiVersion`. `handle` must not block.
+    pub fn start<T: Send + 'static>(
+        client: &Client,
+        resource: Arc<Resource>,
+        filter: Filter,
+        reduce: impl Fn(&Value) -> T + Send + 'static,
+        handle: impl FnMut(Change<T>) + Send + 'static,
+    ) -> Self {
+        // An informer may outlive the work that started it.
+        let span = tracing::info_span!(parent: None, "watch", kind = resource.kind);
+        let (reduce, handle) = (Box::new(reduce), Box::new(handle));
+        let reflector = Reflector { client: client.clone(), resource, filter, reduce, handle };
+        Self(AbortOnDropHandle::new(tokio::spawn(reflector.run().instrument(span))))
+    }
+
+    /// Ends only if `reduce` or `handle` panics.
+    pub async fn crashed(&mut self) -> JoinError {
+        match (&mut self.0).await {
+            Err(crash) => crash,
+            Ok(()) => std::future::pending().await,
+        }
+    }
+}
+
+struct Reflector<T> {
+    client: Client,
+    resource: Arc<Resource>,
+    filter: Filter,
+    reduce: Box<dyn Fn(&Value) -> T + Send>,
+    handle: Box<dyn FnMut(Change<T>) + Send>,
+}
+
+struct Failure {
+    error: ApiError,
+    while_listing: bool,
+}
+
+impl<T> Reflector<T> {
+    /// Never resumes a failed watch, which can stay broken, as after an etcd restore.
+    async fn run(mut self) {
+        let mut failures = 0u32;
+        loop {
+            let started = Instant::now();
+            let Failure { error, while_listing } = self.list_and_watch().await;
+            let was_healthy = !while_listing && started.elapsed() > RETRY.after(u32::MAX);
+            failures = if was_healthy { 1 } else { failures.saturating_add(1) };
+            // Whoever watches knows whether a missing kind is news.
+            if failures == FAILURES_UNTIL_WARNING && error.class != Class::NotFound {
+                tracing::warn!(kind = self.resource.kind, %error, "cannot watch; still trying");
+            }
+            (self.handle)(Change::Failed(error));
+            tokio::time::sleep(RETRY.after(failures)).await;
+        }
+    }
+
+    async fn list_and_watch(&mut self) -> Failure {
+        let mut events = watcher::watcher(self.api(), self.config()).boxed();
+        // The watcher puts no limit on reading a page.
+        let page_timeout = self.client.timeouts.request_timeout * 2;
+        let mut listing = None;
+        let error = loop {
+            let event = match listing {
+                Some(_) => tokio::time::timeout(page_timeout, events.next()).await.ok().flatten(),
+                None => events.next().await,
+            };
+            let read = |raw: RawObject| (raw.id(&self.resource), (self.reduce)(&raw.parse(&self.resource)));
+            match event {
+                Some(Ok(Event::Init)) => listing = Some(Vec::new()),
+                Some(Ok(Event::InitApply(raw))) => listing.get_or_insert_default().push(read(raw)),
+                Some(Ok(Event::InitDone)) => {
+                    (self.handle)(Change::Listed(listing.take().unwrap_or_default()))
+                }
+                Some(Ok(Event::Apply(raw))) => {
+                    let (id, object) = read(raw);
+                    (self.handle)(Change::Applied(id, object));
+                }
+                Some(Ok(Event::Delete(raw))) => {
+                    let (id, object) = read(raw);
+                    (self.handle)(Change::Deleted(id, object));
+                }
+                Some(Err(error)) => break classify(error),
+                None => break ApiError::new(Class::Unavailable, "the list did not arrive in time"),
+            }
+        };
+        Failure { error, while_listing: listing.is_some() }
+    }
+
+    fn api(&self) -> Api<RawObject> {
+        let client = self.client.watches.clone();
+        match &self.filter.namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &self.resource),
+            None => Api::all_with(client, &self.resource),
+        }
+    }
+
+    fn config(&self) -> watcher::Config {
+        let config = watcher::Config {
+            label_selector: self.filter.labels.clone(),
+            field_selector: self.filter.fields.clone(),
+            ..watcher::Config::default()
+        };
+        config.page_size(PAGE_SIZE).timeout(self.client.timeouts.watch_timeout.as_secs() as u32)
+    }
+}
+
+fn classify(error: watcher::Error) -> ApiError {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
+        WatchError(status) => ApiError::from_status(*status, false),
+        NoResourceVersion => ApiError::new(Class::Denied, "the kind does not support watches"),
+    }
+}
