@@ -8,7 +8,7 @@ mod helm;
 pub mod keep;
 pub mod limits;
 pub mod metadata;
-mod normalize;
+pub mod normalize;
 pub mod object;
 pub mod overrides;
 mod patch;

@@ -3,9 +3,11 @@
 pub mod certs;
 pub mod configuration;
 pub mod endpoint;
+pub mod finalizing;
 mod lookups;
 pub mod offline;
 pub mod registration;
+pub mod response;
 pub mod review;
 pub mod server;
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::request::Diff;
 use crate::{
     api::object_id::{ObjectId, SECRET, STATEFUL_SET},
+    manifest::normalize::remove_bookkeeping,
     util::{json::Json, yaml_diff::yaml_diff},
 };
 
@@ -38,15 +39,8 @@ impl Diff {
 
 fn essence(object: &Value) -> Value {
     let mut essence = object.clone();
-    essence.remove_at("", "status");
-    for key in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"] {
-        essence.remove_at("/metadata", key);
-    }
-    for key in
-        ["kubectl.kubernetes.io/last-applied-configuration", "deprecated.daemonset.template.generation"]
-    {
-        essence.remove_at("/metadata/annotations", key);
-    }
+    remove_bookkeeping(&mut essence);
+    essence.remove_at("/metadata/annotations", "deprecated.daemonset.template.generation");
     essence
 }
 

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::webhook::{
     Entries, Hook, Hooks, Route,
-    configuration::{not_finalizing, rule},
+    configuration::rule,
+    finalizing::not_finalizing,
     fixed,
     review::{AdmissionRequest, Answers, Operation, Verdict},
 };

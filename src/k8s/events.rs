@@ -5,9 +5,9 @@
 
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event as KubeEvent},
-    apimachinery::pkg::apis::meta::v1::MicroTime,
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{client::Client, discovery::Resource};
@@ -34,18 +34,19 @@ impl Event {
     }
 }
 
+/// Boxed, because a channel allocates its slots in blocks.
 #[derive(Clone)]
-pub struct Events(mpsc::Sender<Value>);
+pub struct Events(mpsc::Sender<Box<KubeEvent>>);
 
 impl Events {
     /// The returned future does the sending.
     pub fn new(client: Client) -> (Self, impl Future<Output = ()>) {
-        let (sender, mut receiver) = mpsc::channel::<Value>(BACKLOG);
+        let (sender, mut receiver) = mpsc::channel::<Box<KubeEvent>>(BACKLOG);
         let send = async move {
             let resource = Resource::of::<KubeEvent>();
             while let Some(event) = receiver.recv().await {
-                let namespace = event["metadata"]["namespace"].as_str().unwrap_or_default();
-                if let Err(error) = client.api(&resource, namespace).create(&event).await {
+                let namespace = event.metadata.namespace.as_deref().unwrap_or_default();
+                if let Err(error) = client.api(&resource, namespace).create(&json!(event)).await {
                     tracing::warn!(%error, "cannot record an event");
                 }
             }
@@ -62,23 +63,21 @@ impl Events {
             tracing::info!(reason, "{message}");
         }
         let now = jiff::Timestamp::now();
-        let event = json!({
-            "apiVersion": "events.k8s.io/v1",
-            "kind": "Event",
-            "metadata": {
-                // Names sort by time, and so does `kubectl get events`.
-                "name": format!("{}.{:x}", regarding.name.as_deref().unwrap_or_default(), now.as_nanosecond()),
-                "namespace": regarding.namespace.as_deref().unwrap_or("default"),
-            },
-            "eventTime": MicroTime(now),
-            "reportingController": "mainstay.dev/mainstay",
-            "reportingInstance": "mainstay",
-            "action": "Reconcile",
-            "type": if warning { "Warning" } else { "Normal" },
-            "reason": reason,
-            "note": elide(&message, NOTE_BYTES),
-            "regarding": regarding,
-        });
-        let _ = self.0.try_send(event);
+        // Names sort by time, and so does `kubectl get events`.
+        let name = format!("{}.{:x}", regarding.name.as_deref().unwrap_or_default(), now.as_nanosecond());
+        let namespace = regarding.namespace.as_deref().unwrap_or("default").into();
+        let event = KubeEvent {
+            metadata: ObjectMeta { name: Some(name), namespace: Some(namespace), ..ObjectMeta::default() },
+            event_time: Some(MicroTime(now)),
+            reporting_controller: Some("mainstay.dev/mainstay".into()),
+            reporting_instance: Some("mainstay".into()),
+            action: Some("Reconcile".into()),
+            type_: Some(if warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(reason.into()),
+            note: Some(elide(&message, NOTE_BYTES)),
+            regarding: Some(regarding.clone()),
+            ..KubeEvent::default()
+        };
+        let _ = self.0.try_send(Box::new(event));
     }
 }

@@ -3,16 +3,16 @@
 //! No clocks are compared between machines. A standby waits the Lease's whole duration from when it saw
 //! the last change, and the leader stops two thirds of that after it sent the last one.
 
+mod observed_lease;
+
 use std::{
     net::SocketAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use k8s_openapi::{
-    api::{coordination::v1::Lease, core::v1::Secret},
-    apimachinery::pkg::apis::meta::v1::MicroTime,
-};
+use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
+use observed_lease::{HANDED_OVER, Hint, NAME, ObservedLease, Step, holder};
 use serde_json::{Value, json};
 
 use super::{
@@ -28,10 +28,6 @@ use crate::{
     util::{digest::Digest, json::Json},
 };
 
-const NAME: &str = "mainstay";
-/// Bounds the wait for a holder that an edit has made up.
-const LONGEST: Duration = Duration::from_secs(300);
-const HANDED_OVER: Duration = Duration::from_secs(1);
 const RESIGN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Only one process at a time can listen on an address in one network namespace of one running kernel.
@@ -43,52 +39,6 @@ pub fn identity(listening_on: SocketAddr) -> String {
     let place = place.unwrap_or_else(|_| uuid::Uuid::new_v4().to_string());
     let host = std::env::var("POD_NAME").or_else(|_| kernel("hostname")).unwrap_or_default();
     format!("{}_{}", host.trim(), Digest::of([place, listening_on.to_string()]))
-}
-
-/// What one replica knows of the Lease.
-struct ObservedLease {
-    identity: String,
-    duration: Duration,
-    /// Null while it does not exist.
-    lease: Value,
-    /// Until then some other replica may be writing.
-    taken_until: Option<Instant>,
-}
-
-impl ObservedLease {
-    fn holder(&self) -> &str {
-        self.lease["spec"]["holderIdentity"].text()
-    }
-
-    fn see(&mut self, lease: Value, now: Instant) {
-        if lease == self.lease {
-            return;
-        }
-        self.lease = lease;
-        let stated = Duration::from_secs(self.lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or(0));
-        self.taken_until = match self.holder() {
-            // Deleting the Lease does not stop its holder.
-            _ if self.lease.is_null() => self.taken_until.map(|time| time.max(now + self.duration)),
-            holder if holder == self.identity => None,
-            // Nor does clearing its name. Only the holder's own handover also shortens the duration.
-            "" if stated == HANDED_OVER => None,
-            _ => Some(now + stated.min(LONGEST).max(self.duration)),
-        };
-    }
-
-    /// The Lease as this replica would write it; its resource version is the precondition.
-    fn claim(&self, now: jiff::Timestamp) -> Value {
-        let mut spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.duration.as_secs(), "renewTime": MicroTime(now)});
-        let (before, is_renewal) = (&self.lease["spec"], self.holder() == self.identity);
-        let transitions =
-            before["leaseTransitions"].as_i64().map_or(0, |count| count + i64::from(!is_renewal));
-        spec.set(&["leaseTransitions"], transitions.min(i32::MAX.into()).into());
-        spec.set(
-            &["acquireTime"],
-            if is_renewal { before["acquireTime"].clone() } else { json!(MicroTime(now)) },
-        );
-        json!({"metadata": {"name": NAME, "resourceVersion": self.lease["metadata"]["resourceVersion"]}, "spec": spec})
-    }
 }
 
 pub struct Elector {
@@ -114,13 +64,7 @@ impl Elector {
         duration: Duration,
         traces: Option<&'static str>,
     ) -> Self {
-        Self {
-            client,
-            namespace,
-            leadership,
-            traces,
-            observed: ObservedLease { identity, duration, lease: Value::Null, taken_until: None },
-        }
+        Self { client, namespace, leadership, traces, observed: ObservedLease::new(identity, duration) }
     }
 
     fn leases(&self) -> DynamicApi {
@@ -137,17 +81,17 @@ impl Elector {
                 () = tokio::time::sleep_until(due.into()) => {}
                 () = leadership.lapse() => {}
                 () = watched.changed() => {
-                    // The watch only hints: it may be behind the answer to a write.
-                    let seen = watched.current().unwrap_or_default();
-                    let is_echo = seen["spec"]["holderIdentity"] == self.observed.identity && self.observed.holder() == self.observed.identity;
-                    if is_echo || !is_informed {
-                        continue;
-                    } else if self.observed.taken_until.is_some() && !seen["spec"]["holderIdentity"].text().is_empty() {
-                        self.observed.see(seen, Instant::now());
-                        due = self.observed.taken_until.unwrap_or(due);
-                        continue;
+                    let seen = watched.current().and_then(|lease| parse(lease).ok());
+                    match self.observed.hint(seen.as_ref()) {
+                        _ if !is_informed => continue,
+                        Hint::Ignore => continue,
+                        Hint::Believe => {
+                            self.observed.observe(seen, Instant::now());
+                            due = self.observed.taken_until().unwrap_or(due);
+                            continue;
+                        }
+                        Hint::ReadAgain => is_informed = false,
                     }
-                    is_informed = false;
                 }
             }
             if leadership.has_lapsed() {
@@ -160,7 +104,7 @@ impl Elector {
             due = match result {
                 Ok(()) => {
                     readiness.done();
-                    self.observed.taken_until.unwrap_or(Instant::now() + duration / 5)
+                    self.observed.taken_until().unwrap_or(Instant::now() + duration / 5)
                 }
                 Err(error) => {
                     is_informed = false;
@@ -177,38 +121,21 @@ impl Elector {
 
     /// Takes or renews the Lease, unless another replica may hold it.
     async fn contend(&mut self, is_informed: &mut bool) -> Result<(), ApiError> {
-        let leases = self.leases();
         if !*is_informed {
-            let lease = leases.get(NAME).await?.unwrap_or_default();
-            if let Some(label) = self.traces.filter(|_| lease.is_null())
-                && self.client.api(&Resource::of::<Secret>(), &self.namespace).any_labelled(label).await?
-            {
-                self.observed.taken_until = Some(Instant::now() + self.observed.duration);
-            }
-            self.traces = None;
-            self.observed.see(lease, Instant::now());
+            self.refresh().await?;
             *is_informed = true;
         }
-        let is_taken = self.observed.taken_until.is_some_and(|time| Instant::now() < time);
-        // With another name in the Lease, or none, someone else may have led since.
-        if is_taken
-            || (self.leadership.leads()
-                && !self.observed.lease.is_null()
-                && self.observed.holder() != self.observed.identity)
-        {
-            self.leadership.stand_by().await;
+        match self.observed.step(Instant::now()) {
+            Step::StandBy => {
+                self.leadership.stand_by().await;
+                return Ok(());
+            }
+            Step::TakeOver if self.leadership.leads() => self.leadership.stand_by().await,
+            Step::TakeOver | Step::Renew => {}
         }
-        if is_taken {
-            return Ok(());
-        }
-        let (deadline, claim) =
-            (Deadline::after(self.observed.duration * 2 / 3), self.observed.claim(jiff::Timestamp::now()));
-        let stored = if self.observed.lease.is_null() {
-            self.client.creating_namespace(&self.namespace, || leases.create(&claim)).await?
-        } else {
-            leases.patch(NAME, &claim).await?
-        };
-        self.observed.see(stored, Instant::now());
+        let deadline = Deadline::after(self.observed.duration * 2 / 3);
+        let stored = self.write(&self.observed.claim(jiff::Timestamp::now())).await?;
+        self.observed.observe(Some(stored), Instant::now());
         if self.leadership.has_lapsed() {
             self.leadership.stand_by().await;
         }
@@ -219,28 +146,60 @@ impl Elector {
         Ok(())
     }
 
+    async fn refresh(&mut self) -> Result<(), ApiError> {
+        let lease = self.read().await?;
+        if let Some(label) = self.traces.filter(|_| lease.is_none())
+            && self.client.api(&Resource::of::<Secret>(), &self.namespace).any_labelled(label).await?
+        {
+            self.observed.assume_taken(Instant::now());
+        }
+        self.traces = None;
+        self.observed.observe(lease, Instant::now());
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<Option<Lease>, ApiError> {
+        self.leases().get(NAME).await?.map(parse).transpose()
+    }
+
+    async fn write(&self, claim: &Lease) -> Result<Lease, ApiError> {
+        let (leases, claim) = (self.leases(), json!(claim));
+        parse(if self.observed.exists() {
+            leases.patch(NAME, &claim).await?
+        } else {
+            self.client.creating_namespace(&self.namespace, || leases.create(&claim)).await?
+        })
+    }
+
     /// Hands over at once, unless a write is still unanswered: then the Lease must run out.
     pub async fn resign(self) {
         let has_led = self.leadership.leads();
         if !self.leadership.resign(RESIGN_TIMEOUT).await || !has_led {
             return;
         }
-        let leases = self.leases();
-        let release = async {
-            let Some(lease) = leases
-                .get(NAME)
-                .await?
-                .filter(|lease| lease["spec"]["holderIdentity"] == self.observed.identity)
-            else {
-                return Ok(());
-            };
-            let patch = json!({"metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]}, "spec": {"holderIdentity": null, "leaseDurationSeconds": HANDED_OVER.as_secs()}});
-            leases.patch(NAME, &patch).await.map(drop)
-        };
-        if let Err(error) = release.await {
+        if let Err(error) = self.release().await {
             tracing::warn!(%error, "cannot hand over; the Lease will run out");
         }
     }
+
+    async fn release(&self) -> Result<(), ApiError> {
+        let ours = self.read().await?.filter(|lease| holder(Some(lease)) == self.observed.identity);
+        let Some(lease) = ours else { return Ok(()) };
+        // A `Lease` cannot spell the null that clears a field.
+        let patch = json!({
+            "metadata": {"resourceVersion": lease.metadata.resource_version},
+            "spec": {"holderIdentity": null, "leaseDurationSeconds": HANDED_OVER.as_secs()},
+        });
+        self.leases().patch(NAME, &patch).await.map(drop)
+    }
+}
+
+/// Leaves out the times. Nothing reads them, and an edit can set one that no `Timestamp` holds.
+fn parse(mut lease: Value) -> Result<Lease, ApiError> {
+    lease.remove_at("/spec", "acquireTime");
+    lease.remove_at("/spec", "renewTime");
+    lease.remove_at("/metadata", "managedFields");
+    serde_json::from_value(lease).map_err(|error| ApiError::unreadable(&error))
 }
 
 #[cfg(test)]
@@ -248,29 +207,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_standby_waits_from_the_last_change_that_it_saw() {
-        let (start, seconds) = (Instant::now(), Duration::from_secs);
-        let mut observed = ObservedLease {
-            identity: "me".into(),
-            duration: seconds(15),
-            lease: Value::Null,
-            taken_until: None,
-        };
-        let held = |holder: &str, duration: u64| json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": duration}});
-        for (second, lease, until) in [
-            (0, Value::Null, None),
-            (1, held("other", 15), Some(16)),
-            (5, held("other", 15), Some(16)),
-            (6, Value::Null, Some(21)),
-            (7, held("other", 60), Some(67)),
-            (8, held("other", 1), Some(23)),
-            (9, held("other", 1 << 30), Some(309)),
-            (10, held("", 15), Some(25)),
-            (10, held("", 1), None),
-            (11, held("me", 15), None),
-        ] {
-            observed.see(lease, start + seconds(second));
-            assert_eq!(observed.taken_until, until.map(|until| start + seconds(until)), "at {second}");
-        }
+    fn a_lease_is_read_whatever_its_times() {
+        let end = "9999-12-31T23:59:59.000000Z";
+        let lease = json!({"spec": {"holderIdentity": "other", "acquireTime": end, "renewTime": end}});
+        assert_eq!(holder(parse(lease).ok().as_ref()), "other");
     }
 }

@@ -26,13 +26,18 @@ const SERVER_METADATA: [&str; 8] = [
     "uid",
 ];
 
-pub fn normalize(kind: GroupKind, object: &mut Value) {
+/// Removes what the server and `kubectl apply` record about an object.
+pub fn remove_bookkeeping(object: &mut Value) {
     object.remove_at("", "status");
     for key in SERVER_METADATA {
         object.remove_at("/metadata", key);
     }
-    object.remove_at("/metadata/labels", RELEASE_LABEL);
     object.remove_at("/metadata/annotations", "kubectl.kubernetes.io/last-applied-configuration");
+}
+
+pub fn normalize(kind: GroupKind, object: &mut Value) {
+    remove_bookkeeping(object);
+    object.remove_at("/metadata/labels", RELEASE_LABEL);
     // library-go's `key-` asks for a key's removal; omitting the key does that here.
     for pointer in ["/metadata/labels", "/metadata/annotations"] {
         if let Some(Value::Object(map)) = object.pointer_mut(pointer) {

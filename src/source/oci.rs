@@ -3,6 +3,7 @@
 mod bundle;
 pub mod cosign;
 pub mod credentials;
+mod image_manifest;
 mod layers;
 pub mod pull;
 pub mod push;

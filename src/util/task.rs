@@ -33,3 +33,11 @@ impl<T: Send + 'static> Task<T> {
 pub fn joined<T>(result: Result<T, JoinError>) -> T {
     result.unwrap_or_else(|error| std::panic::resume_unwind(Box::new(error)))
 }
+
+/// Starts blocking work at once, off the threads that serve. A crash in it is an error, with its message.
+pub fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = Result<T, String>> {
+    let started = tokio::task::spawn_blocking(work);
+    async { started.await.map_err(|error| error.to_string()) }
+}

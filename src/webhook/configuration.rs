@@ -40,18 +40,6 @@ pub fn rule(operation: &str, group: &str, resources: &[&str]) -> Value {
     json!({"operations": [operation], "apiGroups": [group], "apiVersions": ["*"], "resources": resources, "scope": "*"})
 }
 
-/// Lets an object that is being deleted drop its finalizers, whatever its spec and even with mainstay away.
-pub fn not_finalizing() -> Value {
-    let is_same = |path: &str| {
-        format!(
-            "(has(object.{path}) ? has(oldObject.{path}) && object.{path} == oldObject.{path} : !has(oldObject.{path}))"
-        )
-    };
-    let unchanged = ["spec", "metadata.labels", "metadata.annotations"].map(is_same).join(" && ");
-    let is_last = "!has(object.metadata.finalizers) || size(object.metadata.finalizers) == 0";
-    json!({"name": "not-finalizing", "expression": format!("!(request.operation == 'UPDATE' && has(oldObject.metadata.deletionTimestamp) && ({is_last} || {unchanged}))")})
-}
-
 pub fn namespaces(operator: &str, names: &[&str]) -> Value {
     json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": operator, "values": names}]})
 }

@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 
 use super::{
     Hook, Hooks, Route, lookups,
+    response::AdmissionReview,
     review::{AdmissionRequest, Answer, Lookup, Verdict},
 };
 use crate::{k8s::client::Client, telemetry::metrics::Metrics};
@@ -61,8 +62,10 @@ impl Endpoint {
         let Route { name, .. } = hook.route();
         let (response, outcome) = match self.read(hook, request).await {
             Ok(request) => {
-                let (review, outcome) = self.judge(hook, &request).await.into_review(&request);
-                (([(header::CONTENT_TYPE, "application/json")], review.to_string()).into_response(), outcome)
+                let review = AdmissionReview::answering(&request, self.judge(hook, &request).await);
+                // Strings and numbers always serialize.
+                let body = serde_json::to_vec(&review).unwrap_or_default();
+                (([(header::CONTENT_TYPE, "application/json")], body).into_response(), review.outcome())
             }
             Err((code, why)) => {
                 ((code, [(header::CONNECTION, "close")], why + "\n").into_response(), "rejected")

@@ -1,22 +1,20 @@
-//! What a hook gets and gives, and their form on the wire.
+//! What a hook gets and gives.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     api::{
         field_error::FieldErrors,
         object_id::{GroupKind, ObjectId},
     },
-    util::{
-        json::{Json, same_but_for_empties},
-        text::printable,
-    },
+    util::text::printable,
 };
 
 /// The part of an `admission.k8s.io/v1` request that rules read. Objects stay as raw JSON, so that
-/// a patch cannot drop a field that mainstay does not know.
+/// a patch cannot drop a field that mainstay does not know, as one made from kube's request type would.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AdmissionRequest {
@@ -59,25 +57,10 @@ pub struct User {
     pub username: String,
     pub groups: Vec<String>,
     pub uid: String,
-    pub extra: Value,
+    pub extra: Option<BTreeMap<String, Vec<String>>>,
 }
 
 impl AdmissionRequest {
-    /// An update of an object that is being deleted, which touches no more than its finalizers and status,
-    /// or drops the last finalizer, so that nothing is stored.
-    pub fn is_finalizing(&self) -> bool {
-        let (new, old) = (&self.object, &self.old_object);
-        let is_unchanged = || {
-            same_but_for_empties(&new["spec"], &old["spec"])
-                && ["labels", "annotations"].iter().all(|key| new["metadata"][key] == old["metadata"][key])
-        };
-        let is_last = new["metadata"]["finalizers"].items().is_empty()
-            && !old["metadata"]["finalizers"].items().is_empty();
-        self.operation == Operation::Update
-            && !new["metadata"]["deletionTimestamp"].is_null()
-            && (is_last || is_unchanged())
-    }
-
     pub fn group_kind(&self) -> GroupKind<'_> {
         (&self.kind.group, &self.kind.kind)
     }
@@ -130,31 +113,5 @@ impl Verdict {
 
     pub fn provisionally(self) -> Self {
         Self { provisional: true, ..self }
-    }
-
-    /// Returns the AdmissionReview, and a word for what it does.
-    pub fn into_review(self, request: &AdmissionRequest) -> (Value, &'static str) {
-        let mut response = json!({"uid": request.uid, "allowed": self.denial.is_none()});
-        let mut outcome = "allowed";
-        if !self.warnings.is_empty() {
-            response.set(&["warnings"], self.warnings.iter().map(|warning| printable(warning)).collect());
-            outcome = "warned";
-        }
-        let patch = self
-            .mutated
-            .map(|mutated| json_patch::diff(&request.object, &mutated))
-            .filter(|patch| !patch.is_empty());
-        if let Some(message) = self.denial {
-            response.set(&["status"], json!({"code": 403, "reason": "Forbidden", "message": message}));
-            outcome = "denied";
-        } else if let Some(patch) = patch {
-            response.set(&["patchType"], "JSONPatch".into());
-            response.set(&["patch"], BASE64_STANDARD.encode(patch.to_string()).into());
-            outcome = "patched";
-        }
-        (
-            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
-            outcome,
-        )
     }
 }

@@ -22,21 +22,8 @@ const HEAD_BYTES: usize = 64 << 10;
 
 pub async fn serve(listener: TcpListener, certificates: Arc<Certificates>, endpoint: Endpoint, drain: Drain) {
     let endpoint = Arc::new(endpoint);
-    while let Some(accepted) = drain.closing.run_until_cancelled(listener.accept()).await {
-        match accepted {
-            Ok((stream, _)) => drop(drain.connections.spawn(serve_connection(
-                stream,
-                certificates.clone(),
-                endpoint.clone(),
-                drain.clone(),
-            ))),
-            // Out of file descriptors, most likely, which the deadlines will free.
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a webhook connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
+    let serve = |(stream, _)| serve_connection(stream, certificates.clone(), endpoint.clone(), drain.clone());
+    drain.accept_loop("webhook", || listener.accept(), serve).await
 }
 
 /// Each connection gets the certificate of its moment and keeps it, so a rotation breaks none.

@@ -23,7 +23,7 @@ use hyper_util::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::{TcpListener, UnixListener},
+    net::{TcpListener, TcpStream, UnixListener},
     task::JoinSet,
 };
 use tokio_rustls::TlsAcceptor;
@@ -33,7 +33,6 @@ use crate::{telemetry::metrics::Metrics, util::drain::Drain, webhook::certs::fil
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 /// Finds connections whose operator has gone without a word.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, clap::Args)]
 #[group(id = "plugin")]
@@ -71,20 +70,12 @@ pub async fn start(
 ) -> Result<(), String> {
     let routes = services::routes(metrics);
     if let Some(path) = settings.plugin_socket {
-        let (listener, routes, drain) = (
-            bind_socket(&path).map_err(|error| format!("--plugin-socket {}: {error}", path.display()))?,
-            routes.clone(),
-            drain.clone(),
-        );
+        let listener =
+            bind_socket(&path).map_err(|error| format!("--plugin-socket {}: {error}", path.display()))?;
+        let (routes, drain) = (routes.clone(), drain.clone());
         tasks.spawn(async move {
-            loop {
-                match listener.accept().await {
-                    Ok((stream, _)) => {
-                        drop(drain.connections.spawn(serve_connection(stream, routes.clone(), drain.clone())))
-                    }
-                    Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-                }
-            }
+            let serve = |(stream, _)| serve_connection(stream, routes.clone(), drain.clone());
+            drain.accept_loop("plugin", || listener.accept(), serve).await
         });
     }
     if let (Some(address), Some(folder), Some(client_ca)) =
@@ -99,28 +90,9 @@ pub async fn start(
             TcpListener::bind(address).await.map_err(|error| format!("--plugin-addr {address}: {error}"))?;
         let drain = drain.clone();
         tasks.spawn(async move {
-            loop {
-                let Ok((stream, peer)) = listener.accept().await else {
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                };
-                let (files, routes, drain) = (files.clone(), routes.clone(), drain.clone());
-                drain.connections.clone().spawn(async move {
-                    drop(stream.set_nodelay(true));
-                    match tokio::time::timeout(
-                        HANDSHAKE_DEADLINE,
-                        TlsAcceptor::from(files.current().await).accept(stream),
-                    )
-                    .await
-                    {
-                        Ok(Ok(stream)) => serve_connection(stream, routes, drain).await,
-                        // A TCP probe looks like this.
-                        Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-                        Ok(Err(error)) => tracing::warn!(%peer, %error, "refused a plugin connection"),
-                        Err(_) => {}
-                    }
-                });
-            }
+            let serve =
+                |(stream, peer)| serve_tls(stream, peer, files.clone(), routes.clone(), drain.clone());
+            drain.accept_loop("plugin", || listener.accept(), serve).await
         });
     }
     Ok(())
@@ -134,6 +106,24 @@ fn bind_socket(path: &Path) -> io::Result<UnixListener> {
         std::fs::remove_file(path)?;
     }
     UnixListener::bind(path)
+}
+
+async fn serve_tls(
+    stream: TcpStream,
+    peer: SocketAddr,
+    files: Arc<MutualFiles>,
+    routes: axum::Router,
+    drain: Drain,
+) {
+    drop(stream.set_nodelay(true));
+    let handshake = TlsAcceptor::from(files.current().await).accept(stream);
+    match tokio::time::timeout(HANDSHAKE_DEADLINE, handshake).await {
+        Ok(Ok(stream)) => serve_connection(stream, routes, drain).await,
+        // A TCP probe looks like this.
+        Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+        Ok(Err(error)) => tracing::warn!(%peer, %error, "refused a plugin connection"),
+        Err(_) => {}
+    }
 }
 
 async fn serve_connection(

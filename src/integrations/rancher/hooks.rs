@@ -22,7 +22,8 @@ use crate::{
     util::json::Json,
     webhook::{
         Entries, Hook, Hooks, Route,
-        configuration::{not_finalizing, rule},
+        configuration::rule,
+        finalizing::not_finalizing,
         fixed,
         review::{AdmissionRequest, Answers, Operation, Verdict},
     },

@@ -11,7 +11,10 @@ use crate::{
     integrations::cnpg::PLUGIN,
     manifest::tests::json_with_keys,
     util::json::Json,
-    webhook::review::{AdmissionRequest, Kind, Operation},
+    webhook::{
+        response::AdmissionReview,
+        review::{AdmissionRequest, Kind, Operation},
+    },
 };
 
 #[derive(Parser)]
@@ -124,7 +127,7 @@ proptest! {
                     let twice = hook.admit(&request(once), &|_| Some(true.into())).mutated;
                     prop_assert_eq!(twice.as_ref().unwrap_or(once), once, "{}", hook.route().name);
                 }
-                verdict.into_review(&request(&object));
+                AdmissionReview::answering(&request(&object), verdict);
             }
         }
     }

@@ -2,10 +2,13 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rustls::pki_types::{SubjectPublicKeyInfoDer, pem::PemObject};
-use serde_json::Value;
+use serde::Deserialize;
 
-use crate::util::{digest::Digest, json::Json};
+use super::image_manifest::Descriptor;
+use crate::util::digest::Digest;
 
+const SIGNATURE_ANNOTATION: &str = "dev.cosignproject.cosign/signature";
+const SIMPLE_SIGNING: &str = "cosign container image signature";
 const IN_TOTO: &str = "application/vnd.in-toto+json";
 /// Attestations share the format, and say nothing about whether an image may be applied.
 const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
@@ -57,30 +60,84 @@ impl Keys {
 
 impl Claim {
     /// From a layer under the tag `sha256-<hex>.sig`.
-    pub fn simple(layer: &Value, payload: Vec<u8>) -> Option<Self> {
-        let signature =
-            BASE64_STANDARD.decode(layer["annotations"]["dev.cosignproject.cosign/signature"].text());
-        let critical = &serde_json::from_slice::<Value>(&payload).ok()?["critical"];
-        (critical["type"] == "cosign container image signature").then_some(())?;
-        let subject = critical["image"]["docker-manifest-digest"].text().into();
-        Some(Self { message: payload, signatures: vec![signature.ok()?], subject })
+    pub fn simple(layer: &Descriptor, payload: Vec<u8>) -> Option<Self> {
+        let signature = layer.annotations.get(SIGNATURE_ANNOTATION).map_or("", String::as_str);
+        let signatures = vec![BASE64_STANDARD.decode(signature).ok()?];
+        let SimpleSigning { critical } = serde_json::from_slice(&payload).ok()?;
+        let claim = Self { message: payload, signatures, subject: critical.image.docker_manifest_digest };
+        (critical.r#type == SIMPLE_SIGNING).then_some(claim)
     }
 
     /// From a Sigstore bundle with a DSSE envelope.
     pub fn enveloped(bundle: &[u8]) -> Option<Self> {
-        let envelope = &serde_json::from_slice::<Value>(bundle).ok()?["dsseEnvelope"];
-        let payload = BASE64_STANDARD.decode(envelope["payload"].text()).ok()?;
-        let statement: Value = serde_json::from_slice(&payload).ok()?;
-        (envelope["payloadType"] == IN_TOTO && statement["predicateType"] == SIGNATURE_PREDICATE)
-            .then_some(())?;
+        let Bundle { dsse_envelope: envelope } = serde_json::from_slice(bundle).ok()?;
+        let payload = BASE64_STANDARD.decode(envelope.payload).ok()?;
+        let statement: Statement = serde_json::from_slice(&payload).ok()?;
+        if envelope.payload_type != IN_TOTO || statement.predicate_type != SIGNATURE_PREDICATE {
+            return None;
+        }
         let preamble = format!("DSSEv1 {} {IN_TOTO} {} ", IN_TOTO.len(), payload.len());
-        let signatures = envelope["signatures"].items().iter().take(SIGNATURES_IN_ENVELOPE);
+        let signatures = envelope.signatures.iter().take(SIGNATURES_IN_ENVELOPE);
         Some(Self {
             message: [preamble.as_bytes(), &payload].concat(),
-            signatures: signatures
-                .filter_map(|entry| BASE64_STANDARD.decode(entry["sig"].text()).ok())
-                .collect(),
-            subject: format!("sha256:{}", statement["subject"][0]["digest"]["sha256"].text()),
+            signatures: signatures.filter_map(|entry| BASE64_STANDARD.decode(&entry.sig).ok()).collect(),
+            subject: format!("sha256:{}", statement.subject.first()?.digest.sha256),
         })
     }
+}
+
+#[derive(Deserialize)]
+struct SimpleSigning {
+    critical: Critical,
+}
+
+#[derive(Deserialize)]
+struct Critical {
+    r#type: String,
+    image: SignedImage,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct SignedImage {
+    docker_manifest_digest: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Bundle {
+    dsse_envelope: Envelope,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope {
+    payload: String,
+    payload_type: String,
+    signatures: Vec<Signature>,
+}
+
+#[derive(Deserialize)]
+struct Signature {
+    #[serde(default)]
+    sig: String,
+}
+
+/// An in-toto statement.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Statement {
+    predicate_type: String,
+    subject: Vec<Subject>,
+}
+
+#[derive(Deserialize)]
+struct Subject {
+    digest: DigestSet,
+}
+
+#[derive(Deserialize)]
+struct DigestSet {
+    #[serde(default)]
+    sha256: String,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 pub use super::bundle::Keys;
 use super::{bundle::Claim, repository::Repository};
-use crate::util::{digest::Digest, json::Json, text::some_of};
+use crate::util::{digest::Digest, text::some_of};
 
 /// In each of the two places.
 const SIGNATURES: usize = 100;
@@ -19,7 +19,7 @@ pub(super) async fn verify(
     let mut search = Search { digest, keys, findings: BTreeSet::new() };
     let tagged = repository.manifest(&format!("{}.sig", digest.replace(':', "-"))).await;
     let tagged = search.unless_failed(tagged).flatten().unwrap_or_default().1;
-    for layer in tagged["layers"].items().iter().rev().take(SIGNATURES) {
+    for layer in tagged.layers.iter().rev().take(SIGNATURES) {
         let payload = search.unless_failed(repository.small_blob(layer).await);
         if let Some(signer) = search.judge(payload.and_then(|payload| Claim::simple(layer, payload))) {
             return Ok(signer);
@@ -30,8 +30,8 @@ pub(super) async fn verify(
     for referrer in referrers.iter().rev().take(SIGNATURES) {
         let manifest =
             search.unless_failed(repository.described(referrer).await).flatten().unwrap_or_default();
-        let layer = &manifest["layers"][0];
-        if layer["mediaType"].text().starts_with(BUNDLE_TYPE) {
+        if let Some(layer) = manifest.layers.first().filter(|layer| layer.media_type.starts_with(BUNDLE_TYPE))
+        {
             let bundle = search.unless_failed(repository.small_blob(layer).await);
             if let Some(signer) = search.judge(bundle.and_then(|bundle| Claim::enveloped(&bundle))) {
                 return Ok(signer);

@@ -2,17 +2,16 @@
 
 use std::{io, time::Duration};
 
-use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::SyncIoBridge;
 
 use super::{
     Reference, Settings, VERSION_ANNOTATION, cosign, cosign::Keys, credentials::Credentials, digest_name,
-    layers::Tree, repository::Repository,
+    image_manifest::Descriptor, layers::Tree, repository::Repository,
 };
 use crate::{
     manifest::SourceFile,
-    util::{digest::Digest, http_client, json::Json},
+    util::{digest::Digest, http_client, task::off_thread},
 };
 
 /// For each mirror.
@@ -80,11 +79,11 @@ async fn pull_from(
         signer = Some(verified.map_err(|message| Failure { untrusted: true, message })?);
     }
     for _ in 0..INDEX_DEPTH {
-        let Some(entry) = choose_platform(manifest["manifests"].items()) else { break };
+        let Some(entry) = manifest.entry_for(architecture()) else { break };
         manifest = repository.described(entry).await?.ok_or_else(absent)?;
     }
-    let layers = manifest["layers"].items();
-    let packed = layers.iter().fold(0u64, |sum, layer| sum.saturating_add(size(layer)));
+    let layers = &manifest.layers;
+    let packed = layers.iter().fold(0u64, |sum, layer| sum.saturating_add(layer.size));
     if layers.is_empty() || layers.len() > LAYERS || packed > PACKED_BYTES {
         return Err(format!(
             "an image must have 1 to {LAYERS} layers, of {} GiB at most",
@@ -99,13 +98,9 @@ async fn pull_from(
     Ok(Pulled {
         image: image.clone_with_digest(digest).whole(),
         signer,
-        version: manifest["annotations"][VERSION_ANNOTATION].as_str().map(String::from),
+        version: manifest.annotations.remove(VERSION_ANNOTATION),
         files: tree.into_files()?,
     })
-}
-
-fn size(layer: &Value) -> u64 {
-    layer["size"].as_u64().unwrap_or_default()
 }
 
 /// Go's name for this processor.
@@ -118,20 +113,12 @@ pub fn architecture() -> &'static str {
     }
 }
 
-/// Manifests suit any processor, so another's will do. Attestations have the platform `unknown`.
-fn choose_platform(entries: &[Value]) -> Option<&Value> {
-    let images = entries.iter().filter(|entry| entry["platform"]["os"] != "unknown");
-    images.min_by_key(|entry| {
-        (entry["platform"]["os"] != "linux", entry["platform"]["architecture"] != architecture())
-    })
-}
-
 /// Unpacks while it downloads. The result counts only if the digest then matches.
-async fn unpack(repository: &mut Repository<'_>, layer: &Value, mut tree: Tree) -> Result<Tree, String> {
+async fn unpack(repository: &mut Repository<'_>, layer: &Descriptor, mut tree: Tree) -> Result<Tree, String> {
     let mut response = repository.blob(layer).await?;
     let (reader, mut writer) = tokio::io::duplex(64 << 10);
-    let (mut reader, media_type) = (SyncIoBridge::new(reader), layer["mediaType"].text().to_owned());
-    let unpacking = tokio::task::spawn_blocking(move || {
+    let (mut reader, media_type) = (SyncIoBridge::new(reader), layer.media_type.clone());
+    let unpacking = off_thread(move || {
         tree.add_layer(&media_type, &mut reader)?;
         io::copy(&mut reader, &mut io::sink()).map(|_| tree)
     });
@@ -139,15 +126,15 @@ async fn unpack(repository: &mut Repository<'_>, layer: &Value, mut tree: Tree) 
     while let Some(chunk) = response.chunk().await.map_err(http_client::describe)? {
         hash.update(&chunk);
         received += chunk.len() as u64;
-        if received > size(layer) {
+        if received > layer.size {
             return Err("it is larger than its manifest says".into());
         } else if writer.write_all(&chunk).await.is_err() {
             break;
         }
     }
     drop(writer);
-    let tree = unpacking.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
-    if digest_name(hash.finish()) == layer["digest"] {
+    let tree = unpacking.await?.map_err(|error| error.to_string())?;
+    if digest_name(hash.finish()) == layer.digest()? {
         Ok(tree)
     } else {
         Err("it does not match its digest".into())

@@ -9,13 +9,17 @@ use reqwest::{
     Client, Method, Response, StatusCode, Url,
     header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE},
 };
-use serde_json::Value;
+use serde::Deserialize;
 
-use super::{Reference, Settings, credentials::Credentials, sha256};
+use super::{
+    Reference, Settings,
+    credentials::Credentials,
+    image_manifest::{Descriptor, ImageManifest},
+    sha256,
+};
 use crate::util::{
     http_client,
     http_client::describe,
-    json::Json,
     text::{elide, printable},
 };
 
@@ -54,40 +58,38 @@ impl<'a> Repository<'a> {
     }
 
     /// A manifest or index by tag or digest, with its digest.
-    pub async fn manifest(&mut self, name: &str) -> Result<Option<(String, Value)>, String> {
+    pub async fn manifest(&mut self, name: &str) -> Result<Option<(String, ImageManifest)>, String> {
         let Some(bytes) = self.document("manifests", name).await? else { return Ok(None) };
         let digest = sha256(&bytes);
         if name.contains(':') && name != digest {
             return Err(format!("the manifest does not match its digest {name}"));
         }
-        Ok(Some((digest, serde_json::from_slice(&bytes).map_err(|_| "the manifest is not JSON")?)))
+        Ok(Some((digest, ImageManifest::parse(&bytes)?)))
     }
 
     /// The manifest that an entry of an index describes.
-    pub async fn described(&mut self, descriptor: &Value) -> Result<Option<Value>, String> {
-        Ok(self.manifest(digest_of(descriptor)?).await?.map(|(_, manifest)| manifest))
+    pub async fn described(&mut self, descriptor: &Descriptor) -> Result<Option<ImageManifest>, String> {
+        Ok(self.manifest(descriptor.digest()?).await?.map(|(_, manifest)| manifest))
     }
 
     /// The descriptors of what refers to a manifest, from the API and from the tag that stands in for it.
-    pub async fn referrers(&mut self, digest: &str) -> Result<Vec<Value>, String> {
-        let index = match self.document("referrers", digest).await {
-            Ok(Some(bytes)) => serde_json::from_slice(&bytes).unwrap_or_default(),
-            // Registries without that API refuse it in many ways.
-            _ => Value::Null,
-        };
-        let tagged = self.manifest(&digest.replace(':', "-")).await?.unwrap_or_default().1;
-        Ok([index["manifests"].items(), tagged["manifests"].items()].concat())
+    pub async fn referrers(&mut self, digest: &str) -> Result<Vec<Descriptor>, String> {
+        // Registries without that API refuse it in many ways.
+        let listed = self.document("referrers", digest).await.ok().flatten();
+        let listed = listed.and_then(|bytes| ImageManifest::parse(&bytes).ok()).unwrap_or_default();
+        let (_, tagged) = self.manifest(&digest.replace(':', "-")).await?.unwrap_or_default();
+        Ok(listed.manifests.into_iter().chain(tagged.manifests).collect())
     }
 
     /// The caller checks the content against the digest.
-    pub async fn blob(&mut self, descriptor: &Value) -> Result<Response, String> {
-        let url = self.url(&format!("blobs/{}", digest_of(descriptor)?))?;
+    pub async fn blob(&mut self, descriptor: &Descriptor) -> Result<Response, String> {
+        let url = self.url(&format!("blobs/{}", descriptor.digest()?))?;
         successful(self.send(Method::GET, url, None).await?).await
     }
 
-    pub async fn small_blob(&mut self, descriptor: &Value) -> Result<Vec<u8>, String> {
+    pub async fn small_blob(&mut self, descriptor: &Descriptor) -> Result<Vec<u8>, String> {
         let bytes = http_client::read(self.blob(descriptor).await?, DOCUMENT_BYTES).await?;
-        if sha256(&bytes) == descriptor["digest"] {
+        if sha256(&bytes) == descriptor.digest()? {
             Ok(bytes)
         } else {
             Err("a blob does not match its digest".into())
@@ -209,19 +211,28 @@ impl<'a> Repository<'a> {
         if !response.status().is_success() {
             return Err(format!("the token service answered {}; check the credentials", response.status()));
         }
-        let answer: Value =
+        let answer: Token =
             serde_json::from_slice(&http_client::read(response, DOCUMENT_BYTES).await?).unwrap_or_default();
-        let token = answer["token"].as_str().or(answer["access_token"].as_str());
+        let token = answer.token.or(answer.access_token);
         Ok(format!("Bearer {}", token.ok_or("the token service gave no token")?))
     }
 }
 
-/// A descriptor's digest goes into a URL.
-fn digest_of(descriptor: &Value) -> Result<&str, String> {
-    let digest = descriptor["digest"].text();
-    let is_hex = |hex: &str| hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let valid = digest.strip_prefix("sha256:").is_some_and(is_hex);
-    valid.then_some(digest).ok_or("a manifest has a digest that is not a SHA-256".into())
+/// A token service uses either name.
+#[derive(Default, Deserialize)]
+struct Token {
+    token: Option<String>,
+    access_token: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct ErrorResponse {
+    errors: Vec<ErrorInfo>,
+}
+
+#[derive(Deserialize)]
+struct ErrorInfo {
+    message: Option<String>,
 }
 
 async fn successful(response: Response) -> Result<Response, String> {
@@ -230,7 +241,8 @@ async fn successful(response: Response) -> Result<Response, String> {
         return Ok(response);
     }
     let body = http_client::read(response, DOCUMENT_BYTES).await.unwrap_or_default();
-    let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let said = elide(&printable(answer["errors"][0]["message"].text()), 200);
+    let answer: ErrorResponse = serde_json::from_slice(&body).unwrap_or_default();
+    let message = answer.errors.first().and_then(|error| error.message.as_deref());
+    let said = elide(&printable(message.unwrap_or_default()), 200);
     Err(format!("the registry answered {status}{}{said}", if said.is_empty() { "" } else { ": " }))
 }

@@ -23,7 +23,7 @@ use crate::{
         folder, oci,
         oci::{cosign::Keys, credentials::Credentials, pull::pull},
     },
-    util::json::Json,
+    util::{json::Json, task::off_thread},
 };
 
 pub struct Fetched {
@@ -42,7 +42,8 @@ pub async fn locate(context: &Context, request: &UpdateRequest) -> Result<Place,
     }
     let parent = context.settings.release_dir.join(&*request.name);
     let expected = parent.join(requested.as_deref().unwrap_or_default());
-    let found = off_thread(move || Ok(requested.and_then(|version| folder::find(&parent, &version)))).await?;
+    let find = move || requested.and_then(|version| folder::find(&parent, &version));
+    let found = off_thread(find).await.map_err(crashed)?;
     let exists = found.is_some();
     request.locate(found.unwrap_or(expected), exists)
 }
@@ -59,7 +60,7 @@ pub async fn load(
             let (name, quiet) = (folder::name(&root), context.settings.release_quiet_period);
             let read =
                 move || folder::read(&root, quiet).map_err(|problems| RetrievePayload.listing(problems));
-            (off_thread(read).await?, None, name)
+            (off_thread(read).await.map_err(crashed)??, None, name)
         }
         Place::Image(image) => {
             let image = oci::parse(&image).map_err(|why| RetrievePayload.because(why))?;
@@ -116,6 +117,7 @@ async fn parse(
         manifest::load(files, &inputs).map_err(|problems| LoadPayload.listing(problems))
     })
     .await
+    .map_err(crashed)?
 }
 
 async fn credentials(context: &Context, request: &UpdateRequest) -> Result<Credentials, Rejection> {
@@ -132,8 +134,6 @@ async fn credentials(context: &Context, request: &UpdateRequest) -> Result<Crede
     Ok(credentials)
 }
 
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Rejection> + Send + 'static,
-) -> Result<T, Rejection> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| LoadPayload.because(error.to_string()))?
+fn crashed(why: String) -> Rejection {
+    LoadPayload.because(why)
 }

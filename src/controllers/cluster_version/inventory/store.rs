@@ -23,7 +23,7 @@ use crate::{
         informer::Filter,
     },
     manifest::limits,
-    util::{digest::Digest, json::Json},
+    util::{digest::Digest, json::Json, task::off_thread},
 };
 
 const FORMAT: &str = "1";
@@ -170,7 +170,7 @@ impl Store {
             let Some(part) = self.get(&self.part_name(parts.contents, index)).await? else { break };
             packed.extend(data(&part));
         }
-        let mut contents: Option<Contents> = off_thread(move || unpack(&packed)).await?;
+        let mut contents: Option<Contents> = off_thread(move || unpack(&packed)).await.map_err(fault)?;
         (self.stored, self.untidy) = (Some((parts, progress.serial)), progress.phase != Phase::Completed);
         contents.iter_mut().for_each(|contents| migrate(&mut progress, contents));
         if owner != self.owner.uid {
@@ -227,7 +227,7 @@ impl Store {
     }
 
     async fn save_parts(&mut self, contents: Arc<Contents>) -> Result<Parts, ApiError> {
-        let packed = off_thread(move || pack(&contents)).await??;
+        let packed = off_thread(move || pack(&contents)).await.map_err(fault)??;
         let digest = Digest::of([&packed]);
         for (index, part) in packed.chunks(PART_BYTES).enumerate() {
             let labels = json!({INVENTORY_LABEL: self.owner.name, CONTENTS_LABEL: digest});
@@ -257,10 +257,8 @@ impl Store {
     }
 }
 
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| ApiError::new(Class::ServerFault, error.to_string()))
+fn fault(why: impl ToString) -> ApiError {
+    ApiError::new(Class::ServerFault, why.to_string())
 }
 
 fn data(secret: &Value) -> Vec<u8> {
@@ -273,7 +271,7 @@ fn pack(value: &impl Serialize) -> Result<Vec<u8>, ApiError> {
         serde_json::to_writer(&mut writer, value)?;
         writer.into_inner()?.finish()
     };
-    write().map_err(|error: std::io::Error| ApiError::new(Class::ServerFault, error.to_string()))
+    write().map_err(|error: std::io::Error| fault(error))
 }
 
 fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
