@@ -10,6 +10,8 @@ demo:
 	@$(RUN) cargo run --locked --quiet $(FEATURES) --example demo -- $(if $(KEEP),--keep)
 
 # ONLY=name runs the tests whose names contain it.
+# Most tests wait more than they work, so four run for each core. Each takes about 0.7 GiB, hence the cap.
+test: export RUST_TEST_THREADS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo $$((n < 3 ? 4 * n : 12)))
 test:
 	@$(RUN) scripts/test-programs
 	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)

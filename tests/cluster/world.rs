@@ -379,9 +379,16 @@ impl Release<'_> {
         if self.world.api.exists(&self.object) {
             self.world.edit(&self.object, json!({"spec": spec}));
         } else {
-            self.world.api.create_as("kubectl-create", &self.object.with(json!({"spec": spec})));
+            self.create(spec);
         }
         self
+    }
+
+    /// Tests create their ClusterVersions here, so a default for all of them goes in `defaults`.
+    #[track_caller]
+    fn create(&self, spec: Value) {
+        let defaults = json!({});
+        self.world.api.create_as("kubectl-create", &self.object.with(json!({"spec": defaults.with(spec)})));
     }
 
     #[track_caller]

@@ -2,7 +2,7 @@
 
 use std::{
     io::{Read, Seek, SeekFrom},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Command, Output},
     sync::LazyLock,
 };
@@ -18,6 +18,10 @@ use super::{
 };
 
 pub static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| installed("control-plane-programs", &[]));
+
+/// The benchmark measures against servers with their stock settings. Anything else trades their memory
+/// and durability for processor time.
+static IS_STOCK: LazyLock<bool> = LazyLock::new(|| env!("CARGO_CRATE_NAME") == "figures");
 
 /// Fields drop in order: clients, then servers, then their files.
 pub struct ControlPlane {
@@ -66,6 +70,10 @@ impl ControlPlane {
         let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
         scratch.write("audit.json", policy.to_string());
 
+        // Tests kill etcd but never the kernel, so nothing is lost without fsync. A lone member still waits
+        // out an election.
+        let haste =
+            if *IS_STOCK { "" } else { "--unsafe-no-fsync --heartbeat-interval=50 --election-timeout=250" };
         let etcd = launch(
             &scratch,
             "etcd",
@@ -73,7 +81,7 @@ impl ControlPlane {
                 "--data-dir={dir}/etcd --quota-backend-bytes=8000000000
                 --listen-client-urls=http://127.0.0.1:{etcd_port} --advertise-client-urls=http://127.0.0.1:{etcd_port}
                 --listen-peer-urls=http://127.0.0.1:{peer_port} --initial-advertise-peer-urls=http://127.0.0.1:{peer_port}
-                --initial-cluster=default=http://127.0.0.1:{peer_port}"
+                --initial-cluster=default=http://127.0.0.1:{peer_port} {haste}"
             ),
         );
         // The server dials ClusterIPs for webhooks and APIServices, so they must be loopback addresses.
@@ -195,7 +203,10 @@ fn launch(scratch: &Scratch, program: &str, flags: String) -> Process {
     // Splitting before each flag keeps a path with spaces whole.
     let flags: Vec<String> =
         format!(" {flags}").split(" --").skip(1).map(|flag| format!("--{}", flag.trim())).collect();
-    Process::start(&PROGRAMS.join(program), &flags, &[], scratch.path.join(format!("{program}.log")))
+    // With Go's defaults, a third of a server's start goes on collecting garbage.
+    let environment = [("GOGC", Path::new("400")), ("GOMEMLIMIT", Path::new("1500MiB"))];
+    let environment = if *IS_STOCK { &[][..] } else { &environment };
+    Process::start(&PROGRAMS.join(program), &flags, environment, scratch.path.join(format!("{program}.log")))
 }
 
 fn write_kubeconfig(scratch: &Scratch, user: &str, token: &str, port: u16) -> PathBuf {

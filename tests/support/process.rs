@@ -1,6 +1,7 @@
 //! Child processes that cannot outlive this one, even if it is killed.
 
 use std::{
+    collections::BTreeMap,
     io::{BufRead, BufReader},
     net::TcpListener,
     path::{Path, PathBuf},
@@ -149,8 +150,13 @@ pub fn free_port() -> u16 {
 
 /// The path that one of the install scripts prints.
 pub fn installed(script: &str, arguments: &[&str]) -> PathBuf {
-    static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock();
+    // The lock also keeps two installs apart.
+    static FOUND: parking_lot::Mutex<BTreeMap<String, PathBuf>> = parking_lot::Mutex::new(BTreeMap::new());
+    let key = format!("{script} {arguments:?}");
+    FOUND.lock().entry(key).or_insert_with(|| install(script, arguments)).clone()
+}
+
+fn install(script: &str, arguments: &[&str]) -> PathBuf {
     let found = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("scripts").join(script))
         .args(arguments)
         .output()
