@@ -602,7 +602,7 @@ spec:
                   description: The progress of one stage.
                   properties:
                     name:
-                      description: The stage's level, or `last` for files that have none.
+                      description: The stage's number, or `last` for files that have none.
                       type: string
                     ready:
                       description: How many of its objects match the release and are healthy.

@@ -12,7 +12,10 @@ use kube::{
     ResourceExt,
     runtime::{WatchStreamExt, watcher},
 };
-use mainstay::{api::cluster_version::ClusterVersion, util::json::Json};
+use mainstay::{
+    api::cluster_version::{ClusterVersion, ConditionType},
+    util::json::Json,
+};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -132,7 +135,7 @@ impl Rig {
         let object = json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": "ClusterVersion", "metadata": {"name": "bench"}, "spec": spec});
         let generation = self.plane.api.apply_as("bench", &object)["metadata"]["generation"].as_i64();
         let is_ready = move |object: Option<&ClusterVersion>| {
-            let ready = object.and_then(|object| object.status.as_ref()?.condition("Ready"));
+            let ready = object.and_then(|object| object.status.as_ref()?.condition(ConditionType::Ready));
             ready.is_some_and(|ready| ready.status == "True" && ready.observed_generation == generation)
         };
         within_patience(kube::runtime::wait::await_condition(

@@ -1,6 +1,6 @@
 //! Finds the fields that live objects would lose to a CRD's new schema.
 
-mod pruning;
+mod dropped_fields;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -49,7 +49,7 @@ pub async fn lost_fields(
         let mut objects = pin!(api.list());
         while let Some(object) = objects.try_next().await? {
             let dropped = |exempt| -> BTreeSet<String> {
-                schemas.iter().flat_map(|new| pruning::dropped(&object, old, new, exempt)).collect()
+                schemas.iter().flat_map(|new| dropped_fields::dropped(&object, old, new, exempt)).collect()
             };
             let mut fields = dropped(&EMPTY);
             if fields.is_empty() {
@@ -90,7 +90,11 @@ pub async fn lost_fields(
 /// The fields of a manifest that its CRD does not have.
 pub fn unknown_fields(crd: &Value, version: &str, manifest: &Value) -> Vec<String> {
     let schema = schema(crd, version);
-    if schema.is_null() { Vec::new() } else { pruning::dropped(manifest, &Value::Null, schema, &EMPTY) }
+    if schema.is_null() {
+        Vec::new()
+    } else {
+        dropped_fields::dropped(manifest, &Value::Null, schema, &EMPTY)
+    }
 }
 
 fn versions(crd: &Value) -> impl Iterator<Item = &Value> {
@@ -128,7 +132,7 @@ fn narrowed<'a>(live: &'a Value, desired: &'a Value) -> BTreeMap<&'a str, Vec<&'
         };
         let new = schema(desired, name);
         if let Some(read_at) = read_at.filter(|_| !new.is_null())
-            && (had_no_pruning || pruning::may_drop(schema(live, read_at), new))
+            && (had_no_pruning || dropped_fields::may_drop(schema(live, read_at), new))
         {
             found.entry(read_at).or_default().push(new);
         }

@@ -4,11 +4,12 @@
 mod autoscaler;
 mod contents;
 mod dependents;
+mod generated_secrets;
 pub mod guards;
+pub mod keep_reason;
 pub mod live;
 pub mod operator;
 pub mod order;
-pub mod reason;
 pub mod retention;
 mod stateful_set;
 pub mod users;
@@ -20,11 +21,12 @@ use std::{
 
 use dependents::Dependents;
 use futures::{StreamExt, TryStreamExt, stream};
+use generated_secrets::Content;
 use guards::{Subject, Surroundings};
+use keep_reason::KeepReason;
 use live::Live;
 use order::Step;
 use parking_lot::Mutex;
-use reason::Reason;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
@@ -59,7 +61,7 @@ pub enum Cause {
 pub struct DeleteRequest {
     pub cause: Cause,
     /// The caller's own reason to keep it.
-    pub keep: Option<Reason>,
+    pub keep: Option<KeepReason>,
     /// It existed before the release took it, or may have.
     pub adopted: bool,
     /// The move is forwards, from a completed release that had the object.
@@ -93,7 +95,7 @@ impl DeleteRequest {
 pub struct Deletion {
     pub deleted: bool,
     /// Why it is still there.
-    pub stays: Option<Reason>,
+    pub stays: Option<KeepReason>,
 }
 
 /// Deletes objects that go together. It reads each part of the cluster once, so it must not live long.
@@ -177,7 +179,7 @@ impl Deleter {
     }
 
     /// The first guard's objection. The cluster is asked only about an object that gives no reason itself.
-    pub async fn judge(&self, request: &DeleteRequest, live: &Live) -> Result<Option<Reason>, ApiError> {
+    pub async fn judge(&self, request: &DeleteRequest, live: &Live) -> Result<Option<KeepReason>, ApiError> {
         if request.cause == Cause::DeleteManifest
             && let Some(other) = self.applier.owners.unread_release()
         {
@@ -189,7 +191,7 @@ impl Deleter {
             ..Surroundings::default()
         };
         let reason = guards::check(&Subject { request, live, around: &around });
-        if reason.as_ref().is_some_and(|reason| !matches!(reason, Reason::AwaitsFinalizer(_))) {
+        if reason.as_ref().is_some_and(|reason| !matches!(reason, KeepReason::AwaitsFinalizer(_))) {
             return Ok(reason);
         }
         let scope = live.id.namespace();
@@ -197,7 +199,7 @@ impl Deleter {
             .dependents
             .get(scope, Dependents::list(&self.applier, &self.release, scope, &self.kept))
             .await?;
-        let dependents = dependents.of(&live.uid);
+        let (dependents, reproducible) = self.sort_out(&dependents, live).await?;
         let of_others = |dependent: &&Live| self.applier.owners.other_owner_within(&self.release, dependent);
         around.other_owner = dependents.iter().find_map(of_others);
         around.dependent = dependents.first().map(|dependent| dependent.id.clone());
@@ -211,11 +213,43 @@ impl Deleter {
         around.is_operators = self.is_operators(live).await?;
         if request.cause != Cause::Replace {
             around.used = match self.use_of(&live.id).await? {
-                None => self.use_of_dependents(live).await?,
+                None => self.use_of_dependents(live, reproducible).await?,
                 used => used,
             };
         }
         Ok(guards::check(&Subject { request, live, around: &around }))
+    }
+
+    /// What the object would take with it: what is precious, and the Secrets that can be made again.
+    async fn sort_out<'a>(
+        &self,
+        dependents: &'a Dependents,
+        owner: &Live,
+    ) -> Result<(Vec<&'a Live>, Vec<&'a Live>), ApiError> {
+        let (mut precious, mut reproducible) = (Vec::new(), Vec::new());
+        for dependent in dependents.of(&owner.uid) {
+            if dependents.is_generated_secret(dependent) && self.is_reproducible(dependent).await? {
+                reproducible.push(dependent);
+            } else {
+                precious.push(dependent);
+            }
+        }
+        Ok((precious, reproducible))
+    }
+
+    async fn is_reproducible(&self, secret: &Live) -> Result<bool, ApiError> {
+        for owner in &secret.owners {
+            let id = ObjectId::new((&owner.group, &owner.kind), secret.id.namespace(), &owner.name);
+            let is_reproducible = match generated_secrets::content(id.group_kind()) {
+                Content::Reproducible => true,
+                Content::ReproducibleIf(holds) => self.get(&id).await?.as_ref().is_some_and(holds),
+                Content::Unknown => false,
+            };
+            if !is_reproducible {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn send(&self, request: &DeleteRequest, live: &Live) -> Result<Deletion, ApiError> {
@@ -239,7 +273,7 @@ impl Deleter {
         let answer = Live::of(live.id.clone(), &answer);
         Ok(Deletion {
             deleted: true,
-            stays: answer.is_finalizing().then_some(Reason::Terminating(answer.finalizers)),
+            stays: answer.is_finalizing().then_some(KeepReason::Terminating(answer.finalizers)),
         })
     }
 
@@ -256,9 +290,13 @@ impl Deleter {
         }
     }
 
-    pub async fn read(&self, id: &ObjectId) -> Result<Option<Live>, ApiError> {
+    async fn get(&self, id: &ObjectId) -> Result<Option<Value>, ApiError> {
         let Some(objects) = self.objects(id)? else { return Ok(None) };
-        Ok(objects.get(id.name()).await?.map(|object| Live::of(id.clone(), &object)))
+        objects.get(id.name()).await
+    }
+
+    pub async fn read(&self, id: &ObjectId) -> Result<Option<Live>, ApiError> {
+        Ok(self.get(id).await?.map(|object| Live::of(id.clone(), &object)))
     }
 
     async fn read_departing(&self, is_wanted: fn(&ObjectId) -> bool) -> Result<Vec<Live>, ApiError> {
@@ -298,11 +336,12 @@ impl Deleter {
         Ok(self.rights_in_use.get_or_try_init(|| self.find_rights_in_use()).await?.get(id).cloned())
     }
 
-    /// The use of a dropped object that would go with this one, unless its user would go too.
-    async fn use_of_dependents(&self, owner: &Live) -> Result<Option<Use>, ApiError> {
+    /// The use of a dropped object or a Secret that would go with this one, unless its user would go too.
+    async fn use_of_dependents(&self, owner: &Live, secrets: Vec<&Live>) -> Result<Option<Use>, ApiError> {
         let scope = owner.id.namespace();
         let owned = async { Dependents::above(&self.applier, scope, self.owned.clone()).await };
-        for dependent in self.owned_dependents.get(scope, owned).await?.of(&owner.uid) {
+        let dropped = self.owned_dependents.get(scope, owned).await?;
+        for dependent in dropped.of(&owner.uid).into_iter().chain(secrets) {
             let Some(found) = self.direct_use_of(&dependent.id).await? else { continue };
             let user = self.read(&found.user).await?.into_iter().collect();
             if found.user != owner.id

@@ -1,19 +1,52 @@
 //! Shows what a write would change.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 
-use super::request::Diff;
+use super::{
+    Applier,
+    managed_fields::ownership::Ownership,
+    request::{Applied, ApplyRequest, ApplyResult, Diff, Outcome},
+    server_side::{self, desired, merge},
+};
 use crate::{
     api::object_id::{ObjectId, SECRET, STATEFUL_SET},
-    manifest::normalize::remove_bookkeeping,
+    k8s::error::ApiError,
+    manifest::{Intent, normalize::remove_bookkeeping},
     util::{json::Json, yaml_diff::yaml_diff},
 };
 
+/// What an apply would do, with the object before and after. It writes nothing.
+pub async fn diff(applier: &Arc<Applier>, request: &ApplyRequest) -> Result<Applied, ApiError> {
+    server_side::dry_run_on_live(applier, request).await
+}
+
+/// The same from the live object alone, for when the server cannot be asked yet.
+pub async fn local_diff(applier: &Arc<Applier>, request: &ApplyRequest) -> Result<Applied, ApiError> {
+    let (client, id) = (&applier.client, &request.manifest.id);
+    let plainly = |outcome| Ok(Applied::Done(ApplyResult::new(outcome, None)));
+    let live = match (
+        client.api(&request.resource, id.namespace()).get(id.name()).await?,
+        request.manifest.intent,
+    ) {
+        (_, Intent::Delete) => return diff(applier, request).await,
+        (None, _) if request.policy.never_create => return plainly(Outcome::Unchanged),
+        (None, _) => return plainly(Outcome::Created),
+        (Some(_), Intent::CreateOnly) => return plainly(Outcome::Unchanged),
+        (Some(live), Intent::Hold) => live,
+    };
+    let found = Ownership::of(&live);
+    let object = desired::object_over(client, request, &live, &found).await?;
+    let ownership = desired::ownership(request, &live, &found, &object);
+    let additions = ownership.additions(id.group_kind(), &object);
+    let is_replaced = request.policy.discard.is_some() || !live["metadata"]["deletionTimestamp"].is_null();
+    Ok(merge::foresee(is_replaced.then_some(Outcome::Replaced), &live, &object, &ownership, additions))
+}
+
 impl Diff {
     /// A unified diff of the object as YAML, without bookkeeping or Secret values.
-    pub fn diff(&self, id: &ObjectId) -> String {
+    pub fn unified(&self, id: &ObjectId) -> String {
         let [mut before, mut after] = [&self.before, &self.after].map(essence);
         if id.is(SECRET) {
             // Tools copy a Secret's values into annotations of their own.

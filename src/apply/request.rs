@@ -63,17 +63,6 @@ pub enum OnDataLoss {
     Proceed,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Apply,
-    /// A dry run, in as few requests as the write would take.
-    DryRun,
-    /// A dry run that also returns the object before and after.
-    Diff,
-    /// The same answer from the live object alone, for when the server cannot be asked yet.
-    LocalDiff,
-}
-
 /// `before` is null for an object that does not exist.
 pub struct Diff {
     pub before: Value,
@@ -121,6 +110,15 @@ pub enum Applied {
     Replacing,
     /// The UID of the object that a delete manifest names, to be stored before it is deleted.
     Found(Box<str>),
+}
+
+impl Applied {
+    pub(super) fn without_diff(self) -> Self {
+        match self {
+            Self::Done(done) => Self::Done(ApplyResult { diff: None, ..done }),
+            other => other,
+        }
+    }
 }
 
 pub struct ApplyResult {

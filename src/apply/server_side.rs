@@ -2,7 +2,9 @@
 
 pub mod conflicting_fields;
 mod delete_manifest;
+pub(super) mod desired;
 pub mod ignored_fields;
+mod job;
 pub mod merge;
 pub mod replace;
 pub mod stored_versions;
@@ -10,31 +12,23 @@ pub mod stored_versions;
 use std::sync::Arc;
 
 use conflicting_fields::Removal;
-use futures::TryStreamExt;
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use serde_json::{Value, json};
 
 use super::{
     Applier,
     cached_object::CachedObject,
     crd_schema,
-    delete::{Cause, DeleteRequest, Deleter, live::Live, reason::Reason, retention::Retention},
-    managed_fields::{
-        field_set::{EMPTY, Path},
-        ownership::Ownership,
-    },
-    request::{Applied, ApplyRequest, ApplyResult, Diff, Mode, OnDataLoss, Outcome},
-    secret_keys,
+    delete::{Cause, DeleteRequest, Deleter, keep_reason::KeepReason, live::Live, retention::Retention},
+    managed_fields::{field_set::Path, ownership::Ownership},
+    request::{Applied, ApplyRequest, ApplyResult, Diff, OnDataLoss, Outcome},
 };
 use crate::{
     api::{
-        RELEASE_LABEL,
         cluster_version::CRD_SCHEMA_CHECK,
         object_id::{CRD, JOB, SECRET, SERVICE_ACCOUNT},
     },
     k8s::{
         client::Client,
-        discovery::Resource,
         dynamic_api::DynamicApi,
         error::{ApiError, Class},
     },
@@ -44,29 +38,29 @@ use crate::{
 
 /// How often one write starts over because the object changed under it.
 const PASSES: usize = 8;
-/// Says which spec a live Job was made from, whatever admission did to it.
-const RUN_ANNOTATION: &str = "mainstay.dev/run";
 
-/// Applies one manifest. A dry run writes nothing and returns what would happen.
-pub async fn apply(applier: &Arc<Applier>, request: &ApplyRequest, mode: Mode) -> Result<Applied, ApiError> {
-    let (id, dry_run) = (&request.manifest.id, mode != Mode::Apply);
-    let client = &applier.client;
-    let objects = client.api(&request.resource, id.namespace()).dry_run(dry_run);
-    let mut writer = Writer {
-        applier,
-        client,
-        request,
-        objects,
-        mode,
-        dry_run,
-        name: id.name(),
-        attempts: Attempts::default(),
-    };
-    match request.manifest.intent {
-        Intent::Delete => delete_manifest::delete(&writer.deleter(), request, dry_run).await,
-        Intent::CreateOnly => writer.create_only().await,
-        Intent::Hold => writer.hold().await,
-    }
+/// Makes the live object match the manifest.
+pub async fn apply(applier: &Arc<Applier>, request: &ApplyRequest) -> Result<Applied, ApiError> {
+    Writer::new(applier, request, false).write(Start::FromCache).await
+}
+
+/// Asks the server what [`apply`] would do, in as few requests as that would take.
+pub async fn dry_run(applier: &Arc<Applier>, request: &ApplyRequest) -> Result<Applied, ApiError> {
+    Ok(Writer::new(applier, request, true).write(Start::FromCache).await?.without_diff())
+}
+
+/// A dry run that reads the object first, and so can return it as it is before and after.
+pub(super) async fn dry_run_on_live(
+    applier: &Arc<Applier>,
+    request: &ApplyRequest,
+) -> Result<Applied, ApiError> {
+    Writer::new(applier, request, true).write(Start::FromLive).await
+}
+
+#[derive(PartialEq)]
+enum Start {
+    FromCache,
+    FromLive,
 }
 
 fn done(outcome: Outcome, live: Option<&Value>) -> Applied {
@@ -86,7 +80,6 @@ struct Writer<'a> {
     client: &'a Client,
     request: &'a ApplyRequest,
     objects: DynamicApi,
-    mode: Mode,
     dry_run: bool,
     name: &'a str,
     attempts: Attempts,
@@ -107,41 +100,41 @@ struct Attempts {
     lost_fields: Option<String>,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    fn new(applier: &'a Arc<Applier>, request: &'a ApplyRequest, dry_run: bool) -> Self {
+        let (client, id) = (&applier.client, &request.manifest.id);
+        let objects = client.api(&request.resource, id.namespace()).dry_run(dry_run);
+        Self { applier, client, request, objects, dry_run, name: id.name(), attempts: Attempts::default() }
+    }
+
+    async fn write(mut self, start: Start) -> Result<Applied, ApiError> {
+        match self.request.manifest.intent {
+            Intent::Delete => delete_manifest::delete(&self.deleter(), self.request, self.dry_run).await,
+            Intent::CreateOnly => self.create_only().await,
+            Intent::Hold => self.hold(start).await,
+        }
+    }
+
     fn deleter(&self) -> Arc<Deleter> {
         let alone =
             || Arc::new(Deleter::new(self.applier.clone(), self.request.release.clone(), self.dry_run));
         self.request.deleter.clone().unwrap_or_else(alone)
     }
 
-    /// Another release applied the object last.
-    fn is_handed_over(&self, live: &Value, ownership: &Ownership) -> bool {
-        live["metadata"]["labels"][RELEASE_LABEL] != *self.request.release
-            && ownership.has_written(&["metadata", "labels", RELEASE_LABEL])
-    }
-
     fn desired(&self) -> Value {
-        let mut desired = self.request.manifest.object();
-        desired.set(&["metadata", "labels", RELEASE_LABEL], (*self.request.release).into());
-        if let Some(run) = self.request.manifest.run {
-            desired.set(&["metadata", "annotations", RUN_ANNOTATION], run.to_string().into());
-        }
-        if self.request.policy.options.withhold_ttl {
-            desired.remove_at("/spec", "ttlSecondsAfterFinished");
-        }
-        desired
+        desired::object(self.request)
     }
 
     async fn create_only(&self) -> Result<Applied, ApiError> {
         match self.objects.get(self.name).await? {
             Some(live) => Ok(done(Outcome::Unchanged, Some(&live))),
-            None if self.mode == Mode::LocalDiff => Ok(done(Outcome::Created, None)),
             None => Ok(done(Outcome::Created, Some(&self.objects.create(&self.desired()).await?))),
         }
     }
 
-    async fn hold(&mut self) -> Result<Applied, ApiError> {
-        match self.apply_from_cache().await {
+    async fn hold(&mut self, start: Start) -> Result<Applied, ApiError> {
+        let from_cache = if start == Start::FromCache { self.apply_from_cache().await } else { Ok(None) };
+        match from_cache {
             Ok(Some(written)) => return Ok(written),
             Err(error) if !matches!(error.class, Class::Conflict | Class::Invalid | Class::Unmergeable) => {
                 return Err(error);
@@ -178,10 +171,7 @@ impl Writer<'_> {
             || manifest.id.is(SECRET)
             || manifest.id.is(SERVICE_ACCOUNT) && desired.get("imagePullSecrets").is_some();
         match live {
-            _ if policy.discard.is_some()
-                || policy.is_replacing
-                || matches!(self.mode, Mode::Diff | Mode::LocalDiff) =>
-            {
+            _ if policy.discard.is_some() || policy.is_replacing => {
                 return Ok(None);
             }
             // No stored object has this version, and the server ignores it when it creates one.
@@ -207,8 +197,6 @@ impl Writer<'_> {
         let Some(mut live) = self.objects.get(self.name).await? else {
             if policy.never_create {
                 return Ok(Some(Applied::Postponed("has ended and is gone".into())));
-            } else if self.mode == Mode::LocalDiff {
-                return Ok(Some(done(Outcome::Created, None)));
             }
             let (_, stored) = self.objects.apply(self.name, &self.desired()).await?;
             return Ok(Some(done(
@@ -232,30 +220,17 @@ impl Writer<'_> {
         }
         self.attempts.first.get_or_insert_with(|| live.clone());
         let found = Ownership::of(&live);
-        let mut desired = self.without_ignored_fields(&live, &found).await?;
+        let mut desired = desired::object_over(self.client, self.request, &live, &found).await?;
+        if self.attempts.keeps_template {
+            ignored_fields::keep_live(&mut desired, &live, "/spec/template");
+        }
         if manifest.id.is(CRD)
-            && self.mode != Mode::LocalDiff
             && let Some(kept) = self.check_schema(&live, &desired).await?
         {
             return Ok(Some(kept));
         }
-        let mut ownership = found.clone();
-        if found.ours().is_empty() && !policy.held_before {
-            ownership.adopt(&desired);
-        } else if found.is_strangers() || self.is_handed_over(&live, &found) {
-            ownership.mark_adopted();
-        }
-        if ownership.has_before_first_apply() {
-            let known =
-                self.request.live.as_ref().filter(|known| *known.uid == *live["metadata"]["uid"].text());
-            ownership.split_before_first_apply(known.and_then(|known| known.foreign()).as_ref());
-        }
-        ownership.disown_adopted(&desired);
-
+        let mut ownership = desired::ownership(self.request, &live, &found, &desired);
         let additions = ownership.additions(manifest.id.group_kind(), &desired);
-        if self.mode == Mode::LocalDiff {
-            return Ok(Some(self.foresee(None, &live, &desired, &ownership, additions)));
-        }
         let refused = self.attempts.refusals.len();
         let mut removal = Removal::default();
         if refused < 2 && (refused == 1 || !additions.is_empty()) {
@@ -271,7 +246,7 @@ impl Writer<'_> {
         }
         if let Some(refusal) = self.attempts.refusals.last().filter(|_| removal.removed.is_empty()) {
             replace::check(&self.objects, self.request, &live, self.desired(), refusal.clone()).await?;
-            if manifest.id.is(JOB) && !self.dry_run && replace::is_running(self.client, &live).await? {
+            if manifest.id.is(JOB) && !self.dry_run && job::is_running(self.client, &live).await? {
                 return Ok(Some(Applied::Postponed(
                     "still runs its earlier spec; delete the Job to stop waiting".into(),
                 )));
@@ -279,7 +254,7 @@ impl Writer<'_> {
             return self.delete_to_replace(&live).await;
         }
         if self.dry_run && !removal.removed.is_empty() {
-            return Ok(Some(self.foresee(
+            return Ok(Some(merge::foresee(
                 Some(Outcome::Changed),
                 &live,
                 &desired,
@@ -301,7 +276,7 @@ impl Writer<'_> {
             Ok((_, stored)) if !self.dry_run && Ownership::of(&stored).has_before_first_apply() => Ok(None),
             // A dry run cannot take fields from the adopted manager first, so the server has kept them.
             Ok(_) if self.dry_run && ownership.dropped(&desired) != found.dropped(&desired) => {
-                Ok(Some(self.foresee(None, &live, &desired, &ownership, Vec::new())))
+                Ok(Some(merge::foresee(None, &live, &desired, &ownership, Vec::new())))
             }
             Ok((_, stored)) => Ok(Some(self.finish(&stored))),
             Err(error) => self.recover(error, &live, &desired, &ownership).await,
@@ -356,7 +331,7 @@ impl Writer<'_> {
                     stored_versions::migrate(self.client, &self.objects, live).await?;
                 }
             }
-            Class::Invalid if is_same_run(live, desired) && !self.attempts.keeps_template => {
+            Class::Invalid if job::is_same_run(live, desired) && !self.attempts.keeps_template => {
                 self.attempts.keeps_template = true;
                 return Ok(None);
             }
@@ -371,7 +346,7 @@ impl Writer<'_> {
             }
             _ => return Err(error),
         }
-        Ok(self.dry_run.then(|| self.foresee(Some(Outcome::Changed), live, desired, ownership, Vec::new())))
+        Ok(self.dry_run.then(|| merge::foresee(Some(Outcome::Changed), live, desired, ownership, Vec::new())))
     }
 
     async fn delete_to_replace(&mut self, live: &Value) -> Result<Option<Applied>, ApiError> {
@@ -384,7 +359,7 @@ impl Writer<'_> {
             deleter.delete(&request, found).await?.stays
         };
         match stays {
-            None | Some(Reason::Terminating(_)) => {}
+            None | Some(KeepReason::Terminating(_)) => {}
             Some(reason) => {
                 let refusal = self
                     .attempts
@@ -395,7 +370,7 @@ impl Writer<'_> {
             }
         }
         if self.dry_run {
-            return Ok(Some(self.foresee(
+            return Ok(Some(merge::foresee(
                 Some(Outcome::Replaced),
                 live,
                 &self.desired(),
@@ -418,72 +393,9 @@ impl Writer<'_> {
             Outcome::Changed
         };
         let drift = Ownership::of(&first).drift(&Ownership::of(stored), &removed);
-        let diff = (self.mode == Mode::Diff).then(|| Box::new(Diff { before: first, after: stored.clone() }));
+        let diff = self.dry_run.then(|| Box::new(Diff { before: first, after: stored.clone() }));
         Applied::Done(ApplyResult { drift, irremovable, diff, ..ApplyResult::new(outcome, Some(live)) })
     }
-
-    /// The result of a write whose later steps a dry run cannot reach.
-    fn foresee(
-        &self,
-        outcome: Option<Outcome>,
-        live: &Value,
-        desired: &Value,
-        ownership: &Ownership,
-        removal: Vec<Path>,
-    ) -> Applied {
-        let mut removed = ownership.dropped(desired);
-        removal.iter().for_each(|path| removed.insert(path, &EMPTY));
-        let after = merge::predict(live, desired, &ownership.shape(), &removed);
-        let is_same = CachedObject::of(live).content == CachedObject::of(&after).content;
-        let outcome = outcome.unwrap_or(if is_same { Outcome::Unchanged } else { Outcome::Changed });
-        let drift = ownership.drift(ownership, &removal);
-        let diff = (self.mode != Mode::DryRun).then(|| Box::new(Diff { before: live.clone(), after }));
-        Applied::Done(ApplyResult { drift, diff, ..ApplyResult::new(outcome, None) })
-    }
-
-    async fn without_ignored_fields(&self, live: &Value, ownership: &Ownership) -> Result<Value, ApiError> {
-        let mut desired = self.desired();
-        let (stated, count) = (&desired["spec"]["replicas"], &live["spec"]["replicas"]);
-        // An autoscaler leaves a workload at zero alone, so only a repair can bring it back.
-        let rescaled = !stated.is_null()
-            && stated != count
-            && *count != 0
-            && !ownership.ours().at(&["f:spec", "f:replicas"]).member;
-        if ownership.is_autoscaled() || (rescaled && self.has_autoscaler().await?) {
-            desired.remove_at("/spec", "replicas");
-        }
-        if self.request.manifest.id.is(SERVICE_ACCOUNT) {
-            ignored_fields::keep_added_pull_secrets(&mut desired, live);
-        }
-        if self.request.manifest.id.is(SECRET) {
-            secret_keys::spare_foreign(&mut desired, live, ownership);
-        }
-        if self.attempts.keeps_template {
-            ignored_fields::keep_live(&mut desired, live, "/spec/template");
-        }
-        for pointer in &self.request.policy.options.ignored_fields {
-            ignored_fields::keep_live(&mut desired, live, pointer);
-        }
-        // An ignored `/metadata` must not take the label or bring in the server's bookkeeping.
-        desired.remove_at("/metadata", "managedFields");
-        desired.set(&["metadata", "labels", RELEASE_LABEL], (*self.request.release).into());
-        Ok(desired)
-    }
-
-    async fn has_autoscaler(&self) -> Result<bool, ApiError> {
-        let id = &self.request.manifest.id;
-        let autoscalers = self.client.api(&Resource::of::<HorizontalPodAutoscaler>(), id.namespace());
-        let targets_this = |autoscaler: Value| {
-            let target = &autoscaler["spec"]["scaleTargetRef"];
-            std::future::ready(target["kind"] == id.group_kind().1 && target["name"] == id.name())
-        };
-        autoscalers.list().try_any(targets_this).await
-    }
-}
-
-fn is_same_run(live: &Value, desired: &Value) -> bool {
-    let [live, desired] = [live, desired].map(|job| &job["metadata"]["annotations"][RUN_ANNOTATION]);
-    live.is_string() && live == desired
 }
 
 /// Makes an apply fail unless the object is exactly the one that was looked at.

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use crate::api::cluster_version::{ClusterVersion, HistoryEntry, HistoryState, Update};
+use crate::api::cluster_version::{ClusterVersion, ConditionType, HistoryEntry, HistoryState, Update};
 
 /// Holds the request that `rollback` made, since the history cannot tell it from any other.
 pub const MARK: &str = "mainstay.dev/rolled-back-to";
@@ -18,8 +18,9 @@ pub fn way_back(object: &ClusterVersion) -> Result<Update, String> {
     if object.annotations().get(MARK) == Some(&mark(asked)) {
         return Ok(Update { force: false, ..asked.clone() });
     }
-    let is_accepted = status.is_true("ReleaseAccepted");
-    let is_rolling = status.stages.iter().any(|stage| !stage.started) || status.is_true("Progressing");
+    let is_accepted = status.is_true(ConditionType::ReleaseAccepted);
+    let is_rolling =
+        status.stages.iter().any(|stage| !stage.started) || status.is_true(ConditionType::Progressing);
     let is_settled = is_accepted && !is_rolling && status.observed_generation == object.metadata.generation;
     let Some(newest) = status.history.first() else {
         return Err("no release has been accepted, so there is nothing to go back to".into());
@@ -33,9 +34,10 @@ pub fn way_back(object: &ClusterVersion) -> Result<Update, String> {
     let is_named = asked.version.as_ref().is_none_or(|version| *version == entry.version)
         && (asked.image.is_none() || asked.image == entry.image || (is_accepted && is_done));
     let is_same = |other: &HistoryEntry| (&other.version, &other.image) == (&entry.version, &entry.image);
-    let has_failed_as_itself =
-        status.condition("ReleaseAccepted").is_some_and(|accepted| accepted.reason == "RolledBack")
-            && status.history.get(1).is_some_and(is_same);
+    let has_failed_as_itself = status
+        .condition(ConditionType::ReleaseAccepted)
+        .is_some_and(|accepted| accepted.reason == "RolledBack")
+        && status.history.get(1).is_some_and(is_same);
     if has_failed_as_itself || (is_named && !is_settled && (is_done || !is_accepted)) {
         return Err(format!(
             "the spec already names {}; undo the change to its values, overrides or other fields",

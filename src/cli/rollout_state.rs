@@ -1,6 +1,6 @@
 //! What a status says of the request that `upgrade` is following.
 
-use crate::api::cluster_version::ClusterVersionStatus;
+use crate::api::cluster_version::{ClusterVersionStatus, ConditionType};
 
 pub enum RolloutState {
     Ended(Result<String, String>),
@@ -10,11 +10,11 @@ pub enum RolloutState {
 }
 
 pub fn rollout_state(status: &ClusterVersionStatus) -> RolloutState {
-    let said = |kind: &str| {
+    let said = |kind: ConditionType| {
         status.condition(kind).map_or(("", String::new()), |found| (&*found.reason, found.message.clone()))
     };
-    if !status.is_true("ReleaseAccepted") {
-        return match said("ReleaseAccepted") {
+    if !status.is_true(ConditionType::ReleaseAccepted) {
+        return match said(ConditionType::ReleaseAccepted) {
             ("ClusterUnavailable", why) => RolloutState::Troubled(why),
             ("RolledBack" | "Paused", why) => RolloutState::Ended(Err(why)),
             (_, why) => RolloutState::Ended(Err(format!(
@@ -22,11 +22,15 @@ pub fn rollout_state(status: &ClusterVersionStatus) -> RolloutState {
             ))),
         };
     }
-    match (status.is_true("Progressing"), said("Progressing"), said("Failing")) {
+    match (
+        status.is_true(ConditionType::Progressing),
+        said(ConditionType::Progressing),
+        said(ConditionType::Failing),
+    ) {
         (false, ("Paused", message), _) => RolloutState::Ended(Err(message)),
         (false, (_, message), _) => RolloutState::Ended(Ok(message)),
         // A contested object does not hold up an upgrade.
-        (.., (reason, why)) if status.is_true("Failing") && reason != "Contested" => {
+        (.., (reason, why)) if status.is_true(ConditionType::Failing) && reason != "Contested" => {
             RolloutState::Troubled(why)
         }
         (_, (_, message), _) => RolloutState::Waiting(message),

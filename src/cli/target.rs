@@ -8,7 +8,9 @@ use kube::ResourceExt;
 
 use crate::{
     api::{
-        cluster_version::{CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, PRUNE_CHECK, Update},
+        cluster_version::{
+            CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, ConditionType, PRUNE_CHECK, Update,
+        },
         version::Version,
     },
     k8s::{client::Client, discovery::Resource, error::Class},
@@ -69,8 +71,9 @@ impl Target {
             Aim::At(Update { version: version.clone(), image: image.clone(), force: self.force })
         };
         if self.to_latest {
-            let retrieved =
-                status.condition("RetrievedUpdates").context("the operator has not reported any updates")?;
+            let retrieved = status
+                .condition(ConditionType::RetrievedUpdates)
+                .context("the operator has not reported any updates")?;
             anyhow::ensure!(
                 retrieved.status == "True",
                 "the updates are unknown: {}: {}",

@@ -17,10 +17,12 @@ use super::{
 };
 use crate::{
     api::{
-        cluster_version::{ClusterVersion, ClusterVersionStatus, HistoryState, Update, Waiver},
+        cluster_version::{
+            ClusterVersion, ClusterVersionStatus, ConditionType, HistoryState, Update, Waiver,
+        },
         version::Version,
     },
-    apply::delete::reason::TERMINATING,
+    apply::delete::keep_reason::TERMINATING,
     k8s::{client::Client, discovery::Resource, informer::Single},
     source::channel,
     util::{duration, duration::YEAR, text::printable},
@@ -102,7 +104,7 @@ impl Watched {
     async fn await_channel(&mut self) -> anyhow::Result<()> {
         let is_known = |status: &ClusterVersionStatus| {
             status
-                .condition("RetrievedUpdates")
+                .condition(ConditionType::RetrievedUpdates)
                 .is_some_and(|retrieved| retrieved.reason != channel::RETRIEVING)
         };
         while self.object.spec.channel.is_some() && !self.status().is_some_and(is_known) {
@@ -192,7 +194,7 @@ pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
 async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyhow::Result<ExitCode> {
     let objection = watched
         .status()
-        .and_then(|status| status.condition("Upgradeable"))
+        .and_then(|status| status.condition(ConditionType::Upgradeable))
         .filter(|found| found.status == "False");
     if let Some(objection) = objection.filter(|objection| objection.reason != "ClusterVersionUpdating") {
         writeln!(std::io::stderr(), "warning: {}", printable(&objection.message))?;
@@ -237,7 +239,8 @@ async fn follow(
         if (&wanted.version, &wanted.image) != (&update.version, &update.image) {
             return Ok(Err(format!("someone has since requested {}", wanted.name())));
         }
-        if let Some(status) = watched.status().filter(|status| status.is_true("ReleaseAccepted")) {
+        if let Some(status) = watched.status().filter(|status| status.is_true(ConditionType::ReleaseAccepted))
+        {
             if options.no_wait {
                 return Ok(Ok(format!("Accepted {}", update.name())));
             }

@@ -7,7 +7,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use prometheus::Registry;
 
 use super::metrics::gauges;
-use crate::api::cluster_version::{ClusterVersionStatus, HistoryEntry, HistoryState, count_objects};
+use crate::api::cluster_version::{
+    ClusterVersionStatus, ConditionType, HistoryEntry, HistoryState, count_objects,
+};
 
 pub fn register(
     registry: &Registry,
@@ -75,7 +77,9 @@ pub fn register(
         completed(0)
             .into_iter()
             .for_each(|index| mark("completed", index, status.history[index].completion_time.as_ref()));
-        if let Some(failing) = status.condition("Failing").filter(|failing| failing.status == "True") {
+        if let Some(failing) =
+            status.condition(ConditionType::Failing).filter(|failing| failing.status == "True")
+        {
             mark("failure", 0, Some(&failing.last_transition_time));
         }
         if let Some(desired) = &status.desired {

@@ -49,6 +49,31 @@ pub struct ClusterVersionStatus {
     pub updates: Updates,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ConditionType {
+    Ready,
+    Available,
+    Progressing,
+    Failing,
+    ReleaseAccepted,
+    RetrievedUpdates,
+    Upgradeable,
+}
+
+impl ConditionType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ready => "Ready",
+            Self::Available => "Available",
+            Self::Progressing => "Progressing",
+            Self::Failing => "Failing",
+            Self::ReleaseAccepted => "ReleaseAccepted",
+            Self::RetrievedUpdates => "RetrievedUpdates",
+            Self::Upgradeable => "Upgradeable",
+        }
+    }
+}
+
 /// A release, and where it is.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReleaseRef {
@@ -172,7 +197,7 @@ impl HistoryState {
 /// The progress of one stage.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StageStatus {
-    /// The stage's level, or `last` for files that have none.
+    /// The stage's number, or `last` for files that have none.
     pub name: String,
     /// Whether the stage has started.
     pub started: bool,
@@ -211,11 +236,11 @@ pub fn count_objects(stages: &[StageStatus]) -> (i64, i64) {
 }
 
 impl ClusterVersionStatus {
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.type_ == kind)
+    pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == kind.as_str())
     }
 
-    pub fn is_true(&self, kind: &str) -> bool {
+    pub fn is_true(&self, kind: ConditionType) -> bool {
         self.condition(kind).is_some_and(|condition| condition.status == "True")
     }
 }

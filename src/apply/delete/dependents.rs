@@ -25,8 +25,11 @@ use crate::{
     util::json::Json,
 };
 
+#[derive(Default)]
 pub struct Dependents {
     precious: HashMap<Box<str>, Live>,
+    /// Those of them that are Secrets which controllers made, and precious only if they cannot be made again.
+    generated: HashSet<Box<str>>,
     /// The UIDs that each UID owns, on the ways to what is precious.
     children: HashMap<Box<str>, Vec<Box<str>>>,
 }
@@ -48,15 +51,18 @@ impl Dependents {
         precious.extend(secrets.into_iter().filter(|secret| !secret.foreign_keys.is_empty()));
         let must_stay =
             |live: &Live| live.mark.is_some() || applier.owners.other_owner_within(release, live).is_some();
+        let mut generated = HashSet::new();
         for kind in [CONFIG_MAP, SECRET] {
-            precious.extend(
-                owned(objects(kind).map(DynamicApi::metadata_only), kind)
-                    .await?
-                    .into_iter()
-                    .filter(must_stay),
-            );
+            for live in owned(objects(kind).map(DynamicApi::metadata_only), kind).await? {
+                if must_stay(&live) {
+                    precious.push(live);
+                } else if kind == SECRET && !live.applied {
+                    generated.insert(live.uid.clone());
+                    precious.push(live);
+                }
+            }
         }
-        Self::above(applier, namespace, precious).await
+        Ok(Self { generated, ..Self::above(applier, namespace, precious).await? })
     }
 
     /// Finds every owner of these objects, at any depth.
@@ -67,7 +73,7 @@ impl Dependents {
     ) -> Result<Self, ApiError> {
         let mapper = applier.discovery.latest();
         precious.retain(|live| namespace.is_empty() || live.id.namespace() == namespace);
-        let mut dependents = Self { precious: HashMap::new(), children: HashMap::new() };
+        let mut dependents = Self::default();
         let mut level = Vec::new();
         for live in precious {
             level.extend(dependents.link(&live.uid, live.owners.clone()));
@@ -97,6 +103,10 @@ impl Dependents {
             }
         }
         Ok(dependents)
+    }
+
+    pub fn is_generated_secret(&self, live: &Live) -> bool {
+        self.generated.contains(&live.uid)
     }
 
     /// Returns the owners that were not known yet.
@@ -156,12 +166,19 @@ mod tests {
     fn a_claim_is_found_at_any_depth_and_through_a_cycle() {
         let claim = Live::of(ObjectId::new(("", "PersistentVolumeClaim"), "ns", "data"), &json!({}));
         let mut dependents =
-            Dependents { precious: [("claim".into(), claim)].into(), children: HashMap::new() };
+            Dependents { precious: [("claim".into(), claim)].into(), ..Dependents::default() };
         for (child, owner) in
             [("claim", "set"), ("set", "database"), ("database", "tenant"), ("tenant", "set")]
         {
-            dependents
-                .link(child, vec![Owner { uid: owner.into(), group: String::new(), kind: String::new() }]);
+            dependents.link(
+                child,
+                vec![Owner {
+                    uid: owner.into(),
+                    group: String::new(),
+                    kind: String::new(),
+                    name: String::new(),
+                }],
+            );
         }
         for (uid, count) in [("set", 1), ("database", 1), ("tenant", 1), ("claim", 0), ("other", 0)] {
             assert_eq!(dependents.of(uid).len(), count, "{uid}");

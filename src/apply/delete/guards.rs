@@ -3,8 +3,8 @@
 use super::{
     Cause::{DeleteManifest, Prune, Replace},
     DeleteRequest,
+    keep_reason::KeepReason,
     live::{Live, claim_templates},
-    reason::Reason,
     users::Use,
 };
 use crate::{
@@ -34,7 +34,7 @@ pub struct Surroundings {
 }
 
 /// Those that pass with time come last, so that waiting never leads past one that does not.
-const GUARDS: [fn(&Subject) -> Option<Reason>; 14] = [
+const GUARDS: [fn(&Subject) -> Option<KeepReason>; 14] = [
     is_already_finalizing,
     is_another_releases,
     is_data,
@@ -52,86 +52,86 @@ const GUARDS: [fn(&Subject) -> Option<Reason>; 14] = [
 ];
 
 /// Why the object stays, if it does.
-pub fn check(subject: &Subject) -> Option<Reason> {
+pub fn check(subject: &Subject) -> Option<KeepReason> {
     GUARDS.iter().find_map(|guard| guard(subject))
 }
 
-fn is_already_finalizing(Subject { live, .. }: &Subject) -> Option<Reason> {
-    live.is_finalizing().then(|| Reason::Terminating(live.finalizers.clone()))
+fn is_already_finalizing(Subject { live, .. }: &Subject) -> Option<KeepReason> {
+    live.is_finalizing().then(|| KeepReason::Terminating(live.finalizers.clone()))
 }
 
-fn is_another_releases(Subject { request, live, around }: &Subject) -> Option<Reason> {
+fn is_another_releases(Subject { request, live, around }: &Subject) -> Option<KeepReason> {
     let OtherOwner { release, object } = around.other_owner.clone()?;
     match request.cause {
         _ if object != live.id => {
-            (!request.orphans(&live.id)).then_some(Reason::HoldsOtherReleases(object, release))
+            (!request.orphans(&live.id)).then_some(KeepReason::HoldsOtherReleases(object, release))
         }
-        Prune => Some(Reason::HandedOver(release)),
-        DeleteManifest | Replace => Some(Reason::OtherRelease(release)),
+        Prune => Some(KeepReason::HandedOver(release)),
+        DeleteManifest | Replace => Some(KeepReason::OtherRelease(release)),
     }
 }
 
-fn is_data(Subject { request, live, .. }: &Subject) -> Option<Reason> {
-    (request.cause != DeleteManifest && holds_data(live.id.group_kind())).then_some(Reason::HoldsData)
+fn is_data(Subject { request, live, .. }: &Subject) -> Option<KeepReason> {
+    (request.cause != DeleteManifest && holds_data(live.id.group_kind())).then_some(KeepReason::HoldsData)
 }
 
 /// A release may overrule its own mark, but not one that someone put on the live object.
-fn is_marked_to_keep(Subject { request, live, .. }: &Subject) -> Option<Reason> {
+fn is_marked_to_keep(Subject { request, live, .. }: &Subject) -> Option<KeepReason> {
     let mark = match request.cause {
         Prune => live.mark,
         Replace if is_disposable(live.id.group_kind()) => None,
         DeleteManifest | Replace => live.foreign_mark,
     };
-    mark.map(|key| Reason::Marked(Some(key)))
+    mark.map(|key| KeepReason::Marked(Some(key)))
 }
 
-fn is_kept_by_the_caller(Subject { request, .. }: &Subject) -> Option<Reason> {
+fn is_kept_by_the_caller(Subject { request, .. }: &Subject) -> Option<KeepReason> {
     request.keep.clone()
 }
 
-fn has_foreign_keys(Subject { request, live, .. }: &Subject) -> Option<Reason> {
+fn has_foreign_keys(Subject { request, live, .. }: &Subject) -> Option<KeepReason> {
     (request.cause != DeleteManifest && !live.foreign_keys.is_empty())
-        .then(|| Reason::ForeignKeys(live.foreign_keys.clone()))
+        .then(|| KeepReason::ForeignKeys(live.foreign_keys.clone()))
 }
 
 /// A copy of the object has its name and its label.
-fn was_never_applied(Subject { request, live, .. }: &Subject) -> Option<Reason> {
-    (request.cause == Prune && !live.applied).then_some(Reason::NeverApplied)
+fn was_never_applied(Subject { request, live, .. }: &Subject) -> Option<KeepReason> {
+    (request.cause == Prune && !live.applied).then_some(KeepReason::NeverApplied)
 }
 
-fn was_adopted(Subject { request, live, .. }: &Subject) -> Option<Reason> {
+fn was_adopted(Subject { request, live, .. }: &Subject) -> Option<KeepReason> {
     (request.cause == Prune && (request.adopted || live.adopted) && !request.may_prune_adopted)
-        .then_some(Reason::Adopted)
+        .then_some(KeepReason::Adopted)
 }
 
-fn owns_data(Subject { request, live, around }: &Subject) -> Option<Reason> {
+fn owns_data(Subject { request, live, around }: &Subject) -> Option<KeepReason> {
     let cascades = request.cause != DeleteManifest && !request.orphans(&live.id);
-    around.dependent.clone().filter(|_| cascades).map(Reason::OwnsData)
+    around.dependent.clone().filter(|_| cascades).map(KeepReason::OwnsData)
 }
 
-fn holds_a_marked_object(Subject { request, around, .. }: &Subject) -> Option<Reason> {
-    around.marked_within.clone().filter(|_| request.cause == DeleteManifest).map(Reason::HoldsMarked)
+fn holds_a_marked_object(Subject { request, around, .. }: &Subject) -> Option<KeepReason> {
+    around.marked_within.clone().filter(|_| request.cause == DeleteManifest).map(KeepReason::HoldsMarked)
 }
 
-fn is_the_operators(Subject { around, .. }: &Subject) -> Option<Reason> {
-    around.is_operators.then_some(Reason::Operator)
+fn is_the_operators(Subject { around, .. }: &Subject) -> Option<KeepReason> {
+    around.is_operators.then_some(KeepReason::Operator)
 }
 
 /// The StatefulSet controller tries to add a missing claim to a running pod, fails, and goes no further.
-fn would_strand_pods(Subject { request, live, .. }: &Subject) -> Option<Reason> {
+fn would_strand_pods(Subject { request, live, .. }: &Subject) -> Option<KeepReason> {
     let mounted = live.mounted_claims.as_ref().filter(|_| request.orphans(&live.id))?;
     claim_templates(request.replacement.as_ref()?)
         .into_iter()
         .find(|name| !mounted.contains(name))
-        .map(Reason::NewClaim)
+        .map(KeepReason::NewClaim)
 }
 
-fn is_in_use(Subject { request, around, .. }: &Subject) -> Option<Reason> {
-    around.used.clone().filter(|_| request.cause != Replace).map(Reason::InUse)
+fn is_in_use(Subject { request, around, .. }: &Subject) -> Option<KeepReason> {
+    around.used.clone().filter(|_| request.cause != Replace).map(KeepReason::InUse)
 }
 
-fn awaits_a_finalizer(Subject { request, .. }: &Subject) -> Option<Reason> {
-    request.finalizing.clone().map(Reason::AwaitsFinalizer)
+fn awaits_a_finalizer(Subject { request, .. }: &Subject) -> Option<KeepReason> {
+    request.finalizing.clone().map(KeepReason::AwaitsFinalizer)
 }
 
 #[cfg(test)]
@@ -160,7 +160,7 @@ mod tests {
         });
         (
             found.each_ref().map(Option::is_some),
-            found.iter().flatten().next().map(Reason::to_string).unwrap_or_default(),
+            found.iter().flatten().next().map(KeepReason::to_string).unwrap_or_default(),
         )
     }
 
@@ -228,7 +228,7 @@ mod tests {
             (&plain, Live { adopted: true, ..map.clone() }, [true, false, false], "was adopted"),
             (&DeleteRequest { may_prune_adopted: true, ..adopted.clone() }, map.clone(), [false; 3], ""),
             (
-                &DeleteRequest { keep: Some(Reason::Unmanaged), ..plain.clone() },
+                &DeleteRequest { keep: Some(KeepReason::Unmanaged), ..plain.clone() },
                 map.clone(),
                 [true; 3],
                 "unmanaged",

@@ -59,6 +59,7 @@ pub struct Owner {
     pub uid: Box<str>,
     pub group: String,
     pub kind: String,
+    pub name: String,
 }
 
 impl Owner {
@@ -67,11 +68,16 @@ impl Owner {
             uid: reference["uid"].text().into(),
             group: split_api_version(reference["apiVersion"].text()).0.into(),
             kind: reference["kind"].text().into(),
+            name: reference["name"].text().into(),
         };
         // Kubernetes deletes a token Secret with its account, although no reference says so.
-        let account = object["metadata"]["annotations"]["kubernetes.io/service-account.uid"].as_str();
-        let account =
-            account.map(|uid| Self { uid: uid.into(), group: String::new(), kind: SERVICE_ACCOUNT.1.into() });
+        let annotations = &object["metadata"]["annotations"];
+        let account = annotations["kubernetes.io/service-account.uid"].as_str().map(|uid| Self {
+            uid: uid.into(),
+            group: String::new(),
+            kind: SERVICE_ACCOUNT.1.into(),
+            name: annotations["kubernetes.io/service-account.name"].text().into(),
+        });
         object["metadata"]["ownerReferences"].items().iter().map(owner).chain(account).collect()
     }
 }

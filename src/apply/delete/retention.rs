@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, reason::Reason};
+use super::{Cause, keep_reason::KeepReason};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Retention {
@@ -16,9 +16,9 @@ pub struct Retention {
 }
 
 impl Retention {
-    pub fn new(reason: &Reason, cause: Cause, uid: &str) -> Self {
+    pub fn new(reason: &KeepReason, cause: Cause, uid: &str) -> Self {
         let is_by_uid = cause == Cause::DeleteManifest;
-        let is_pending = reason.is_temporary() || (is_by_uid && matches!(reason, Reason::Terminating(_)));
+        let is_pending = reason.is_temporary() || (is_by_uid && matches!(reason, KeepReason::Terminating(_)));
         Self {
             reason: reason.to_string(),
             pending: is_pending.then_some(cause),

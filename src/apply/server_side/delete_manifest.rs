@@ -2,7 +2,7 @@
 
 use crate::{
     apply::{
-        delete::{Cause, DeleteRequest, Deleter, order::Step, reason::Reason, retention::Retention},
+        delete::{Cause, DeleteRequest, Deleter, keep_reason::KeepReason, order::Step, retention::Retention},
         request::{Applied, ApplyRequest, ApplyResult, Outcome},
     },
     k8s::error::ApiError,
@@ -26,7 +26,7 @@ pub async fn delete(deleter: &Deleter, request: &ApplyRequest, dry_run: bool) ->
     let uid = live.uid.clone();
     let deletion = deleter.delete(&request, live).await?;
     // A later stage may count on it being gone, so its own stage waits for a while.
-    if let Some(reason @ Reason::AwaitsFinalizer(_)) = &deletion.stays
+    if let Some(reason @ KeepReason::AwaitsFinalizer(_)) = &deletion.stays
         && awaited.is_some_and(|other| deleter.is_going(other))
     {
         return Ok(Applied::Postponed(reason.to_string()));

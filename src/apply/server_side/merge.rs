@@ -5,7 +5,32 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use crate::apply::managed_fields::field_set::{FieldSet, Path};
+use crate::apply::{
+    cached_object::CachedObject,
+    managed_fields::{
+        field_set::{EMPTY, FieldSet, Path},
+        ownership::Ownership,
+    },
+    request::{Applied, ApplyResult, Diff, Outcome},
+};
+
+/// The result of a write whose later steps a dry run cannot reach.
+pub fn foresee(
+    outcome: Option<Outcome>,
+    live: &Value,
+    desired: &Value,
+    ownership: &Ownership,
+    removal: Vec<Path>,
+) -> Applied {
+    let mut removed = ownership.dropped(desired);
+    removal.iter().for_each(|path| removed.insert(path, &EMPTY));
+    let after = predict(live, desired, &ownership.shape(), &removed);
+    let is_same = CachedObject::of(live).content == CachedObject::of(&after).content;
+    let outcome = outcome.unwrap_or(if is_same { Outcome::Unchanged } else { Outcome::Changed });
+    let drift = ownership.drift(ownership, &removal);
+    let diff = Some(Box::new(Diff { before: live.clone(), after }));
+    Applied::Done(ApplyResult { drift, diff, ..ApplyResult::new(outcome, None) })
+}
 
 /// `live` without the subtrees in `removed`, and with `desired` laid over it.
 /// `shape` is every manager's fields together.

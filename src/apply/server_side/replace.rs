@@ -1,7 +1,5 @@
 //! When an object may be deleted and created again, to change a field that is immutable.
 
-use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
 use crate::{
@@ -10,8 +8,6 @@ use crate::{
         request::ApplyRequest,
     },
     k8s::{
-        client::Client,
-        discovery::Resource,
         dynamic_api::DynamicApi,
         error::{ApiError, Class},
     },
@@ -60,21 +56,4 @@ fn omit_own_allocations(desired: &mut Value, live: &Value) {
         desired.remove_at("/spec", "clusterIP");
         desired.remove_at("/spec", "clusterIPs");
     }
-}
-
-/// A Job with a running container may be in the middle of a migration. One that cannot start is not.
-pub async fn is_running(client: &Client, job: &Value) -> Result<bool, ApiError> {
-    let metadata = &job["metadata"];
-    let pods = client.api(&Resource::of::<Pod>(), metadata["namespace"].text());
-    let runs = |pod: Value| {
-        let is_initializing = pod["status"]["initContainerStatuses"]
-            .items()
-            .iter()
-            .any(|init| init["state"]["running"].is_object());
-        std::future::ready(
-            pod.controller_uid() == metadata["uid"]
-                && (pod["status"]["phase"] == "Running" || is_initializing),
-        )
-    };
-    if job["status"]["active"].is_null() { Ok(false) } else { pods.list().try_any(runs).await }
 }

@@ -7,12 +7,13 @@ pub mod preflight;
 mod prune_limit;
 pub mod rejection;
 pub mod request;
+mod strays;
 pub mod versions;
 
 use std::sync::Arc;
 
 use fetch::Fetched;
-use preflight::Report;
+use preflight::{Purpose, Report};
 use rejection::{Rejection, RejectionReason};
 use request::{Place, UpdateRequest};
 
@@ -20,7 +21,7 @@ use super::{
     cache::Informer,
     context::Context,
     inventory::{Findings, Inventory, Origin, Progress, Release},
-    prune::{Pruned, Pruner, strays},
+    prune::{Pruned, Pruner},
 };
 use crate::{
     api::{
@@ -28,7 +29,6 @@ use crate::{
         condition::wall_clock,
         object_id::ObjectId,
     },
-    apply::request::Mode,
     manifest::{Intent, metadata::Removal, overrides::Overrides, problem::Problem},
     source::oci::cosign::Keys,
     util::text::{counted, some_of},
@@ -66,7 +66,7 @@ pub async fn check(context: Arc<Context>, request: UpdateRequest) -> Result<Chec
         Loaded::New(new) => *new,
     };
     let proposed = proposed(&request, &new.candidate);
-    let mut report = preflight::check(&context, &request, &proposed, Mode::DryRun).await?;
+    let mut report = preflight::check(&context, &request, &proposed, Purpose::Accept).await?;
     // The guards can only keep objects, so most releases pass with no request made.
     if check_pruning(&request, &new, proposed.dropped().iter().map(|dropped| &dropped.id)).is_err() {
         let forecast = forecast_pruning(&context, &request, &proposed, &report).await;

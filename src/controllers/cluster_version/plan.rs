@@ -15,7 +15,7 @@ use super::{
         Loaded,
         dry_run::DryRunFinding,
         preflight,
-        preflight::{DryRunResult, Report},
+        preflight::{DryRunResult, Purpose, Report},
         rejection::{Rejection, RejectionReason},
         request::UpdateRequest,
     },
@@ -24,10 +24,10 @@ use super::{
 };
 use crate::{
     api::{
-        cluster_version::{ClusterVersion, ClusterVersionSpec, ReleaseRef},
+        cluster_version::{ClusterVersion, ClusterVersionSpec, ConditionType, ReleaseRef},
         object_id::ObjectId,
     },
-    apply::request::{Mode, Outcome},
+    apply::request::Outcome,
     manifest::{Manifest, overrides::Overrides},
 };
 
@@ -122,7 +122,8 @@ pub async fn plan(
         .and_then(|object| object.status.clone())
         .unwrap_or_default();
     let mut plan = Plan { cluster_version: name.into(), from: status.desired.clone(), ..Plan::default() };
-    let not_upgradeable = status.condition("Upgradeable").filter(|condition| condition.status == "False");
+    let not_upgradeable =
+        status.condition(ConditionType::Upgradeable).filter(|condition| condition.status == "False");
     plan.warnings
         .extend(not_upgradeable.map(|condition| format!("Upgradeable is False: {}", condition.message)));
     plan.warnings
@@ -203,7 +204,7 @@ async fn foresee(context: Arc<Context>, request: &UpdateRequest, plan: &mut Plan
 
     plan.skipped = new.iter().flat_map(|new| &new.skipped).map(ToString::to_string).collect();
 
-    let mut report = preflight::check(&context, request, &proposed, Mode::Diff).await?;
+    let mut report = preflight::check(&context, request, &proposed, Purpose::Plan).await?;
     plan.stages = stages(&proposed, &report, &held.map(Inventory::taken).unwrap_or_default());
     let mut forecast = acceptance::forecast_pruning(&context, request, &proposed, &report).await;
     if let Some((id, error)) = forecast.failures.pop_first() {
@@ -271,6 +272,6 @@ fn change(
         restarts: diff
             .is_some_and(|diff| diff.restarts_pods(&manifest.id, *outcome == Some(Outcome::Replaced))),
         unchecked,
-        diff: diff.map(|diff| diff.diff(&manifest.id)),
+        diff: diff.map(|diff| diff.unified(&manifest.id)),
     })
 }

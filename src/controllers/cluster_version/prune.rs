@@ -1,7 +1,8 @@
 //! Deletes what a release dropped, in order, and lists what stays.
+//!
+//! `inventory::dropped` says which objects those are, and `apply::delete::guards` why one is not pruned.
 
-pub mod changes;
-pub mod strays;
+pub mod watch_retained;
 
 use std::{
     cmp::Reverse,
@@ -20,9 +21,9 @@ use crate::{
     apply::delete::{
         Cause, DeleteRequest, Deleter, Deletion, guards,
         guards::{Subject, Surroundings},
+        keep_reason::KeepReason,
         live::Live,
         order::Step,
-        reason::Reason,
         retention::Retention,
         users::Use,
     },
@@ -115,8 +116,9 @@ impl Pruner {
         let mut reads = reads.buffer_unordered(self.context.settings.concurrency.into());
         let mut found = Vec::new();
         while let Some((read, mut dropped)) = reads.next().await {
-            let unmanaged = self.overrides.is_unmanaged(&dropped.id).then_some(Reason::Unmanaged);
-            let wanted = || self.context.owners.wanted_by(&self.name, &dropped.id).map(Reason::HandedOver);
+            let unmanaged = self.overrides.is_unmanaged(&dropped.id).then_some(KeepReason::Unmanaged);
+            let wanted =
+                || self.context.owners.wanted_by(&self.name, &dropped.id).map(KeepReason::HandedOver);
             dropped.request.keep = dropped.request.keep.take().or(unmanaged).or_else(wanted);
             match (read, &dropped.request.keep) {
                 (Ok(Some(live)), _)
@@ -153,7 +155,7 @@ impl Pruner {
         &self,
         deleter: &Deleter,
         objects: Vec<(DeleteRequest, Live)>,
-        finalizing: &mut Vec<(bool, ObjectId, Reason)>,
+        finalizing: &mut Vec<(bool, ObjectId, KeepReason)>,
         pruned: &mut Pruned,
     ) {
         let awaited = finalizing.iter().map(|(_, id, _)| id).min().cloned();
@@ -165,7 +167,7 @@ impl Pruner {
         let results: Vec<(_, Cause, Live)> =
             deletions.buffer_unordered(self.context.settings.concurrency.into()).collect().await;
         if results.iter().any(|(result, ..)| {
-            matches!(result, Ok(Deletion { stays: Some(Reason::AwaitsFinalizer(_)), .. }))
+            matches!(result, Ok(Deletion { stays: Some(KeepReason::AwaitsFinalizer(_)), .. }))
         }) {
             let recent = finalizing.iter().filter(|(is_overdue, ..)| !is_overdue);
             pruned.finalizing = recent.map(|(_, id, reason)| (id.clone(), reason.to_string())).collect();
@@ -182,8 +184,8 @@ impl Pruner {
             let Some(reason) = stays else { continue };
             pruned.retained.0.insert(live.id.clone(), Retention::new(&reason, cause, &live.uid));
             match reason {
-                Reason::Terminating(_) => finalizing.push((live.is_overdue(), live.id, reason)),
-                Reason::InUse(found) => drop(pruned.uses.insert(found)),
+                KeepReason::Terminating(_) => finalizing.push((live.is_overdue(), live.id, reason)),
+                KeepReason::InUse(found) => drop(pruned.uses.insert(found)),
                 _ => {}
             }
         }

@@ -2,7 +2,7 @@
 //! `rollout` and `sync` what follows, and starts that. Once it holds a release it awaits no request itself.
 
 mod channel;
-mod pruning;
+mod prune_task;
 pub mod reporter;
 mod storage;
 mod summary;
@@ -14,12 +14,12 @@ use channel::Channel;
 use futures::future::OptionFuture;
 use jiff::Timestamp;
 use kube::Resource;
-use pruning::{Pruning, Scope};
+use prune_task::{PruneTask, Scope};
 use reporter::Reporter;
 use storage::{Outcome, Storage};
 use summary::Summary;
 use tokio::sync::watch;
-use writes::Writes;
+use writes::{Finished, Writes, Written};
 
 use super::{
     acceptance::{
@@ -64,7 +64,7 @@ pub struct Reconciler {
     warm_informers: Vec<Arc<Informer>>,
     tracker: Tracker,
     writes: Writes,
-    pruning: Pruning,
+    prune_task: PruneTask,
     storage: Storage,
     channel: Channel,
     summary: Summary,
@@ -91,7 +91,7 @@ impl Reconciler {
                 context.clone(),
                 reporter.metrics.reconcile_seconds.with_label_values(&[&*reporter.name]),
             ),
-            pruning: Pruning::new(),
+            prune_task: PruneTask::new(),
             storage: Storage::new(Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default())),
             channel: Channel::new(&object, &status, channels, context.settings.registry.ca_file.clone()),
             summary: Summary::new(status),
@@ -114,8 +114,8 @@ impl Reconciler {
                 Ok(()) = updates.changed() => self.on_spec(updates.borrow_and_update().clone()),
                 changes = cache.next() => self.tracker.touch(changes),
                 finished = self.writes.finished() => match finished {
-                    Some(write) => self.on_written(*write),
-                    None => self.tracker.touch_unserved(),
+                    Finished::Write(write) => self.on_written(*write),
+                    Finished::Discovery => self.tracker.touch_unserved(),
                 },
                 outcome = self.storage.finished() => self.on_storage(outcome),
                 result = self.check.finished(), if may_store => {
@@ -123,10 +123,10 @@ impl Reconciler {
                         self.on_checked(result);
                     }
                 }
-                result = self.pruning.run.finished(), if may_store => self.on_pruned(result),
-                () = self.pruning.watch.finished() => {
+                result = self.prune_task.run.finished(), if may_store => self.on_pruned(result),
+                () = self.prune_task.watch.finished() => {
                     if self.phase() == Some(Phase::Pruning) {
-                        self.pruning.retry.reset();
+                        self.prune_task.retry.reset();
                     }
                 }
                 () = self.channel.follower.changed() => {
@@ -147,7 +147,7 @@ impl Reconciler {
             // A release that is being superseded is still repaired, but goes no further.
             let repairs_only = matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
             self.writes.start_due(&mut self.tracker, &inventory.progress, repairs_only, now);
-            self.storage.mend(inventory, now);
+            self.storage.repair_or_take_over(inventory, now);
         }
         // Before the tick, so that a time which passes in between is not missed by both.
         let rollback_at = self.rollout(now).rollback_time().filter(|time| now < *time);
@@ -163,7 +163,7 @@ impl Reconciler {
             self.acceptance.retry_at(now),
             self.writes.discovery_retry.pending(now),
             self.storage.retry_at(now),
-            self.pruning.retry.pending(now),
+            self.prune_task.retry.pending(now),
             rollback_at,
             self.tracker.next_timer(),
             self.summarize(now),
@@ -211,9 +211,9 @@ impl Reconciler {
             }
             (Some(Effect::Prune), Some(inventory)) => {
                 let is_quiet = self.tracker.is_idle() && self.context.owners.are_all_checked();
-                self.pruning.start(inventory, is_quiet, now, pruner);
+                self.prune_task.start(inventory, is_quiet, now, pruner);
             }
-            (Some(Effect::PruneEarly), Some(inventory)) => self.pruning.start_early(inventory, pruner()),
+            (Some(Effect::PruneEarly), Some(inventory)) => self.prune_task.start_early(inventory, pruner()),
             _ => {}
         }
     }
@@ -227,7 +227,7 @@ impl Reconciler {
             has_verdict: self.acceptance.verdict().is_some(),
             blockers: self.tracker.blockers(),
             unstored: &self.tracker.unstored,
-            blocking_objects: self.pruning.blocking_objects(),
+            blocking_objects: self.prune_task.blocking_objects(),
             now,
             clock: Timestamp::now(),
         }
@@ -242,8 +242,8 @@ impl Reconciler {
     }
 
     fn check_anew(&mut self) {
-        (self.acceptance, self.check, self.pruning) =
-            (Acceptance::of(&self.object.spec), Task::idle(), Pruning::new());
+        (self.acceptance, self.check, self.prune_task) =
+            (Acceptance::of(&self.object.spec), Task::idle(), PruneTask::new());
     }
 
     fn on_checked(&mut self, result: Result<Checked, Rejection>) {
@@ -253,7 +253,7 @@ impl Reconciler {
                 self.tell_rollout(rollout::Event::Confirmed(origin));
             }
             Ok(Checked::Accepted { candidate, findings, informers, remarks }) => {
-                (self.warm_informers, self.pruning) = (informers, Pruning::new());
+                (self.warm_informers, self.prune_task) = (informers, PruneTask::new());
                 self.tell_rollout(rollout::Event::Accepted {
                     release: candidate,
                     findings: &findings,
@@ -282,7 +282,7 @@ impl Reconciler {
                     .as_ref()
                     .is_none_or(|before| before.progress.serial != inventory.progress.serial)
                 {
-                    self.pruning = Pruning::new();
+                    self.prune_task = PruneTask::new();
                 }
                 self.inventory = Some(inventory);
                 self.reporter.stored(cause);
@@ -294,13 +294,13 @@ impl Reconciler {
                 if cause == Cause::Requested {
                     self.tell_acceptance(machine::Event::Stored);
                 } else if cause == Cause::Completed {
-                    self.pruning.retry.reset();
+                    self.prune_task.retry.reset();
                     self.warm_informers.clear();
                 }
             }
             Outcome::NotStored(cause, error) => {
                 // What pruning found may be lost, so it must run again.
-                self.pruning.watch = Task::idle();
+                self.prune_task.watch = Task::idle();
                 self.tracker.touch_all();
                 self.settle_owners();
                 if cause == Cause::Requested {
@@ -311,10 +311,10 @@ impl Reconciler {
         }
     }
 
-    fn on_written(&mut self, (in_flight, mut result): writes::Finished) {
+    fn on_written(&mut self, (in_flight, mut result): Written) {
         if let (Err(error), Some(inventory)) = (&mut result, &self.inventory)
             && !in_flight.request.policy.inspect
-            && self.pruning.blame(error, inventory, &self.overrides)
+            && self.prune_task.blame(error, inventory, &self.overrides)
         {
             // It is about to be cured, so it is no reason to call a person.
             error.class = Class::ServerFault;
@@ -337,7 +337,7 @@ impl Reconciler {
         self.reporter.pruned(&result.0.deleted);
         let Some(inventory) = &self.inventory else { return };
         if let Some(retained) =
-            self.pruning.finish(result, &inventory.progress, &self.context, &self.reporter.name)
+            self.prune_task.finish(result, &inventory.progress, &self.context, &self.reporter.name)
         {
             self.tell_rollout(rollout::Event::Pruned(retained));
         }
@@ -442,7 +442,7 @@ impl Reconciler {
         let Some(verdict) = self.acceptance.verdict() else { return };
         let of_objects = self.tracker.blockers().iter().map(|(id, blocked)| (id, &blocked.blocker));
         let own =
-            self.pruning.blockers.iter().chain(self.storage.blocker()).map(|(id, blocker)| (id, blocker));
+            self.prune_task.blockers.iter().chain(self.storage.blocker()).map(|(id, blocker)| (id, blocker));
         let situation = Situation {
             generation: self.generation(),
             spec: &self.object.spec,

@@ -15,8 +15,8 @@ use super::{
 use crate::{
     api::{
         cluster_version::{
-            BlockerStatus, CapabilitiesStatus, ClusterVersionSpec, ClusterVersionStatus, HistoryEntry,
-            StageStatus, count_objects,
+            BlockerStatus, CapabilitiesStatus, ClusterVersionSpec, ClusterVersionStatus, ConditionType,
+            HistoryEntry, StageStatus, count_objects,
         },
         condition::{Finding, condition, finding},
         object_id::ObjectId,
@@ -71,16 +71,16 @@ pub fn derive(
     let drifted =
         situation.blockers.iter().filter(|(_, blocker)| blocker.reason == BlockerReason::Drifted).count();
     let findings = [
-        ("Ready", ready),
-        ("Available", situation.available()),
-        ("Progressing", progressing),
-        ("Failing", failing),
-        ("ReleaseAccepted", accepted),
-        ("RetrievedUpdates", situation.offer.retrieved.clone()),
-        ("Upgradeable", situation.upgradeable()),
+        (ConditionType::Ready, ready),
+        (ConditionType::Available, situation.available()),
+        (ConditionType::Progressing, progressing),
+        (ConditionType::Failing, failing),
+        (ConditionType::ReleaseAccepted, accepted),
+        (ConditionType::RetrievedUpdates, situation.offer.retrieved.clone()),
+        (ConditionType::Upgradeable, situation.upgradeable()),
     ];
-    let condition = |(kind, found): (&str, Finding)| {
-        condition(kind, found, &previous.conditions, situation.generation, now)
+    let condition = |(kind, found): (ConditionType, Finding)| {
+        condition(kind.as_str(), found, &previous.conditions, situation.generation, now)
     };
     let blocker = |(id, blocker): &(&ObjectId, &Blocker)| BlockerStatus {
         object: id.to_string(),
@@ -264,20 +264,22 @@ pub fn transitions(previous: &ClusterVersionStatus, current: &ClusterVersionStat
                 .map(|entry| Event::warning(reason, entry.clone())),
         );
     }
-    for condition in &current.conditions {
-        let before = previous.condition(&condition.type_);
-        let flipped = before.is_none_or(|before| before.status != condition.status);
-        let message = condition.message.clone();
-        events.extend(match (condition.type_.as_str(), condition.status.as_str()) {
-            ("ReleaseAccepted", "False") if before.is_none_or(|before| before.message != message) => {
-                Some(Event::warning("ReleaseRefused", message))
-            }
-            ("Failing", "True") if flipped => Some(Event::warning("Failing", message)),
-            ("Failing", "False") if flipped && before.is_some() => {
-                Some(Event::normal("Recovered", "No longer failing".into()))
-            }
-            _ => None,
-        });
+    if let Some(refused) =
+        current.condition(ConditionType::ReleaseAccepted).filter(|now| now.status == "False")
+        && previous
+            .condition(ConditionType::ReleaseAccepted)
+            .is_none_or(|before| before.message != refused.message)
+    {
+        events.push(Event::warning("ReleaseRefused", refused.message.clone()));
+    }
+    match (previous.is_true(ConditionType::Failing), current.condition(ConditionType::Failing)) {
+        (false, Some(now)) if now.status == "True" => {
+            events.push(Event::warning("Failing", now.message.clone()))
+        }
+        (true, Some(now)) if now.status == "False" => {
+            events.push(Event::normal("Recovered", "No longer failing".into()))
+        }
+        _ => {}
     }
     events
 }

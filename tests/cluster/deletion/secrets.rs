@@ -1,8 +1,12 @@
-//! A Secret's keys that someone else wrote.
+//! Secrets, and keys of them, that someone else wrote.
 
 use serde_json::json;
 
-use crate::{cluster::world::World, objects::With, support::eventually};
+use crate::{
+    cluster::world::World,
+    objects::{With, crd, name},
+    support::eventually,
+};
 
 #[test]
 fn a_key_that_no_release_stated_stays_and_is_reported_whoever_added_it() {
@@ -65,4 +69,34 @@ fn a_blank_value_never_overwrites_one_that_someone_filled_in() {
     }
     assert_eq!(w.api.get(&own)["data"]["tls.crt"], "");
     w.settle();
+}
+
+#[test]
+fn a_secret_that_a_controller_made_keeps_its_owner_unless_it_can_be_made_again() {
+    let w = World::disposable();
+    let definition = crd("external-secrets.io", "ExternalSecret", "externalsecrets", "Namespaced");
+    let external = |name: &str, source| {
+        w.object("external-secrets.io/v1", "ExternalSecret", name)
+            .with(json!({"spec": {"dataFrom": [source]}}))
+    };
+    let unknown = w.widget("unknown", json!({}));
+    let generated = external("generated", json!({"sourceRef": {"generatorRef": {"kind": "Password"}}}));
+    let [synced, mounted] =
+        ["synced", "mounted"].map(|name| external(name, json!({"extract": {"key": "a"}})));
+    let owners = [&unknown, &generated, &synced, &mounted];
+    w.rollout("1", &[&[&w.widget_crd(), &definition][..], &owners].concat());
+    let secrets = owners.map(|owner| {
+        let secret = w.secret(owner["metadata"]["name"].as_str().unwrap(), json!({"password": "x"}));
+        w.api.create_as("controller", &secret.owned_by(&w.api.get(owner)))
+    });
+    let volumes = json!({"volumes": [{"name": "v", "secret": {"secretName": "mounted"}}]});
+    let user = w.api.create_as("team", &w.deployment("user").with_pod(volumes));
+
+    let release = w.release();
+    release.begin("2", &[&[&w.widget_crd(), &definition]]).ready().prunes(&synced);
+    release.retains(&unknown, &name(&secrets[0])).retains(&generated, &name(&secrets[1]));
+    release.retains(&mounted, "/user still uses it");
+    w.api.delete(&user);
+    release.prunes(&mounted);
+    assert!(w.api.exists(&secrets[0]) && w.api.exists(&secrets[1]));
 }

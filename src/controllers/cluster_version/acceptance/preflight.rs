@@ -20,8 +20,9 @@ use crate::{
     apply::{
         crd_schema,
         delete::{Deleter, retention::Retention},
-        request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, ApplyResult, Diff, Mode, Outcome},
-        server_side::apply,
+        diff,
+        request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, ApplyResult, Diff, Outcome},
+        server_side,
     },
     controllers::cluster_version::{
         cache::Informer,
@@ -46,6 +47,14 @@ use crate::{
 const LIST_TIMEOUT: Duration = Duration::from_secs(10);
 const BUSY_RETRY: Backoff = Backoff::new(200, 5);
 const BUSY_TRIES: u32 = 4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Tries what the release changes.
+    Accept,
+    /// Tries all of it, keeps the diffs, and guesses where it cannot try.
+    Plan,
+}
 
 /// What the rollout would do to one object.
 pub struct DryRunResult {
@@ -111,12 +120,11 @@ impl Report {
     }
 }
 
-/// `DryRun` tries what the release changes. `Diff` tries all of it, and guesses where it cannot try.
 pub async fn check(
     context: &Context,
     request: &UpdateRequest,
     proposed: &Inventory,
-    mode: Mode,
+    purpose: Purpose,
 ) -> Result<Report, Rejection> {
     let (target, overrides) = (&proposed.contents.target, Overrides::new(&request.spec.overrides));
     let desired = request.inventory.as_ref().map(Inventory::desired).unwrap_or_default();
@@ -127,7 +135,7 @@ pub async fn check(
     let is_involved = |manifest: &&Arc<Manifest>| {
         let is_wanted = match manifest.intent {
             Intent::Delete => {
-                mode == Mode::Diff
+                purpose == Purpose::Plan
                     && proposed.progress.deletes(&manifest.id)
                     && proposed.progress.phase <= Phase::Applying(manifest.stage)
             }
@@ -176,7 +184,7 @@ pub async fn check(
         .history
         .first()
         .is_some_and(|current| versions::is_minor_step(&current.version, &proposed.progress.version));
-    let repairs = mode == Mode::Diff && SyncMode::of(&request.spec) == SyncMode::Repair;
+    let repairs = purpose == Purpose::Plan && SyncMode::of(&request.spec) == SyncMode::Repair;
     for batch in batches {
         let mut requests = Vec::new();
         for (manifest, informer, finding) in batch {
@@ -192,7 +200,8 @@ pub async fn check(
             let is_missing = awaited.is_some() && live.is_none();
             let is_tried = is_changed
                 || finding.is_some()
-                || (mode == Mode::Diff && (manifest.run.is_some() || manifest.intent == Intent::Delete))
+                || (purpose == Purpose::Plan
+                    && (manifest.run.is_some() || manifest.intent == Intent::Delete))
                 || (repairs && (awaited.is_none() || is_missing));
             if is_tried
                 && let Some(apply_request) =
@@ -206,7 +215,7 @@ pub async fn check(
         }
         let shared = &classifier;
         let results = stream::iter(requests)
-            .map(|(apply_request, finding)| dry_run(context, shared, apply_request, finding, mode));
+            .map(|(apply_request, finding)| dry_run(context, shared, apply_request, finding, purpose));
         let results: Vec<DryRunResult> =
             results.buffered(context.settings.concurrency.into()).try_collect().await?;
         for DryRunResult { manifest, outcome, .. } in
@@ -350,17 +359,23 @@ async fn dry_run(
     classifier: &DryRunClassifier<'_>,
     apply_request: ApplyRequest,
     finding: Option<DryRunFinding>,
-    mode: Mode,
+    purpose: Purpose,
 ) -> Result<DryRunResult, ApiError> {
-    let manifest = apply_request.manifest.clone();
+    let (applier, manifest) = (&context.applier, apply_request.manifest.clone());
     let (mut done, mut finding) = (None, finding);
     if finding.is_none() {
-        match with_retries(context, classifier, &apply_request, mode).await? {
+        let ask = || async {
+            match purpose {
+                Purpose::Accept => server_side::dry_run(applier, &apply_request).await,
+                Purpose::Plan => diff::diff(applier, &apply_request).await,
+            }
+        };
+        match with_retries(classifier, &manifest, ask).await? {
             Ok(Applied::Done(written)) => done = Some(written),
             Ok(Applied::Postponed(why)) => finding = Some(DryRunFinding::Unchecked(format!("it {why}"))),
             Ok(Applied::Replacing | Applied::Found(_)) => {}
             // It says nothing about what the operator could do.
-            Err(error) if mode == Mode::Diff && error.is_lack_of_rights() => {
+            Err(error) if purpose == Purpose::Plan && error.is_lack_of_rights() => {
                 return Err(error.with_advice("a dry run takes the rights of the write"));
             }
             Err(error) if classifier.is_changed(&manifest) => {
@@ -370,9 +385,9 @@ async fn dry_run(
         }
     }
     if done.is_none()
-        && mode == Mode::Diff
+        && purpose == Purpose::Plan
         && let Ok(Applied::Done(guess)) =
-            with_retries(context, classifier, &apply_request, Mode::LocalDiff).await?
+            with_retries(classifier, &manifest, || diff::local_diff(applier, &apply_request)).await?
     {
         done = Some(guess);
     }
@@ -380,24 +395,20 @@ async fn dry_run(
 }
 
 /// The outer error says that the server kept failing, and the inner one is its answer.
-async fn with_retries(
-    context: &Context,
+async fn with_retries<F: Future<Output = Result<Applied, ApiError>>>(
     classifier: &DryRunClassifier<'_>,
-    apply_request: &ApplyRequest,
-    mode: Mode,
+    manifest: &Manifest,
+    ask: impl Fn() -> F,
 ) -> Result<Result<Applied, ApiError>, ApiError> {
     let is_no_answer = |error: &ApiError| match error.class {
-        Class::ServerFault => {
-            classifier.is_changed(&apply_request.manifest)
-                && !classifier.may_outlast(&apply_request.manifest, error)
-        }
+        Class::ServerFault => classifier.is_changed(manifest) && !classifier.may_outlast(manifest, error),
         class => class == Class::Unavailable,
     };
     let mut tries = 1;
     loop {
-        match apply(&context.applier, apply_request, mode).await {
+        match ask().await {
             Err(error) if is_no_answer(&error) && tries == BUSY_TRIES => {
-                return Err(error.with_advice(&format!("{} could not be checked", apply_request.manifest.id)));
+                return Err(error.with_advice(&format!("{} could not be checked", manifest.id)));
             }
             Err(error) if is_no_answer(&error) => {
                 tokio::time::sleep(BUSY_RETRY.after(tries).max(error.retry_after)).await

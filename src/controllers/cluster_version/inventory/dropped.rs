@@ -6,7 +6,7 @@ use super::{Contents, Inventory, Phase};
 use crate::{
     api::object_id::ObjectId,
     apply::{
-        delete::{Cause, DeleteRequest, reason::Reason, retention::Retention},
+        delete::{Cause, DeleteRequest, keep_reason::KeepReason, retention::Retention},
         request::{Fate, Fates},
     },
     manifest::{Intent, Manifest, is_builtin_group, overrides::Overrides, stage::Stage},
@@ -44,9 +44,9 @@ impl Inventory {
             .map(|manifest| &manifest.id)
             .collect();
         let from_manifest = |manifest: &Arc<Manifest>| {
-            let create_only = (manifest.intent == Intent::CreateOnly).then_some(Reason::CreateOnly);
+            let create_only = (manifest.intent == Intent::CreateOnly).then_some(KeepReason::CreateOnly);
             let request = DeleteRequest {
-                keep: manifest.keep.then_some(Reason::Marked(None)).or(create_only),
+                keep: manifest.keep.then_some(KeepReason::Marked(None)).or(create_only),
                 adopted: adopted.as_ref().is_none_or(|adopted| adopted.contains(&manifest.id)),
                 may_prune_adopted: completed.contains(&manifest.id),
                 ..DeleteRequest::new(Cause::Prune)
@@ -63,13 +63,13 @@ impl Inventory {
                     DeleteRequest { may_prune_adopted: true, ..DeleteRequest::new(cause) }
                 }
                 (true, None) => DeleteRequest {
-                    keep: Some(Reason::Earlier(reason.clone())),
+                    keep: Some(KeepReason::Earlier(reason.clone())),
                     ..DeleteRequest::new(Cause::DeleteManifest)
                 },
                 (false, pending) => {
                     let reason = if pending.is_some() { "its delete manifest was withdrawn" } else { reason };
                     DeleteRequest {
-                        keep: Some(Reason::Earlier(reason.into())),
+                        keep: Some(KeepReason::Earlier(reason.into())),
                         ..DeleteRequest::new(Cause::Prune)
                     }
                 }

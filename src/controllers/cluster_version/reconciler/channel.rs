@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::{
     api::{
-        cluster_version::{ClusterVersion, ClusterVersionSpec, ClusterVersionStatus},
+        cluster_version::{ClusterVersion, ClusterVersionSpec, ClusterVersionStatus, ConditionType},
         condition::finding,
     },
     source::channel::{Follower, Offer, Query, Settings},
@@ -26,7 +26,7 @@ impl Channel {
     ) -> Self {
         let query = Query::new(&object.spec, status.desired.as_ref().map(|release| &*release.version));
         let known = status
-            .condition("RetrievedUpdates")
+            .condition(ConditionType::RetrievedUpdates)
             .filter(|known| known.observed_generation == object.metadata.generation);
         let known = known.map(|known| Offer {
             retrieved: finding(known.status == "True", &known.reason, &known.message),

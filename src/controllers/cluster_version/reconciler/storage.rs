@@ -25,17 +25,17 @@ pub struct Storage {
     saving: Option<Cause>,
     head: ObjectId,
     save_retry: Retry,
-    mend_retry: Retry,
+    repair_retry: Retry,
     tidy_retry: Retry,
     save_failure: Option<(ObjectId, Blocker)>,
     /// While this stands, the inventory in force may not be the stored one, so no step is taken.
-    mend_failure: Option<(ObjectId, Blocker)>,
+    repair_failure: Option<(ObjectId, Blocker)>,
 }
 
 enum Done {
     Saved(Box<Transition>, Result<(), ApiError>),
     /// With whether there was any damage.
-    Mended(Result<bool, ApiError>),
+    Repaired(Result<bool, ApiError>),
     Tidied(Result<(), ApiError>),
 }
 
@@ -47,17 +47,17 @@ pub enum Outcome {
 
 impl Storage {
     pub fn new(store: Store) -> Self {
-        let [save_retry, mend_retry, tidy_retry] = [RETRY; 3].map(Retry::new);
+        let [save_retry, repair_retry, tidy_retry] = [RETRY; 3].map(Retry::new);
         Self {
             head: store.head(),
             store: Some(store),
             job: Task::idle(),
             saving: None,
             save_retry,
-            mend_retry,
+            repair_retry,
             tidy_retry,
             save_failure: None,
-            mend_failure: None,
+            repair_failure: None,
         }
     }
 
@@ -75,15 +75,15 @@ impl Storage {
     }
 
     pub fn blocker(&self) -> Option<&(ObjectId, Blocker)> {
-        self.save_failure.as_ref().or(self.mend_failure.as_ref())
+        self.save_failure.as_ref().or(self.repair_failure.as_ref())
     }
 
     pub fn is_ready(&self, now: Instant) -> bool {
-        self.is_idle() && self.save_retry.is_due(now) && self.mend_failure.is_none()
+        self.is_idle() && self.save_retry.is_due(now) && self.repair_failure.is_none()
     }
 
     pub fn retry_at(&self, now: Instant) -> Option<Instant> {
-        [&self.save_retry, &self.mend_retry, &self.tidy_retry]
+        [&self.save_retry, &self.repair_retry, &self.tidy_retry]
             .into_iter()
             .filter_map(|retry| retry.pending(now))
             .min()
@@ -100,26 +100,26 @@ impl Storage {
     }
 
     /// Puts back a stored inventory that someone changed, and takes over one from a backup.
-    pub fn mend(&mut self, inventory: &Inventory, now: Instant) {
+    pub fn repair_or_take_over(&mut self, inventory: &Inventory, now: Instant) {
         if self.store.as_ref().is_some_and(|store| !store.unowned && !store.seems_damaged()) {
-            self.mend_failure = None;
+            self.repair_failure = None;
             return;
         }
-        let is_due = self.mend_retry.is_due(now)
+        let is_due = self.repair_retry.is_due(now)
             && self.save_retry.is_due(now)
             && !inventory.contents.target.is_empty();
         let Some(mut store) = self.store.take_if(|_| is_due) else { return };
         let inventory = inventory.clone();
         self.job = Task::spawn(async move {
-            let mend = async {
+            let repair = async {
                 let is_damaged = !store.unowned && !store.verify().await?;
                 if is_damaged || store.unowned {
                     store.save(&inventory).await?;
                 }
                 Ok(is_damaged)
             };
-            let result = mend.await;
-            (store, Done::Mended(result))
+            let result = repair.await;
+            (store, Done::Repaired(result))
         });
     }
 
@@ -151,19 +151,19 @@ impl Storage {
                     Some(self.report(&error)).filter(|_| transition.cause != Cause::Requested);
                 Outcome::NotStored(transition.cause, error.with_advice("the inventory cannot be stored"))
             }
-            Done::Mended(Ok(was_damaged)) => {
-                self.mend_failure = None;
+            Done::Repaired(Ok(was_damaged)) => {
+                self.repair_failure = None;
                 // Whatever did that may do it again at once.
-                self.mend_retry.reset();
-                self.mend_retry.fail(now);
+                self.repair_retry.reset();
+                self.repair_retry.fail(now);
                 let message = "Someone changed or deleted the stored inventory";
                 Outcome::Housekeeping(
                     was_damaged.then(|| Event::warning("InventoryRestored", message.into())),
                 )
             }
-            Done::Mended(Err(error)) => {
-                self.mend_retry.fail(now + error.retry_after);
-                self.mend_failure = Some(self.report(&error));
+            Done::Repaired(Err(error)) => {
+                self.repair_retry.fail(now + error.retry_after);
+                self.repair_failure = Some(self.report(&error));
                 Outcome::Housekeeping(None)
             }
             Done::Tidied(Ok(())) => {

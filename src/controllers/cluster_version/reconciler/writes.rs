@@ -6,10 +6,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::{
-    apply::{
-        request::{Applied, Mode},
-        server_side::apply,
-    },
+    apply::{diff::diff, request::Applied, server_side::apply},
     controllers::cluster_version::{
         context::Context,
         inventory::Progress,
@@ -27,12 +24,17 @@ const DISCOVERY_RETRY: Backoff = Backoff::new(20, 15);
 pub struct Writes {
     context: Arc<Context>,
     seconds: prometheus::Histogram,
-    running: JoinSet<Box<Finished>>,
+    running: JoinSet<Box<Written>>,
     discovery: Task<()>,
     pub discovery_retry: Retry,
 }
 
-pub type Finished = (InFlight, Result<Applied, ApiError>);
+pub type Written = (InFlight, Result<Applied, ApiError>);
+
+pub enum Finished {
+    Write(Box<Written>),
+    Discovery,
+}
 
 impl Writes {
     pub fn new(context: Arc<Context>, seconds: prometheus::Histogram) -> Self {
@@ -56,8 +58,12 @@ impl Writes {
         for in_flight in tracker.due(progress, repairs_only, now) {
             let (applier, timer) = (self.context.applier.clone(), self.seconds.start_timer());
             let work = async move {
-                let mode = if in_flight.request.policy.inspect { Mode::Diff } else { Mode::Apply };
-                let result = apply(&applier, &in_flight.request, mode).await;
+                let request = &in_flight.request;
+                let result = if request.policy.inspect {
+                    diff(&applier, request).await
+                } else {
+                    apply(&applier, request).await
+                };
                 timer.observe_duration();
                 Box::new((in_flight, result))
             };
@@ -72,14 +78,13 @@ impl Writes {
         }
     }
 
-    /// `None` says that discovery was refreshed.
-    pub async fn finished(&mut self) -> Option<Box<Finished>> {
+    pub async fn finished(&mut self) -> Finished {
         tokio::select! {
-            Some(result) = self.running.join_next() => Some(joined(result)),
-            () = self.discovery.finished() => {
-                self.discovery_retry.fail(Instant::now());
-                None
-            }
-        }
+                    Some(result) = self.running.join_next() => Finished::Write(joined(result)),
+                    () = self.discovery.finished() => {
+                        self.discovery_retry.fail(Instant::now());
+        Finished::Discovery
+                    }
+                }
     }
 }

@@ -1,5 +1,6 @@
 use BlockerReason::*;
 use Fact::*;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
 
 use super::*;
@@ -106,7 +107,13 @@ fn status(facts: &[Fact]) -> ClusterVersionStatus {
 
 /// The condition's reason, after a `!` unless it is True.
 fn reason(status: &ClusterVersionStatus, kind: &str) -> String {
-    format!("{}{}", if status.is_true(kind) { "" } else { "!" }, status.condition(kind).unwrap().reason)
+    let found = named(status, kind);
+    format!("{}{}", if found.status == "True" { "" } else { "!" }, found.reason)
+}
+
+/// By its public spelling.
+fn named<'a>(status: &'a ClusterVersionStatus, kind: &str) -> &'a Condition {
+    status.conditions.iter().find(|condition| condition.type_ == kind).unwrap()
 }
 
 #[test]
@@ -170,7 +177,7 @@ fn each_condition_gives_its_reason_and_names_the_cause() {
     ];
     for (facts, kind, expected, cause) in rows {
         let status = status(facts);
-        let condition = status.condition(kind).unwrap();
+        let condition = named(&status, kind);
         assert_eq!(
             (&*reason(&status, kind), condition.observed_generation),
             (*expected, Some(7)),
@@ -218,7 +225,7 @@ fn an_object_that_the_rollout_takes_back_is_not_listed_as_retained() {
 fn a_transition_time_moves_only_with_the_status() {
     let later = status_after(&status(&[MIDWAY]), 60, &[Blocked("a", NotHealthy)]);
     for (kind, second) in [("Ready", 0), ("Available", 0), ("Progressing", 60), ("Upgradeable", 60)] {
-        assert_eq!(later.condition(kind).unwrap().last_transition_time.0.as_second(), second, "{kind}");
+        assert_eq!(named(&later, kind).last_transition_time.0.as_second(), second, "{kind}");
     }
 }
 

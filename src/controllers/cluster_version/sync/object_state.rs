@@ -1,6 +1,7 @@
 //! What to do next about one object. Every write that mainstay makes to a release starts here.
 
 mod inspection;
+mod job;
 
 use std::{
     sync::Arc,
@@ -9,6 +10,7 @@ use std::{
 
 use inspection::Inspection;
 pub use inspection::SyncMode;
+use job::JobState;
 
 use super::{
     blocker::{Blocker, BlockerReason},
@@ -177,17 +179,13 @@ impl ObjectState {
         if self.manifest.intent == Intent::Delete {
             return self.decide_deletion(inputs);
         }
-        let (ended, discard) = self.last_run(inputs);
-        if let Some(run) =
-            self.unrecorded_end(inputs).filter(|run| ended.is_none() && discard != Some(&*run.uid))
-        {
+        let JobState { unrecorded_end, ended, discard, withhold_ttl, awaits_its_stage } = self.job(inputs);
+        if let Some(run) = unrecorded_end {
             return Decision {
                 action: Some(Action::Record(run)),
                 ..Decision::blocked(BlockerReason::Applying.because("has ended"))
             };
         }
-        let withhold_ttl =
-            self.manifest.run.is_some() && ended.is_none() && self.manifest.intent == Intent::Hold;
         let options =
             ApplyOptions { ignored_fields: inputs.ignored_fields.to_vec(), withhold_ttl, delete_uid: None };
         let settled = self
@@ -196,7 +194,6 @@ impl ObjectState {
                 baseline.options == options && baseline.recheck_at().is_none_or(|time| inputs.now < time)
             })
             .and_then(|baseline| baseline.live.as_ref());
-        let discard = discard.filter(|uid| inputs.live.is_some_and(|live| *live.uid == **uid));
         let policy = ApplyPolicy {
             options,
             inspect: false,
@@ -213,7 +210,7 @@ impl ObjectState {
             },
         };
         match inputs.live {
-            _ if self.manifest.run.is_some() && !self.stage_started => Decision::default(),
+            _ if awaits_its_stage => Decision::default(),
             live if ended.is_some() && live.is_none_or(|live| live.terminating) => {
                 self.at_rest(inputs, ended)
             }
@@ -252,39 +249,6 @@ impl ObjectState {
             action: Some(action),
             ..Decision::blocked(BlockerReason::Applying.because("is being deleted"))
         }
-    }
-
-    /// The recorded end of this Job, if it still counts, and the UID of a failed Job to run again.
-    fn last_run<'a>(&self, inputs: &Inputs<'a>) -> (Option<&'a Run>, Option<&'a str>) {
-        let Some(run) = inputs.progress.runs.get(&self.manifest.id) else { return (None, None) };
-        if run.failure.is_some() && run.serial != inputs.progress.serial {
-            return (None, Some(&run.uid));
-        }
-        // Deleting a failed Job asks for another try, unless its TTL may have done the deleting.
-        let is_retried = || match inputs.live {
-            Some(live) => live.uid != run.uid,
-            None => self.manifest.object()["spec"]["ttlSecondsAfterFinished"].is_null(),
-        };
-        let counts = Some(run.spec) == self.manifest.run && (run.failure.is_none() || !is_retried());
-        (counts.then_some(run), None)
-    }
-
-    fn unrecorded_end(&self, inputs: &Inputs) -> Option<Run> {
-        let (spec, seen) = (self.manifest.run?, inputs.last_seen?);
-        let is_recorded = inputs
-            .progress
-            .runs
-            .get(&self.manifest.id)
-            .is_some_and(|run| run.uid == seen.uid && run.spec == spec);
-        if is_recorded || self.applied()?.live.as_ref()?.0 != seen.uid {
-            return None;
-        }
-        let failure = match self.health(seen, &Expectation::default(), inputs) {
-            Health::Waiting(_) => return None,
-            Health::Healthy => None,
-            Health::Failed(why) => Some(why),
-        };
-        Some(Run { spec, uid: seen.uid.clone(), serial: inputs.progress.serial, failure })
     }
 
     fn health(&self, live: &CachedObject, expects: &Expectation, inputs: &Inputs) -> Health {

@@ -57,12 +57,8 @@ impl ObjectState {
         inputs: &Inputs,
         ended: Option<&Run>,
     ) -> Decision {
-        let gets_its_ttl =
-            ended.is_some() && self.applied().is_some_and(|baseline| baseline.options.withhold_ttl);
-        let is_rollout = policy.new_manifest
-            || self.manifest.intent == Intent::Delete
-            || (self.manifest.run.is_some() && ended.is_none())
-            || gets_its_ttl;
+        let is_rollout =
+            policy.new_manifest || self.manifest.intent == Intent::Delete || self.is_step_of_a_run(ended);
         let subject =
             (self.manifest.digest, policy.options.clone(), inputs.live.map(|live| live.fingerprint));
         match (inputs.mode, is_rollout, self.inspection.as_ref().filter(|known| known.subject == subject)) {

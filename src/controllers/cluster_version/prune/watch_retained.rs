@@ -24,7 +24,7 @@ const UNWATCHED_INTERVAL: Duration = Duration::from_secs(300);
 type Test = Box<dyn Fn(&ObjectId, &Value) -> bool + Send + Sync>;
 
 /// Ends when a retained object goes or changes hands, or a user lets go of one.
-pub async fn next(context: Arc<Context>, release: Arc<str>, retained: Retained, uses: HashSet<Use>) {
+pub async fn until_changed(context: Arc<Context>, release: Arc<str>, retained: Retained, uses: HashSet<Use>) {
     let mut needs: HashMap<ObjectId, Vec<ObjectId>> = HashMap::new();
     uses.into_iter().for_each(|Use { user, used }| needs.entry(user).or_default().push(used));
     let still_uses = |(user, used): (ObjectId, Vec<ObjectId>)| {

@@ -8,7 +8,7 @@ use crate::{
     controllers::cluster_version::{
         context::Context,
         inventory::{Inventory, Phase, Progress, retained::Retained},
-        prune::{Pruned, Pruner, changes},
+        prune::{Pruned, Pruner, watch_retained},
         sync::blocker::{Blocker, BlockerReason},
     },
     k8s::error::ApiError,
@@ -23,7 +23,7 @@ const RETRY: Backoff = Backoff::new(200, 30);
 /// A failure to prune needs a person after this many tries.
 const TRIES_BEFORE_FAILING: u32 = 4;
 
-pub struct Pruning {
+pub struct PruneTask {
     pub run: Task<(Pruned, Scope)>,
     /// Ends when it is worth looking at the retained objects again.
     pub watch: Task<()>,
@@ -41,7 +41,7 @@ pub enum Scope {
     BlockingObjects,
 }
 
-impl Pruning {
+impl PruneTask {
     pub fn new() -> Self {
         Self {
             run: Task::idle(),
@@ -135,7 +135,12 @@ impl Pruning {
             self.retry.reset();
         }
         if !retained.0.is_empty() {
-            self.watch = Task::spawn(changes::next(context.clone(), name.clone(), retained.clone(), uses));
+            self.watch = Task::spawn(watch_retained::until_changed(
+                context.clone(),
+                name.clone(),
+                retained.clone(),
+                uses,
+            ));
         }
         self.blockers.is_empty().then_some(retained)
     }

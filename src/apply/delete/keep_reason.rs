@@ -11,7 +11,7 @@ use crate::{
 pub const TERMINATING: &str = "is deleted and waits for its finalizers";
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Reason {
+pub enum KeepReason {
     /// It is deleted, and these finalizers hold it.
     Terminating(Vec<String>),
     OtherRelease(Arc<str>),
@@ -36,14 +36,14 @@ pub enum Reason {
     AwaitsFinalizer(ObjectId),
 }
 
-impl Reason {
+impl KeepReason {
     /// The object is deleted once this has passed.
     pub fn is_temporary(&self) -> bool {
         matches!(self, Self::InUse(_) | Self::AwaitsFinalizer(_))
     }
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for KeepReason {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = match self {
             Self::Terminating(finalizers) => {
