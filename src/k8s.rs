@@ -1,6 +1,7 @@
 //! Talking to the API server. Nothing here knows what a release is.
 
 pub mod client;
+pub mod controller;
 pub mod discovery;
 pub mod dynamic_api;
 pub mod error;

@@ -21,6 +21,7 @@ use crate::{
     integrations::{cnpg, karmada, rancher},
     k8s::{
         client::{Client, Timeouts},
+        controller::Controller,
         events::Events,
         leader_election,
         leader_election::Elector,
@@ -167,45 +168,34 @@ impl Parts {
                 cloud,
                 proven: Default::default(),
             };
-            controllers.spawn(subnets::controller::run(
-                context,
-                leadership.clone(),
-                readiness.part("listing Subnets and pods"),
-            ));
+            let listed = readiness.part("listing Subnets and pods");
+            subnets::controller::start(context, &leadership, listed, services);
         }
+        let controller = || Controller::new(&leadership, &metrics.admission_reconciles);
         let rancher = Arc::new(rancher::Shared::default());
         if modules.contains(&Module::Rancher) {
             let listed = readiness.part("listing Rancher's objects");
-            controllers.spawn(rancher::controller::run(
-                rancher.clone(),
-                client.clone(),
-                leadership.clone(),
-                listed,
-            ));
+            rancher::controller::start(rancher.clone(), client.clone(), controller(), listed, services);
         }
 
         let certificates = Arc::new(Certificates::default());
         let target = options
             .webhook_url
             .map_or(Target::Service(namespace.clone(), options.webhook_service_port), Target::Url);
-        let (certified, span) =
-            (readiness.part("getting the webhook's certificate"), info_span!("certificates"));
+        let certified = readiness.part("getting the webhook's certificate");
         if let Some(folder) = options.tls_dir {
-            services.spawn(
-                certs::files::follow(folder, target.host(), certificates.clone(), certified).instrument(span),
-            );
+            let follow = certs::files::follow(folder, target.host(), certificates.clone(), certified);
+            services.spawn(follow.instrument(info_span!("certificates")));
         } else {
-            let policy =
-                certs::secret::Policy { host: target.host(), lifetime: options.certificate_lifetime };
-            let maintain = certs::secret::maintain(
-                client.clone(),
-                namespace.clone(),
-                policy,
-                certificates.clone(),
-                leadership.clone(),
-                certified,
-            );
-            services.spawn(maintain.instrument(span));
+            let rotation = certs::secret::Rotation {
+                client: client.clone(),
+                leadership: leadership.clone(),
+                readiness: certified,
+                namespace: namespace.clone(),
+                policy: certs::secret::Policy { host: target.host(), lifetime: options.certificate_lifetime },
+                certificates: certificates.clone(),
+            };
+            rotation.start(controller(), services);
         }
         let caches = Caches {
             subnets,
@@ -229,7 +219,7 @@ impl Parts {
             owner: options.webhook_owner,
             certificates,
         };
-        services.spawn(registration.run().instrument(info_span!("registration")));
+        registration.start(controller(), services);
 
         let timeouts =
             Timeouts { request_timeout: Elector::request_timeout(lease_duration), ..options.timeouts };

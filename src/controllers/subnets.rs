@@ -10,13 +10,14 @@ pub mod index;
 pub mod kinds;
 pub mod offline;
 pub mod placement;
-pub mod reconcile;
+mod reconcile;
 pub mod records;
 mod reservations;
 mod shared;
 mod status;
+mod triggers;
 pub mod validation;
-mod work_queue;
+mod watches;
 
 pub use shared::Shared;
 

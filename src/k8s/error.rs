@@ -63,6 +63,11 @@ impl ApiError {
         Self { message: format!("{}; {advice}", self.message), ..self }
     }
 
+    /// The write was made from a cache that was behind, so the next attempt is likely to succeed.
+    pub fn is_stale_write(&self) -> bool {
+        matches!(self.class, Class::Conflict | Class::AlreadyExists)
+    }
+
     pub fn is_lack_of_rights(&self) -> bool {
         self.class == Class::Denied
             && self.interceptors.is_empty()

@@ -25,6 +25,7 @@ pub struct Metrics {
     pub repairs: IntCounterVec,
     pub admissions: IntCounterVec,
     pub admission_seconds: HistogramVec,
+    pub admission_reconciles: IntCounterVec,
     pub plugin_calls: IntCounterVec,
     pub subnet_reconciles: IntCounterVec,
     subnet_free: IntGaugeVec,
@@ -88,6 +89,11 @@ impl Metrics {
                 &["hook", "outcome"],
             )?,
             admission_seconds: register(&registry, HistogramVec::new(latencies, &["hook"])?)?,
+            admission_reconciles: counters(
+                "mainstay_admission_reconciles_total",
+                "Reconciles of the objects that admission depends on.",
+                &["kind", "result"],
+            )?,
             subnet_reconciles: counters(
                 "mainstay_subnet_reconciles_total",
                 "Objects reconciled.",

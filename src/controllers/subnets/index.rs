@@ -171,6 +171,14 @@ impl Index {
         })
     }
 
+    /// The PodSubnetTopologySpreads that name a subnet.
+    pub fn spreads_naming<'a>(&'a self, subnet: &'a str) -> impl Iterator<Item = ObjectId> + 'a {
+        self.all(&SPREAD).filter_map(move |(id, record)| match record {
+            Record::Spread(spread) if spread.object.spec.subnets.contains_key(subnet) => Some(id.clone()),
+            _ => None,
+        })
+    }
+
     pub fn spread(&self, namespace: &str, name: &str) -> Option<&Arc<Spread>> {
         if let Record::Spread(spread) = self.get(&SPREAD, namespace, name)? { Some(spread) } else { None }
     }

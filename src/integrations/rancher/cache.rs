@@ -54,6 +54,8 @@ pub const WATCHED_KINDS: [&WatchedKind; 6] =
 pub struct State {
     /// False until every kind has been listed or found missing.
     pub synced: bool,
+    /// False while the provisioning clusters' CRD has never been found.
+    pub has_listed_clusters: bool,
     pub objects: HashMap<ObjectId, Arc<Value>>,
 }
 
@@ -64,7 +66,7 @@ impl State {
             let watched = WATCHED_KINDS.into_iter().find(|watched| id.is(watched.kind))?;
             Some((watched.id(namespace_of(id), id.name()), (watched.reduce)(object).into()))
         };
-        Self { synced: true, objects: inputs.iter().filter_map(reduce).collect() }
+        Self { synced: true, has_listed_clusters: true, objects: inputs.iter().filter_map(reduce).collect() }
     }
 
     pub fn pod_security_file(&self, cluster: &Value) -> Result<Option<File>, Fault> {

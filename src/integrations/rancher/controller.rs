@@ -1,97 +1,69 @@
 //! Fills the Rancher caches, and writes each cluster's Pod Security Secret from the stored cluster.
 //! Admission writes nothing, so a denied request or a dry run leaves no trace.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinSet;
 
 use super::{
     Shared,
-    cache::{CLUSTER, PSA_SECRET, TEMPLATE, WATCHED_KINDS, WatchedKind},
+    cache::{CLUSTER, PSA_SECRET, State, TEMPLATE, WATCHED_KINDS},
     pod_security,
     pod_security::File,
 };
 use crate::{
-    api::object_id::{GroupKind, ObjectId},
+    api::object_id::ObjectId,
     k8s::{
         client::Client,
-        dynamic_api::Propagation,
+        controller::{Action, Controller, Queue},
+        dynamic_api::{DynamicApi, Propagation},
         error::{ApiError, Class},
-        informer::{Change, Filter, Informer},
-        leadership::Leadership,
+        informer::{Change, Filter, IfMissing, InformerSet},
     },
     telemetry::probes::Part,
-    util::{
-        backoff::{Backoff, Retry},
-        json::Json,
-    },
+    util::json::Json,
 };
 
 /// Marks the Secrets that mainstay looks after.
 const MANAGED_LABEL: &str = "mainstay.dev/pod-security";
-const RETRY: Backoff = Backoff::new(200, 60);
 
-struct Controller {
+struct Context {
     shared: Arc<Shared>,
     client: Client,
-    readiness: Part,
-    unlisted: Mutex<HashSet<GroupKind<'static>>>,
-    /// Until clusters have really been listed, no Secret may be taken for an orphan.
-    knows_clusters: Mutex<bool>,
-    dirty: Mutex<BTreeSet<ObjectId>>,
     /// Clusters whose Secret is upstream's and differs from the template. It waits for their next update.
     inherited: Mutex<HashSet<ObjectId>>,
 }
 
-/// Runs until a task crashes.
-pub async fn run(
+pub fn start(
     shared: Arc<Shared>,
     client: Client,
-    leadership: Arc<Leadership>,
+    controller: Controller,
     readiness: Part,
-) -> JoinError {
-    let unlisted = Mutex::new(WATCHED_KINDS.iter().map(|source| source.kind).collect());
-    let controller = Arc::new(Controller {
-        shared,
-        client,
-        readiness,
-        unlisted,
-        knows_clusters: false.into(),
-        dirty: Mutex::default(),
-        inherited: Mutex::default(),
-    });
-    let mut tasks = JoinSet::new();
-    for source in WATCHED_KINDS {
-        let (filter, taker) = (
-            if source.kind == PSA_SECRET.kind { Filter::labelled(MANAGED_LABEL) } else { Filter::all() },
-            controller.clone(),
-        );
-        let handle = move |change| taker.take_in(source, change);
-        let mut informer =
-            Informer::start(&controller.client, source.resource(), filter, source.reduce, handle);
-        tasks.spawn(async move { crate::util::task::joined(Err(informer.crashed().await)) });
-    }
-    tasks.spawn(async move { controller.work(&leadership).await });
-    loop {
-        if let Some(Err(crash)) = tasks.join_next().await {
-            return crash;
-        }
-    }
+    tasks: &mut JoinSet<()>,
+) {
+    tasks.spawn(watch(shared.clone(), client.clone(), controller.queue(), readiness));
+    let context = Arc::new(Context { shared, client, inherited: Mutex::default() });
+    tasks.spawn(controller.run(reconcile, |context| all_keys(&context.shared.state.lock()), context));
 }
 
-impl Controller {
-    fn take_in(&self, source: &WatchedKind, change: Change<Value>) {
-        let mut state = self.shared.state.lock();
+/// Fills the cache, on every replica, and queues the clusters that each change concerns.
+async fn watch(shared: Arc<Shared>, client: Client, queue: Queue, readiness: Part) {
+    let mut informers = InformerSet::new(client, readiness);
+    for watched in WATCHED_KINDS {
+        let filter =
+            if watched.kind == PSA_SECRET.kind { Filter::labelled(MANAGED_LABEL) } else { Filter::all() };
+        // Rancher creates its CRDs when it starts, which may be later.
+        informers.start(watched, filter, IfMissing::Empty, watched.reduce);
+    }
+    loop {
+        let (kind, change) = informers.next().await;
+        let mut state = shared.state.lock();
         let changed = match change {
             Change::Applied(id, object) if state.objects.get(&id).is_some_and(|known| **known == object) => {
-                return;
+                continue;
             }
             Change::Applied(id, object) => {
                 state.objects.insert(id.clone(), object.into());
@@ -99,105 +71,65 @@ impl Controller {
             }
             Change::Deleted(id, _) => state.objects.remove_entry(&id).map(|(id, _)| id),
             Change::Listed(objects) => {
-                state.objects.retain(|id, _| !id.is(source.kind));
+                state.objects.retain(|id, _| !id.is(kind));
                 state.objects.extend(objects.into_iter().map(|(id, object)| (id, object.into())));
-                *self.knows_clusters.lock() |= source.kind == CLUSTER.kind;
                 None
             }
-            // Rancher creates its CRDs when it starts, which may be later.
-            Change::Failed(error)
-                if error.class == Class::NotFound && self.unlisted.lock().contains(&source.kind) =>
-            {
-                None
-            }
-            Change::Failed(error) if error.class == Class::NotFound => return,
-            Change::Failed(error) => return self.readiness.stuck(error.about_listing(source.kind.1)),
+            Change::Failed(_) => continue,
         };
-        let mut unlisted = self.unlisted.lock();
-        unlisted.remove(&source.kind);
-        state.synced = unlisted.is_empty();
-        if state.synced {
-            self.readiness.done();
+        state.synced = informers.unsynced().next().is_none();
+        state.has_listed_clusters = informers.status(CLUSTER.kind).is_some_and(|status| status.lists() > 0);
+        match changed.filter(|_| kind != TEMPLATE.kind) {
+            Some(id) => queue.extend(cluster_of(&id).filter(|_| may_reconcile(&state))),
+            None => queue.extend(all_keys(&state)),
         }
-        match changed.filter(|_| source.kind != TEMPLATE.kind) {
-            Some(id) => self.dirty.lock().extend(cluster_of(&id)),
-            None => self.dirty.lock().extend(state.objects.keys().filter_map(cluster_of)),
-        }
-        self.shared.changed.send_replace(());
+        shared.changed.send_replace(());
     }
+}
 
-    async fn work(&self, leadership: &Leadership) {
-        let mut role = leadership.subscribe();
-        let (mut changes, mut retry) = (self.shared.changed.subscribe(), Retry::new(RETRY));
-        let mut failed = BTreeSet::new();
-        loop {
-            let is_informed = self.shared.state.lock().synced && *self.knows_clusters.lock();
-            let mut due = if is_informed { std::mem::take(&mut *self.dirty.lock()) } else { BTreeSet::new() };
-            if !leadership.leads() {
-                (due, failed) = Default::default();
-            } else if retry.is_due(Instant::now()) {
-                due.append(&mut failed);
-            }
-            for id in due {
-                if let Err(error) = self.reconcile(&id).await {
-                    tracing::warn!(cluster = %id, %error, "cannot reconcile the Pod Security Secret; will try again");
-                    failed.insert(id);
-                }
-            }
-            let now = Instant::now();
-            if failed.is_empty() {
-                retry.reset();
-            } else if retry.is_due(now) {
-                retry.fail(now);
-            }
-            let pause = retry.pending(now).map_or(Duration::MAX, |time| time - now);
-            tokio::select! {
-                _ = tokio::time::timeout(pause, changes.changed()) => {}
-                Ok(()) = role.changed() => {
-                    let state = self.shared.state.lock();
-                    self.dirty.lock().extend(state.objects.keys().filter_map(cluster_of));
-                }
+/// Until clusters have really been listed, no Secret may be taken for an orphan.
+fn may_reconcile(state: &State) -> bool {
+    state.synced && state.has_listed_clusters
+}
+
+fn all_keys(state: &State) -> Vec<ObjectId> {
+    if may_reconcile(state) { state.objects.keys().filter_map(cluster_of).collect() } else { Vec::new() }
+}
+
+/// `id` is a provisioning cluster, which may be gone.
+async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, ApiError> {
+    let name = format!("{}{}", id.name(), pod_security::SECRET_SUFFIX);
+    let (cluster, secret, file) = {
+        let state = context.shared.state.lock();
+        let cluster = state.objects.get(&id).cloned();
+        let file = cluster
+            .as_ref()
+            .filter(|cluster| pod_security::applies(cluster))
+            .map(|cluster| state.pod_security_file(cluster));
+        (cluster, state.get(&PSA_SECRET, id.namespace(), &name).cloned(), file)
+    };
+    let hashes: Vec<&str> =
+        cluster.iter().flat_map(|cluster| pod_security::mounted(cluster)).map(|(_, hash)| hash).collect();
+    match file {
+        Some(Ok(Some(file))) if hashes == [&file.hash] => {
+            let wanted = json!({"hash": file.hash, "authorized": id.name(), "backup": "true"});
+            if secret.as_deref() != Some(&wanted) {
+                context.write_secret(&id, &name, &file).await?;
             }
         }
-    }
-
-    async fn reconcile(&self, id: &ObjectId) -> Result<(), ApiError> {
-        let name = format!("{}{}", id.name(), pod_security::SECRET_SUFFIX);
-        let (cluster, secret, file) = {
-            let state = self.shared.state.lock();
-            let cluster = state.objects.get(id).cloned();
-            let file = cluster
-                .as_ref()
-                .filter(|cluster| pod_security::applies(cluster))
-                .map(|cluster| state.pod_security_file(cluster));
-            (cluster, state.get(&PSA_SECRET, id.namespace(), &name).cloned(), file)
-        };
-        let hashes: Vec<&str> =
-            cluster.iter().flat_map(|cluster| pod_security::mounted(cluster)).map(|(_, hash)| hash).collect();
-        match file {
-            Some(Ok(Some(file))) if hashes == [&file.hash] => {
-                let wanted = json!({"hash": file.hash, "authorized": id.name(), "backup": "true"});
-                if secret.as_deref() == Some(&wanted) {
-                    Ok(())
-                } else {
-                    self.write_secret(id, &name, &file).await
-                }
-            }
-            Some(Ok(Some(_))) if secret.is_some() || self.secrets(id).get(&name).await?.is_none() => {
-                self.remount(id).await
-            }
-            _ if hashes.is_empty() && (secret.is_some() || self.inherited.lock().contains(id)) => {
-                self.delete_secret(id, &name).await?;
-                self.inherited.lock().remove(id);
-                Ok(())
-            }
-            _ => {
-                self.inherited.lock().extend((!hashes.is_empty() && secret.is_none()).then(|| id.clone()));
-                Ok(())
-            }
+        Some(Ok(Some(_))) if secret.is_some() || context.secrets(&id).get(&name).await?.is_none() => {
+            context.remount(&id).await?;
         }
+        _ if hashes.is_empty() && (secret.is_some() || context.inherited.lock().contains(&id)) => {
+            context.delete_secret(&id, &name).await?;
+            context.inherited.lock().remove(&id);
+        }
+        _ => context.inherited.lock().extend((!hashes.is_empty() && secret.is_none()).then(|| id.clone())),
     }
+    Ok(Action::await_change())
+}
 
+impl Context {
     /// The cluster is read afresh, since its cache may be behind that of the Secrets.
     async fn delete_secret(&self, id: &ObjectId, name: &str) -> Result<(), ApiError> {
         let Some(live) = self.secrets(id).get(name).await?.filter(|live| is_marked_for(live, id)) else {
@@ -214,7 +146,7 @@ impl Controller {
             .map(drop)
     }
 
-    fn secrets(&self, cluster: &ObjectId) -> crate::k8s::dynamic_api::DynamicApi {
+    fn secrets(&self, cluster: &ObjectId) -> DynamicApi {
         self.client.api(&PSA_SECRET.resource(), cluster.namespace())
     }
 

@@ -61,7 +61,7 @@ impl<T: Send + 'static> InformerSet<T> {
             Some(crash) = crashes.next() => std::panic::resume_unwind(Box::new(crash)),
         };
         let Some(status) = self.kinds.get_mut(&kind) else { return (kind, change) };
-        let change = status.observe(kind, change);
+        let change = status.observe(change);
         if let Change::Failed(error) = &change
             && !status.has_synced
         {
@@ -93,10 +93,9 @@ impl KindStatus {
     }
 
     /// Returns the change as the cache is to see it.
-    fn observe<T>(&mut self, (group, kind): GroupKind, change: Change<T>) -> Change<T> {
+    fn observe<T>(&mut self, change: Change<T>) -> Change<T> {
         self.sync.observe(&change);
         if !self.has_synced && self.sync.is_missing() && self.if_missing == IfMissing::Empty {
-            tracing::warn!(group, kind, "the API server does not serve this kind yet");
             self.has_synced = true;
             return Change::Listed(Vec::new());
         }
@@ -112,7 +111,7 @@ mod tests {
 
     /// Returns whether the cache is given a list.
     fn fail(status: &mut KindStatus, class: Class) -> bool {
-        let change = status.observe::<()>(("", "Pool"), Change::Failed(ApiError::new(class, "")));
+        let change = status.observe::<()>(Change::Failed(ApiError::new(class, "")));
         matches!(change, Change::Listed(_))
     }
 
@@ -131,7 +130,7 @@ mod tests {
     #[test]
     fn a_kind_that_was_listed_is_never_emptied_by_a_failure() {
         let mut status = KindStatus::new(IfMissing::Empty);
-        status.observe::<()>(("", "Pool"), Change::Listed(Vec::new()));
+        status.observe::<()>(Change::Listed(Vec::new()));
         assert!(!fail(&mut status, Class::NotFound) && status.has_synced);
     }
 }

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{Change, Filter, Informer};
 use crate::{
     api::object_id::ObjectId,
-    k8s::{client::Client, discovery::Resource, error::ApiError},
+    k8s::{client::Client, discovery::Resource},
 };
 
 /// Dropping it ends the watch.
@@ -35,17 +34,6 @@ impl Single {
         Self { resource, state, _informer: informer }
     }
 
-    pub fn has_synced(&self) -> bool {
-        self.state.borrow().is_some()
-    }
-
-    /// `None` while the object does not exist, and also until it has been listed.
-    pub fn get<K: DeserializeOwned>(&self) -> Result<Option<K>, ApiError> {
-        let state = self.state.borrow();
-        let object = state.as_ref().unwrap_or(&Value::Null);
-        serde::Deserialize::deserialize(object).map_err(|error| ApiError::unreadable(&error))
-    }
-
     /// `None` until it has been listed, and null while it does not exist.
     pub fn current(&mut self) -> Option<Value> {
         self.state.borrow_and_update().clone()
@@ -56,9 +44,5 @@ impl Single {
         if self.state.changed().await.is_err() {
             std::future::pending().await
         }
-    }
-
-    pub fn subscribe(&self) -> watch::Receiver<Option<Value>> {
-        self.state.clone()
     }
 }

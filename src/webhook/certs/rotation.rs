@@ -27,6 +27,18 @@ impl Policy {
         (self.lifetime / 12).min(Duration::from_secs(300))
     }
 
+    /// As `step`, but a Secret that is lost or damaged gets back what is being served, which fails no call.
+    pub fn restore_or_step(
+        &self,
+        stored: &Stored,
+        in_use: &Stored,
+        now: SystemTime,
+        settled: Duration,
+    ) -> Result<Option<Stored>, rcgen::Error> {
+        let is_lost = stored != in_use && in_use.serving.is_valid(&in_use.authorities, &self.host, now);
+        if is_lost { Ok(Some(in_use.clone())) } else { self.step(stored, now, settled) }
+    }
+
     /// What the Secret should hold instead, if anything. `settled` is how long it has been unchanged
     /// with its authorities published.
     pub fn step(

@@ -1,9 +1,10 @@
-//! A Subnet's status and, with CCE, the Subnet itself.
+//! A Subnet's status and, with CCE, the Subnet itcontext.
+
+use std::sync::Arc;
 
 use kube::Resource;
 use serde_json::{Value, json};
 
-use super::Context;
 use crate::{
     api::{
         names::is_subdomain,
@@ -15,87 +16,77 @@ use crate::{
             cloud::{Cloud, Described},
             mirror,
         },
+        context::Context,
         kinds::SUBNET,
         status::subnet_transition,
-        work_queue::users,
     },
-    k8s::error::ApiError,
+    k8s::{controller::Action, error::ApiError},
 };
 
-impl Context {
-    pub(super) async fn reconcile_subnet(&self, name: &str) -> Result<(), ApiError> {
-        let known = {
-            let index = self.shared.index.lock();
-            index.subnet(name).cloned().zip(index.subnet_status(name))
-        };
-        let Some((object, mut status)) = known else {
-            self.metrics.set_subnet(name, None);
-            return if let Some(cloud) = &self.cloud {
-                self.create_subnet(cloud, name).await
-            } else {
-                Ok(())
-            };
-        };
-        let mut described = Ok(());
-        if let Some(cloud) = &self.cloud {
-            match cloud.describe(if object.spec.id.is_empty() { name } else { &object.spec.id }).await {
-                Ok(found) => {
-                    if let Some(patch) = found.as_ref().and_then(|found| missing_fields(&object, found)) {
-                        return self.api(&SUBNET, "").patch(name, &patch).await.map(drop);
-                    }
-                    status = cloud_status(&object, found.as_ref(), status.cidr);
+pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, ApiError> {
+    let name = id.name();
+    let known = {
+        let index = context.shared.index.lock();
+        index.subnet(name).cloned().zip(index.subnet_status(name))
+    };
+    let Some((object, mut status)) = known else {
+        context.metrics.set_subnet(name, None);
+        if let Some(cloud) = &context.cloud {
+            create_or_retire(&context, cloud, name).await?;
+        }
+        return Ok(Action::await_change());
+    };
+    let mut outcome = Ok(Action::await_change());
+    if let Some(cloud) = &context.cloud {
+        match cloud.describe(if object.spec.id.is_empty() { name } else { &object.spec.id }).await {
+            Ok(found) => {
+                if let Some(patch) = found.as_ref().and_then(|found| missing_fields(&object, found)) {
+                    context.api(&SUBNET, "").patch(name, &patch).await?;
+                    return Ok(Action::await_change());
                 }
-                // What was last known stands.
-                Err(error) => {
-                    if status.reason == "NotDescribed" {
-                        status.message = format!("({error})");
-                    }
-                    described = Err(error);
+                status = cloud_status(&object, found.as_ref(), status.cidr);
+            }
+            // What was last known stands.
+            Err(error) => {
+                if status.reason == "NotDescribed" {
+                    status.message = format!("({error})");
                 }
+                outcome = Err(error);
             }
         }
-        self.metrics.set_subnet(name, Some(&status));
-        if object.status.as_ref() != Some(&status) {
-            self.write_status(&SUBNET, &*object, &status).await?;
-            subnet_transition(object.status.as_ref(), &status)
-                .into_iter()
-                .for_each(|event| self.events.publish(&object.object_ref(&()), event));
-        }
-        // CCE may be using its own copy, which must not be overwritten with blanks.
-        if self.cloud.is_some()
-            && status.reason != "NotDescribed"
-            && !object.spec.availability_zone.is_empty()
-        {
-            mirror::subnet(self, name, &object.spec, &status).await?;
-        }
-        described
     }
+    context.metrics.set_subnet(name, Some(&status));
+    if object.status.as_ref() != Some(&status) {
+        context.write_status(&SUBNET, &*object, &status).await?;
+        if let Some(event) = subnet_transition(object.status.as_ref(), &status) {
+            context.events.publish(&object.object_ref(&()), event);
+        }
+    }
+    // CCE may be using its own copy, which must not be overwritten with blanks.
+    let is_described = status.reason != "NotDescribed" && !object.spec.availability_zone.is_empty();
+    if context.cloud.is_some() && is_described {
+        mirror::subnet(&context, name, &object.spec, &status).await?;
+    }
+    outcome
+}
 
-    async fn create_subnet(&self, cloud: &Cloud, name: &str) -> Result<(), ApiError> {
-        let exclusive = {
-            let index = self.shared.index.lock();
-            let lists_addresses = |id: ObjectId| {
-                Some(
-                    index
-                        .spread(id.namespace(), id.name())?
-                        .object
-                        .spec
-                        .subnets
-                        .get(name)?
-                        .has_address_lists(),
-                )
-            };
-            users(&index, name).filter_map(lists_addresses).max()
+/// Creates a Subnet that a PodSubnetTopologySpread names. If none does, disables what CCE has of it.
+async fn create_or_retire(context: &Context, cloud: &Cloud, name: &str) -> Result<(), ApiError> {
+    let exclusive = {
+        let index = context.shared.index.lock();
+        let lists_addresses = |id: ObjectId| {
+            Some(index.spread(id.namespace(), id.name())?.object.spec.subnets.get(name)?.has_address_lists())
         };
-        let Some(exclusive) = exclusive.filter(|_| is_subdomain(name)) else {
-            return mirror::retire_subnet(self, name).await;
-        };
-        // If the cloud fails, the new Subnet's status will say why.
-        let spec = cloud.describe(name).await.ok().flatten().as_ref().map(described_spec).unwrap_or_default();
-        let (was_exclusive, disabled) = mirror::subnet_switches(self, name);
-        let spec = SubnetSpec { id: name.into(), exclusive: exclusive || was_exclusive, disabled, ..spec };
-        self.api(&SUBNET, "").create(&json!(Subnet::new(name, spec))).await.map(drop)
-    }
+        index.spreads_naming(name).filter_map(lists_addresses).max()
+    };
+    let Some(exclusive) = exclusive.filter(|_| is_subdomain(name)) else {
+        return mirror::retire_subnet(context, name).await;
+    };
+    // If the cloud fails, the new Subnet's status will say why.
+    let spec = cloud.describe(name).await.ok().flatten().as_ref().map(described_spec).unwrap_or_default();
+    let (was_exclusive, disabled) = mirror::subnet_switches(context, name);
+    let spec = SubnetSpec { id: name.into(), exclusive: exclusive || was_exclusive, disabled, ..spec };
+    context.api(&SUBNET, "").create(&json!(Subnet::new(name, spec))).await.map(drop)
 }
 
 fn described_spec(found: &Described) -> SubnetSpec {
