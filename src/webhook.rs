@@ -13,6 +13,7 @@ pub mod server;
 
 use std::sync::Arc;
 
+use configuration::Webhook;
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream, stream::BoxStream};
 use review::{AdmissionRequest, Answers, Verdict};
 use serde_json::Value;
@@ -23,7 +24,7 @@ use crate::api::object_id::ObjectId;
 /// In the order in which the API server calls them.
 pub type Hooks = Vec<Arc<dyn Hook>>;
 /// A hook's entries in the webhook configuration, short of what all entries share. Each item replaces the last.
-pub type Entries = BoxStream<'static, Vec<Value>>;
+pub type Entries = BoxStream<'static, Vec<Webhook>>;
 
 #[derive(Clone, Copy)]
 pub struct Route {
@@ -54,13 +55,13 @@ pub trait Hook: Send + Sync {
     }
 
     /// Gets all entries of the stored configuration that the hook belongs in.
-    fn on_registered(&self, _entries: &[Value]) {}
+    fn on_registered(&self, _entries: &[Webhook]) {}
 
     /// Offline there is no watch, so this tells of each object that the chain has allowed.
     fn on_stored(&self, _id: &ObjectId, _object: &Value) {}
 }
 
 /// For entries that never change.
-pub fn fixed(entries: Vec<Value>) -> Entries {
+pub fn fixed(entries: Vec<Webhook>) -> Entries {
     stream::iter([entries]).boxed()
 }

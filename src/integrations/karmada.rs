@@ -6,11 +6,9 @@ mod validation;
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use crate::webhook::{
     Entries, Hook, Hooks, Route,
-    configuration::rule,
+    configuration::{Webhook, rule, webhook},
     finalizing::not_finalizing,
     fixed,
     review::{AdmissionRequest, Answers, Operation, Verdict},
@@ -92,7 +90,7 @@ impl Hook for PolicyHook {
     }
 
     fn entries(&self) -> Entries {
-        fixed(self.kind.entries(self.route.mutating))
+        fixed(self.kind.entries())
     }
 
     fn admit(&self, request: &AdmissionRequest, _: Answers) -> Verdict {
@@ -108,19 +106,16 @@ impl Hook for PolicyHook {
 }
 
 impl Kind {
-    fn entries(&self, mutating: bool) -> Vec<Value> {
-        let mut entry = json!({
-            "name": format!("{}.karmada.mainstay.dev", self.plural),
-            "failurePolicy": "Fail",
-            "timeoutSeconds": 3,
-            "rules": (["CREATE", "UPDATE"].map(|operation| rule(operation, GROUP, &[self.plural]))),
-            "matchConditions": [not_finalizing()],
-        });
-        if mutating {
+    fn entries(&self) -> Vec<Webhook> {
+        let rules = ["CREATE", "UPDATE"].map(|operation| rule(operation, GROUP, &[self.plural]));
+        vec![Webhook {
+            failure_policy: Some("Fail".into()),
+            timeout_seconds: Some(3),
+            match_conditions: Some(vec![not_finalizing()]),
             // A second call would draw a second permanent id.
-            entry["reinvocationPolicy"] = "Never".into();
-        }
-        vec![entry]
+            reinvocation_policy: Some("Never".into()),
+            ..webhook(&format!("{}.karmada.mainstay.dev", self.plural), rules)
+        }]
     }
 
     fn concerns(&self, request: &AdmissionRequest) -> bool {

@@ -3,16 +3,19 @@
 //! It covers an update that touches no more than finalizers and status, and one that drops the last
 //! finalizer, since nothing is then stored.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::admissionregistration::v1::MatchCondition;
 
-use super::review::{AdmissionRequest, Operation};
+use super::{
+    configuration::match_condition,
+    review::{AdmissionRequest, Operation},
+};
 use crate::util::json::{Json, same_but_for_empties};
 
 /// With the spec, what an exempt update leaves as it is.
 const UNCHANGED_METADATA: [&str; 2] = ["labels", "annotations"];
 
 /// The match condition, which works with mainstay away.
-pub fn not_finalizing() -> Value {
+pub fn not_finalizing() -> MatchCondition {
     let is_same = |path: &str| {
         format!(
             "(has(object.{path}) ? has(oldObject.{path}) && object.{path} == oldObject.{path} : !has(oldObject.{path}))"
@@ -22,7 +25,7 @@ pub fn not_finalizing() -> Value {
     let unchanged = format!("{} && {same_metadata}", is_same("spec"));
     let is_last = "!has(object.metadata.finalizers) || size(object.metadata.finalizers) == 0";
     let is_deleting = "request.operation == 'UPDATE' && has(oldObject.metadata.deletionTimestamp)";
-    json!({"name": "not-finalizing", "expression": format!("!({is_deleting} && ({is_last} || {unchanged}))")})
+    match_condition("not-finalizing", format!("!({is_deleting} && ({is_last} || {unchanged}))"))
 }
 
 impl AdmissionRequest {

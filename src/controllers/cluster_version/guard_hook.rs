@@ -13,7 +13,7 @@ use crate::{
     util::json::Json,
     webhook::{
         Entries, Hook, Route,
-        configuration::rule,
+        configuration::{Webhook, match_condition, rule, selector, webhook},
         fixed,
         review::{AdmissionRequest, Answers, Operation, Verdict},
     },
@@ -38,18 +38,22 @@ impl Hook for GuardHook {
     }
 }
 
-fn entries() -> Vec<Value> {
+fn entries() -> Vec<Webhook> {
     // mainstay's own writes are most of what matches, and would each cost a call.
     let is_ours = format!(
         "has(request.options) && has(request.options.fieldManager) && request.options.fieldManager == '{FIELD_MANAGER}'"
     );
-    vec![json!({
-        "name": "release-guard.mainstay.dev",
-        "timeoutSeconds": 2,
-        "objectSelector": {"matchExpressions": [{"key": RELEASE_LABEL, "operator": "Exists"}]},
-        "rules": [rule("UPDATE", "*", &["*"]), rule("DELETE", NAMESPACE.0, &["namespaces"]), rule("DELETE", CRD.0, &["customresourcedefinitions"])],
-        "matchConditions": [{"name": "not-mainstay", "expression": format!("!({is_ours})")}],
-    })]
+    let rules = [
+        rule("UPDATE", "*", &["*"]),
+        rule("DELETE", NAMESPACE.0, &["namespaces"]),
+        rule("DELETE", CRD.0, &["customresourcedefinitions"]),
+    ];
+    vec![Webhook {
+        timeout_seconds: Some(2),
+        object_selector: Some(selector(RELEASE_LABEL, "Exists", &[])),
+        match_conditions: Some(vec![match_condition("not-mainstay", format!("!({is_ours})"))]),
+        ..webhook("release-guard.mainstay.dev", rules)
+    }]
 }
 
 fn admit(request: &AdmissionRequest, is_held_by: &IsHeldBy) -> Verdict {

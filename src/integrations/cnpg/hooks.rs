@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-
 use super::{PLUGIN, apply_defaults, field_errors, validate_change};
 use crate::{
     api::object_id::GroupKind,
     webhook::{
         Entries, Hook, Hooks, Route,
-        configuration::rule,
+        configuration::{Webhook, match_condition, rule, webhook},
         fixed,
         review::{AdmissionRequest, Answers, Operation, Verdict},
     },
@@ -54,17 +52,20 @@ impl Hook for ClusterHook {
 
 /// The same test as `concerns`, so that with mainstay away, all but a change to the plugin's entry
 /// goes through, and so does turning the plugin off.
-fn entries() -> Vec<Value> {
+fn entries() -> Vec<Webhook> {
     let names_plugin = format!(
         "has(object.spec) && has(object.spec.plugins) && object.spec.plugins.exists(p, p.name == '{PLUGIN}' && (!has(p.enabled) || p.enabled))"
     );
     let changes_plugins = "oldObject == null || !has(oldObject.spec.plugins) || !has(object.spec.plugins) || oldObject.spec.plugins != object.spec.plugins";
-    vec![json!({
-        "name": "clusters.cnpg.mainstay.dev",
-        "failurePolicy": "Fail",
-        "rules": (["CREATE", "UPDATE"].map(|operation| rule(operation, CLUSTER.0, &["clusters"]))),
-        "matchConditions": [{"name": "names-plugin", "expression": names_plugin}, {"name": "changes-plugins", "expression": changes_plugins}],
-    })]
+    let rules = ["CREATE", "UPDATE"].map(|operation| rule(operation, CLUSTER.0, &["clusters"]));
+    vec![Webhook {
+        failure_policy: Some("Fail".into()),
+        match_conditions: Some(vec![
+            match_condition("names-plugin", names_plugin),
+            match_condition("changes-plugins", changes_plugins),
+        ]),
+        ..webhook("clusters.cnpg.mainstay.dev", rules)
+    }]
 }
 
 fn concerns(request: &AdmissionRequest) -> bool {

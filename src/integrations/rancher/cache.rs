@@ -1,13 +1,13 @@
 //! Rancher's kinds, reduced to what the rules read.
 
-use std::{collections::HashMap, io::Read, sync::Arc};
+use std::{collections::HashMap, io::Read};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     pod_security,
-    pod_security::{Fault, File},
+    pod_security::{Fault, File, Spec, Template},
 };
 use crate::{
     api::object_id::ObjectId,
@@ -19,36 +19,70 @@ use crate::{
 /// Far above any cluster's spec, which the API server holds to 3 MiB.
 const SAVED_SPEC_BYTES: u64 = 8 << 20;
 
-pub type WatchedKind = informer::WatchedKind<fn(&Value) -> Value>;
+pub type WatchedKind = informer::WatchedKind<fn(&Value) -> Record>;
 
-const fn management(kind: &'static str, plural: &'static str, reduce: fn(&Value) -> Value) -> WatchedKind {
+const fn management(kind: &'static str, plural: &'static str, reduce: fn(&Value) -> Record) -> WatchedKind {
     WatchedKind::cluster("management.cattle.io", "v3", kind, plural, reduce)
 }
 
 pub const TEMPLATE: WatchedKind = management(
     "PodSecurityAdmissionConfigurationTemplate",
     "podsecurityadmissionconfigurationtemplates",
-    |object| object["configuration"].clone(),
+    |object| Record::Template(Template::of(&object["configuration"])),
 );
-pub const MANAGEMENT_CLUSTER: WatchedKind = management("Cluster", "clusters", |_| Value::Null);
-/// Whether it is on. A lock outranks the administrator's choice.
-pub const FEATURE: WatchedKind = management("Feature", "features", |object| {
-    [&object["status"]["lockedValue"], &object["spec"]["value"], &object["status"]["default"]]
-        .iter()
-        .find_map(|value| value.as_bool())
-        .unwrap_or(false)
-        .into()
-});
-pub const SNAPSHOT: WatchedKind =
+const MANAGEMENT_CLUSTER: WatchedKind = management("Cluster", "clusters", |_| Record::ManagementCluster);
+const FEATURE: WatchedKind = management("Feature", "features", feature);
+const SNAPSHOT: WatchedKind =
     WatchedKind::cluster("rke.cattle.io", "v1", "ETCDSnapshot", "etcdsnapshots", snapshot).in_namespaces();
 pub const CLUSTER: WatchedKind =
     WatchedKind::cluster("provisioning.cattle.io", "v1", "Cluster", "clusters", cluster).in_namespaces();
 /// Watched by label, so only mainstay's own are held, and of those only a hash.
 pub const PSA_SECRET: WatchedKind =
-    WatchedKind::cluster("", "v1", "Secret", "secrets", pod_security::summarize_secret).in_namespaces();
+    WatchedKind::cluster("", "v1", "Secret", "secrets", secret).in_namespaces();
 
 pub const WATCHED_KINDS: [&WatchedKind; 6] =
     [&TEMPLATE, &MANAGEMENT_CLUSTER, &FEATURE, &SNAPSHOT, &CLUSTER, &PSA_SECRET];
+
+/// What the cache keeps of an object. A field that is missing or mistyped reads as empty.
+#[derive(PartialEq)]
+pub enum Record {
+    Template(Template),
+    ManagementCluster,
+    Feature { is_on: bool },
+    Snapshot(Snapshot),
+    Cluster(Box<Cluster>),
+    Secret(Secret),
+}
+
+#[derive(PartialEq)]
+pub struct Snapshot {
+    pub cluster: String,
+    pub saved_spec: Option<SavedSpec>,
+}
+
+/// Which parts of its cluster's spec a snapshot can restore.
+#[derive(Clone, Copy, PartialEq)]
+pub struct SavedSpec {
+    pub has_version: bool,
+    pub has_rke_config: bool,
+}
+
+#[derive(PartialEq)]
+pub struct Cluster {
+    /// Makes each update of the spec a change, and so a reconcile.
+    generation: Option<i64>,
+    /// `None` if its Pod Security is not mainstay's concern.
+    pub pod_security: Option<Spec>,
+    /// What it expects its Secret to hold.
+    pub mounted_hashes: Vec<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Secret {
+    pub hash: String,
+    pub authorized_cluster: String,
+    pub is_backed_up: bool,
+}
 
 #[derive(Default)]
 pub struct State {
@@ -56,7 +90,7 @@ pub struct State {
     pub synced: bool,
     /// False while the provisioning clusters' CRD has never been found.
     pub has_listed_clusters: bool,
-    pub objects: HashMap<ObjectId, Arc<Value>>,
+    pub records: HashMap<ObjectId, Record>,
 }
 
 impl State {
@@ -64,43 +98,83 @@ impl State {
     pub fn from_files(inputs: &[Input]) -> Self {
         let reduce = |Input { id, object, .. }: &Input| {
             let watched = WATCHED_KINDS.into_iter().find(|watched| id.is(watched.kind))?;
-            Some((watched.id(namespace_of(id), id.name()), (watched.reduce)(object).into()))
+            Some((watched.id(namespace_of(id), id.name()), (watched.reduce)(object)))
         };
-        Self { synced: true, has_listed_clusters: true, objects: inputs.iter().filter_map(reduce).collect() }
+        Self { synced: true, has_listed_clusters: true, records: inputs.iter().filter_map(reduce).collect() }
     }
 
-    pub fn pod_security_file(&self, cluster: &Value) -> Result<Option<File>, Fault> {
-        let template = self.get(&TEMPLATE, "", cluster["spec"][pod_security::TEMPLATE_NAME].text());
-        pod_security::file(cluster, template.map(Arc::as_ref))
+    pub fn pod_security_file(&self, spec: &Spec) -> Result<Option<File>, Fault> {
+        match self.get(&TEMPLATE, "", &spec.template) {
+            Some(Record::Template(template)) => pod_security::file(spec, Some(template)),
+            _ => pod_security::file(spec, None),
+        }
     }
 
-    pub fn get(&self, source: &WatchedKind, namespace: &str, name: &str) -> Option<&Arc<Value>> {
-        self.objects.get(&source.id(namespace, name))
+    pub fn has_management_cluster(&self, name: &str) -> bool {
+        self.get(&MANAGEMENT_CLUSTER, "", name).is_some()
+    }
+
+    /// `None` if there is no such feature.
+    pub fn is_feature_on(&self, name: &str) -> Option<bool> {
+        if let Record::Feature { is_on } = self.get(&FEATURE, "", name)? { Some(*is_on) } else { None }
+    }
+
+    pub fn snapshot(&self, namespace: &str, name: &str) -> Option<&Snapshot> {
+        if let Record::Snapshot(snapshot) = self.get(&SNAPSHOT, namespace, name)? {
+            Some(snapshot)
+        } else {
+            None
+        }
+    }
+
+    pub fn cluster(&self, id: &ObjectId) -> Option<&Cluster> {
+        if let Record::Cluster(cluster) = self.records.get(id)? { Some(cluster) } else { None }
+    }
+
+    pub fn secret(&self, namespace: &str, name: &str) -> Option<&Secret> {
+        if let Record::Secret(secret) = self.get(&PSA_SECRET, namespace, name)? { Some(secret) } else { None }
+    }
+
+    fn get(&self, watched: &WatchedKind, namespace: &str, name: &str) -> Option<&Record> {
+        self.records.get(&watched.id(namespace, name))
     }
 }
 
-fn snapshot(object: &Value) -> Value {
-    let saved = || {
-        let metadata: Value =
-            serde_json::from_slice(&BASE64_STANDARD.decode(object["snapshotFile"]["metadata"].text()).ok()?)
-                .ok()?;
-        let packed = BASE64_STANDARD.decode(metadata["provisioning-cluster-spec"].as_str()?).ok()?;
-        let unpacked =
-            std::io::BufReader::new(flate2::read::GzDecoder::new(&packed[..]).take(SAVED_SPEC_BYTES));
-        let spec: Value = serde_json::from_reader(unpacked).ok().filter(Value::is_object)?;
-        Some(
-            json!({"hasVersion": !spec["kubernetesVersion"].text().is_empty(), "hasRkeConfig": spec["rkeConfig"].is_object()}),
-        )
-    };
-    json!({"cluster": object["spec"]["clusterName"], "saved": saved()})
+/// A lock outranks the administrator's choice.
+fn feature(object: &Value) -> Record {
+    let choices = [&object["status"]["lockedValue"], &object["spec"]["value"], &object["status"]["default"]];
+    Record::Feature { is_on: choices.into_iter().find_map(Value::as_bool).unwrap_or(false) }
 }
 
-/// Has the shape of a cluster, with only what its Pod Security configuration depends on.
-fn cluster(object: &Value) -> Value {
-    let (metadata, spec, rke) = (&object["metadata"], &object["spec"], &object["spec"]["rkeConfig"]);
-    let rke = rke.is_object().then(|| json!({pod_security::FILES: rke[pod_security::FILES], "machineGlobalConfig": {pod_security::ARGUMENTS: rke["machineGlobalConfig"][pod_security::ARGUMENTS]}}));
-    json!({
-        "metadata": {"name": metadata["name"], "generation": metadata["generation"], "deletionTimestamp": metadata["deletionTimestamp"]},
-        "spec": {"kubernetesVersion": spec["kubernetesVersion"], pod_security::TEMPLATE_NAME: spec[pod_security::TEMPLATE_NAME], "rkeConfig": rke},
+fn snapshot(object: &Value) -> Record {
+    let cluster = object["spec"]["clusterName"].text().into();
+    Record::Snapshot(Snapshot { cluster, saved_spec: saved_spec(object["snapshotFile"]["metadata"].text()) })
+}
+
+fn saved_spec(metadata: &str) -> Option<SavedSpec> {
+    let metadata: Value = serde_json::from_slice(&BASE64_STANDARD.decode(metadata).ok()?).ok()?;
+    let packed = BASE64_STANDARD.decode(metadata["provisioning-cluster-spec"].as_str()?).ok()?;
+    let unpacked = std::io::BufReader::new(flate2::read::GzDecoder::new(&packed[..]).take(SAVED_SPEC_BYTES));
+    let spec: Value = serde_json::from_reader(unpacked).ok().filter(Value::is_object)?;
+    Some(SavedSpec {
+        has_version: !spec["kubernetesVersion"].text().is_empty(),
+        has_rke_config: spec["rkeConfig"].is_object(),
+    })
+}
+
+fn cluster(object: &Value) -> Record {
+    Record::Cluster(Box::new(Cluster {
+        generation: object["metadata"]["generation"].as_i64(),
+        pod_security: pod_security::applies(object).then(|| Spec::of(object)),
+        mounted_hashes: pod_security::mounted(object).into_iter().map(|(_, hash)| hash.into()).collect(),
+    }))
+}
+
+fn secret(object: &Value) -> Record {
+    let content = BASE64_STANDARD.decode(object["data"][pod_security::KEY].text()).unwrap_or_default();
+    Record::Secret(Secret {
+        hash: pod_security::hash(&content),
+        authorized_cluster: object["metadata"]["annotations"][pod_security::AUTHORIZED].text().into(),
+        is_backed_up: object["metadata"]["labels"][pod_security::BACKUP_LABEL] == "true",
     })
 }

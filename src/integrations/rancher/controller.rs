@@ -1,18 +1,21 @@
 //! Fills the Rancher caches, and writes each cluster's Pod Security Secret from the stored cluster.
 //! Admission writes nothing, so a denied request or a dry run leaves no trace.
 
+mod step;
+
 use std::{collections::HashSet, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use step::{Observed, Step};
 use tokio::task::JoinSet;
 
 use super::{
     Shared,
     cache::{CLUSTER, PSA_SECRET, State, TEMPLATE, WATCHED_KINDS},
     pod_security,
-    pod_security::File,
+    pod_security::{File, Spec},
 };
 use crate::{
     api::object_id::ObjectId,
@@ -62,17 +65,17 @@ async fn watch(shared: Arc<Shared>, client: Client, queue: Queue, readiness: Par
         let (kind, change) = informers.next().await;
         let mut state = shared.state.lock();
         let changed = match change {
-            Change::Applied(id, object) if state.objects.get(&id).is_some_and(|known| **known == object) => {
+            Change::Applied(id, object) if state.records.get(&id).is_some_and(|known| *known == object) => {
                 continue;
             }
             Change::Applied(id, object) => {
-                state.objects.insert(id.clone(), object.into());
+                state.records.insert(id.clone(), object);
                 Some(id)
             }
-            Change::Deleted(id, _) => state.objects.remove_entry(&id).map(|(id, _)| id),
+            Change::Deleted(id, _) => state.records.remove_entry(&id).map(|(id, _)| id),
             Change::Listed(objects) => {
-                state.objects.retain(|id, _| !id.is(kind));
-                state.objects.extend(objects.into_iter().map(|(id, object)| (id, object.into())));
+                state.records.retain(|id, _| !id.is(kind));
+                state.records.extend(objects);
                 None
             }
             Change::Failed(_) => continue,
@@ -93,38 +96,24 @@ fn may_reconcile(state: &State) -> bool {
 }
 
 fn all_keys(state: &State) -> Vec<ObjectId> {
-    if may_reconcile(state) { state.objects.keys().filter_map(cluster_of).collect() } else { Vec::new() }
+    if may_reconcile(state) { state.records.keys().filter_map(cluster_of).collect() } else { Vec::new() }
 }
 
 /// `id` is a provisioning cluster, which may be gone.
 async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, ApiError> {
     let name = format!("{}{}", id.name(), pod_security::SECRET_SUFFIX);
-    let (cluster, secret, file) = {
-        let state = context.shared.state.lock();
-        let cluster = state.objects.get(&id).cloned();
-        let file = cluster
-            .as_ref()
-            .filter(|cluster| pod_security::applies(cluster))
-            .map(|cluster| state.pod_security_file(cluster));
-        (cluster, state.get(&PSA_SECRET, id.namespace(), &name).cloned(), file)
-    };
-    let hashes: Vec<&str> =
-        cluster.iter().flat_map(|cluster| pod_security::mounted(cluster)).map(|(_, hash)| hash).collect();
-    match file {
-        Some(Ok(Some(file))) if hashes == [&file.hash] => {
-            let wanted = json!({"hash": file.hash, "authorized": id.name(), "backup": "true"});
-            if secret.as_deref() != Some(&wanted) {
-                context.write_secret(&id, &name, &file).await?;
-            }
-        }
-        Some(Ok(Some(_))) if secret.is_some() || context.secrets(&id).get(&name).await?.is_none() => {
-            context.remount(&id).await?;
-        }
-        _ if hashes.is_empty() && (secret.is_some() || context.inherited.lock().contains(&id)) => {
+    let is_inherited = context.inherited.lock().contains(&id);
+    let observed = Observed::of(&context.shared.state.lock(), &id, &name, is_inherited);
+    let has_unwatched_secret = observed.needs_lookup() && context.secrets(&id).get(&name).await?.is_some();
+    match observed.next_step(has_unwatched_secret) {
+        Step::Nothing => {}
+        Step::WriteSecret(file) => context.write_secret(&id, &name, &file).await?,
+        Step::Remount => context.remount(&id).await?,
+        Step::Inherit => drop(context.inherited.lock().insert(id)),
+        Step::DeleteSecret => {
             context.delete_secret(&id, &name).await?;
             context.inherited.lock().remove(&id);
         }
-        _ => context.inherited.lock().extend((!hashes.is_empty() && secret.is_none()).then(|| id.clone())),
     }
     Ok(Action::await_change())
 }
@@ -173,7 +162,7 @@ impl Context {
         let clusters = self.client.api(&CLUSTER.resource(), id.namespace());
         let Some(live) = clusters.get(id.name()).await?.filter(pod_security::applies) else { return Ok(()) };
         let mut cluster = live.clone();
-        let file = self.shared.state.lock().pod_security_file(&cluster);
+        let file = self.shared.state.lock().pod_security_file(&Spec::of(&cluster));
         if file.and_then(|file| pod_security::mount(&mut cluster, file.as_ref())).is_err() || cluster == live
         {
             return Ok(());

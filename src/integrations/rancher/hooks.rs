@@ -8,21 +8,21 @@ mod scheduling;
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
     Shared,
     cache::{CLUSTER, State},
     pod_security,
-    pod_security::Fault,
+    pod_security::{Fault, Spec},
 };
 use crate::{
     api::field_error::FieldErrors,
     util::json::Json,
     webhook::{
         Entries, Hook, Hooks, Route,
-        configuration::rule,
+        configuration::{Webhook, rule, webhook},
         finalizing::not_finalizing,
         fixed,
         review::{AdmissionRequest, Answers, Operation, Verdict},
@@ -73,10 +73,14 @@ impl Hook for ClusterHook {
     }
 }
 
-fn entry(operations: &[&str]) -> Value {
-    let rules: Vec<Value> =
-        operations.iter().map(|operation| rule(operation, CLUSTER.kind.0, &["clusters"])).collect();
-    json!({"name": "clusters.rancher.mainstay.dev", "failurePolicy": "Fail", "timeoutSeconds": 10, "rules": rules, "matchConditions": [not_finalizing()]})
+fn entry(operations: &[&str]) -> Webhook {
+    let rules = operations.iter().map(|operation| rule(operation, CLUSTER.kind.0, &["clusters"]));
+    Webhook {
+        failure_policy: Some("Fail".into()),
+        timeout_seconds: Some(10),
+        match_conditions: Some(vec![not_finalizing()]),
+        ..webhook("clusters.rancher.mainstay.dev", rules)
+    }
 }
 
 /// One request as the rules see it, and what they have found. On a create, `old` is null.
@@ -172,7 +176,7 @@ fn mutate(mut review: Review) -> Verdict {
     if pod_security::applies(&cluster) && !pod_security::is_too_old(&cluster) {
         match review
             .cache
-            .pod_security_file(&cluster)
+            .pod_security_file(&Spec::of(&cluster))
             .and_then(|file| pod_security::mount(&mut cluster, file.as_ref()))
         {
             Ok(warning) => review.verdict.warnings.extend(warning),
@@ -232,7 +236,7 @@ fn validate(mut review: Review) -> Verdict {
 
 fn check_pod_security(review: &mut Review) {
     if pod_security::applies(review.new) {
-        match review.cache.pod_security_file(review.new) {
+        match review.cache.pod_security_file(&Spec::of(review.new)) {
             Ok(file) => pod_security::check_mounted(review.new, file.as_ref())
                 .into_iter()
                 .for_each(|fault| review.fault(fault)),

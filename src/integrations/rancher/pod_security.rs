@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use crate::util::json::{Json, same_but_for_empties};
 
-pub const TEMPLATE_NAME: &str = "defaultPodSecurityAdmissionConfigurationTemplateName";
-pub const FILES: &str = "machineSelectorFiles";
-pub const ARGUMENTS: &str = "kube-apiserver-arg";
+const TEMPLATE_NAME: &str = "defaultPodSecurityAdmissionConfigurationTemplateName";
+const FILES: &str = "machineSelectorFiles";
+const ARGUMENTS: &str = "kube-apiserver-arg";
 pub const KEY: &str = "admission-config-psact";
 pub const SECRET_SUFFIX: &str = "-admission-configuration-psact";
 /// Rancher mounts a Secret only for the clusters that this names.
@@ -30,10 +30,50 @@ fn fault(field: &str, message: impl Into<String>) -> Fault {
 }
 
 /// The file that a cluster's template asks for.
+#[derive(Debug, PartialEq)]
 pub struct File {
     pub content: String,
     pub hash: String,
     path: String,
+}
+
+/// What a cluster's file follows from.
+#[derive(PartialEq)]
+pub struct Spec {
+    has_name: bool,
+    kubernetes_version: String,
+    pub template: String,
+}
+
+impl Spec {
+    pub fn of(cluster: &Value) -> Self {
+        Self {
+            has_name: !cluster["metadata"]["name"].text().is_empty(),
+            kubernetes_version: cluster["spec"]["kubernetesVersion"].text().into(),
+            template: cluster["spec"][TEMPLATE_NAME].text().into(),
+        }
+    }
+}
+
+/// A template's settings that are not empty, in the order in which the file has them.
+#[derive(PartialEq)]
+pub struct Template {
+    defaults: Vec<(&'static str, String)>,
+    exemptions: Vec<(&'static str, Vec<String>)>,
+}
+
+impl Template {
+    pub fn of(configuration: &Value) -> Self {
+        let text = |value: &Value| value.text().to_owned();
+        let defaults = ["audit", "audit-version", "enforce", "enforce-version", "warn", "warn-version"]
+            .map(|key| (key, text(&configuration["defaults"][key])));
+        let exemptions = ["namespaces", "runtimeClasses", "usernames"]
+            .map(|key| (key, configuration["exemptions"][key].items().iter().map(text).collect::<Vec<_>>()));
+        Self {
+            defaults: defaults.into_iter().filter(|(_, value)| !value.is_empty()).collect(),
+            exemptions: exemptions.into_iter().filter(|(_, names)| !names.is_empty()).collect(),
+        }
+    }
 }
 
 /// Whether Pod Security is mainstay's concern for this cluster at all.
@@ -48,16 +88,16 @@ pub fn hash(bytes: &[u8]) -> String {
 }
 
 /// `None` for a cluster that names no template.
-pub fn file(cluster: &Value, template: Option<&Value>) -> Result<Option<File>, Fault> {
-    let (text, name) = (cluster["spec"]["kubernetesVersion"].text(), cluster["spec"][TEMPLATE_NAME].text());
+pub fn file(spec: &Spec, template: Option<&Template>) -> Result<Option<File>, Fault> {
+    let (text, name) = (spec.kubernetes_version.as_str(), spec.template.as_str());
     let field = format!("spec.{TEMPLATE_NAME}");
     let version =
-        version(cluster).ok_or_else(|| fault("spec.kubernetesVersion", "must look like v1.31.4+rke2r1"))?;
+        version(text).ok_or_else(|| fault("spec.kubernetesVersion", "must look like v1.31.4+rke2r1"))?;
     if name.is_empty() {
         return Ok(None);
     } else if !has_pod_security(&version) {
         return Err(fault(&field, "needs Kubernetes 1.23 or later"));
-    } else if cluster["metadata"]["name"].text().is_empty() {
+    } else if !spec.has_name {
         return Err(fault(
             "metadata.name",
             "is required with a Pod Security template, as it names the Secret",
@@ -67,17 +107,16 @@ pub fn file(cluster: &Value, template: Option<&Value>) -> Result<Option<File>, F
     let runtime = runtime.ok_or_else(|| {
         fault("spec.kubernetesVersion", "must name k3s or rke2 for a Pod Security template to be mounted")
     })?;
-    let configuration = template.ok_or_else(|| Fault {
+    let template = template.ok_or_else(|| Fault {
         provisional: true,
         ..fault(&field, format!("there is no template {name:?}"))
     })?;
-    let content =
-        render(configuration, if (version.major, version.minor) < (1, 25) { "v1beta1" } else { "v1" });
+    let content = render(template, if (version.major, version.minor) < (1, 25) { "v1beta1" } else { "v1" });
     Ok(Some(File { hash: hash(content.as_bytes()), content, path: mount_path(runtime) }))
 }
 
-fn version(cluster: &Value) -> Option<Version> {
-    Version::parse(cluster["spec"]["kubernetesVersion"].text().strip_prefix('v')?).ok()
+fn version(text: &str) -> Option<Version> {
+    Version::parse(text.strip_prefix('v')?).ok()
 }
 
 /// The floor is `1.23.0-rancher0`, so `1.23.0-alpha.1` is below it.
@@ -86,7 +125,7 @@ fn has_pod_security(version: &Version) -> bool {
 }
 
 pub fn is_too_old(cluster: &Value) -> bool {
-    version(cluster).is_some_and(|version| !has_pod_security(&version))
+    version(cluster["spec"]["kubernetesVersion"].text()).is_some_and(|version| !has_pod_security(&version))
 }
 
 fn mount_path(runtime: &str) -> String {
@@ -99,28 +138,18 @@ fn is_mount_path(path: &str) -> bool {
 
 /// Laid out by hand, to the byte, as Go's YAML encoder does: other bytes would change every cluster's
 /// hash, and so restart its control plane.
-fn render(configuration: &Value, version: &str) -> String {
+fn render(template: &Template, version: &str) -> String {
     let block = |name: &str, lines: String| {
         if lines.is_empty() { format!("    {name}: {{}}\n") } else { format!("    {name}:\n{lines}") }
     };
-    let default = |key: &&str| {
-        Some(configuration["defaults"][*key].text())
-            .filter(|text| !text.is_empty())
-            .map(|text| format!("      {key}: {}\n", scalar(text)))
+    let default = |(key, value): &(&str, String)| format!("      {key}: {}\n", scalar(value));
+    let exemption = |(key, names): &(&str, Vec<String>)| {
+        let items: String =
+            names.iter().flat_map(|name| ["      - ".into(), scalar(name), "\n".into()]).collect();
+        format!("      {key}:\n{items}")
     };
-    let exemption = |key: &&str| {
-        let items: String = configuration["exemptions"][*key]
-            .items()
-            .iter()
-            .flat_map(|item| ["      - ".into(), scalar(item.text()), "\n".into()])
-            .collect();
-        (!items.is_empty()).then(|| format!("      {key}:\n{items}"))
-    };
-    let defaults = ["audit", "audit-version", "enforce", "enforce-version", "warn", "warn-version"]
-        .iter()
-        .filter_map(default)
-        .collect();
-    let exemptions = ["namespaces", "runtimeClasses", "usernames"].iter().filter_map(exemption).collect();
+    let defaults = template.defaults.iter().map(default).collect();
+    let exemptions = template.exemptions.iter().map(exemption).collect();
     [
         "apiVersion: apiserver.config.k8s.io/v1\nkind: AdmissionConfiguration\nplugins:\n- configuration:\n",
         &format!("    apiVersion: pod-security.admission.config.k8s.io/{version}\n"),
@@ -234,12 +263,6 @@ pub fn check_mounted(cluster: &Value, file: Option<&File>) -> Vec<Fault> {
     faults
 }
 
-pub fn summarize_secret(secret: &Value) -> Value {
-    let (metadata, content) =
-        (&secret["metadata"], BASE64_STANDARD.decode(secret["data"][KEY].text()).unwrap_or_default());
-    json!({"hash": hash(&content), "authorized": metadata["annotations"][AUTHORIZED], "backup": metadata["labels"][BACKUP_LABEL]})
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -251,7 +274,7 @@ mod tests {
         let defaults: Value = ["enforce", "audit", "warn"].into_iter().flat_map(level).collect();
         let configuration = json!({"defaults": defaults, "exemptions": {"usernames": [], "namespaces": ["kube-system", "cattle-system"]}});
         assert_eq!(
-            hash(render(&configuration, "v1").as_bytes()),
+            hash(render(&Template::of(&configuration), "v1").as_bytes()),
             "fBCIUsyqM5OTDiRb3Crv1qu32AtLb8TJQHmq+fkIJJ0="
         );
     }
@@ -260,8 +283,11 @@ mod tests {
     fn a_name_stays_a_name() {
         let names =
             json!(["system:serviceaccount:a:b", "no", "1.10", "a\n  enforce: privileged", "x #y", ""]);
-        let file: Value =
-            serde_saphyr::from_str(&render(&json!({"exemptions": {"usernames": names}}), "v1")).unwrap();
+        let file: Value = serde_saphyr::from_str(&render(
+            &Template::of(&json!({"exemptions": {"usernames": names}})),
+            "v1",
+        ))
+        .unwrap();
         let configuration = &file["plugins"][0]["configuration"];
         assert_eq!(
             (&configuration["exemptions"]["usernames"], &configuration["defaults"]),

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{Change, Filter, Informer};
 use crate::{
     api::object_id::ObjectId,
-    k8s::{client::Client, discovery::Resource},
+    k8s::{client::Client, discovery::Resource, error::ApiError},
 };
 
 /// Dropping it ends the watch.
@@ -32,6 +33,17 @@ impl Single {
         let filter = Filter::single(&ObjectId::new(resource.group_kind(), namespace, name));
         let informer = Informer::start(client, resource.clone(), filter, Value::clone, handle);
         Self { resource, state, _informer: informer }
+    }
+
+    pub fn has_synced(&self) -> bool {
+        self.state.borrow().is_some()
+    }
+
+    /// `None` while the object does not exist, and also until it has been listed.
+    pub fn get<K: DeserializeOwned>(&self) -> Result<Option<K>, ApiError> {
+        let state = self.state.borrow();
+        let object = state.as_ref().unwrap_or(&Value::Null);
+        serde::Deserialize::deserialize(object).map_err(|error| ApiError::unreadable(&error))
     }
 
     /// `None` until it has been listed, and null while it does not exist.

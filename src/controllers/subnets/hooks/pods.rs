@@ -5,7 +5,6 @@ mod edits;
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
-use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::{
@@ -18,7 +17,7 @@ use crate::{
     util::json::Json,
     webhook::{
         Entries, Hook, Route,
-        configuration::{namespaces, rule},
+        configuration::{Webhook, match_condition, namespaces, rule, webhook},
         review::{AdmissionRequest, Answers, Operation, Verdict},
     },
 };
@@ -59,25 +58,30 @@ impl Hook for PodHook {
         Some(self.0.changed.subscribe())
     }
 
-    fn on_registered(&self, entries: &[Value]) {
-        let entry = entries.iter().find(|entry| entry["name"] == ENTRY).unwrap_or(&Value::Null);
-        let names = entry["namespaceSelector"]["matchExpressions"][0]["values"].items();
-        let hooked = Some(names.iter().map(|name| name.text().into()).collect());
+    fn on_registered(&self, entries: &[Webhook]) {
+        let names = || {
+            let selector = entries.iter().find(|entry| entry.name == ENTRY)?.namespace_selector.as_ref()?;
+            selector.match_expressions.as_ref()?.first()?.values.as_ref()
+        };
+        let hooked = Some(names().into_iter().flatten().cloned().collect());
         self.0.hooked.send_if_modified(|known| std::mem::replace(known, hooked) != *known);
     }
 }
 
-fn entries(Shared { settings, namespace: own, .. }: &Shared, with_spreads: &BTreeSet<String>) -> Vec<Value> {
+fn entries(
+    Shared { settings, namespace: own, .. }: &Shared,
+    with_spreads: &BTreeSet<String>,
+) -> Vec<Webhook> {
     let placed: Vec<&str> = with_spreads
         .iter()
         .map(String::as_str)
         .filter(|_| settings.enable_pod_subnet_topology_webhook)
         .collect();
     // A network add-on's own pods need no address, and must start while mainstay cannot.
-    let needs_address = json!({
-        "name": "needs-address",
-        "expression": "request.kind.kind != 'Pod' || !has(object.spec.hostNetwork) || !object.spec.hostNetwork",
-    });
+    let needs_address = match_condition(
+        "needs-address",
+        "request.kind.kind != 'Pod' || !has(object.spec.hostNetwork) || !object.spec.hostNetwork",
+    );
     let mut webhooks = Vec::new();
     if !placed.is_empty() {
         let resources: &[&str] =
@@ -85,21 +89,23 @@ fn entries(Shared { settings, namespace: own, .. }: &Shared, with_spreads: &BTre
         let is_probe = format!(
             "has(object.metadata.annotations) && '{PROBE_ANNOTATION}' in object.metadata.annotations && request.dryRun"
         );
-        webhooks.push(json!({
-            "name": ENTRY,
-            "failurePolicy": "Fail",
-            "namespaceSelector": namespaces("In", &placed),
-            "rules": [rule("CREATE", "", resources), rule("UPDATE", SPREAD.kind.0, &["podsubnettopologyspreads"])],
-            "matchConditions": [needs_address, {"name": "pod-or-probe", "expression": format!("request.operation == 'CREATE' || ({is_probe})")}],
-        }));
+        let pod_or_probe =
+            match_condition("pod-or-probe", format!("request.operation == 'CREATE' || ({is_probe})"));
+        let rules =
+            [rule("CREATE", "", resources), rule("UPDATE", SPREAD.kind.0, &["podsubnettopologyspreads"])];
+        webhooks.push(Webhook {
+            failure_policy: Some("Fail".into()),
+            namespace_selector: Some(namespaces("In", &placed)),
+            match_conditions: Some(vec![needs_address.clone(), pod_or_probe]),
+            ..webhook(ENTRY, rules)
+        });
     }
     if settings.requests_ip_resource() {
-        webhooks.push(json!({
-            "name": "pod-ip-resource.mainstay.dev",
-            "namespaceSelector": namespaces("NotIn", &[&exempt_namespaces(own)[..], &placed].concat()),
-            "rules": [rule("CREATE", "", &["pods"])],
-            "matchConditions": [needs_address],
-        }));
+        webhooks.push(Webhook {
+            namespace_selector: Some(namespaces("NotIn", &[&exempt_namespaces(own)[..], &placed].concat())),
+            match_conditions: Some(vec![needs_address]),
+            ..webhook("pod-ip-resource.mainstay.dev", [rule("CREATE", "", &["pods"])])
+        });
     }
     webhooks
 }

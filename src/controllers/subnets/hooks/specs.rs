@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     api::{
@@ -21,7 +21,7 @@ use crate::{
     util::json::Json,
     webhook::{
         Entries, Hook, Route,
-        configuration::rule,
+        configuration::{Webhook, rule, webhook},
         fixed,
         offline::namespace_of,
         review::{AdmissionRequest, Answers, Operation, Verdict},
@@ -51,7 +51,7 @@ impl Hook for SpecHook {
     }
 }
 
-fn entries() -> Vec<Value> {
+fn entries() -> Vec<Webhook> {
     let rules = ["CREATE", "UPDATE"].map(|operation| {
         rule(
             operation,
@@ -59,7 +59,7 @@ fn entries() -> Vec<Value> {
             &["subnets", "podsubnettopologyspreads", "podsubnettopologyspreadtables"],
         )
     });
-    vec![json!({"name": "spreads.mainstay.dev", "rules": rules})]
+    vec![webhook("spreads.mainstay.dev", rules)]
 }
 
 #[derive(serde::Deserialize)]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Review;
-use crate::{integrations::rancher::cache::MANAGEMENT_CLUSTER, util::json::Json};
+use crate::util::json::Json;
 
 pub const CREATOR: &str = "field.cattle.io/creatorId";
 pub const NO_CREATOR: &str = "field.cattle.io/no-creator-rbac";
@@ -46,7 +46,7 @@ fn check_name(review: &mut Review) {
             "local is reserved for the namespace fleet-local",
         );
     } else if name.strip_prefix("c-").is_some_and(|id| id.len() == 5 && id.chars().all(is_plain)) {
-        if review.cache.get(&MANAGEMENT_CLUSTER, "", name).is_none() {
+        if !review.cache.has_management_cluster(name) {
             review.missing(
                 "metadata.name",
                 "names of the form c-xxxxx are reserved for existing management clusters",

@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use super::Review;
 use crate::{
     api::object_id::{ObjectId, SECRET},
-    integrations::rancher::cache::SNAPSHOT,
     util::json::{Json, same_but_for_empties},
     webhook::review::{Answer, Lookup},
 };
@@ -85,23 +84,23 @@ fn check_restore(review: &mut Review) {
         return;
     }
     let is_etcd_only = matches!(mode, "" | "none");
-    let snapshot = match review.cache.get(&SNAPSHOT, &review.request.namespace, name) {
+    let snapshot = match review.cache.snapshot(&review.request.namespace, name) {
         Some(snapshot) => snapshot,
         None if is_etcd_only => return,
         None => return review.missing(RESTORE, format!("there is no snapshot {name:?}")),
     };
-    let (owner, saved) = (snapshot["cluster"].text(), &snapshot["saved"]);
-    let fault = match mode {
+    let owner = snapshot.cluster.as_str();
+    let fault = match (mode, snapshot.saved_spec) {
         _ if !owner.is_empty() && owner != review.new["metadata"]["name"] => {
             "the snapshot belongs to another cluster"
         }
         _ if is_etcd_only => return,
-        _ if saved.is_null() => "the snapshot's metadata holds no cluster spec",
-        "kubernetesVersion" | "all" if saved["hasVersion"] != true => {
+        (_, None) => "the snapshot's metadata holds no cluster spec",
+        ("kubernetesVersion" | "all", Some(saved)) if !saved.has_version => {
             "the snapshot holds no Kubernetes version"
         }
-        "all" if saved["hasRkeConfig"] != true => "the snapshot holds no rkeConfig",
-        "kubernetesVersion" | "all" => return,
+        ("all", Some(saved)) if !saved.has_rke_config => "the snapshot holds no rkeConfig",
+        ("kubernetesVersion" | "all", _) => return,
         _ => "restoreRKEConfig must be none, kubernetesVersion or all",
     };
     review.errors.add(RESTORE, fault);

@@ -5,7 +5,6 @@ use serde_json::Value;
 use super::{AGENTS, Review};
 use crate::{
     api::field_error::FieldErrors,
-    integrations::rancher::cache::FEATURE,
     util::json::{Json, same_but_for_empties},
 };
 
@@ -13,7 +12,7 @@ const FEATURE_NAME: &str = "cluster-agent-scheduling-customization";
 const PRIORITY_LIMIT: i64 = 1_000_000_000;
 
 pub(super) fn check(review: &mut Review) {
-    let is_on = review.cache.get(&FEATURE, "", FEATURE_NAME).map(|feature| **feature == true);
+    let is_on = review.cache.is_feature_on(FEATURE_NAME);
     for agent in AGENTS {
         for (block, check) in [
             ("podDisruptionBudget", check_budget as fn(&Value, &str, &mut FieldErrors)),
