@@ -156,7 +156,7 @@ impl Parts {
             let cloud = subnets
                 .settings
                 .cni
-                .is_cce()
+                .discovers_subnets()
                 .then(|| Cloud::new(options.cloud))
                 .transpose()
                 .map_err(Error::Settings)?;

@@ -64,7 +64,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn requests_ip_resource(&self) -> bool {
-        self.enable_pod_ip_resources_webhook.unwrap_or(self.cni.is_cce())
+        self.enable_pod_ip_resources_webhook.unwrap_or(self.cni.needs_ip_resource)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What each CNI reads from a pod, and how its pools show their capacity.
 
 mod calico;
+mod cce;
 mod cilium;
 mod kube_ovn;
 mod spiderpool;
@@ -13,17 +14,41 @@ use super::records::Record;
 use crate::k8s::informer;
 
 pub const BACKENDS: &[&Backend] =
-    &[&NONE, &calico::BACKEND, &cilium::BACKEND, &kube_ovn::BACKEND, &spiderpool::BACKEND, &CCE];
+    &[&NONE, &calico::BACKEND, &cilium::BACKEND, &kube_ovn::BACKEND, &spiderpool::BACKEND, &cce::BACKEND];
 
-const NONE: Backend = Backend { name: "none", pools: None };
-/// CCE's IPAM picks a subnet by itself, from a mirror of the PodSubnetTopologySpread.
-const CCE: Backend = Backend { name: "cce", pools: None };
+/// The other backends take from this whatever they do not set.
+const NONE: Backend = Backend {
+    name: "none",
+    capacity: Capacity::StatedCidr,
+    zone_label: |zone| zone.into(),
+    honours_address_lists: false,
+    reads_mirrors: false,
+    needs_ip_resource: false,
+};
 
 pub type WatchedKind = informer::WatchedKind<fn(&Value, &Backend) -> Option<Record>>;
 
 pub struct Backend {
     pub name: &'static str,
-    pub pools: Option<Pools>,
+    pub capacity: Capacity,
+    /// The value that the nodes of a Subnet's zone are labelled with.
+    pub zone_label: fn(&str) -> String,
+    /// Its IPAM can give pods the Fixed or Manual addresses that a PodSubnetTopologySpread lists.
+    pub honours_address_lists: bool,
+    /// Its IPAM reads copies of Subnets and PodSubnetTopologySpreads, which mainstay keeps in `cce.io`.
+    pub reads_mirrors: bool,
+    /// Its nodes count addresses as an extended resource, which pods request unless a flag says otherwise.
+    pub needs_ip_resource: bool,
+}
+
+/// Where a Subnet's range and free addresses come from.
+pub enum Capacity {
+    /// The CIDR in its spec, less the addresses of pods.
+    StatedCidr,
+    /// The CNI's pool objects.
+    Pools(Pools),
+    /// A cloud's API, by way of the Subnet's status.
+    Cloud,
 }
 
 pub struct Pools {
@@ -65,33 +90,34 @@ pub fn parser() -> impl TypedValueParser<Value = &'static Backend> {
 }
 
 impl Backend {
-    pub fn is_cce(&self) -> bool {
-        self.name == CCE.name
+    pub fn pools(&self) -> Option<&Pools> {
+        if let Capacity::Pools(pools) = &self.capacity { Some(pools) } else { None }
+    }
+
+    /// A cloud knows each subnet's zone and range, so a Subnet is made for any name that is used.
+    pub fn discovers_subnets(&self) -> bool {
+        matches!(self.capacity, Capacity::Cloud)
     }
 
     pub fn pins(&self) -> bool {
-        self.pools.as_ref().is_some_and(|pools| pools.assigns_at_creation)
+        self.pools().is_some_and(|pools| pools.assigns_at_creation)
     }
 
     pub fn chooses_at_binding(&self) -> bool {
-        self.pools.is_some() && !self.pins()
+        self.pools().is_some() && !self.pins()
     }
 
     pub fn counts_pods(&self) -> bool {
-        self.pools.as_ref().map_or(!self.is_cce(), |pools| pools.counts_pods)
+        match &self.capacity {
+            Capacity::StatedCidr => true,
+            Capacity::Pools(pools) => pools.counts_pods,
+            Capacity::Cloud => false,
+        }
     }
 
     /// The annotation with which a pod has chosen its own pool, if it has.
     pub fn own_choice(&self, annotations: &Value) -> Option<&'static str> {
-        self.pools.as_ref()?.annotations.iter().copied().find(|key| annotations.get(key).is_some())
-    }
-
-    /// The node label for a zone. CCE labels the nodes of `cn-bj-d` with `zoneD`.
-    pub fn zone_label(&self, zone: &str) -> String {
-        match zone.rsplit_once('-') {
-            Some((_, suffix)) if self.is_cce() => format!("zone{}", suffix.to_uppercase()),
-            _ => zone.into(),
-        }
+        self.pools()?.annotations.iter().copied().find(|key| annotations.get(key).is_some())
     }
 }
 

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 
 use super::{
     ZONE_LABEL, cni,
-    cni::{Backend, Usable, WatchedKind},
+    cni::{Backend, Capacity, Usable, WatchedKind},
     kinds::{NODE, SPREAD, SUBNET},
     records::{Pool, Record, Spread},
     reservations::{Reservation, Reservations},
@@ -117,7 +117,7 @@ impl Index {
     fn measure(&mut self, name: &str) {
         let before = self.subnets.remove(name);
         let Some(Record::Subnet(object)) = self.get(&SUBNET, "", name).cloned() else { return };
-        let pool = self.backend.pools.as_ref().and_then(|pools| {
+        let pool = self.backend.pools().and_then(|pools| {
             match self.get(pools.sources.first()?, "", pool_name(&object))? {
                 Record::Pool(pool) => Some(pool.clone()),
                 _ => None,
@@ -137,7 +137,7 @@ impl Index {
             },
             |before| before.used,
         );
-        let zone = self.backend.zone_label(&object.spec.availability_zone);
+        let zone = (self.backend.zone_label)(&object.spec.availability_zone);
         self.subnets.insert(name.into(), Measured { object, pool, zone, cidrs, used });
     }
 
@@ -218,27 +218,29 @@ impl Index {
     /// Free addresses, and why the subnet is not enabled if it is not.
     fn capacity<'a>(&self, measured: &'a Measured) -> (u64, Option<&'a str>) {
         let Subnet { spec, status, .. } = &*measured.object;
-        let stored = status.as_ref().filter(|_| self.is_offline || self.backend.is_cce());
-        let (free, fault) = match (stored, &measured.pool, measured.cidrs.first()) {
-            (Some(status), ..) => {
-                // Whether it is `Disabled` is for the spec to say, however old the status.
-                let reason = if status.reason.is_empty() { "NotEnabled" } else { &status.reason };
-                (
-                    status.available_ip_num.max(0).unsigned_abs(),
-                    (!status.enable && status.reason != "Disabled").then_some(reason),
-                )
-            }
-            (None, Some(pool), _) => {
-                (pool.free.saturating_sub(measured.used), pool.disabled.then_some("PoolDisabled"))
-            }
-            _ if self.backend.is_cce() => (0, Some("NotDescribed")),
-            _ if self.backend.pools.is_some() => (0, Some("PoolNotFound")),
-            (None, None, None) => (0, Some("InvalidCIDR")),
-            (None, None, Some(range)) => {
-                // An IPv4 network's first and last addresses are not for hosts.
-                let reserved = if range.addr().is_ipv4() && range.prefix_len() < 31 { 2 } else { 0 };
-                (cni::size(range).saturating_sub(reserved + measured.used), None)
-            }
+        let stored = status.as_ref().map(|status| {
+            // Whether it is `Disabled` is for the spec to say, however old the status.
+            let reason = if status.reason.is_empty() { "NotEnabled" } else { &status.reason };
+            let fault = (!status.enable && status.reason != "Disabled").then_some(reason);
+            (status.available_ip_num.max(0).unsigned_abs(), fault)
+        });
+        let (free, fault) = match (&self.backend.capacity, stored) {
+            (_, Some(stored)) if self.is_offline => stored,
+            (Capacity::Cloud, _) => stored.unwrap_or((0, Some("NotDescribed"))),
+            (Capacity::Pools(_), _) => match &measured.pool {
+                Some(pool) => {
+                    (pool.free.saturating_sub(measured.used), pool.disabled.then_some("PoolDisabled"))
+                }
+                None => (0, Some("PoolNotFound")),
+            },
+            (Capacity::StatedCidr, _) => match measured.cidrs.first() {
+                Some(range) => {
+                    // An IPv4 network's first and last addresses are not for hosts.
+                    let reserved = if range.addr().is_ipv4() && range.prefix_len() < 31 { 2 } else { 0 };
+                    (cni::size(range).saturating_sub(reserved + measured.used), None)
+                }
+                None => (0, Some("InvalidCIDR")),
+            },
         };
         let no_zone = measured.zone.is_empty().then_some("NoZone");
         (free.min(MOST), spec.disabled.then_some("Disabled").or(fault).or(no_zone))

@@ -58,11 +58,11 @@ pub const OWN_KINDS: [WatchedKind; 3] = [SUBNET, SPREAD, TABLE];
 /// Watched only once a cluster has a Subnet or a PodSubnetTopologySpread.
 pub fn foreign_kinds(backend: &Backend) -> Vec<WatchedKind> {
     let mut sources = vec![POD, NODE];
-    sources.extend(backend.pools.iter().flat_map(|pools| pools.sources));
+    sources.extend(backend.pools().iter().flat_map(|pools| pools.sources));
     if backend.pins() {
         sources.extend([CLAIM, VOLUME]);
     }
-    if backend.is_cce() {
+    if backend.reads_mirrors {
         sources.extend([CCE_SUBNET, CCE_SPREAD]);
     }
     sources
@@ -89,7 +89,7 @@ fn pod(object: &Value, backend: &Backend) -> Option<Record> {
     let mut addresses: Vec<IpAddr> =
         status["podIPs"].items().iter().filter_map(|entry| entry["ip"].text().parse().ok()).collect();
     addresses.extend(status["podIP"].text().parse().ok().filter(|address| !addresses.contains(address)));
-    let pool = backend.pools.as_ref().filter(|_| backend.pins() && metadata["deletionTimestamp"].is_null());
+    let pool = backend.pools().filter(|_| backend.pins() && metadata["deletionTimestamp"].is_null());
     let placed = annotations[SPREAD_ANNOTATION].as_str().filter(|_| is_networked).map(|spread| Placed {
         spread: spread.into(),
         runs_anywhere: annotations.get(OPT_OUT_ANNOTATION).is_some() || tied_node(object).is_some(),

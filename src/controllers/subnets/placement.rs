@@ -73,7 +73,7 @@ impl<'a> Zones<'a> {
     }
 
     fn annotations(&self, index: &Index, zone: &str) -> Vec<(&'static str, String)> {
-        index.backend.pools.as_ref().map(|pools| (pools.annotate)(&self.best(zone))).unwrap_or_default()
+        index.backend.pools().map(|pools| (pools.annotate)(&self.best(zone))).unwrap_or_default()
     }
 }
 
@@ -105,7 +105,7 @@ pub fn place<'a>(
 ) -> Result<Placement<'a>, String> {
     let Some((id, spread)) = select(index, namespace, pod) else { return Ok(Placement::default()) };
     let (backend, annotations) = (index.backend, &pod["metadata"]["annotations"]);
-    if !backend.is_cce()
+    if !backend.honours_address_lists
         && spread.object.spec.subnets.values().any(|allocation| allocation.has_address_lists())
     {
         return Err(format!(
@@ -116,7 +116,7 @@ pub fn place<'a>(
     let mut placement = Placement { spread: Some((id.name(), spread)), ..Placement::default() };
     let zones = Zones::of(index, spread);
     let has_rules = schedules && annotations.get(OPT_OUT_ANNOTATION).is_none();
-    if let Some((key, pools)) = backend.own_choice(annotations).zip(backend.pools.as_ref()) {
+    if let Some((key, pools)) = backend.own_choice(annotations).zip(backend.pools()) {
         let chosen: BTreeSet<&str> =
             (pools.named_by)(annotations).iter().flat_map(|pool| index.zones_of_pool(pool)).collect();
         let is_free_to_move = has_rules && tied_node(pod).is_none();

@@ -131,7 +131,7 @@ fn subnet_use(index: &Index, name: &str) -> SubnetUse {
         availability_zone: subnet.spec.availability_zone.clone(),
         message: trouble(&status),
         // CCE's IPAM reads this as one range.
-        cidr: if index.backend.is_cce() { subnet.spec.cidr.clone() } else { status.cidr },
+        cidr: if index.backend.reads_mirrors { subnet.spec.cidr.clone() } else { status.cidr },
         available_ip_num: status.available_ip_num,
         enable: status.enable,
         has_no_more_ip: status.has_no_more_ip,

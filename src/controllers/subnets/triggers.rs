@@ -111,10 +111,10 @@ impl Triggers {
         }
     }
 
-    /// With CCE, naming a subnet is enough to have its Subnet created.
+    /// With a cloud, naming a subnet is enough to have its Subnet created.
     fn add_missing_subnets(&mut self, index: &Index, record: &Record) {
         if let Record::Spread(spread) = record
-            && index.backend.is_cce()
+            && index.backend.discovers_subnets()
         {
             let missing = spread.object.spec.subnets.keys().filter(|name| index.subnet(name).is_none());
             self.urgent.extend(missing.map(|name| SUBNET.id("", name)));

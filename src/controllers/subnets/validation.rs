@@ -7,6 +7,7 @@ use ipnet::IpNet;
 
 use super::{
     cni,
+    cni::Capacity,
     index::{Index, pool_name},
     kinds::SUBNET,
 };
@@ -34,11 +35,11 @@ pub struct Findings {
 pub fn subnet(name: &str, spec: &SubnetSpec, index: &Index) -> Findings {
     let mut found = Findings::default();
     let (errors, backend) = (&mut found.errors, index.backend);
-    let zone = backend.zone_label(&spec.availability_zone);
-    errors.check(!zone.is_empty() || backend.is_cce(), "spec.availabilityZone", "is required");
+    let zone = (backend.zone_label)(&spec.availability_zone);
+    errors.check(!zone.is_empty() || backend.discovers_subnets(), "spec.availabilityZone", "is required");
     errors.check(is_label_value(&zone), "spec.availabilityZone", "must be the value of a node label");
     errors.check(
-        !spec.cidr.is_empty() || backend.pools.is_some() || backend.is_cce(),
+        !spec.cidr.is_empty() || !matches!(backend.capacity, Capacity::StatedCidr),
         "spec.cidr",
         "is required with --cni none",
     );
@@ -51,7 +52,7 @@ pub fn subnet(name: &str, spec: &SubnetSpec, index: &Index) -> Findings {
     }
     errors.check(spec.pool.is_empty() || is_subdomain(&spec.pool), "spec.pool", "must be an object's name");
     let pool = if spec.pool.is_empty() { name } else { &spec.pool };
-    for (other, _) in index.all(&SUBNET).filter(|(id, _)| backend.pools.is_some() && id.name() != name) {
+    for (other, _) in index.all(&SUBNET).filter(|(id, _)| backend.pools().is_some() && id.name() != name) {
         if index.subnet(other.name()).is_some_and(|subnet| {
             pool_name(subnet) == pool && subnet.spec.availability_zone != spec.availability_zone
         }) {
@@ -143,7 +144,7 @@ impl Findings {
         let (field, kind) = (|name: &str| format!("{path}.{name}"), allocation.kind());
         let (errors, listed) = (&mut self.errors, allocation.has_address_lists());
         errors.check(is_subdomain(name), path, "is not a valid Subnet name");
-        if listed && !index.backend.is_cce() {
+        if listed && !index.backend.honours_address_lists {
             let cni = index.backend.name;
             return errors.add(
                 &field("type"),
@@ -169,7 +170,7 @@ impl Findings {
             errors.add(path, format!("the Subnet {need}"));
         }
         match index.usable(name) {
-            Err("NotFound") if index.backend.is_cce() => {}
+            Err("NotFound") if index.backend.discovers_subnets() => {}
             Err(reason) if index.synced => {
                 self.warnings.push(format!("{path}: the Subnet cannot be used yet: {reason}"))
             }

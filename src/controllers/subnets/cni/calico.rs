@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Backend, Pools, WatchedKind, by_family, cidr, size};
+use super::{Backend, Capacity, NONE, Pools, WatchedKind, by_family, cidr, size};
 use crate::{
     controllers::subnets::records::{Pool, Record},
     util::json::Json,
@@ -16,7 +16,7 @@ const ADDRESSES: &str = "cni.projectcalico.org/ipAddrs";
 
 pub const BACKEND: Backend = Backend {
     name: "calico",
-    pools: Some(Pools {
+    capacity: Capacity::Pools(Pools {
         sources: &[
             WatchedKind::cluster(GROUP, "v1", "IPPool", "ippools", pool),
             WatchedKind::cluster(GROUP, "v1", "IPAMBlock", "ipamblocks", block),
@@ -35,6 +35,7 @@ pub const BACKEND: Backend = Backend {
                 .collect()
         },
     }),
+    ..NONE
 };
 
 fn pool(object: &Value, _: &Backend) -> Option<Record> {

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Backend, Pools, WatchedKind, by_family, cidr, size};
+use super::{Backend, Capacity, NONE, Pools, WatchedKind, by_family, cidr, size};
 use crate::{
     controllers::subnets::records::{Pool, Record},
     util::json::Json,
@@ -13,7 +13,7 @@ const ANNOTATIONS: &[&str] =
 
 pub const BACKEND: Backend = Backend {
     name: "cilium",
-    pools: Some(Pools {
+    capacity: Capacity::Pools(Pools {
         sources: &[WatchedKind::cluster(
             "cilium.io",
             "v2alpha1",
@@ -33,6 +33,7 @@ pub const BACKEND: Backend = Backend {
             keys.iter().copied().zip(best).collect()
         },
     }),
+    ..NONE
 };
 
 /// A dual-stack pool is measured by its IPv4 ranges, which run out first.

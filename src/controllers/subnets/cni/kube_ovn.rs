@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Backend, Pools, WatchedKind, cidr, size};
+use super::{Backend, Capacity, NONE, Pools, WatchedKind, cidr, size};
 use crate::{
     controllers::subnets::records::{Pool, Record},
     util::json::Json,
@@ -14,7 +14,7 @@ const ADDRESS: &str = "ovn.kubernetes.io/ip_address";
 
 pub const BACKEND: Backend = Backend {
     name: "kube-ovn",
-    pools: Some(Pools {
+    capacity: Capacity::Pools(Pools {
         sources: &[WatchedKind::cluster("kubeovn.io", "v1", "Subnet", "subnets", pool)],
         assigns_at_creation: true,
         counts_pods: false,
@@ -29,6 +29,7 @@ pub const BACKEND: Backend = Backend {
         },
         annotate: |subnets| subnets.iter().take(1).map(|subnet| (SWITCH, subnet.pool.into())).collect(),
     }),
+    ..NONE
 };
 
 fn pool(object: &Value, _: &Backend) -> Option<Record> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Backend, Pools, WatchedKind, by_family, cidr};
+use super::{Backend, Capacity, NONE, Pools, WatchedKind, by_family, cidr};
 use crate::{
     controllers::subnets::records::{Pool, Record},
     util::json::Json,
@@ -12,7 +12,7 @@ const IPPOOL: &str = "ipam.spidernet.io/ippool";
 
 pub const BACKEND: Backend = Backend {
     name: "spiderpool",
-    pools: Some(Pools {
+    capacity: Capacity::Pools(Pools {
         sources: &[WatchedKind::cluster(
             "spiderpool.spidernet.io",
             "v2beta1",
@@ -39,6 +39,7 @@ pub const BACKEND: Backend = Backend {
             vec![(IPPOOL, named.to_string())]
         },
     }),
+    ..NONE
 };
 
 /// A pool has no room until Spiderpool has counted its addresses.

@@ -23,7 +23,7 @@ fn index(cni: &str, changes: &[Change]) -> Index {
 
 /// A kind that the backend does not have is passed over.
 fn apply(index: &mut Index, (kind, name, object): &Change) {
-    let sources = index.backend.pools.as_ref().map_or(&[][..], |pools| pools.sources);
+    let sources = index.backend.pools().map_or(&[][..], |pools| pools.sources);
     let source = match kind {
         Kind::Pod => Some(POD),
         Kind::Block => sources.get(1).copied(),

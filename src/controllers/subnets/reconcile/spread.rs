@@ -39,7 +39,7 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
 
     // A step that failed, with the reason under which Ready reports it.
     let mut failure = None;
-    if context.cloud.is_some() && snapshot.invalid.is_none() {
+    if context.shared.settings.cni.reads_mirrors && snapshot.invalid.is_none() {
         failure = mirror::spread(&context, object, &status).await.err().map(|error| ("MirrorFailed", error));
     }
     if failure.is_none() && fault.is_none() {

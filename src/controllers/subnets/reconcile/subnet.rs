@@ -64,7 +64,7 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
     }
     // CCE may be using its own copy, which must not be overwritten with blanks.
     let is_described = status.reason != "NotDescribed" && !object.spec.availability_zone.is_empty();
-    if context.cloud.is_some() && is_described {
+    if context.shared.settings.cni.reads_mirrors && is_described {
         mirror::subnet(&context, name, &object.spec, &status).await?;
     }
     outcome
