@@ -14,6 +14,7 @@ use std::{
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
 use observed_lease::{HANDED_OVER, Hint, NAME, ObservedLease, Step, holder};
 use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     client::Client,
@@ -48,6 +49,8 @@ pub struct Elector {
     observed: ObservedLease,
     /// The label of Secrets that only a leader writes. If some exist and the Lease does not, it was deleted.
     traces: Option<&'static str>,
+    /// The write of the Lease that is under way. It outlives `run`, so that `resign` can learn its outcome.
+    claim: Option<AbortOnDropHandle<Result<Lease, ApiError>>>,
 }
 
 impl Elector {
@@ -64,7 +67,8 @@ impl Elector {
         duration: Duration,
         traces: Option<&'static str>,
     ) -> Self {
-        Self { client, namespace, leadership, traces, observed: ObservedLease::new(identity, duration) }
+        let observed = ObservedLease::new(identity, duration);
+        Self { client, namespace, leadership, traces, observed, claim: None }
     }
 
     fn leases(&self) -> DynamicApi {
@@ -101,6 +105,7 @@ impl Elector {
                 result = self.contend(&mut is_informed) => result,
                 () = leadership.lapse() => Err(ApiError::new(Class::Unavailable, "no answer in time")),
             };
+            self.claim = None;
             due = match result {
                 Ok(()) => {
                     readiness.done();
@@ -134,7 +139,7 @@ impl Elector {
             Step::TakeOver | Step::Renew => {}
         }
         let deadline = Deadline::after(self.observed.duration * 2 / 3);
-        let stored = self.write(&self.observed.claim(jiff::Timestamp::now())).await?;
+        let stored = self.send_claim().await?;
         self.observed.observe(Some(stored), Instant::now());
         if self.leadership.has_lapsed() {
             self.leadership.stand_by().await;
@@ -162,19 +167,37 @@ impl Elector {
         self.leases().get(NAME).await?.map(parse).transpose()
     }
 
-    async fn write(&self, claim: &Lease) -> Result<Lease, ApiError> {
-        let (leases, claim) = (self.leases(), json!(claim));
-        parse(if self.observed.exists() {
-            leases.patch(NAME, &claim).await?
-        } else {
-            self.client.creating_namespace(&self.namespace, || leases.create(&claim)).await?
-        })
+    async fn send_claim(&mut self) -> Result<Lease, ApiError> {
+        let (client, namespace, leases) = (self.client.clone(), self.namespace.clone(), self.leases());
+        let (claim, exists) = (json!(self.observed.claim(jiff::Timestamp::now())), self.observed.exists());
+        self.claim = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            parse(if exists {
+                leases.patch(NAME, &claim).await?
+            } else {
+                client.creating_namespace(&namespace, || leases.create(&claim)).await?
+            })
+        })));
+        self.claim_outcome().await
+    }
+
+    async fn claim_outcome(&mut self) -> Result<Lease, ApiError> {
+        let Some(claim) = &mut self.claim else {
+            return Err(ApiError::new(Class::NotFound, "no claim is under way"));
+        };
+        let outcome = claim.await;
+        self.claim = None;
+        outcome.map_err(|error| ApiError::unanswered(&error))?
     }
 
     /// Hands over at once, unless a write is still unanswered: then the Lease must run out.
-    pub async fn resign(self) {
+    pub async fn resign(mut self) {
         let has_led = self.leadership.leads();
-        if !self.leadership.resign(RESIGN_TIMEOUT).await || !has_led {
+        if !self.leadership.resign(RESIGN_TIMEOUT).await {
+            return;
+        }
+        // When all replicas stop together, a standby may be taking the Lease that the leader has just left.
+        let has_won = matches!(tokio::time::timeout(RESIGN_TIMEOUT, self.claim_outcome()).await, Ok(Ok(_)));
+        if !has_led && !has_won {
             return;
         }
         if let Err(error) = self.release().await {
@@ -204,7 +227,45 @@ fn parse(mut lease: Value) -> Result<Lease, ApiError> {
 
 #[cfg(test)]
 mod tests {
+    use axum::{extract::State, http::Method};
+    use tokio::sync::watch;
+
     use super::*;
+    use crate::{
+        k8s::client::Timeouts,
+        telemetry::{metrics::Metrics, probes::Readiness},
+    };
+
+    /// An API server with one Lease, which is slow to answer a patch that it has stored.
+    async fn serve(State(lease): State<watch::Sender<Value>>, method: Method, body: String) -> String {
+        if method == Method::PATCH {
+            lease.send_modify(|lease| json_patch::merge(lease, &serde_json::from_str(&body).unwrap()));
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        lease.borrow().to_string()
+    }
+
+    #[tokio::test]
+    async fn a_replica_that_stops_while_it_takes_the_lease_hands_it_over() {
+        let (lease, mut seen) = watch::channel(json!({"spec": {"leaseDurationSeconds": 1}}));
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        let route = "/apis/coordination.k8s.io/v1/namespaces/home/leases/mainstay";
+        let routes = axum::Router::new().route(route, axum::routing::any(serve)).with_state(lease);
+        tokio::spawn(axum::serve(listener, routes).into_future());
+
+        let client = Client::new(config, Timeouts::default(), &Metrics::new().unwrap().into()).unwrap();
+        let duration = Duration::from_secs(15);
+        let mut elector = Elector::new(client, "home".into(), Arc::default(), "me".into(), duration, None);
+        tokio::select! {
+            biased;
+            _ = seen.wait_for(|lease| lease["spec"]["holderIdentity"] == "me") => {}
+            () = elector.run(Arc::new(Readiness::default()).part("")) => {}
+        }
+        elector.resign().await;
+        let spec = &seen.borrow()["spec"];
+        assert_eq!((&spec["holderIdentity"], &spec["leaseDurationSeconds"]), (&Value::Null, &json!(1)));
+    }
 
     #[test]
     fn a_lease_is_read_whatever_its_times() {

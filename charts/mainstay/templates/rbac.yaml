@@ -1,7 +1,24 @@
 {{- $modules := .Values.modules -}}
+# An uninstall deletes rights before the pods have stopped. These three objects stay, so that the leader can still hand
+# the Lease over, and the next install need not wait for it to run out.
 apiVersion: v1
 kind: ServiceAccount
 {{ include "mainstay.metadata" (list . "mainstay" .Release.Namespace) }}
+  annotations: {helm.sh/resource-policy: keep}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "mainstay.metadata" (list . "mainstay-handover" .Release.Namespace) }}
+  annotations: {helm.sh/resource-policy: keep}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [mainstay], verbs: [get, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "mainstay.metadata" (list . "mainstay-handover" .Release.Namespace) }}
+  annotations: {helm.sh/resource-policy: keep}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: mainstay-handover}
+subjects: [{kind: ServiceAccount, name: mainstay, namespace: {{ .Release.Namespace | quote }}}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
