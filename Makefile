@@ -1,4 +1,4 @@
-.PHONY: demo test test-install test-image soak bench lint generate
+.PHONY: demo test test-nodes test-install test-image soak bench lint generate
 
 RUN := scripts/with-control-plane
 # Tests on upstream manifests are compiled in when the folder that holds them is named.
@@ -16,6 +16,11 @@ test:
 	@$(RUN) scripts/test-programs
 	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)
 
+# Needs root and cgroup v1. With the features of `make test`, it reuses that build.
+test-nodes:
+	@scripts/nodes/check-machine
+	@$(RUN) scripts/test-nodes "$(ONLY)" $(FEATURES)
+
 test-install test-image:
 	@$(RUN) scripts/$@
 
@@ -31,7 +36,8 @@ bench:
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	shellcheck .ci/run scripts/*
+	cargo clippy --locked --test nodes --all-features -- -D warnings
+	shellcheck .ci/run $$(find scripts -type f)
 
 # Rewrites crds/, src/manifest/builtin.json, the generated references, and the sample output in the docs.
 generate:

@@ -1,0 +1,3 @@
+//! Tests that disturb mainstay's own pods, and so run one at a time.
+
+mod chart;
