@@ -49,8 +49,8 @@ spec:
             properties:
               autoRollback:
                 description: >-
-                  When true, a rollout that misses `progressDeadlineSeconds` goes back to the
-                  last completed release.
+                  When true, a rollout that fails, or misses `progressDeadlineSeconds`, goes back
+                  to the last completed release.
                 type: boolean
               capabilities:
                 description: Which optional parts of the release to install. All of them by default.
@@ -123,6 +123,46 @@ spec:
                   default is `Default`.
                 nullable: true
                 type: string
+              healthChecks:
+                description: >-
+                  Health gates in CEL, in place of a kind's own. These come before the release's,
+                  and the first match decides.
+                items:
+                  description: >-
+                    A health gate for one kind or API group. The object's top-level fields are the
+                    variables of its expressions.
+                  properties:
+                    apiVersion:
+                      description: The objects' API version. Only its group is matched.
+                      maxLength: 320
+                      minLength: 1
+                      type: string
+                    current:
+                      description: True once the object is healthy.
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    failed:
+                      description: True if time will not cure the object. It is asked second.
+                      maxLength: 4096
+                      nullable: true
+                      type: string
+                    inProgress:
+                      description: True while the object must be waited for. It is asked first.
+                      maxLength: 4096
+                      nullable: true
+                      type: string
+                    kind:
+                      description: Their kind; every kind of the group if unset.
+                      maxLength: 63
+                      nullable: true
+                      type: string
+                  required:
+                  - apiVersion
+                  - current
+                  type: object
+                maxItems: 100
+                type: array
               imagePullSecrets:
                 description: Secrets in mainstay's own namespace with the credentials for release images.
                 items:
@@ -184,14 +224,27 @@ spec:
                         merge by `name`.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    reason:
+                      description: Why the entry is there. Status shows a hold's.
+                      maxLength: 256
+                      nullable: true
+                      type: string
                     unmanaged:
                       default: false
                       description: When true, the object is not created, changed, deleted or waited for.
                       type: boolean
+                    until:
+                      description: "Makes the entry a hold: the object is unmanaged until this time, whatever other entries say of it."
+                      format: date-time
+                      nullable: true
+                      type: string
                   required:
                   - kind
                   - name
                   type: object
+                  x-kubernetes-validations:
+                  - message: "until goes with unmanaged: true, and with no ignoreFields, patch or jsonPatch"
+                    rule: "!has(self.until) || (self.unmanaged && !has(self.ignoreFields) && !has(self.patch) && !has(self.jsonPatch))"
                 maxItems: 1000
                 type: array
               paused:
@@ -210,6 +263,15 @@ spec:
                 format: int32
                 maximum: 604800.0
                 minimum: 1.0
+                nullable: true
+                type: integer
+              settleSeconds:
+                description: |-
+                  How long a pod that a rollout started must stay ready, with no restart, before it counts. A custom
+                  resource that shows no `observedGeneration` gets as long to react to a change. The default is 10.
+                format: int32
+                maximum: 3600.0
+                minimum: 0.0
                 nullable: true
                 type: integer
               upstream:
@@ -306,6 +368,11 @@ spec:
                       type: string
                     reason:
                       description: The class of the problem, in one word.
+                      type: string
+                    since:
+                      description: Since when, not counting healthy spells of under a minute.
+                      format: date-time
+                      nullable: true
                       type: string
                   required:
                   - message
@@ -529,6 +596,10 @@ spec:
                       description: The release's image, by digest.
                       nullable: true
                       type: string
+                    message:
+                      description: What the rollout was waiting for when it was given up or superseded.
+                      nullable: true
+                      type: string
                     rollbackReason:
                       description: Why mainstay went back to this release by itself, if it did.
                       nullable: true
@@ -538,7 +609,7 @@ spec:
                       format: date-time
                       type: string
                     state:
-                      description: "`Completed` once every stage was healthy and pruning had finished, else `Partial`."
+                      description: "`Completed` once every stage had ended and pruning had finished, else `Partial`."
                       enum:
                       - Partial
                       - Completed
@@ -561,10 +632,22 @@ spec:
                   - version
                   type: object
                 type: array
+              holds:
+                description: "The first 100 objects whose repair is stopped for a time, as `Kind namespace/name: until TIME (reason)`."
+                items:
+                  type: string
+                type: array
               keptAdditions:
                 description: >-
                   The first 100 released Secrets with keys that mainstay did not write. Those
                   keys stay.
+                items:
+                  type: string
+                type: array
+              lostNodes:
+                description: >-
+                  The first 100 nodes that are not Ready, and have pods which a health gate would
+                  otherwise wait for.
                 items:
                   type: string
                 type: array

@@ -2,6 +2,7 @@
 
 mod access;
 mod admit;
+mod hold;
 mod input_file;
 mod lint;
 mod plan;
@@ -45,6 +46,8 @@ enum Command {
     Upgrade(upgrade::Arguments),
     /// Go back to the last completed release and follow the rollout
     Rollback(upgrade::Options),
+    /// Stop repair of one object for a time, or end that early
+    Hold(hold::Arguments),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Work with release folders
@@ -71,6 +74,7 @@ impl Cli {
             Command::Plan(arguments) => return block_on(plan::execute(*arguments)),
             Command::Upgrade(arguments) => return block_on(upgrade::upgrade(arguments)),
             Command::Rollback(options) => return block_on(upgrade::rollback(options)),
+            Command::Hold(arguments) => block_on(hold::execute(arguments))?,
             Command::Completions { shell } => {
                 // clap_complete panics if it cannot write.
                 let mut script = Vec::new();

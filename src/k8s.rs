@@ -10,3 +10,4 @@ pub mod informer;
 pub mod leader_election;
 pub mod leadership;
 pub mod selector;
+pub mod warnings;

@@ -4,6 +4,7 @@ mod annotations;
 mod builtin;
 mod compat;
 mod documents;
+pub mod health_checks;
 mod helm;
 pub mod keep;
 pub mod limits;
@@ -112,8 +113,14 @@ pub fn load(files: Vec<SourceFile>, inputs: &Inputs) -> Result<LoadedRelease, Pr
     if let Some(unknown) = inputs.spec.values.keys().find(|name| !is_declared(name)) {
         return Err(Problem::general(parsed.metadata.undeclared(unknown)).into());
     }
+    check_spec(inputs.spec)?;
     parsed.place(inputs.is_namespaced);
     selection::select(parsed, inputs)
+}
+
+/// What can be wrong with a spec whatever the release, and that the CRD cannot tell.
+pub fn check_spec(spec: &ClusterVersionSpec) -> Result<(), Problems> {
+    health_checks::validate(&spec.health_checks).map_err(|why| Problem::general(format!("spec.{why}")).into())
 }
 
 /// Everything a release holds, before profiles and capabilities select from it.

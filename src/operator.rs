@@ -199,7 +199,7 @@ impl Parts {
         }
         let caches = Caches {
             subnets,
-            is_held_by: Arc::new(move |id, name| releases.holds(name, id)),
+            holder_of: Arc::new(move |id, _| releases.holder_of(id)),
             rancher,
             karmada: options.karmada,
             new_policy_id: karmada::random_id,

@@ -4,6 +4,7 @@ mod status;
 
 use std::{collections::BTreeMap, time::Duration};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -69,7 +70,7 @@ pub struct ClusterVersionSpec {
     /// `Repair` (the default) undoes drift. `Report` only shows it; upgrades still write what they change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift_policy: Option<DriftPolicy>,
-    /// When true, a rollout that misses `progressDeadlineSeconds` goes back to the last completed release.
+    /// When true, a rollout that fails, or misses `progressDeadlineSeconds`, goes back to the last completed release.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub auto_rollback: bool,
     /// Objects or fields that mainstay leaves to the cluster's owner. The first match decides.
@@ -94,6 +95,15 @@ pub struct ClusterVersionSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 604_800))]
     pub progress_deadline_seconds: Option<i32>,
+    /// How long a pod that a rollout started must stay ready, with no restart, before it counts. A custom
+    /// resource that shows no `observedGeneration` gets as long to react to a change. The default is 10.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 3600))]
+    pub settle_seconds: Option<i32>,
+    /// Health gates in CEL, in place of a kind's own. These come before the release's, and the first match decides.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub health_checks: Vec<HealthCheck>,
 }
 
 impl ClusterVersionSpec {
@@ -104,6 +114,10 @@ impl ClusterVersionSpec {
 
     pub fn progress_deadline(&self) -> Duration {
         Duration::from_secs(self.progress_deadline_seconds.unwrap_or(600).unsigned_abs().into())
+    }
+
+    pub fn settle(&self) -> Duration {
+        Duration::from_secs(self.settle_seconds.unwrap_or(10).unsigned_abs().into())
     }
 }
 
@@ -156,6 +170,34 @@ pub struct Waiver {
     pub checks: Vec<String>,
 }
 
+/// A health gate for one kind or API group. The object's top-level fields are the variables of its expressions.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HealthCheck {
+    /// The objects' API version. Only its group is matched.
+    #[schemars(length(min = 1, max = 320))]
+    pub api_version: String,
+    /// Their kind; every kind of the group if unset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub kind: Option<String>,
+    /// True while the object must be waited for. It is asked first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096))]
+    pub in_progress: Option<String>,
+    /// True if time will not cure the object. It is asked second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 4096))]
+    pub failed: Option<String>,
+    /// True once the object is healthy.
+    #[schemars(length(min = 1, max = 4096))]
+    pub current: String,
+}
+
+impl HealthCheck {
+    pub const KEYS: [&str; 5] = ["apiVersion", "kind", "inProgress", "failed", "current"];
+}
+
 /// Whose releases to trust.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -180,7 +222,9 @@ pub enum DriftPolicy {
 }
 
 /// An exception for one object.
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("!has(self.until) || (self.unmanaged && !has(self.ignoreFields) && !has(self.patch) && !has(self.jsonPatch))")
+    .message("until goes with unmanaged: true, and with no ignoreFields, patch or jsonPatch"))]
 #[serde(rename_all = "camelCase")]
 pub struct Override {
     /// The object's API group; empty for the core group.
@@ -198,6 +242,13 @@ pub struct Override {
     /// When true, the object is not created, changed, deleted or waited for.
     #[serde(default)]
     pub unmanaged: bool,
+    /// Makes the entry a hold: the object is unmanaged until this time, whatever other entries say of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+    /// Why the entry is there. Status shows a hold's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256))]
+    pub reason: Option<String>,
     /// Fields that keep their live value, as JSON pointers such as `/spec/replicas`.
     /// A list item is addressed by its `name` or its position.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

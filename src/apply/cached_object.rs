@@ -1,5 +1,6 @@
 //! What the cache keeps of a live object.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
@@ -8,7 +9,7 @@ use super::{
     secret_keys,
 };
 use crate::{
-    api::RELEASE_LABEL,
+    api::{FIELD_MANAGER, RELEASE_LABEL},
     util::{
         digest::Digest,
         json::Json,
@@ -20,6 +21,7 @@ use crate::{
 pub struct CachedObject {
     pub uid: Box<str>,
     pub resource_version: Box<str>,
+    pub generation: i64,
     /// Of its release label. With one, it shows in the labelled watch.
     pub release: Option<Digest>,
     pub terminating: bool,
@@ -38,6 +40,8 @@ pub struct CachedObject {
     foreign: Option<Box<str>>,
     /// What health gates read, as JSON text.
     status_view: Box<str>,
+    /// All of it as JSON text, for a kind that has a health check.
+    whole: Option<Box<str>>,
 }
 
 impl CachedObject {
@@ -61,6 +65,7 @@ impl CachedObject {
         Self {
             uid: uid.into(),
             resource_version: metadata["resourceVersion"].text().into(),
+            generation: metadata["generation"].as_i64().unwrap_or(0),
             release: metadata["labels"][RELEASE_LABEL].as_str().map(|name| Digest::of([name])),
             terminating: !metadata["deletionTimestamp"].is_null(),
             undisputed: ownership.is_undisputed(),
@@ -70,7 +75,14 @@ impl CachedObject {
             foreign_keys: foreign_keys(object, &ownership),
             foreign: ownership.foreign().map(|fields| fields.to_json().to_string().into()),
             status_view: status_view(object).into(),
+            whole: None,
         }
+    }
+
+    pub fn whole_of(object: &Value) -> Self {
+        let mut whole = object.clone();
+        whole.remove_at("/metadata", "managedFields");
+        Self { whole: Some(whole.to_string().into()), ..Self::of(object) }
     }
 }
 
@@ -84,10 +96,17 @@ fn status_view(object: &Value) -> String {
         return String::new();
     }
     let spec = object["spec"].as_object().into_iter().flatten();
-    let spec =
-        spec.filter(|(key, value)| value.is_number() || value.is_boolean() || *key == "updateStrategy");
+    let spec = spec.filter(|(key, value)| {
+        value.is_number()
+            || value.is_boolean()
+            || matches!(key.as_str(), "ordinals" | "type" | "updateStrategy")
+    });
     let spec: Value = spec.map(|(key, value)| (key.clone(), value.clone())).collect();
-    json!({"metadata": {"generation": object["metadata"]["generation"]}, "spec": spec, "status": object["status"]}).to_string()
+    let mut managers = object["metadata"]["managedFields"].items().iter();
+    let ours = managers.find(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply");
+    let metadata =
+        json!({"generation": object["metadata"]["generation"], "applied": ours.map(|entry| &entry["time"])});
+    json!({"metadata": metadata, "spec": spec, "status": object["status"]}).to_string()
 }
 
 impl CachedObject {
@@ -104,10 +123,19 @@ impl CachedObject {
         Some(FieldSet::parse(&serde_json::from_str(self.foreign.as_ref()?).ok()?))
     }
 
-    /// The object's generation and status, with the numbers, flags and `updateStrategy` of its spec.
+    pub fn whole(&self) -> Option<Value> {
+        serde_json::from_str(self.whole.as_ref()?).ok()
+    }
+
+    /// The object's generation and status, with the numbers and flags of its spec and a few fields more.
     pub fn status_view(&self) -> Value {
         serde_json::from_str(&self.status_view).unwrap_or_default()
     }
+}
+
+/// When mainstay last changed the object, by the API server's clock.
+pub fn applied_at(status_view: &Value) -> Option<Timestamp> {
+    status_view["metadata"]["applied"].as_str()?.parse().ok()
 }
 
 /// Resource versions of one kind are ordered as numbers. Any others count as newer.

@@ -2,14 +2,29 @@
 
 mod cluster_operator;
 mod condition;
+mod custom_resource;
+pub mod expression;
 mod job;
+mod load_balancer;
+pub mod pod;
+mod pods;
 mod workload;
 
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub use custom_resource::has_reacted;
+use jiff::Timestamp;
+pub use load_balancer::has_address;
+use pod::Pod;
+pub use pods::stuck_pod;
 use serde_json::Value;
 
 use crate::{
-    api::object_id::{API_SERVICE, CLUSTER_OPERATOR, CRD, GroupKind, JOB},
-    manifest::Expectation,
+    api::object_id::{API_SERVICE, CLUSTER_OPERATOR, CRD, DAEMON_SET, GroupKind, JOB, SERVICE, STATEFUL_SET},
+    manifest::{Expectation, is_builtin_group},
     util::{
         json::Json,
         text::{elide, printable},
@@ -21,8 +36,34 @@ pub enum Health {
     Healthy,
     /// Time may cure it.
     Waiting(String),
-    /// The object's own controller has given up.
+    /// The same, and the answer may change at that time with no event.
+    WaitingUntil(String, Instant),
+    /// A pod that the rollout started keeps crashing. Unless `is_down`, it is having another try.
+    CrashLoop {
+        why: String,
+        is_down: bool,
+    },
+    /// Time will not cure it.
     Failed(String),
+    /// The object alone does not tell. Ask again with this observed.
+    Needs(Need),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Need {
+    Pods,
+    LoadBalancers,
+    /// It comes by itself, with the next event.
+    WholeObject,
+}
+
+/// The answer to a [`Need`].
+#[derive(Default)]
+pub struct Observed {
+    /// The workload's own, by name. With each, since when its node has not been Ready.
+    pub pods: Vec<(Arc<Pod>, Option<Timestamp>)>,
+    /// Some Service in the cluster has the address of a load balancer.
+    pub has_load_balancers: bool,
 }
 
 /// What a gate may look at.
@@ -30,35 +71,74 @@ pub struct Subject<'a> {
     /// See `CachedObject::status_view`.
     pub status_view: &'a Value,
     pub expects: &'a Expectation,
+    pub observed: Option<&'a Observed>,
+    pub past: Past,
+    /// `spec.settleSeconds`.
+    pub settle: Duration,
+    pub now: Instant,
+}
+
+/// What has happened to the object lately.
+#[derive(Clone, Copy, Default)]
+pub struct Past {
     /// The release is the cluster's first and has not completed.
     pub installing: bool,
+    /// The stage under way changes it.
+    pub is_rolling_out: bool,
+    /// When the rollout under way wrote it. Pods from then on are that rollout's.
+    pub written_at: Option<Timestamp>,
+    /// It is a DaemonSet that had pods before the rollout.
+    pub had_pods: bool,
+    /// Its gate was shut at the last look.
+    pub was_unhealthy: bool,
 }
 
 type Gate = fn(&Subject) -> Health;
 
 const GATES: &[(GroupKind, Gate)] = &[
-    (("apps", "DaemonSet"), workload::daemon_set),
+    (DAEMON_SET, workload::daemon_set),
     (("apps", "Deployment"), workload::deployment),
-    (("apps", "StatefulSet"), workload::stateful_set),
+    (STATEFUL_SET, workload::stateful_set),
     (API_SERVICE, |subject| condition::require(subject, "Available", "True")),
     (CLUSTER_OPERATOR, cluster_operator::check),
     (CRD, |subject| condition::require(subject, "Established", "True")),
     (JOB, job::check),
 ];
 
-fn gate(kind: GroupKind) -> Option<Gate> {
+fn own_gate(kind: GroupKind) -> Option<Gate> {
     GATES.iter().find(|(gated, _)| *gated == kind).map(|(_, gate)| *gate)
 }
 
+/// For the kinds of which most objects have nothing to wait for. A condition that the manifest names replaces it.
+fn default_gate(kind: GroupKind) -> Option<Gate> {
+    match kind {
+        SERVICE => Some(load_balancer::check),
+        _ if is_custom(kind) => Some(custom_resource::check),
+        _ => None,
+    }
+}
+
+pub fn is_custom(kind: GroupKind) -> bool {
+    !is_builtin_group(kind.0) && own_gate(kind).is_none()
+}
+
+/// Whether every such object has something to wait for.
 pub fn has_gate(kind: GroupKind, expects: &Expectation) -> bool {
-    expects.condition.is_some() || gate(kind).is_some()
+    expects.condition.is_some() || own_gate(kind).is_some()
 }
 
 /// The kind's own gate, and then the condition that the manifest names.
 pub fn check(kind: GroupKind, subject: &Subject) -> Health {
-    match (gate(kind).map_or(Health::Healthy, |gate| gate(subject)), &subject.expects.condition) {
-        (Health::Healthy, Some((condition, status))) => condition::require(subject, condition, status),
-        (health, _) => health,
+    let gate = own_gate(kind).or_else(|| default_gate(kind).filter(|_| subject.expects.condition.is_none()));
+    gate.map_or(Health::Healthy, |gate| gate(subject)).and_expected(subject)
+}
+
+impl Health {
+    fn and_expected(self, subject: &Subject) -> Self {
+        match (self, &subject.expects.condition) {
+            (Self::Healthy, Some((condition, status))) => condition::require(subject, condition, status),
+            (health, _) => health,
+        }
     }
 }
 
@@ -77,6 +157,15 @@ impl Subject<'_> {
 
     fn generation(&self) -> i64 {
         self.status_view["metadata"]["generation"].as_i64().unwrap_or(0)
+    }
+
+    /// Whether a status, or one of its conditions, says that it is about an earlier generation.
+    fn is_stale(&self, report: &Value) -> bool {
+        report["observedGeneration"].as_i64().is_some_and(|seen| seen < self.generation())
+    }
+
+    fn unseen(&self) -> Health {
+        Health::Waiting(format!("its controller has not seen generation {}", self.generation().max(1)))
     }
 
     /// The condition of that type, or null.
@@ -98,86 +187,4 @@ fn describe(condition: &Value) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn verdict(kind: GroupKind, expects: &Expectation, spec: Value, status: Value) -> String {
-        let status_view = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
-        match check(kind, &Subject { status_view: &status_view, expects, installing: false }) {
-            Health::Healthy => "healthy".into(),
-            Health::Waiting(why) => why,
-            Health::Failed(why) => format!("failed: {why}"),
-        }
-    }
-
-    #[test]
-    fn workloads_pass_only_when_rolled_out_at_the_current_generation() {
-        let stalled =
-            json!([{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]);
-        let two = json!({"replicas": 2});
-        let partitioned = json!({"replicas": 2, "updateStrategy": {"rollingUpdate": {"partition": 1}}});
-        let on_delete = json!({"replicas": 2, "updateStrategy": {"type": "OnDelete"}});
-        let pods = |total: i64, updated: i64, available: i64| {
-            json!({"observedGeneration": 2, "replicas": total, "updatedReplicas": updated, "availableReplicas": available,
-                "desiredNumberScheduled": total, "updatedNumberScheduled": updated, "numberAvailable": available})
-        };
-        for (kind, spec, status, expected) in [
-            ("Deployment", &two, pods(2, 2, 2), "healthy"),
-            ("Deployment", &two, pods(3, 2, 3), "1 old pod left"),
-            ("Deployment", &two, pods(2, 1, 2), "1 of 2 pods updated"),
-            ("Deployment", &two, pods(2, 2, 1), "1 of 2 pods available"),
-            (
-                "Deployment",
-                &two,
-                json!({"observedGeneration": 1, "conditions": stalled}),
-                "its controller has not seen generation 2",
-            ),
-            (
-                "Deployment",
-                &two,
-                json!({"observedGeneration": 2, "conditions": stalled}),
-                "failed: 0 of 2 pods updated; Progressing is False (ProgressDeadlineExceeded)",
-            ),
-            ("Deployment", &json!({"replicas": 0}), pods(0, 0, 0), "healthy"),
-            ("DaemonSet", &json!({}), pods(3, 3, 3), "healthy"),
-            ("DaemonSet", &json!({}), pods(3, 2, 3), "2 of 3 pods updated"),
-            ("DaemonSet", &on_delete, pods(3, 0, 3), "healthy"),
-            ("StatefulSet", &two, pods(2, 1, 2), "1 of 2 pods updated"),
-            ("StatefulSet", &partitioned, pods(2, 1, 2), "healthy"),
-            ("StatefulSet", &on_delete, pods(2, 0, 1), "1 of 2 pods available"),
-        ] {
-            assert_eq!(
-                verdict(("apps", kind), &Expectation::default(), spec.clone(), status),
-                expected,
-                "{kind}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_job_between_retries_has_not_failed() {
-        let job = |status: Value| verdict(JOB, &Expectation::default(), json!({}), status);
-        assert_eq!(job(json!({"failed": 1})), "not complete: 0 active, 0 succeeded, 1 failed");
-        assert_eq!(job(json!({"conditions": [{"type": "Complete", "status": "True"}]})), "healthy");
-        assert_eq!(
-            job(json!({"conditions": [{"type": "Failed", "status": "True"}]})),
-            "failed: Failed is True"
-        );
-    }
-
-    #[test]
-    fn a_condition_from_an_older_generation_does_not_count() {
-        let expects =
-            Expectation { condition: Some(("Ready".into(), "True".into())), ..Expectation::default() };
-        let widget = |status: Value| verdict(("example.com", "Widget"), &expects, json!({}), status);
-        let ready = json!([{"type": "Ready", "status": "True"}]);
-        assert_eq!(widget(json!({"conditions": ready})), "healthy");
-        assert_eq!(widget(json!({})), "has no Ready condition yet");
-        assert_eq!(
-            widget(json!({"observedGeneration": 1, "conditions": ready})),
-            "its controller has not seen generation 2"
-        );
-    }
-}
+mod tests;

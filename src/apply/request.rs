@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     cached_object::CachedObject,
     delete::{DeleteRequest, Deleter, retention::Retention},
+    health::pod::Pod,
     managed_fields::{field_set::Path, ownership::Drift},
 };
 use crate::{api::object_id::ObjectId, k8s::discovery::Resource, manifest::Manifest};
@@ -51,6 +52,8 @@ pub struct ApplyPolicy {
     /// An earlier write has deleted the object in order to replace it.
     pub is_replacing: bool,
     pub on_data_loss: OnDataLoss,
+    /// In place of a write, delete this pod of the StatefulSet. See `health::stuck_pod`.
+    pub stuck_pod: Option<Arc<Pod>>,
 }
 
 /// What to do about a CRD that would drop fields which objects hold.
@@ -110,6 +113,7 @@ pub enum Applied {
     Replacing,
     /// The UID of the object that a delete manifest names, to be stored before it is deleted.
     Found(Box<str>),
+    PodDeleted(Arc<Pod>),
 }
 
 impl Applied {

@@ -45,6 +45,10 @@ impl Access {
     }
 
     pub async fn connect(&self) -> anyhow::Result<Client> {
-        Ok(Client::new(self.config().await?, Timeouts::default(), &Metrics::new()?.into())?)
+        connect(self.config().await?)
     }
+}
+
+pub fn connect(config: Config) -> anyhow::Result<Client> {
+    Ok(Client::new(config, Timeouts::default(), &Metrics::new()?.into())?)
 }

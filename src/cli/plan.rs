@@ -147,6 +147,17 @@ fn describe(plan: &Plan, out: &mut impl Write) -> std::io::Result<()> {
         })?;
         plan.skipped.iter().try_for_each(|skipped| writeln!(out, "  skipped  {skipped}"))?;
     }
+    if !plan.shut_gates.is_empty() {
+        writeln!(out, "\n{HEADING}Not healthy now{HEADING:#}")?;
+        plan.shut_gates.iter().try_for_each(|gate| {
+            let word = if gate.awaited { "awaited" } else { "ignored" };
+            writeln!(
+                out,
+                "  {CHANGED}{word}{CHANGED:#}  {}",
+                printable(&format!("{}: {}", gate.object, gate.message))
+            )
+        })?;
+    }
     if plan.to.is_some() {
         writeln!(out, "\n{}", summary(plan))?;
     }

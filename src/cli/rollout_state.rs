@@ -29,8 +29,10 @@ pub fn rollout_state(status: &ClusterVersionStatus) -> RolloutState {
     ) {
         (false, ("Paused", message), _) => RolloutState::Ended(Err(message)),
         (false, (_, message), _) => RolloutState::Ended(Ok(message)),
-        // A contested object does not hold up an upgrade.
-        (.., (reason, why)) if status.is_true(ConditionType::Failing) && reason != "Contested" => {
+        // Neither of these holds up an upgrade.
+        (.., (reason, why))
+            if status.is_true(ConditionType::Failing) && !matches!(reason, "Contested" | "NotAwaited") =>
+        {
             RolloutState::Troubled(why)
         }
         (_, (_, message), _) => RolloutState::Waiting(message),

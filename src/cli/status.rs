@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::{access::Access, table, target};
 use crate::{
     api::cluster_version::{ClusterVersion, ClusterVersionStatus},
-    util::text::printable,
+    util::text::{elide, printable},
 };
 
 const UPDATES_SHOWN: usize = 10;
@@ -74,6 +74,9 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
         &["KEPT", "REASON"],
         kept.map(|entry| entry.splitn(2, ": ").map(String::from).collect()).collect(),
     )?;
+    let holds = status.holds.iter().map(|entry| entry.splitn(2, ": ").map(String::from).collect());
+    section(&["ON HOLD", "FOR"], holds.collect())?;
+    section(&["NODE NOT READY"], status.lost_nodes.iter().map(|node| vec![node.clone()]).collect())?;
     section(
         &["UNMATCHED OVERRIDE"],
         status.unmatched_overrides.iter().map(|entry| vec![entry.clone()]).collect(),
@@ -95,7 +98,9 @@ fn describe(object: &ClusterVersion) -> anyhow::Result<String> {
             entry.verified.then(|| "verified".into()),
             entry.forced.then(|| "forced".into()),
             (!entry.waived.is_empty()).then(|| format!("waived {}", entry.waived.join(" and "))),
-            entry.rollback_reason.clone(),
+            // The entry before it has the cause in full.
+            entry.rollback_reason.as_ref().map(|reason| elide(reason, 120)),
+            entry.message.clone(),
         ];
         let events = events.into_iter().flatten().collect::<Vec<_>>().join(", ");
         vec![

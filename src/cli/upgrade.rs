@@ -223,6 +223,10 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
         let word = if kept.contains(TERMINATING) { "Going" } else { "Kept" };
         writeln!(std::io::stdout(), "{word} {}", printable(kept))?;
     }
+    let ready = watched.status().and_then(|status| status.condition(ConditionType::Ready));
+    if let Some(ready) = ready.filter(|ready| result.is_ok() && !options.no_wait && ready.status != "True") {
+        writeln!(std::io::stderr(), "warning: not Ready: {}", printable(&ready.message))?;
+    }
     watched.unset_force(&update).await?;
     conclude(result)
 }

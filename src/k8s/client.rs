@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use super::{error::ApiError, leadership::Leadership};
+use super::{error::ApiError, leadership::Leadership, warnings};
 use crate::{telemetry::metrics::Metrics, util::duration};
 
 /// Each connection keeps its buffer, which would otherwise grow to 400 KiB.
@@ -86,6 +86,7 @@ impl Client {
     ) -> Result<(StatusCode, T), ApiError> {
         let request = request.map_err(|error| ApiError::unanswered(&error))?;
         let (head, body) = self.requests.send(request.map(Body::from)).await?.into_parts();
+        warnings::note(&head.headers, secret);
         let timed = tokio::time::timeout(self.timeouts.request_timeout, body.collect_bytes()).await;
         let (code, body) = (head.status, timed.map_err(|error| ApiError::unanswered(&error))??);
         if !code.is_success() {

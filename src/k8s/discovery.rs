@@ -60,6 +60,8 @@ pub struct RestMapper {
     by_kind: std::collections::HashMap<String, Vec<Arc<Resource>>>,
     /// Groups whose backend did not answer: their kinds are unknown, not gone.
     stale_groups: HashSet<String>,
+    with_status: HashSet<Arc<Resource>>,
+    short_names: Vec<(String, Arc<Resource>)>,
 }
 
 impl RestMapper {
@@ -80,6 +82,26 @@ impl RestMapper {
         self.by_kind.values().flatten().filter_map(|resource| self.preferred(resource.group_kind())).collect()
     }
 
+    pub fn has_status(&self, resource: &Resource) -> bool {
+        self.with_status.contains(resource)
+    }
+
+    /// The kinds that kubectl would take the word for, as in `deploy`, `Deployment` or `deployments.apps`.
+    pub fn named(&self, word: &str) -> Vec<Arc<Resource>> {
+        let (name, group) = word.split_once('.').map_or((word, None), |(name, group)| (name, Some(group)));
+        let is_named = |resource: &Arc<Resource>| {
+            let short =
+                self.short_names.iter().filter(|(_, other)| other == resource).map(|(short, _)| short);
+            group.is_none_or(|group| resource.group == group)
+                && short
+                    .chain([&resource.kind, &resource.plural])
+                    .any(|known| known.eq_ignore_ascii_case(name))
+        };
+        let mut found: Vec<_> = self.all().into_iter().filter(is_named).collect();
+        found.sort_by(|left, right| left.group.cmp(&right.group));
+        found
+    }
+
     pub fn is_stale(&self, group: &str) -> bool {
         self.stale_groups.contains(group)
     }
@@ -94,13 +116,20 @@ impl RestMapper {
                 for resource in version.resources {
                     let kind = resource.response_kind.and_then(|response| response.kind);
                     let (Some(kind), Some(plural)) = (kind, resource.resource) else { continue };
-                    self.by_kind.entry(kind.clone()).or_default().push(Arc::new(Resource {
+                    let served = Arc::new(Resource {
                         group: name.clone(),
                         version: version.version.clone().unwrap_or_default(),
                         namespaced: resource.scope.as_deref() == Some("Namespaced"),
-                        kind,
+                        kind: kind.clone(),
                         plural,
-                    }));
+                    });
+                    if resource.subresources.iter().any(|part| part.subresource.as_deref() == Some("status"))
+                    {
+                        self.with_status.insert(served.clone());
+                    }
+                    self.short_names
+                        .extend(resource.short_names.into_iter().map(|short| (short, served.clone())));
+                    self.by_kind.entry(kind).or_default().push(served);
                 }
             }
         }

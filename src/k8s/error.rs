@@ -153,7 +153,7 @@ impl ApiError {
 }
 
 /// The server names them only in its text, before whatever they said.
-fn interceptors(text: &str) -> Vec<String> {
+pub fn interceptors(text: &str) -> Vec<String> {
     let head = text.split(" denied ").next().unwrap_or_default();
     let markers = [
         ("admission webhook \"", '"'),

@@ -8,11 +8,12 @@ use serde_json::Value;
 use super::{
     SourceFile,
     documents::{decode, documents, has_extension},
+    health_checks,
     limits::Budget,
     problem::Problem,
 };
 use crate::{
-    api::{object_id::ObjectId, version::Version},
+    api::{cluster_version::HealthCheck, object_id::ObjectId, version::Version},
     util::{
         json::Json,
         text::{nearest, some_of},
@@ -23,7 +24,7 @@ const PLAIN_METADATA: &str = "release-metadata";
 const CVO_METADATA: &str = "release-manifests/release-metadata";
 const CVO_IMAGES: &str = "release-manifests/image-references";
 
-const KEYS: [&str; 5] = ["version", "previous", "capabilitySets", "values", "removes"];
+const KEYS: [&str; 6] = ["version", "previous", "capabilitySets", "values", "removes", "healthChecks"];
 /// CVO's file also has these, which mainstay has no use for.
 const CVO_KEYS: [&str; 3] = ["kind", "next", "metadata"];
 
@@ -41,6 +42,8 @@ pub struct Metadata {
     pub values: BTreeMap<String, Value>,
     /// What the release drops on purpose, and the `Prune` check does not count.
     pub removes: Option<Vec<Removal>>,
+    #[serde(default)]
+    pub health_checks: Vec<HealthCheck>,
     /// Tag names to images, for templates.
     #[serde(skip)]
     pub images: BTreeMap<String, String>,
@@ -100,10 +103,21 @@ impl Metadata {
                 format!("the key {key:?} is unknown; the nearest is {}", nearest(key, &KEYS)),
             ));
         }
+        for (index, check) in declared["healthChecks"].items().iter().enumerate() {
+            let mut keys = check.as_object().into_iter().flat_map(|map| map.keys());
+            if let Some(key) = keys.find(|key| !HealthCheck::KEYS.contains(&key.as_str())) {
+                let nearest = nearest(key, &HealthCheck::KEYS);
+                return Err(about(
+                    key,
+                    format!("healthChecks[{index}]: the key {key:?} is unknown; the nearest is {nearest}"),
+                ));
+            }
+        }
         let metadata: Self = serde_path_to_error::deserialize(declared).map_err(|error| {
             let key = error.path().iter().next().map(ToString::to_string).unwrap_or_default();
             about(&key, error.to_string())
         })?;
+        health_checks::validate(&metadata.health_checks).map_err(|why| about("healthChecks", why))?;
         match metadata.removes.iter().flatten().position(|removal| *removal == Removal::default()) {
             Some(index) => {
                 Err(about("removes", format!("removes[{index}]: give a group, kind, namespace or name")))

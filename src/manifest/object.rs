@@ -219,6 +219,10 @@ impl Manifest {
         Self { keep: true, ..self.clone() }
     }
 
+    pub fn replacing(&self) -> Self {
+        Self { replace: true, ..self.clone() }
+    }
+
     /// `file:line`.
     pub fn origin(&self) -> String {
         format!("{}:{}", printable(&self.file), self.line)

@@ -1,9 +1,12 @@
 //! Looks up `spec.overrides` by object.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
+
+use jiff::Timestamp;
 
 use super::{Intent, Manifest, builtin::Schema};
 use crate::{
@@ -11,25 +14,68 @@ use crate::{
     util::text::printable,
 };
 
+/// The wall clock may be set while a timer runs.
+const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+
 #[derive(Clone, Default)]
 pub struct Overrides {
     entries: Arc<[Override]>,
     /// The first entry for each object. Each is also under an empty namespace, for cluster-scoped objects.
     positions: HashMap<ObjectId, usize>,
+    /// The same for the entries with an `until` that has not passed. They stand apart, so that a hold
+    /// never hides the patch of another entry.
+    holds: HashMap<ObjectId, usize>,
 }
 
-fn named(entry: &Override, namespace: &str) -> ObjectId {
+/// The object that an entry names, were it in that namespace.
+pub fn named(entry: &Override, namespace: &str) -> ObjectId {
     ObjectId::new((&entry.group, &entry.kind), namespace, &entry.name)
 }
 
 impl Overrides {
+    /// As they stand now.
     pub fn new(entries: &[Override]) -> Self {
-        let mut positions = HashMap::new();
+        Self::at(entries, Timestamp::now())
+    }
+
+    fn at(entries: &[Override], now: Timestamp) -> Self {
+        let (mut positions, mut holds) = (HashMap::new(), HashMap::new());
         for (position, entry) in entries.iter().enumerate() {
-            positions.entry(named(entry, &entry.namespace)).or_insert(position);
-            positions.entry(named(entry, "")).or_insert(position);
+            let table = match &entry.until {
+                None => &mut positions,
+                Some(until) if now < until.0 => &mut holds,
+                Some(_) => continue,
+            };
+            table.entry(named(entry, &entry.namespace)).or_insert(position);
+            table.entry(named(entry, "")).or_insert(position);
         }
-        Self { entries: entries.into(), positions }
+        Self { entries: entries.into(), positions, holds }
+    }
+
+    fn holds(&self) -> impl Iterator<Item = (&Override, Timestamp)> {
+        let positions: BTreeSet<usize> = self.holds.values().copied().collect();
+        positions.into_iter().filter_map(|position| {
+            let entry = self.entries.get(position)?;
+            Some((entry, entry.until.as_ref()?.0))
+        })
+    }
+
+    /// How long these stay true: until the first hold ends.
+    pub fn valid_for(&self) -> Option<Duration> {
+        let end = self.holds().map(|(_, until)| until).min()?;
+        Some(Duration::try_from(end.duration_since(Timestamp::now())).unwrap_or_default().min(LONGEST_SLEEP))
+    }
+
+    /// `Kind namespace/name: until TIME (reason)` for each hold.
+    pub fn describe_holds(&self) -> impl Iterator<Item = String> {
+        self.holds().map(|(entry, until)| {
+            let reason = entry.reason.as_ref().map(|reason| format!(" ({})", printable(reason)));
+            format!("{}: until {until}{}", named(entry, &entry.namespace), reason.unwrap_or_default())
+        })
+    }
+
+    pub fn has_unmanaged(&self) -> bool {
+        !self.holds.is_empty() || self.entries.iter().any(|entry| entry.unmanaged && entry.until.is_none())
     }
 
     /// The entry that decides about an object, and its position.
@@ -39,7 +85,7 @@ impl Overrides {
     }
 
     pub fn is_unmanaged(&self, id: &ObjectId) -> bool {
-        self.find(id).is_some_and(|(_, entry)| entry.unmanaged)
+        self.holds.contains_key(id) || self.find(id).is_some_and(|(_, entry)| entry.unmanaged)
     }
 
     /// The objects that a release with these manifests claims as its own.
@@ -61,6 +107,7 @@ impl Overrides {
         };
         let bare = |(_, entry): (usize, &Override)| Override {
             unmanaged: false,
+            reason: None,
             ignore_fields: Vec::new(),
             ..entry.clone()
         };
@@ -73,7 +120,8 @@ impl Overrides {
         objects: impl Iterator<Item = &'a ObjectId>,
         manifests: &[Arc<Manifest>],
     ) -> Vec<String> {
-        let matched: HashSet<usize> = objects.filter_map(|id| self.positions.get(id).copied()).collect();
+        let matched: HashSet<usize> =
+            objects.flat_map(|id| [self.positions.get(id), self.holds.get(id)]).flatten().copied().collect();
         let describe = |(position, entry): (usize, &Override)| {
             let id = named(entry, &entry.namespace);
             let why = match self.positions.get(&id).filter(|first| matched.contains(first)) {
@@ -86,6 +134,9 @@ impl Overrides {
             .iter()
             .enumerate()
             .filter(|(position, _)| !matched.contains(position))
+            .filter(|(position, entry)| {
+                entry.until.is_none() || self.holds.get(&named(entry, &entry.namespace)) == Some(position)
+            })
             .map(describe)
             .chain(manifests.iter().flat_map(|manifest| self.misspelt_fields(manifest)))
             .collect()
@@ -107,5 +158,29 @@ impl Overrides {
                 printable(&format!("spec.overrides[{position}]: {} can have no field {pointer}", manifest.id))
             })
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_hold_ends_by_itself_and_hides_no_other_entry() {
+        let entries: Vec<Override> = serde_json::from_value(json!([
+            {"kind": "ConfigMap", "namespace": "a", "name": "x", "unmanaged": true, "until": "1970-01-01T00:01:00Z", "reason": "INC-1"},
+            {"kind": "ConfigMap", "namespace": "a", "name": "x", "patch": {"data": {"k": "v"}}},
+        ]))
+        .unwrap();
+        let id = ObjectId::new(("", "ConfigMap"), "a", "x");
+        for (second, holds) in [(59, &["ConfigMap a/x: until 1970-01-01T00:01:00Z (INC-1)"][..]), (60, &[])] {
+            let overrides = Overrides::at(&entries, Timestamp::from_second(second).unwrap());
+            assert_eq!(overrides.describe_holds().collect::<Vec<_>>(), holds);
+            assert_eq!([overrides.is_unmanaged(&id), overrides.has_unmanaged()], [!holds.is_empty(); 2]);
+            assert_eq!(overrides.patches(), Overrides::new(&entries[1..]).patches());
+            assert_eq!(overrides.unmatched([&id].into_iter(), &[]), [""; 0]);
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use crate::{
     api::{Module, cluster_version::ClusterVersion, field_error},
     controllers::{
-        cluster_version::guard_hook::{GuardHook, IsHeldBy},
+        cluster_version::guard_hook::{GuardHook, HolderOf},
         subnets,
     },
     integrations::{cnpg, karmada, rancher},
@@ -19,7 +19,7 @@ pub const MODULES: [Module; 5] =
 /// What the hooks read. The operator shares it with the controllers that fill it.
 pub struct Caches {
     pub subnets: Arc<subnets::Shared>,
-    pub is_held_by: IsHeldBy,
+    pub holder_of: HolderOf,
     pub rancher: Arc<rancher::Shared>,
     pub karmada: karmada::Settings,
     pub new_policy_id: fn() -> String,
@@ -43,8 +43,8 @@ impl Caches {
         }
         Ok(Self {
             subnets: subnets::offline::load(subnets, namespace, state)?.into(),
-            is_held_by: Arc::new(move |id, name| {
-                releases.get(name).is_some_and(|overrides| !overrides.is_unmanaged(id))
+            holder_of: Arc::new(move |id, name| {
+                releases.get(name).filter(|overrides| !overrides.is_unmanaged(id)).map(|_| name.into())
             }),
             rancher: Arc::new(rancher::Shared {
                 state: rancher::cache::State::from_files(state).into(),
@@ -59,7 +59,7 @@ impl Caches {
         let hooks_of = |module: &Module| -> Hooks {
             match module {
                 Module::Subnets => subnets::hooks::all(&self.subnets),
-                Module::Releases => vec![Arc::new(GuardHook(self.is_held_by.clone()))],
+                Module::Releases => vec![Arc::new(GuardHook(self.holder_of.clone()))],
                 Module::Karmada => karmada::hooks(&self.karmada, self.new_policy_id),
                 Module::Rancher => rancher::hooks::all(&self.rancher),
                 Module::Cnpg => cnpg::hooks::all(),

@@ -20,6 +20,8 @@ use crate::{
 pub struct AdmissionRequest {
     pub uid: String,
     pub kind: Kind,
+    #[serde(default)]
+    pub resource: Resource,
     pub operation: Operation,
     #[serde(default)]
     pub namespace: String,
@@ -39,6 +41,13 @@ pub struct Kind {
     #[serde(default)]
     pub group: String,
     pub kind: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Resource {
+    /// The plural.
+    pub resource: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

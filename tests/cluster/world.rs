@@ -384,10 +384,10 @@ impl Release<'_> {
         self
     }
 
-    /// Tests create their ClusterVersions here, so a default for all of them goes in `defaults`.
+    /// Pods and custom resources get no time to settle unless the test gives them some.
     #[track_caller]
     fn create(&self, spec: Value) {
-        let defaults = json!({});
+        let defaults = json!({"settleSeconds": 0});
         self.world.api.create_as("kubectl-create", &self.object.with(json!({"spec": defaults.with(spec)})));
     }
 

@@ -74,7 +74,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, name: p}
             exp_annotations:
-              summary: p missed its deadline and went back.
+              summary: p failed and went back.
               runbook: Read rollbackReason in status.history, then request a fixed release.
   - interval: 1m
     input_series:
@@ -193,3 +193,22 @@ tests:
     input_series:
       - {series: 'apiserver_admission_webhook_rejection_count{name="pods.mainstay.dev",error_type="no_error"}', values: 0+1x60}
     alert_rule_test: [{eval_time: 52m, alertname: MainstayWebhookUnreachable}]
+  - interval: 1m
+    input_series:
+      - {series: 'cluster_operator_conditions{name="p",condition="Ready",reason="NotHealthy"}', values: 0x44 stale}
+      - {series: 'cluster_operator_conditions{name="p",condition="Ready",reason="ProgressDeadlineExceeded"}', values: _x45 0x15}
+      - {series: mainstay_build_info, values: 1x60}
+    alert_rule_test:
+      - eval_time: 52m
+        alertname: MainstayReleaseNotReady
+        exp_alerts:
+          - exp_labels: {severity: warning, name: p}
+            exp_annotations:
+              summary: Objects of p are not healthy.
+              runbook: Run mainstay status for the objects, their pods and the cause.
+  - interval: 1m
+    input_series:
+      - {series: 'cluster_operator_conditions{name="p",condition="Ready",reason="Upgrading"}', values: 0x60}
+      - {series: 'cluster_operator_conditions{name="q",condition="Ready",reason="Ready"}', values: 1x60}
+      - {series: mainstay_build_info, values: 1x60}
+    alert_rule_test: [{eval_time: 52m, alertname: MainstayReleaseNotReady}]

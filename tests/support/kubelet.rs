@@ -2,7 +2,9 @@
 //!
 //! | Pod | Reported as |
 //! |---|---|
-//! | Image contains `broken`, or a Secret or ConfigMap volume is missing | pending |
+//! | A Secret or ConfigMap volume is missing, or its node's name contains `lost` | nothing |
+//! | Image contains `broken` | `ImagePullBackOff` |
+//! | Image contains `crashing` | `CrashLoopBackOff` |
 //! | A Job's, and the image contains `fails` | failed |
 //! | A Job's, and the image does not contain `endless` | succeeded |
 //! | Any other | running and ready |
@@ -62,12 +64,17 @@ async fn run(api: Api) {
 async fn tend(api: &Api, pod: &Value) -> bool {
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
     let image = spec["containers"][0]["image"].text();
-    if !metadata["deletionTimestamp"].is_null() {
+    if spec["nodeName"].text().contains("lost") {
+        return true;
+    } else if !metadata["deletionTimestamp"].is_null() {
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
         api.send("DELETE", &path(pod), "json", &options).await;
         return true;
     }
-    if spec["nodeName"].is_null() || pod["status"]["phase"] != "Pending" || image.contains("broken") {
+    if spec["nodeName"].is_null()
+        || pod["status"]["phase"] != "Pending"
+        || pod["status"]["containerStatuses"].is_array()
+    {
         return true;
     }
     for volume in spec["volumes"].items() {
@@ -84,13 +91,23 @@ async fn tend(api: &Api, pod: &Value) -> bool {
             }
         }
     }
-    let status = if spec["restartPolicy"] == "Always" || image.contains("endless") {
+    let container = |state: Value, restarts: u8| {
+        let name = &spec["containers"][0]["name"];
+        json!([{"name": name, "image": image, "imageID": "", "ready": state["running"].is_object(), "restartCount": restarts, "state": state}])
+    };
+    let waiting = |reason: &str| json!({"waiting": {"reason": reason}});
+    let status = if image.contains("broken") {
+        json!({"containerStatuses": container(waiting("ImagePullBackOff"), 0)})
+    } else if image.contains("crashing") {
+        json!({"phase": "Running", "containerStatuses": container(waiting("CrashLoopBackOff"), 3)})
+    } else if spec["restartPolicy"] == "Always" || image.contains("endless") {
         let ready =
             json!({"type": "Ready", "status": "True", "lastTransitionTime": metadata["creationTimestamp"]});
         // An address reserved for documentation. Nothing dials a pod.
-        json!({"phase": "Running", "podIP": "192.0.2.1", "conditions": [ready]})
+        json!({"phase": "Running", "podIP": "192.0.2.1", "conditions": [ready], "containerStatuses": container(json!({"running": {}}), 0)})
     } else {
-        json!({"phase": if image.contains("fails") { "Failed" } else { "Succeeded" }})
+        let (phase, code) = if image.contains("fails") { ("Failed", 3) } else { ("Succeeded", 0) };
+        json!({"phase": phase, "containerStatuses": container(json!({"terminated": {"exitCode": code}}), 0)})
     };
     let patch = json!({"metadata": {"uid": metadata["uid"]}, "status": status});
     api.send("PATCH", &format!("{}/status", path(pod)), "strategic-merge-patch+json", &patch).await;

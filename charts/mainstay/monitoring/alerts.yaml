@@ -23,6 +23,16 @@ groups:
         annotations:
           summary: "{{ $labels.release }} needs a person."
           runbook: Run mainstay status, and look up the reason in docs/how-to/troubleshoot.md.
+      - alert: MainstayReleaseNotReady
+        # A rollout is no fault, and a refusal and drift that is left in place have alerts of their own.
+        expr: >-
+          max by (name) (cluster_operator_conditions{condition="Ready", reason!~"Installing|Upgrading|RollingBack|Paused|ReleaseRefused|RolledBack|Drifted"}
+          and on (instance) mainstay_build_info) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Objects of {{ $labels.name }} are not healthy."
+          runbook: Run mainstay status for the objects, their pods and the cause.
       - alert: MainstayReleaseNotAccepted
         expr: max by (name) (cluster_operator_conditions{condition="ReleaseAccepted", reason!="Paused"} and on (instance) mainstay_build_info) == 0
         for: 30m
@@ -35,7 +45,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.name }} missed its deadline and went back."
+          summary: "{{ $labels.name }} failed and went back."
           runbook: Read rollbackReason in status.history, then request a fixed release.
       - alert: MainstayRepairsOften
         expr: sum by (release) (increase(mainstay_repairs_total[15m])) > 10

@@ -35,6 +35,12 @@ pub struct ClusterVersionStatus {
     /// The first 100 released Secrets with keys that mainstay did not write. Those keys stay.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept_additions: Vec<String>,
+    /// The first 100 objects whose repair is stopped for a time, as `Kind namespace/name: until TIME (reason)`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<String>,
+    /// The first 100 nodes that are not Ready, and have pods which a health gate would otherwise wait for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_nodes: Vec<String>,
     /// The optional parts of the accepted release.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<CapabilitiesStatus>,
@@ -153,7 +159,7 @@ impl std::fmt::Display for Route {
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HistoryEntry {
-    /// `Completed` once every stage was healthy and pruning had finished, else `Partial`.
+    /// `Completed` once every stage had ended and pruning had finished, else `Partial`.
     pub state: HistoryState,
     /// The release's version.
     pub version: Version,
@@ -171,6 +177,9 @@ pub struct HistoryEntry {
     /// Why mainstay went back to this release by itself, if it did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollback_reason: Option<String>,
+    /// What the rollout was waiting for when it was given up or superseded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
     /// Whether it was accepted with `force`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub forced: bool,
@@ -216,6 +225,9 @@ pub struct BlockerStatus {
     pub reason: String,
     /// What is wrong.
     pub message: String,
+    /// Since when, not counting healthy spells of under a minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
 }
 
 /// The capabilities of the accepted release.

@@ -12,7 +12,7 @@ pub fn check(subject: &Subject) -> Health {
         return available;
     }
     // While a cluster is first installed, operators are degraded for want of each other.
-    if !subject.installing && subject.condition("Degraded")["status"] == "True" {
+    if !subject.past.installing && subject.condition("Degraded")["status"] == "True" {
         return Health::Waiting(describe(subject.condition("Degraded")));
     }
     for (name, expected) in &subject.expects.versions {

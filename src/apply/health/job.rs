@@ -1,15 +1,19 @@
-//! A Job passes once it is complete.
+//! A Job passes once it is complete. Its own `backoffLimit` says how often its pods may crash.
 
-use super::{Health, Subject, describe};
+use super::{Health, Need, Subject, describe, pods::Pods};
 
 pub fn check(subject: &Subject) -> Health {
-    let failed = subject.condition("Failed");
     if subject.condition("Complete")["status"] == "True" {
-        Health::Healthy
-    } else if failed["status"] == "True" {
-        Health::Failed(describe(failed))
+        return Health::Healthy;
+    }
+    let Some(pods) = Pods::of_job(subject) else { return Health::Needs(Need::Pods) };
+    let failed = subject.condition("Failed");
+    if failed["status"] == "True" {
+        Health::Failed(pods.explain(describe(failed)))
     } else {
         let [active, succeeded, failed] = ["active", "succeeded", "failed"].map(|field| subject.count(field));
-        Health::Waiting(format!("not complete: {active} active, {succeeded} succeeded, {failed} failed"))
+        Health::Waiting(
+            pods.explain(format!("not complete: {active} active, {succeeded} succeeded, {failed} failed")),
+        )
     }
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 
 use crate::{
-    apply::request::ApplyRequest,
+    apply::{health::pod::is_at_work, request::ApplyRequest},
     k8s::{client::Client, discovery::Resource, error::ApiError},
     util::json::Json,
 };
@@ -28,19 +28,11 @@ pub fn is_same_run(live: &Value, desired: &Value) -> bool {
     live.is_string() && live == desired
 }
 
-/// A Job with a running container may be in the middle of a migration. One that cannot start is not.
+/// A Job with a running container may be in the middle of a migration. One that cannot start, or waits to
+/// crash again, is not.
 pub async fn is_running(client: &Client, job: &Value) -> Result<bool, ApiError> {
     let metadata = &job["metadata"];
     let pods = client.api(&Resource::of::<Pod>(), metadata["namespace"].text());
-    let runs = |pod: Value| {
-        let is_initializing = pod["status"]["initContainerStatuses"]
-            .items()
-            .iter()
-            .any(|init| init["state"]["running"].is_object());
-        std::future::ready(
-            pod.controller_uid() == metadata["uid"]
-                && (pod["status"]["phase"] == "Running" || is_initializing),
-        )
-    };
+    let runs = |pod: Value| std::future::ready(pod.controller_uid() == metadata["uid"] && is_at_work(&pod));
     if job["status"]["active"].is_null() { Ok(false) } else { pods.list().try_any(runs).await }
 }

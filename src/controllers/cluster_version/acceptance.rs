@@ -2,7 +2,9 @@
 
 pub mod dry_run;
 pub mod fetch;
+pub mod given_up;
 pub mod machine;
+mod obstacles;
 pub mod preflight;
 mod prune_limit;
 pub mod rejection;
@@ -13,6 +15,7 @@ pub mod versions;
 use std::sync::Arc;
 
 use fetch::Fetched;
+pub use obstacles::check as check_obstacles;
 use preflight::{Purpose, Report};
 use rejection::{Rejection, RejectionReason};
 use request::{Place, UpdateRequest};
@@ -29,7 +32,7 @@ use crate::{
         condition::wall_clock,
         object_id::ObjectId,
     },
-    manifest::{Intent, metadata::Removal, overrides::Overrides, problem::Problem},
+    manifest::{self, Intent, metadata::Removal, overrides::Overrides, problem::Problem},
     source::oci::cosign::Keys,
     util::text::{counted, some_of},
 };
@@ -61,6 +64,20 @@ pub enum Checked {
 }
 
 pub async fn check(context: Arc<Context>, request: UpdateRequest) -> Result<Checked, Rejection> {
+    let Some(held) = given_up::redirect(&request)? else { return examine(context, request).await };
+    match examine(context, held.request)
+        .await
+        .map_err(|rejection| given_up::blame_change(&request, rejection))?
+    {
+        Checked::Accepted { candidate, mut findings, informers, remarks } => {
+            findings.in_place_of = Some(held.in_place_of);
+            Ok(Checked::Accepted { candidate, findings, informers, remarks })
+        }
+        Checked::Current(_) => Err(given_up::rejection(&held.in_place_of)),
+    }
+}
+
+async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checked, Rejection> {
     let new = match load(&context, &request).await? {
         Loaded::Current(origin) => return Ok(Checked::Current(origin)),
         Loaded::New(new) => *new,
@@ -72,6 +89,7 @@ pub async fn check(context: Arc<Context>, request: UpdateRequest) -> Result<Chec
         let forecast = forecast_pruning(&context, &request, &proposed, &report).await;
         limit_pruning(&request, &new, &forecast, &mut report);
     }
+    check_obstacles(&context, &request, &proposed, &mut report).await;
     report.verdict()?;
     if request.spec.paused {
         return Err(
@@ -123,19 +141,27 @@ pub async fn forecast_pruning(
     proposed: &Inventory,
     report: &Report,
 ) -> Pruned {
+    forecaster(context, request, proposed, report).prune(proposed.dropped()).await
+}
+
+fn forecaster(
+    context: &Arc<Context>,
+    request: &UpdateRequest,
+    proposed: &Inventory,
+    report: &Report,
+) -> Pruner {
     let target = &proposed.contents.target;
     let uid = |id: &ObjectId| {
         report.informers.iter().find_map(|informer| informer.live(id)).map(|live| live.uid.clone())
     };
     let held = target.iter().filter(|manifest| manifest.intent != Intent::Delete);
-    let pruner = Pruner {
+    Pruner {
         context: context.clone(),
         name: request.name.clone(),
         overrides: Overrides::new(&request.spec.overrides),
         staying: held.filter_map(|manifest| uid(&manifest.id)).collect(),
         forecast: Some(target.clone()),
-    };
-    pruner.prune(proposed.dropped()).await
+    }
 }
 
 /// Adds the result of the `Prune` check to the report.
@@ -185,15 +211,7 @@ pub fn is_trusted(spec: &ClusterVersionSpec, origin: &Origin) -> bool {
 
 /// Every check that needs no dry run.
 pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, Rejection> {
-    if let Some(rollback) =
-        request.inventory.as_ref().and_then(|inventory| inventory.progress.rollback.as_ref())
-        && rollback.failed.as_ref().is_some_and(|failed| failed.answers_same_request(&request.origin()))
-        && !request.is_forced()
-        && request.draft.is_none()
-    {
-        let advice = "request something else, or set force anew to try it again";
-        return Err(RejectionReason::RolledBack.because(format!("{}; {advice}", rollback.reason)));
-    }
+    manifest::check_spec(&request.spec).map_err(|problems| RejectionReason::LoadPayload.listing(problems))?;
     let place = fetch::locate(context, request).await?;
     let new = match recall(request, &place) {
         Some(candidate) => {
@@ -248,6 +266,7 @@ async fn read(context: &Context, request: &UpdateRequest, place: Place) -> Resul
         manifests: release.manifests,
         known_capabilities: release.known_capabilities,
         enabled_capabilities: release.enabled_capabilities,
+        health_checks: release.metadata.health_checks,
     };
     Ok(NewRelease {
         candidate,

@@ -1,5 +1,7 @@
 //! The watch caches of released objects: one informer for each kind, shared by every release.
 
+mod surroundings;
+
 use std::{
     collections::{HashMap, HashSet, VecDeque},
     sync::{Arc, Weak},
@@ -7,6 +9,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
+pub use surroundings::Observer;
+use surroundings::Surroundings;
 use tokio::sync::Notify;
 
 use crate::{
@@ -18,6 +22,7 @@ use crate::{
         informer,
         informer::{Change, Filter, SyncStatus},
     },
+    manifest::{Intent, Manifest, health_checks::Rules},
 };
 
 /// A deleted object is remembered this long, so that a slow answer cannot bring it back and a
@@ -25,18 +30,35 @@ use crate::{
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(600);
 const TOMBSTONES: usize = 4096;
 
-type InformerKey = (Arc<Resource>, Filter);
+type InformerKey = (Arc<Resource>, Filter, Detail);
 type Subscriptions = Arc<Mutex<Vec<Weak<Subscription>>>>;
 
 pub struct Cache {
     client: Client,
     informers: Mutex<HashMap<InformerKey, Weak<Informer>>>,
     subscriptions: Subscriptions,
+    pub surroundings: Surroundings,
+}
+
+/// How much of each object an informer keeps.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Detail {
+    Summary,
+    /// For a health check, which may read any field.
+    Whole,
+}
+
+impl Detail {
+    pub fn of(rules: &Rules, manifest: &Manifest) -> Self {
+        let is_checked = manifest.intent == Intent::Hold && rules.find(manifest.id.group_kind()).is_some();
+        if is_checked { Self::Whole } else { Self::Summary }
+    }
 }
 
 /// One watch and what it has seen. The watch ends when the last user drops it.
 pub struct Informer {
     pub resource: Arc<Resource>,
+    pub detail: Detail,
     table: Arc<Mutex<Table>>,
     _watch: informer::Informer,
 }
@@ -77,7 +99,9 @@ impl Subscription {
 
 impl Cache {
     pub fn new(client: Client) -> Self {
-        Self { client, informers: Mutex::default(), subscriptions: Subscriptions::default() }
+        let subscriptions = Subscriptions::default();
+        let surroundings = Surroundings::new(client.clone(), subscriptions.clone());
+        Self { client, informers: Mutex::default(), subscriptions, surroundings }
     }
 
     pub fn subscribe(&self) -> Arc<Subscription> {
@@ -87,18 +111,22 @@ impl Cache {
     }
 
     /// The objects of a kind that carry the release label.
-    pub fn labelled(&self, resource: Arc<Resource>) -> Arc<Informer> {
-        self.informer(resource, Filter::labelled(RELEASE_LABEL))
+    pub fn labelled(&self, resource: Arc<Resource>, detail: Detail) -> Arc<Informer> {
+        self.detailed(resource, Filter::labelled(RELEASE_LABEL), detail)
     }
 
     /// For an object that cannot be labelled, such as a create-only one that already existed.
-    pub fn single(&self, resource: Arc<Resource>, id: &ObjectId) -> Arc<Informer> {
-        self.informer(resource, Filter::single(id))
+    pub fn single(&self, resource: Arc<Resource>, id: &ObjectId, detail: Detail) -> Arc<Informer> {
+        self.detailed(resource, Filter::single(id), detail)
     }
 
     pub fn informer(&self, resource: Arc<Resource>, filter: Filter) -> Arc<Informer> {
+        self.detailed(resource, filter, Detail::Summary)
+    }
+
+    fn detailed(&self, resource: Arc<Resource>, filter: Filter, detail: Detail) -> Arc<Informer> {
         let mut informers = self.informers.lock();
-        let key = (resource.clone(), filter.clone());
+        let key = (resource.clone(), filter.clone(), detail);
         if let Some(informer) = informers.get(&key).and_then(Weak::upgrade) {
             return informer;
         }
@@ -111,9 +139,9 @@ impl Cache {
                 announce(&subscriptions, changed, &resource);
             }
         };
-        let watch =
-            informer::Informer::start(&self.client, resource.clone(), filter, CachedObject::of, handle);
-        let informer = Arc::new(Informer { resource, table, _watch: watch });
+        let reduce = if detail == Detail::Whole { CachedObject::whole_of } else { CachedObject::of };
+        let watch = informer::Informer::start(&self.client, resource.clone(), filter, reduce, handle);
+        let informer = Arc::new(Informer { resource, detail, table, _watch: watch });
         informers.retain(|_, informer| informer.strong_count() > 0);
         informers.insert(key, Arc::downgrade(&informer));
         informer
@@ -132,11 +160,14 @@ fn announce(subscriptions: &Subscriptions, changed: Option<ObjectId>, resource: 
     });
 }
 
+fn lists(status: &SyncStatus) -> Result<u64, Option<String>> {
+    if status.is_current() { Ok(status.lists()) } else { Err(status.error().map(ToString::to_string)) }
+}
+
 impl Informer {
     /// How many lists have arrived. Before the first, and while the watch stays broken, its last error.
     pub fn lists(&self) -> Result<u64, Option<String>> {
-        let status = &self.table.lock().status;
-        if status.is_current() { Ok(status.lists()) } else { Err(status.error().map(ToString::to_string)) }
+        lists(&self.table.lock().status)
     }
 
     /// The kind has gone with its CRD.
@@ -156,9 +187,8 @@ impl Informer {
     /// the write: a list since then may have seen the object deleted.
     pub fn record(&self, id: &ObjectId, cached: Arc<CachedObject>, lists: u64) {
         let mut table = self.table.lock();
-        let is_deleted =
-            |entry: &Entry| entry.gone && entry.cached.resource_version == cached.resource_version;
-        if table.status.lists() == lists && !table.entries.get(id).is_some_and(is_deleted) {
+        let is_known = |entry: &Entry| entry.cached.resource_version == cached.resource_version;
+        if table.status.lists() == lists && !table.entries.get(id).is_some_and(is_known) {
             table.store(id, Entry { cached, gone: false });
         }
     }

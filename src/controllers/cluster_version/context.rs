@@ -40,9 +40,9 @@ pub struct Context {
 }
 
 impl Context {
-    /// Whether the object is in that ClusterVersion's release and not overridden as unmanaged.
-    pub fn holds(&self, release: &str, id: &ObjectId) -> bool {
-        self.owners.is_owner(release, id)
+    /// The ClusterVersion that has the object in its release, and not overridden as unmanaged.
+    pub fn holder_of(&self, id: &ObjectId) -> Option<Arc<str>> {
+        self.owners.owner_of(id)
     }
 
     pub fn new(settings: Settings, operator: Operator, client: Client) -> Self {

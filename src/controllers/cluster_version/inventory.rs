@@ -2,6 +2,7 @@
 //! process and the release folder.
 
 mod dropped;
+mod gates;
 pub mod history;
 mod migration;
 mod progress;
@@ -20,7 +21,11 @@ use retained::Retained;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    api::{cluster_version::HistoryEntry, object_id::ObjectId, version::Version},
+    api::{
+        cluster_version::{HealthCheck, HistoryEntry},
+        object_id::ObjectId,
+        version::Version,
+    },
     apply::delete::{Cause, retention::Retention},
     manifest::{Intent, Manifest, overrides::Overrides, stage::Stage},
     util::digest::Digest,
@@ -67,6 +72,8 @@ pub struct Release {
     pub manifests: Vec<Arc<Manifest>>,
     pub known_capabilities: BTreeSet<String>,
     pub enabled_capabilities: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub health_checks: Vec<HealthCheck>,
 }
 
 impl Release {
@@ -75,6 +82,7 @@ impl Release {
         let mut parts: Vec<String> =
             manifests.map(|manifest| format!("{} {}", manifest.stage, manifest.digest)).collect();
         parts.sort();
+        parts.extend(self.health_checks.iter().map(|check| serde_json::json!(check).to_string()));
         Digest::of(parts.iter().chain(&self.enabled_capabilities))
     }
 }
@@ -98,6 +106,11 @@ pub struct Findings {
     pub strays: Vec<ObjectId>,
     /// The checks that it would have failed but for a waiver.
     pub waived: BTreeSet<String>,
+    /// Objects that are unhealthy now, and DaemonSets that have pods.
+    pub unhealthy: HashSet<ObjectId>,
+    pub has_pods: HashSet<ObjectId>,
+    /// See `Progress::in_place_of`.
+    pub in_place_of: Option<Rollback>,
 }
 
 impl Inventory {
@@ -118,13 +131,16 @@ impl Inventory {
             manifests,
             known_capabilities,
             enabled_capabilities,
+            health_checks,
         } = candidate;
         let fallback = previous.and_then(Self::last_completed);
         let going_back = history::is_going_back(history, &version);
-        let mut contents = Contents { target: manifests, fallback, ..Contents::default() };
+        let desired = previous.map(Self::desired).unwrap_or_default();
+        let last = gates::LastCompleted::of(fallback.as_ref());
+        let target = last.allow_undoing_replacements(manifests, &desired, going_back);
+        let mut contents = Contents { target, fallback, ..Contents::default() };
         let digests: HashMap<ObjectId, Digest> =
             contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
-        let desired = previous.map(Self::desired).unwrap_or_default();
         let held = desired.iter().filter(|(_, held)| held.manifest.intent != Intent::Delete);
         let held_before: HashSet<ObjectId> = held.map(|(id, _)| id.clone()).collect();
         if let Some(previous) = previous {
@@ -200,6 +216,15 @@ impl Inventory {
             paused: false,
             withdrawn: BTreeSet::new(),
             rollback: None,
+            in_place_of: findings.in_place_of.clone(),
+            interrupted: None,
+            unhealthy_before: last.unhealthy_before(&contents, &findings.unhealthy),
+            had_pods: if going_back {
+                BTreeSet::new()
+            } else {
+                gates::had_pods(previous, &contents, findings)
+            },
+            health_checks,
             history: Vec::new(),
         };
         Self::new(progress, contents)
@@ -218,6 +243,7 @@ impl Inventory {
             manifests,
             known_capabilities,
             enabled_capabilities,
+            health_checks: self.progress.health_checks.clone(),
         })
     }
 
@@ -235,10 +261,14 @@ impl Inventory {
     pub fn rolled_back(&self, reason: String, history: &[HistoryEntry], now: Timestamp) -> Option<Self> {
         let fallback = Release { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
         let mut back = Self::accept(Some(self), fallback, history, &Findings::default(), now);
+        back.progress.had_pods.clear();
+        // The spec still asks for the release that failed first.
+        let asked = self.progress.given_up().map_or(&self.progress.origin, |(_, failed)| failed);
+        let failed = Origin { shaping: self.progress.origin.shaping, ..asked.clone() };
         (back.progress.upgrade, back.progress.going_back) = (self.progress.upgrade, true);
         back.progress.forced_generation = self.progress.forced_generation;
         back.progress.forced_request = self.progress.forced_request;
-        back.progress.rollback = Some(Rollback { reason, failed: Some(self.progress.origin.clone()) });
+        back.progress.rollback = Some(Rollback { reason, failed: Some(failed) });
         Some(back)
     }
 
@@ -280,9 +310,9 @@ impl Inventory {
             .collect()
     }
 
-    /// The manifest that an earlier release had for the object.
-    pub fn earlier(&self, id: &ObjectId) -> Option<&Arc<Manifest>> {
-        self.contents.carried.iter().chain(&self.contents.awaiting_prune).find(|manifest| manifest.id == *id)
+    /// The manifests of earlier releases, the newer first.
+    pub fn earlier(&self) -> impl Iterator<Item = &Manifest> {
+        self.contents.carried.iter().chain(&self.contents.awaiting_prune).map(Arc::as_ref)
     }
 
     pub fn new(progress: Progress, mut contents: Contents) -> Self {
@@ -359,6 +389,7 @@ impl Inventory {
         let mut progress =
             Progress { phase: Phase::Completed, since: now, retained, ..self.progress.clone() };
         progress.runs.retain(|id, _| jobs.contains(id));
+        (progress.unhealthy_before, progress.had_pods) = Default::default();
         let sources = &mut progress.completed_sources;
         sources.retain(|(version, _)| *version != progress.version);
         sources.push((progress.version.clone(), progress.source));
@@ -422,6 +453,7 @@ mod tests {
             variables: [].into(),
             known_capabilities: [].into(),
             enabled_capabilities: [].into(),
+            health_checks: Vec::new(),
         }
     }
 

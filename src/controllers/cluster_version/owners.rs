@@ -146,9 +146,9 @@ impl OwnerIndex {
         });
     }
 
-    pub fn is_owner(&self, release: &str, id: &ObjectId) -> bool {
+    pub fn owner_of(&self, id: &ObjectId) -> Option<Arc<str>> {
         let register = self.0.borrow();
-        register.owners.get(id).or(register.former.get(id)).is_some_and(|owner| **owner == *release)
+        register.owners.get(id).or(register.former.get(id)).cloned()
     }
 
     /// The other ClusterVersion that has this object.

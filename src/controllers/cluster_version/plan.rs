@@ -1,7 +1,7 @@
 //! The whole effect of a request, found with the operator's own checks and dry runs.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     path::PathBuf,
     sync::Arc,
 };
@@ -21,14 +21,16 @@ use super::{
     },
     context::Context,
     inventory::{Inventory, store::Store},
+    sync::blocker::BlockerReason,
 };
 use crate::{
     api::{
-        cluster_version::{ClusterVersion, ClusterVersionSpec, ConditionType, ReleaseRef},
+        cluster_version::{BlockerStatus, ClusterVersion, ClusterVersionSpec, ConditionType, ReleaseRef},
         object_id::ObjectId,
     },
     apply::request::Outcome,
     manifest::{Manifest, overrides::Overrides},
+    util::text::some_of,
 };
 
 /// The output of `mainstay plan -o json`.
@@ -43,6 +45,8 @@ pub struct Plan {
     pub problems: Vec<String>,
     pub warnings: Vec<String>,
     pub stages: Vec<StagePlan>,
+    /// The objects that are not healthy now, as the operator reports them.
+    pub shut_gates: Vec<ShutGate>,
     pub pruned: Vec<Named>,
     pub kept: Vec<Kept>,
     /// What the release has and is never applied, each with its cause.
@@ -55,6 +59,15 @@ pub struct Kept {
     #[serde(flatten)]
     pub object: Named,
     pub reason: String,
+}
+
+#[derive(Serialize)]
+pub struct ShutGate {
+    /// `Kind namespace/name`.
+    pub object: String,
+    pub message: String,
+    /// Whether the rollout would wait for it.
+    pub awaited: bool,
 }
 
 #[derive(Serialize)]
@@ -131,6 +144,10 @@ pub async fn plan(
     if draft.is_some() && spec.verification.is_some() {
         plan.warnings.push("spec.verification is set, so this folder must be pushed and signed first".into());
     }
+    let lost = some_of(&status.lost_nodes, 10, ", ");
+    plan.warnings
+        .extend((!lost.is_empty()).then(|| format!("pods on nodes that are not Ready are left out: {lost}")));
+    plan.warnings.extend(status.holds.iter().map(|hold| format!("on hold, and left as it is: {hold}")));
     // Here `force` always counts as set anew; no stored generation is negative.
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let request = UpdateRequest {
@@ -143,7 +160,7 @@ pub async fn plan(
         draft,
         waive,
     };
-    match foresee(context, &request, &mut plan).await {
+    match foresee(context, &request, &status.blockers, &mut plan).await {
         // What this machine cannot reach, the operator may.
         Err(rejection)
             if matches!(
@@ -179,7 +196,19 @@ async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Opti
     Ok(inventory)
 }
 
-async fn foresee(context: Arc<Context>, request: &UpdateRequest, plan: &mut Plan) -> Result<(), Rejection> {
+async fn foresee(
+    context: Arc<Context>,
+    request: &UpdateRequest,
+    blockers: &[BlockerStatus],
+    plan: &mut Plan,
+) -> Result<(), Rejection> {
+    let for_held = acceptance::given_up::redirect(request)?;
+    let rolled_back = format!(
+        "{} was rolled back, so the spec applies to the held release",
+        request.spec.desired_update.name()
+    );
+    plan.warnings.extend(for_held.as_ref().map(|_| rolled_back));
+    let request = for_held.as_ref().map_or(request, |held| &held.request);
     context.discovery.refresh().await?;
     let held = request.inventory.as_ref();
     let is_accepted = request.draft.is_none()
@@ -205,6 +234,11 @@ async fn foresee(context: Arc<Context>, request: &UpdateRequest, plan: &mut Plan
     plan.skipped = new.iter().flat_map(|new| &new.skipped).map(ToString::to_string).collect();
 
     let mut report = preflight::check(&context, request, &proposed, Purpose::Plan).await?;
+    acceptance::check_obstacles(&context, request, &proposed, &mut report).await;
+    plan.shut_gates = shut_gates(blockers, &proposed, request);
+    for DryRunResult { manifest, warnings, .. } in &report.results {
+        plan.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", manifest.id)));
+    }
     plan.stages = stages(&proposed, &report, &held.map(Inventory::taken).unwrap_or_default());
     let mut forecast = acceptance::forecast_pruning(&context, request, &proposed, &report).await;
     if let Some((id, error)) = forecast.failures.pop_first() {
@@ -230,6 +264,32 @@ async fn foresee(context: Arc<Context>, request: &UpdateRequest, plan: &mut Plan
         report.findings.waived.iter().map(|check| format!("only a waiver lets it past the check {check}"));
     plan.warnings.extend(losses.chain(waived));
     report.verdict()
+}
+
+fn shut_gates(blockers: &[BlockerStatus], proposed: &Inventory, request: &UpdateRequest) -> Vec<ShutGate> {
+    use BlockerReason::{CrashLooping, NotAwaited, NotHealthy, WorkloadFailed};
+    let is_about_health = |found: &&BlockerStatus| {
+        [WorkloadFailed, CrashLooping, NotHealthy, NotAwaited]
+            .iter()
+            .any(|reason| reason.as_str() == found.reason)
+    };
+    let ids: HashMap<String, &ObjectId> =
+        proposed.contents.target.iter().map(|manifest| (manifest.id.to_string(), &manifest.id)).collect();
+    let shut: Vec<_> = blockers
+        .iter()
+        .filter(is_about_health)
+        .filter_map(|found| Some((*ids.get(&found.object)?, found)))
+        .collect();
+    // A rollout that is under way has settled what it waits for.
+    let is_new =
+        request.inventory.as_ref().is_none_or(|held| held.progress.serial != proposed.progress.serial);
+    let excused = if is_new { proposed.excusable(shut.iter().map(|(id, _)| *id)) } else { BTreeSet::new() };
+    let gate = |(id, found): (&ObjectId, &BlockerStatus)| ShutGate {
+        object: found.object.clone(),
+        message: found.message.clone(),
+        awaited: !excused.contains(id) && (is_new || found.reason != NotAwaited.as_str()),
+    };
+    shut.into_iter().map(gate).collect()
 }
 
 fn stages(proposed: &Inventory, report: &Report, taken: &HashSet<&ObjectId>) -> Vec<StagePlan> {

@@ -2,6 +2,7 @@
 //!
 //! `inventory::dropped` says which objects those are, and `apply::delete::guards` why one is not pruned.
 
+pub mod obstacles;
 pub mod watch_retained;
 
 use std::{

@@ -8,7 +8,10 @@ mod storage;
 mod summary;
 mod writes;
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use channel::Channel;
 use futures::future::OptionFuture;
@@ -34,7 +37,7 @@ use super::{
         Inventory, Phase, history,
         store::{Loaded, Store},
     },
-    prune::{Pruned, Pruner},
+    prune::{Pruned, Pruner, obstacles::Refusal},
     rollout::{self, Cause, Effect, Rollout, Transition},
     status::{Situation, publish::publish, report},
     sync::{Tracker, blocker::BlockerReason},
@@ -86,7 +89,7 @@ impl Reconciler {
             acceptance: Acceptance::of(&object.spec),
             check: Task::idle(),
             warm_informers: Vec::new(),
-            tracker: Tracker::new(context.clone(), reporter.name.clone()),
+            tracker: Tracker::new(context.clone(), reporter.name.clone(), &status.blockers),
             writes: Writes::new(
                 context.clone(),
                 reporter.metrics.reconcile_seconds.with_label_values(&[&*reporter.name]),
@@ -142,15 +145,22 @@ impl Reconciler {
 
     /// Starts whatever is due, and returns when something next will be.
     fn step(&mut self) -> Option<Instant> {
+        if self.overrides.valid_for() == Some(Duration::ZERO) {
+            self.overrides = Overrides::new(&self.object.spec.overrides);
+            self.follow_inventory();
+        }
         let now = Instant::now();
         if let Some(inventory) = &self.inventory {
             // A release that is being superseded is still repaired, but goes no further.
             let repairs_only = matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
             self.writes.start_due(&mut self.tracker, &inventory.progress, repairs_only, now);
             self.storage.repair_or_take_over(inventory, now);
+            for (id, refusal) in std::mem::take(&mut self.tracker.gates.pod_refusals) {
+                self.prune_task.blame(&Refusal::of_pods(&id, &refusal), inventory, &self.overrides);
+            }
         }
         // Before the tick, so that a time which passes in between is not missed by both.
-        let rollback_at = self.rollout(now).rollback_time().filter(|time| now < *time);
+        let rollout_at = self.rollout(now).wake_time().filter(|time| now < *time);
         if self.storage.is_ready(now) {
             self.tell_rollout(rollout::Event::Tick);
         }
@@ -164,7 +174,8 @@ impl Reconciler {
             self.writes.discovery_retry.pending(now),
             self.storage.retry_at(now),
             self.prune_task.retry.pending(now),
-            rollback_at,
+            rollout_at,
+            self.overrides.valid_for().map(|time| Instant::now() + time),
             self.tracker.next_timer(),
             self.summarize(now),
         ];
@@ -284,10 +295,13 @@ impl Reconciler {
                 {
                     self.prune_task = PruneTask::new();
                 }
+                // The spec still asks for the release that failed, and must be told so.
+                let is_given_up = cause == Cause::RolledBack
+                    || (cause == Cause::Requested && inventory.progress.in_place_of.is_some());
                 self.inventory = Some(inventory);
                 self.reporter.stored(cause);
                 self.reporter.announce(events);
-                if cause == Cause::RolledBack {
+                if is_given_up {
                     self.check_anew();
                 }
                 self.follow_inventory();
@@ -314,7 +328,11 @@ impl Reconciler {
     fn on_written(&mut self, (in_flight, mut result): Written) {
         if let (Err(error), Some(inventory)) = (&mut result, &self.inventory)
             && !in_flight.request.policy.inspect
-            && self.prune_task.blame(error, inventory, &self.overrides)
+            && self.prune_task.blame(
+                &Refusal::of(&in_flight.request.manifest.id, error),
+                inventory,
+                &self.overrides,
+            )
         {
             // It is about to be cured, so it is no reason to call a person.
             error.class = Class::ServerFault;
@@ -406,6 +424,7 @@ impl Reconciler {
             .aim(&self.object.spec, self.inventory.as_ref().map(|inventory| &*inventory.progress.version));
         let Some(inventory) = &self.inventory else { return };
         history::record(&mut self.history, inventory.progress.history_entry());
+        history::explain_interruption(&mut self.history, &inventory.progress);
         self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
         self.tracker.follow(inventory, &self.overrides, &self.object.spec);
         self.context.owners.set_unheld(&self.reporter.name, inventory.unheld(&self.overrides));
@@ -452,6 +471,8 @@ impl Reconciler {
             left: &self.tracker.left,
             foreign_keys: &self.tracker.foreign_keys,
             unmatched_overrides: &self.unmatched_overrides,
+            overrides: &self.overrides,
+            lost_nodes: self.tracker.gates.lost_nodes.values().flatten().map(|node| &**node).collect(),
             inventory: self.inventory.as_ref(),
             history: &self.history,
             blockers: of_objects.chain(own).collect(),

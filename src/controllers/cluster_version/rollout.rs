@@ -14,10 +14,7 @@ use super::{
     acceptance::{is_trusted, request},
     inventory::{Findings, Inventory, Origin, Phase, Progress, Release, retained::Retained},
     status::report,
-    sync::{
-        Unstored,
-        blocker::{Blocked, BlockerReason},
-    },
+    sync::{Unstored, blocker::BlockerReason, blockers::Blocked},
 };
 use crate::{
     api::{
@@ -32,6 +29,11 @@ use crate::{
 /// The deadline may have passed while nobody was looking, so this process must see the gate shut too.
 const WITNESS: Duration = Duration::from_secs(30);
 
+/// A controller may take a moment to withdraw a failure that was about the manifest before.
+const FAILURE_GRACE: Duration = Duration::from_secs(2);
+/// A pod may crash for want of something in its own stage that is still starting.
+const CRASH_GRACE: Duration = Duration::from_secs(25);
+
 /// All that a step depends on.
 pub struct Rollout<'a> {
     pub inventory: Option<&'a Inventory>,
@@ -42,7 +44,7 @@ pub struct Rollout<'a> {
     pub has_verdict: bool,
     pub blockers: &'a BTreeMap<ObjectId, Blocked>,
     pub unstored: &'a Unstored,
-    /// Dropped webhooks and policies that have just refused a write.
+    /// Dropped objects that a write has just been refused for.
     pub blocking_objects: Option<&'a BTreeSet<ObjectId>>,
     pub now: Instant,
     pub clock: Timestamp,
@@ -130,6 +132,8 @@ impl Rollout<'_> {
             None
         } else if self.rollback_time().is_some_and(|time| time <= self.now) {
             self.roll_back(inventory)
+        } else if self.move_on_time().is_some_and(|time| time <= self.now) {
+            Some(self.end_stage(inventory))
         } else if let Some(objects) = blocking_objects {
             // They stop being repaired first.
             Some(if objects.is_subset(&progress.withdrawn) {
@@ -162,19 +166,26 @@ impl Rollout<'_> {
             Phase::Applying(stage) => Some(format!("Started stage {stage} of {}", next.progress.version)),
             _ => None,
         };
-        store(
-            next,
-            Cause::StageEnded { seconds },
+        let passed = self.waiting_for().map(|what| format!("The rollback no longer waits for {what}"));
+        let events = [
+            passed.map(|message| events::Event::warning("GatePassed", message)),
             started.map(|message| events::Event::normal("StageStarted", message)),
-        )
+        ];
+        store(next, Cause::StageEnded { seconds }, events.into_iter().flatten())
     }
 
     fn accept(&self, release: Release, findings: &Findings, remarks: &str) -> Effect {
         let (version, forced) = (release.version.clone(), self.is_forced());
         let message = format!("Accepted {version}: {}{remarks}", counted(release.manifests.len(), "object"));
+        // A check sees one moment, in which a crashing pod may be up.
+        let mut findings = findings.clone();
+        let troubled = self.blockers.iter().filter(|(_, Blocked { blocker, .. })| {
+            blocker.reason.is_about_health() || blocker.reason == BlockerReason::NotAwaited
+        });
+        findings.unhealthy.extend(troubled.map(|(id, _)| id.clone()));
         let mut inventory =
-            Inventory::accept(self.inventory, release, self.history, findings, self.wall_clock());
-        inventory.progress.forced = forced;
+            Inventory::accept(self.inventory, release, self.history, &findings, self.wall_clock());
+        (inventory.progress.forced, inventory.progress.interrupted) = (forced, self.waiting_for());
         self.use_up_force(&mut inventory.progress);
         let mut events = vec![events::Event::normal("ReleaseAccepted", message)];
         events.extend(findings.waived.iter().map(|check| report::waiver(&version, check)));
@@ -189,7 +200,8 @@ impl Rollout<'_> {
         let event = forced.then(|| report::force(&progress.version));
         let is_forced_anew = self.use_up_force(progress);
         let failed = progress.rollback.as_mut().and_then(|rollback| rollback.failed.take());
-        let is_news = failed.is_some() || is_forced_anew || progress.origin != origin;
+        let was_in_place = progress.in_place_of.take().is_some();
+        let is_news = failed.is_some() || was_in_place || is_forced_anew || progress.origin != origin;
         progress.origin = origin;
         is_news.then(|| store(inventory, Cause::Requested, event))
     }
@@ -214,43 +226,92 @@ impl Rollout<'_> {
     pub fn deadline(&self) -> Option<Instant> {
         let allowed = self.spec.progress_deadline();
         let progress = &self.inventory.filter(|_| !self.spec.paused)?.progress;
-        if progress.phase == Phase::Completed {
-            let waiting =
-                self.blockers.values().filter(|blocked| blocked.blocker.reason != BlockerReason::Drifted);
-            return waiting.map(|blocked| blocked.since + allowed).min();
+        // Stored times were rounded down to a second.
+        let after = |since: Timestamp| {
+            let spent = Duration::try_from(self.clock.duration_since(since)).unwrap_or_default();
+            self.now + (allowed + Duration::from_secs(1)).saturating_sub(spent)
+        };
+        if progress.phase != Phase::Completed {
+            return Some(after(progress.since));
         }
-        // The stored time was rounded down to a second.
-        let spent = Duration::try_from(self.clock.duration_since(progress.since)).unwrap_or_default();
-        Some(self.now + (allowed + Duration::from_secs(1)).saturating_sub(spent))
+        let waiting =
+            self.blockers.values().filter(|blocked| blocked.blocker.reason != BlockerReason::Drifted);
+        waiting.map(|blocked| blocked.blocker.since.map_or(blocked.since + allowed, after)).min()
     }
 
-    /// When the rollout is to be given up, if things stay as they are.
-    pub fn rollback_time(&self) -> Option<Instant> {
-        let (spec, inventory) = (self.spec, self.inventory?);
-        if !spec.auto_rollback
-            || spec.paused
-            || !self.has_verdict
-            || inventory.progress.phase >= Phase::Pruning
+    /// When the next step comes with no event, if things stay as they are.
+    pub fn wake_time(&self) -> Option<Instant> {
+        self.rollback_time().or_else(|| self.move_on_time())
+    }
+
+    fn is_applying(&self) -> bool {
+        let is_applying = |inventory: &Inventory| inventory.progress.phase < Phase::Pruning;
+        !self.spec.paused && self.has_verdict && self.inventory.is_some_and(is_applying)
+    }
+
+    fn fallback(&self) -> Option<&Release> {
+        let fallback = self.inventory?.fallback();
+        fallback.filter(|fallback| self.spec.auto_rollback && is_trusted(self.spec, &fallback.origin))
+    }
+
+    /// When the rollout is to be given up.
+    fn rollback_time(&self) -> Option<Instant> {
+        self.fallback().filter(|_| self.is_applying())?;
+        self.failure_times().flatten().chain(self.overdue_time()).min()
+    }
+
+    /// When a rollback stops waiting for its stage. Each of the stage's writes has been tried by then.
+    fn move_on_time(&self) -> Option<Instant> {
+        let progress = &self.inventory?.progress;
+        let is_writing =
+            self.shutting_the_gate().any(|(_, blocked)| blocked.blocker.reason == BlockerReason::Applying);
+        if !self.is_applying()
+            || !progress.is_rollback()
+            || self.fallback().is_some()
+            || !is_trusted(self.spec, &progress.origin)
+            || is_writing
         {
             return None;
         }
-        inventory.fallback().filter(|fallback| is_trusted(spec, &fallback.origin))?;
+        let all_failed =
+            self.failure_times().collect::<Option<Vec<_>>>().and_then(|times| times.into_iter().max());
+        all_failed.into_iter().chain(self.overdue_time()).min()
+    }
+
+    fn overdue_time(&self) -> Option<Instant> {
         let stuck =
             self.shutting_the_gate().filter(|(_, blocked)| blocked.blocker.reason != BlockerReason::Applying);
         let since = stuck.map(|(_, blocked)| blocked.since).min()?;
-        Some(self.deadline()?.max(since + WITNESS.min(spec.progress_deadline())))
+        Some(self.deadline()?.max(since + WITNESS.min(self.spec.progress_deadline())))
+    }
+
+    /// For each object that shuts the gate, when its failure is believed. `None` if time may cure it.
+    fn failure_times(&self) -> impl Iterator<Item = Option<Instant>> {
+        let others_are_starting = self.shutting_the_gate().any(|(_, blocked)| blocked.failed_at.is_none());
+        self.shutting_the_gate().map(move |(_, Blocked { blocker, failed_at, .. })| {
+            let may_lack_something = blocker.reason == BlockerReason::CrashLooping && others_are_starting;
+            let grace = if may_lack_something { CRASH_GRACE } else { FAILURE_GRACE };
+            failed_at.filter(|_| blocker.is_hopeless).map(|time| time + grace)
+        })
+    }
+
+    /// What shuts the gate of an unfinished rollout, the most telling first.
+    fn waiting_for(&self) -> Option<String> {
+        self.inventory.filter(|inventory| inventory.progress.phase != Phase::Completed)?;
+        let mut shut: Vec<_> = self.shutting_the_gate().collect();
+        shut.sort_by_key(|(_, blocked)| blocked.blocker.reason);
+        let said = shut.iter().map(|(id, blocked)| elide(&format!("{id}: {}", blocked.blocker.message), 600));
+        (!shut.is_empty()).then(|| some_of(said, 3, "; "))
     }
 
     fn roll_back(&self, inventory: &Inventory) -> Option<Effect> {
-        let blockers =
-            self.shutting_the_gate().map(|(id, blocked)| format!("{id}: {}", blocked.blocker.message));
-        let reason = format!(
-            "{} missed its deadline, waiting for {}",
-            inventory.progress.version,
-            some_of(blockers, 3, "; ")
-        );
-        let reason = elide(&reason, 800);
-        let back = inventory.rolled_back(reason.clone(), self.history, self.wall_clock())?;
+        let (version, cause) = (&inventory.progress.version, self.waiting_for()?);
+        let reason = match self.failure_times().flatten().next() {
+            Some(_) => format!("{version} failed at {cause}"),
+            None => format!("{version} missed its deadline, waiting for {cause}"),
+        };
+        let mut back = inventory.rolled_back(reason.clone(), self.history, self.wall_clock())?;
+        back.progress.interrupted = Some(cause);
         let event = events::Event::warning(
             "RollingBack",
             format!("Going back to {}: {reason}", back.progress.version),

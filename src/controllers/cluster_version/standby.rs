@@ -3,6 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use kube::Resource;
 use tokio::sync::watch;
 
@@ -17,19 +18,22 @@ pub async fn follow(context: Arc<Context>, name: Arc<str>, mut object: watch::Re
     let mut read = None;
     loop {
         let latest = object.borrow_and_update().clone();
-        let state = Some((latest.metadata.generation, store.fingerprint()));
+        let overrides = Overrides::new(&latest.spec.overrides);
+        let state =
+            Some((latest.metadata.generation, store.fingerprint(), overrides.describe_holds().count()));
         if state != read {
             let Ok(loaded) = store.load().await else {
                 tokio::time::sleep(RETRY).await;
                 continue;
             };
             let target = loaded.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
-            context.owners.settle(&name, Overrides::new(&latest.spec.overrides).managed(target));
+            context.owners.settle(&name, overrides.managed(target));
             read = state;
         }
         tokio::select! {
             _ = subscription.next() => {}
             Ok(()) = object.changed() => {}
+            Some(()) = OptionFuture::from(overrides.valid_for().map(tokio::time::sleep)) => {}
         }
     }
 }

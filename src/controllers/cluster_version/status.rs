@@ -3,9 +3,10 @@
 pub mod publish;
 pub mod report;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
     acceptance::rejection::{Rejection, RejectionReason},
@@ -22,7 +23,7 @@ use crate::{
         object_id::ObjectId,
     },
     k8s::events::Event,
-    manifest::{Intent, stage::Stage},
+    manifest::{Intent, overrides::Overrides, stage::Stage},
     source::channel::Offer,
     util::text::{counted, some_of},
 };
@@ -41,6 +42,8 @@ pub struct Situation<'a> {
     pub left: &'a BTreeMap<ObjectId, String>,
     pub foreign_keys: &'a BTreeMap<ObjectId, Box<str>>,
     pub unmatched_overrides: &'a [String],
+    pub overrides: &'a Overrides,
+    pub lost_nodes: BTreeSet<&'a str>,
     pub inventory: Option<&'a Inventory>,
     pub history: &'a [HistoryEntry],
     pub blockers: Vec<(&'a ObjectId, &'a Blocker)>,
@@ -57,7 +60,7 @@ pub fn derive(
     let stages =
         situation.inventory.map(|inventory| stages(inventory, &situation.blockers)).unwrap_or_default();
     let (accepted, progressing, failing) =
-        (situation.accepted(), situation.progressing(&stages), situation.failing());
+        (situation.accepted(), situation.progressing(&stages), situation.failing(previous));
     let ready = match (situation.verdict, &failing, situation.blockers.first()) {
         (Err(rejection), ..) if rejection.reason.is_lasting() => {
             finding(false, &accepted.reason, &accepted.message)
@@ -66,7 +69,7 @@ pub fn derive(
         (_, Finding { status: Some(true), reason, message }, _) => finding(false, reason, message),
         _ if !situation.is_complete() => finding(false, &progressing.reason, &progressing.message),
         (.., Some((_, blocker))) => finding(false, blocker.reason.as_str(), situation.blocking()),
-        _ => finding(true, "Ready", &progressing.message),
+        _ => finding(true, "Ready", format!("{}{}", progressing.message, situation.exceptions())),
     };
     let drifted =
         situation.blockers.iter().filter(|(_, blocker)| blocker.reason == BlockerReason::Drifted).count();
@@ -86,6 +89,7 @@ pub fn derive(
         object: id.to_string(),
         reason: blocker.reason.as_str().into(),
         message: blocker.message.clone(),
+        since: blocker.since.map(Time),
     };
     let progress = situation.inventory.map(|inventory| &inventory.progress);
     ClusterVersionStatus {
@@ -105,6 +109,8 @@ pub fn derive(
             .take(LISTED)
             .map(|(id, keys)| format!("{id}: has keys that mainstay did not write: {keys}"))
             .collect(),
+        holds: situation.overrides.describe_holds().take(LISTED).collect(),
+        lost_nodes: situation.lost_nodes.iter().take(LISTED).map(|node| (*node).into()).collect(),
         capabilities: progress.filter(|progress| !progress.known_capabilities.is_empty()).map(|progress| {
             CapabilitiesStatus {
                 enabled_capabilities: progress.enabled_capabilities.iter().cloned().collect(),
@@ -128,8 +134,36 @@ fn stages(inventory: &Inventory, blockers: &[(&ObjectId, &Blocker)]) -> Vec<Stag
 }
 
 impl Situation<'_> {
+    /// Those that no rollout waits for count only when there are no others.
     fn blocking(&self) -> String {
-        some_of(self.blockers.iter().map(|(id, blocker)| format!("{id}: {}", blocker.message)), 3, "; ")
+        let has_awaited = self.awaited().next().is_some();
+        let shown = self
+            .blockers
+            .iter()
+            .filter(|(_, blocker)| !has_awaited || blocker.reason != BlockerReason::NotAwaited);
+        some_of(shown.map(|(id, blocker)| format!("{id}: {}", blocker.message)), 3, "; ")
+    }
+
+    fn awaited(&self) -> impl Iterator<Item = &Blocker> {
+        self.blockers
+            .iter()
+            .map(|(_, blocker)| *blocker)
+            .filter(|blocker| blocker.reason != BlockerReason::NotAwaited)
+    }
+
+    /// What Ready does not cover, each part after a `; `.
+    fn exceptions(&self) -> String {
+        let mut said = String::new();
+        if !self.lost_nodes.is_empty() {
+            said += &format!(
+                "; pods on nodes that are not Ready are left out: {}",
+                some_of(&self.lost_nodes, 3, ", ")
+            );
+        }
+        if self.overrides.describe_holds().next().is_some() {
+            said += &format!("; on hold: {}", some_of(self.overrides.describe_holds(), 3, ", "));
+        }
+        said
     }
 
     fn retained(&self) -> Vec<String> {
@@ -180,7 +214,7 @@ impl Situation<'_> {
                 "A rollout is under way, and a new target would interrupt it".into(),
             ));
         }
-        if self.spec.overrides.iter().any(|entry| entry.unmanaged) {
+        if self.overrides.has_unmanaged() {
             reasons.push((
                 "ClusterVersionOverrides",
                 "An upgrade will leave the unmanaged objects of spec.overrides behind".into(),
@@ -218,7 +252,7 @@ impl Situation<'_> {
             Phase::Pruning => "pruning".into(),
         };
         let (ready, total) = count_objects(stages);
-        let waiting = if self.blockers.is_empty() {
+        let waiting = if self.awaited().next().is_none() {
             String::new()
         } else {
             format!("; waiting for {}", self.blocking())
@@ -237,13 +271,19 @@ impl Situation<'_> {
         }
     }
 
-    fn failing(&self) -> Finding {
-        match self.blockers.first() {
-            Some((_, blocker)) if blocker.reason.is_failure() => {
+    fn failing(&self, previous: &ClusterVersionStatus) -> Finding {
+        let mut bystanders =
+            self.blockers.iter().filter(|(_, blocker)| blocker.reason == BlockerReason::NotAwaited);
+        match (self.awaited().next(), bystanders.next()) {
+            (Some(blocker), _) if blocker.reason.is_failure() => {
                 finding(true, blocker.reason.as_str(), self.blocking())
             }
-            Some(_) if self.overdue => {
+            (Some(_), _) if self.overdue => {
                 finding(true, "ProgressDeadlineExceeded", format!("Still waiting for {}", self.blocking()))
+            }
+            // That a rollout goes past an object is no recovery.
+            (_, Some((id, blocker))) if previous.is_true(ConditionType::Failing) => {
+                finding(true, blocker.reason.as_str(), format!("{id}: {}", blocker.message))
             }
             _ => finding(false, "AsExpected", ""),
         }
@@ -253,6 +293,7 @@ impl Situation<'_> {
 pub fn transitions(previous: &ClusterVersionStatus, current: &ClusterVersionStatus) -> Vec<Event> {
     let lists = [
         ("OverrideUnmatched", &previous.unmatched_overrides, &current.unmatched_overrides),
+        ("Held", &previous.holds, &current.holds),
         ("Retained", &previous.retained, &current.retained),
         ("AdditionKept", &previous.kept_additions, &current.kept_additions),
     ];

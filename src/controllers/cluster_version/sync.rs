@@ -2,7 +2,9 @@
 //! The cost of a change follows the objects it touches, not the size of the release.
 
 pub mod blocker;
+pub mod blockers;
 mod deleters;
+pub mod gates;
 pub mod hot_loop;
 pub mod object_state;
 pub mod queue;
@@ -13,9 +15,12 @@ use std::{
     time::Instant,
 };
 
-use blocker::{Blocked, BlockerReason};
+use blocker::{Blocker, BlockerReason};
+use blockers::{Blocked, Blockers};
 use deleters::Deleters;
-use object_state::{Action, Decision, Inputs, ObjectState, SyncMode};
+use gates::{Gates, excuse};
+use jiff::Timestamp;
+use object_state::{Action, Decision, GateInputs, Inputs, ObjectState, SyncMode};
 use queue::{Lane, Queue};
 
 use super::{
@@ -25,8 +30,8 @@ use super::{
 };
 use crate::{
     api::{
-        cluster_version::{CRD_SCHEMA_CHECK, ClusterVersionSpec},
-        object_id::{CLUSTER_OPERATOR, ObjectId},
+        cluster_version::{BlockerStatus, CRD_SCHEMA_CHECK, ClusterVersionSpec},
+        object_id::{CLUSTER_OPERATOR, NODE, ObjectId, POD},
     },
     apply::{
         delete::retention::Retention,
@@ -42,6 +47,7 @@ pub struct Tracker {
     overrides: Overrides,
     mode: SyncMode,
     waives_schema: bool,
+    pub gates: Gates,
     deleters: Deleters,
     fates: Arc<Fates>,
     prerequisites: Prerequisites,
@@ -52,7 +58,7 @@ pub struct Tracker {
     /// For a Namespace or CRD, the objects that wait for it.
     dependents: HashMap<ObjectId, HashSet<ObjectId>>,
     /// Only objects of started stages have blockers.
-    blockers: BTreeMap<ObjectId, Blocked>,
+    blockers: Blockers,
     /// Objects whose kind discovery does not show.
     unserved: HashSet<ObjectId>,
     /// What objects that report `Upgradeable=False` say.
@@ -102,11 +108,13 @@ pub struct InFlight {
 }
 
 impl Tracker {
-    pub fn new(context: Arc<Context>, name: Arc<str>) -> Self {
+    /// `stored` is from the status that the last leader left.
+    pub fn new(context: Arc<Context>, name: Arc<str>, stored: &[BlockerStatus]) -> Self {
         Self {
             queue: Queue::new(context.settings.concurrency.into()),
             deleters: Deleters::new(context.applier.clone(), name.clone()),
             fates: Arc::default(),
+            gates: Gates::new(context.clone(), name.clone()),
             context,
             name,
             overrides: Overrides::default(),
@@ -117,7 +125,7 @@ impl Tracker {
             dirty: HashSet::new(),
             timers: BTreeSet::new(),
             dependents: HashMap::new(),
-            blockers: BTreeMap::new(),
+            blockers: Blockers::inheriting(stored),
             unserved: HashSet::new(),
             waives_schema: false,
             foreign_keys: BTreeMap::new(),
@@ -130,12 +138,20 @@ impl Tracker {
     pub fn follow(&mut self, inventory: &Inventory, overrides: &Overrides, spec: &ClusterVersionSpec) {
         (self.overrides, self.mode) = (overrides.clone(), SyncMode::of(spec));
         self.waives_schema = spec.waives(&inventory.progress.version, CRD_SCHEMA_CHECK);
+        self.gates.follow(&inventory.progress, spec);
         self.prerequisites = Prerequisites::of(&inventory.contents.target);
         let mut before = std::mem::take(&mut self.held);
         for (id, desired) in inventory.desired() {
             let held = match before.remove(&id) {
                 Some(mut held) => {
-                    held.informer.take_if(|informer| informer.resource.version != *desired.manifest.version);
+                    held.informer.take_if(|informer| {
+                        informer.resource.version != *desired.manifest.version
+                            || informer.detail != self.gates.detail(&desired.manifest)
+                    });
+                    // A replaced workload may select other pods.
+                    if held.state.manifest.digest != desired.manifest.digest {
+                        self.gates.forget(&id);
+                    }
                     held.state.reassign(desired);
                     held
                 }
@@ -143,7 +159,9 @@ impl Tracker {
             };
             self.held.insert(id, held);
         }
-        self.blockers.retain(|id, _| self.held.get(id).is_some_and(|held| held.state.stage_started));
+        self.blockers
+            .retain(|id| self.held.get(id).is_some_and(|held| held.state.stage_started), Instant::now());
+        before.keys().for_each(|id| drop(self.gates.forget(id)));
         self.dependents.clear();
         self.unserved.clear();
         self.unstored = Unstored::default();
@@ -162,6 +180,9 @@ impl Tracker {
     pub fn touch(&mut self, changes: Changes) {
         self.dirty.extend(changes.objects);
         for resource in changes.kinds {
+            if matches!(resource.group_kind(), POD | NODE) {
+                self.dirty.extend(self.gates.observing().cloned());
+            }
             self.dirty.extend(self.held.keys().filter(|id| id.is(resource.group_kind())).cloned());
         }
     }
@@ -175,7 +196,7 @@ impl Tracker {
     }
 
     pub fn blockers(&self) -> &BTreeMap<ObjectId, Blocked> {
-        &self.blockers
+        &self.blockers.current
     }
 
     pub fn is_idle(&self) -> bool {
@@ -232,7 +253,11 @@ impl Tracker {
             let informer = if live.release.is_some() {
                 &in_flight.informer
             } else {
-                held.informer.insert(self.context.cache.single(in_flight.request.resource.clone(), id))
+                held.informer.insert(self.context.cache.single(
+                    in_flight.request.resource.clone(),
+                    id,
+                    in_flight.informer.detail,
+                ))
             };
             if Arc::ptr_eq(informer, &in_flight.informer) && !in_flight.request.policy.inspect {
                 informer.record(id, live.clone(), in_flight.lists);
@@ -243,11 +268,8 @@ impl Tracker {
     fn evaluate(&mut self, id: &ObjectId, progress: &Progress, now: Instant) -> Option<(InFlight, Lane)> {
         let stage_started = self.held.get(id)?.state.stage_started;
         if self.queue.is_running(id) {
-            // The write under way may be of an earlier manifest, so the gate stays shut.
-            let applying =
-                || Blocked { blocker: BlockerReason::Applying.because("is being applied"), since: now };
             if stage_started {
-                self.blockers.entry(id.clone()).or_insert_with(applying).blocker.shuts_gate = true;
+                self.blockers.await_write(id, now, Timestamp::now());
             }
             return None;
         }
@@ -255,10 +277,13 @@ impl Tracker {
         self.not_upgradeable.remove(id);
         self.foreign_keys.remove(id);
         self.left.remove(id);
+        let observer = self.gates.forget(id);
         let (mut decision, usable);
         let mut in_flight = None;
         match self.informer(id, progress) {
-            Err(verdict) => (usable, decision) = (verdict.blocker.is_none(), verdict),
+            Err(blocker) => {
+                (usable, decision) = (blocker.is_none(), Decision { blocker, ..Decision::default() })
+            }
             Ok((informer, lists)) => {
                 let state = &self.held.get(id)?.state;
                 let entry = informer.entry(id);
@@ -278,9 +303,13 @@ impl Tracker {
                     last_seen: entry.as_ref().map(|entry| &*entry.cached),
                     ignored_fields: self.overrides.ignored_fields(id),
                     progress,
+                    gate: GateInputs {
+                        was_unhealthy: self.blockers.troubled_since(id).is_some(),
+                        ..GateInputs::default()
+                    },
                     now,
                 };
-                decision = state.decide(&inputs);
+                decision = self.gates.decide(state, inputs, &informer.resource, observer);
                 usable = !Prerequisites::is_one(id) || state.is_usable(&inputs);
                 let (manifest, retrying) = (state.manifest.clone(), state.is_retrying());
                 match decision.action.take() {
@@ -290,7 +319,7 @@ impl Tracker {
                         drop(self.unstored.spent.insert(id.clone(), state.retention().cloned()))
                     }
                     Some(Action::Write(policy)) => match self.awaited(id) {
-                        Some(waiting) => decision = waiting,
+                        Some(waiting) => decision = Decision::blocked(waiting),
                         None => {
                             let lane = if retrying {
                                 Lane::Retry
@@ -325,20 +354,25 @@ impl Tracker {
             self.dirty.extend(self.dependents.remove(id).unwrap_or_default());
         }
         self.timers.extend(decision.wake_at.map(|time| (time, id.clone())));
-        let since = self.blockers.remove(id).map_or(now, |blocked| blocked.since);
-        if let Some(blocker) = decision.blocker.filter(|_| stage_started) {
-            self.blockers.insert(id.clone(), Blocked { blocker, since });
-        }
+        let is_changed = held.state.changed;
+        let blocker = decision.blocker.filter(|_| stage_started);
+        self.gates.note_pod_refusal(id, blocker.as_ref(), self.blockers.current.get(id));
+        let blocker = blocker.map(|blocker| excuse(blocker, id, is_changed, progress));
+        self.blockers.set(id, blocker, now, Timestamp::now());
         in_flight
     }
 
     /// The object's synced informer, or what to report while the object cannot be looked at.
-    fn informer(&mut self, id: &ObjectId, progress: &Progress) -> Result<(Arc<Informer>, u64), Decision> {
-        let missing = |why: String| Decision::blocked(BlockerReason::MissingPrerequisite.because(why));
-        let held = self.held.get_mut(id).ok_or_else(Decision::default)?;
+    fn informer(
+        &mut self,
+        id: &ObjectId,
+        progress: &Progress,
+    ) -> Result<(Arc<Informer>, u64), Option<Blocker>> {
+        let missing = |why: String| Some(BlockerReason::MissingPrerequisite.because(why));
+        let held = self.held.get_mut(id).ok_or(None)?;
         if self.overrides.is_unmanaged(id) || held.state.is_inert(progress) {
             held.informer = None;
-            return Err(Decision::default());
+            return Err(None);
         }
         // The guards keep another release's object from a delete manifest.
         if let Some(other_owner) = self
@@ -351,7 +385,7 @@ impl Tracker {
                 "belongs to ClusterVersion {other_owner}, and ClusterVersion {} claims it too",
                 self.name
             );
-            return Err(Decision::blocked(BlockerReason::OwnershipConflict.because(why)));
+            return Err(Some(BlockerReason::OwnershipConflict.because(why)));
         }
         let manifest = held.state.manifest.clone();
         let informer = match &held.informer {
@@ -366,9 +400,9 @@ impl Tracker {
                     let is_optional =
                         deleting || (id.is(CLUSTER_OPERATOR) && self.prerequisites.definition(id).is_none());
                     if is_optional && !mapper.is_stale(kind.0) {
-                        return Err(Decision::default());
+                        return Err(None);
                     }
-                    return Err(self.awaited(id).unwrap_or_else(|| {
+                    return Err(self.awaited(id).or_else(|| {
                         self.unserved.insert(id.clone());
                         missing(format!("the API server does not serve {}", manifest.served_as()))
                     }));
@@ -379,22 +413,24 @@ impl Tracker {
                     } else {
                         "must have no metadata.namespace"
                     };
-                    return Err(Decision::blocked(
+                    return Err(Some(
                         BlockerReason::ApplyFailed.because(format!("{why} ({})", manifest.origin())),
                     ));
                 }
-                held.informer.insert(self.context.cache.labelled(resource)).clone()
+                held.informer
+                    .insert(self.context.cache.labelled(resource, self.gates.detail(&manifest)))
+                    .clone()
             }
         };
         match informer.lists() {
             Ok(lists) => Ok((informer, lists)),
             Err(Some(error)) => Err(missing(format!("its kind cannot be watched: {error}"))),
-            Err(None) => Err(Decision::blocked(BlockerReason::Applying.because("its kind is being listed"))),
+            Err(None) => Err(Some(BlockerReason::Applying.because("its kind is being listed"))),
         }
     }
 
     /// If the object's Namespace or CRD is not usable yet, arranges to be woken when it is.
-    fn awaited(&mut self, id: &ObjectId) -> Option<Decision> {
+    fn awaited(&mut self, id: &ObjectId) -> Option<Blocker> {
         let needed = self
             .prerequisites
             .needed_by(id)
@@ -403,9 +439,10 @@ impl Tracker {
         // While the prerequisite is merely being written, so is this object.
         let is_stuck = self
             .blockers
+            .current
             .get(needed)
             .is_some_and(|blocked| blocked.blocker.reason != BlockerReason::Applying);
         let reason = if is_stuck { BlockerReason::MissingPrerequisite } else { BlockerReason::Applying };
-        Some(Decision::blocked(reason.because(format!("waits for {needed}"))))
+        Some(reason.because(format!("waits for {needed}")))
     }
 }

@@ -101,7 +101,7 @@ proptest! {
         let subnet = |zone| json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": "Subnet", "metadata": {"name": zone}, "spec": {"availabilityZone": zone}, "status": {"enable": true, "availableIPNum": 9}});
         let spread = json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": "PodSubnetTopologySpread", "metadata": {"namespace": "n", "name": "s"}, "spec": {"subnets": {"a": {}, "b": {}}, "enablePodTopologySpread": true}});
         let caches = Caches::from_files(&[subnet("a"), subnet("b"), spread].map(input), "own".into(), flags.subnets, flags.karmada).unwrap();
-        let hooks = Caches { is_held_by: Arc::new(|_, _| true), rancher: RANCHER.clone(), new_policy_id: || "id".into(), ..caches }.hooks(&MODULES);
+        let hooks = Caches { holder_of: Arc::new(|_, label| Some(label.into())), rancher: RANCHER.clone(), new_policy_id: || "id".into(), ..caches }.hooks(&MODULES);
         let mut object = seed.clone();
         damage.into_iter().for_each(|(walk, value)| corrupt(&mut object, &walk, value));
         if let Ok(Some(sidecar)) = crate::integrations::cnpg::validate(&object) {

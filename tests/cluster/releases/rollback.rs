@@ -1,13 +1,13 @@
 //! Going back by itself.
 
 use mainstay::util::json::Json;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::plans::{await_policy, policy};
 use crate::{
     cluster::{servers::Https, world::World},
-    objects::{With, container},
-    support::eventually,
+    objects::{With, cluster_object, container},
+    support::{api::collection, eventually},
 };
 
 #[test]
@@ -46,7 +46,7 @@ fn a_missed_deadline_goes_back_once_and_leaves_the_spec_alone() {
 }
 
 #[test]
-fn bad_values_are_rolled_back_and_a_stuck_rollback_goes_nowhere() {
+fn bad_values_are_rolled_back_and_the_way_back_waits_no_longer_than_the_deadline() {
     let w = World::new();
     let (web, release) =
         (w.locked(w.deployment("web"), "key").with_container(json!({"image": "${image}"})), w.release());
@@ -55,15 +55,14 @@ fn bad_values_are_rolled_back_and_a_stuck_rollback_goes_nowhere() {
     release.write("1", "release-metadata", "values: {image: good}").begin("1", &[&[&web]]).ready();
     w.api.delete(&w.marker("key"));
     release.set(json!({"values": {"image": "broken"}, "autoRollback": true, "progressDeadlineSeconds": 1}));
-    release.reaches("Progressing", "True", &["RollingBack"]).reaches(
+    release.announces(&["GatePassed", "/web"]).reaches("Progressing", "False", &[]).reaches(
         "Failing",
         "True",
         &["ProgressDeadlineExceeded"],
     );
-    w.settle();
     assert_eq!(
         (release.history(), &container(&w.api.get(&web))["image"]),
-        (vec!["1 Partial".into(), "1 Completed".into()], &json!("good"))
+        (vec!["1 Completed".into(); 2], &json!("good"))
     );
     w.api.create_as("setup", &w.marker("key"));
     release.set(json!({"values": null})).ready();
@@ -123,4 +122,150 @@ fn a_repeated_rollback_goes_no_further_and_never_turns_round() {
     release.set(json!({"paused": false})).ready();
     w.says("rollback", 0, &["Cluster version is old"]);
     assert_eq!(release.history(), ["old Completed", "new Completed", "old Completed"]);
+}
+
+fn rolls_back(w: &World, stages: &[&[&Value]], cause: &[&str]) {
+    let release = w.release();
+    release.publish("2", stages).set(json!({"desiredUpdate": {"version": "2"}, "autoRollback": true}));
+    eventually("it is back", || release.history() == ["1 Completed", "2 Partial", "1 Completed"]);
+    let history = &release.status()["history"];
+    for said in [&history[0]["rollbackReason"], &history[1]["message"]] {
+        assert!(cause.iter().all(|text| said.text().contains(text)), "{said}");
+    }
+}
+
+#[test]
+fn a_crash_loop_is_rolled_back_at_once_and_its_stuck_pod_is_replaced() {
+    let w = World::new();
+    let db = w.workload("StatefulSet", "db").with(json!({"spec": {"replicas": 2}}));
+    w.rollout("1", &[&db]);
+    let untouched = w.api.uid(&w.pod("db-0"));
+    rolls_back(&w, &[&[&db.with_container(json!({"image": "crashing"}))]], &["pod db-1", "CrashLoopBackOff"]);
+    w.release().announces(&["PodDeleted", "db-1"]);
+    assert_eq!(w.api.get(&w.pod("db-1"))["spec"]["containers"][0]["image"], "app:1");
+    assert_eq!(w.api.uid(&w.pod("db-0")), untouched);
+}
+
+#[test]
+fn a_failed_job_is_rolled_back_at_once_and_a_replacement_is_undone() {
+    let w = World::new();
+    let class = |tier: &str| {
+        cluster_object("storage.k8s.io/v1", "StorageClass", &w.ns)
+            .with(json!({"provisioner": "example.com/x", "parameters": {"tier": tier}}))
+    };
+    w.rollout("1", &[&class("a")]);
+    let replacing = class("b").annotated("mainstay.dev/replace", "true");
+    rolls_back(&w, &[&[&replacing], &[&w.job("job", "fails")]], &["BackoffLimitExceeded", "exit code 3"]);
+    assert_eq!(w.api.get(&replacing)["parameters"]["tier"], "a");
+}
+
+#[test]
+fn a_daemon_set_that_falls_to_no_pods_is_rolled_back_past_a_sick_bystander() {
+    let w = World::new();
+    let (agent, bystander) = (w.workload("DaemonSet", "agent"), w.locked(w.deployment("bystander"), "key"));
+    w.api.create_as("setup", &w.marker("key"));
+    w.release().begin("1", &[&[&bystander], &[&agent]]).ready();
+    w.api.delete(&w.marker("key"));
+    w.kubectl("delete pods -l app=bystander");
+    let nowhere = agent.with_pod(json!({"nodeSelector": {"kubernetes.io/os": "linus"}}));
+    w.release().reaches("Ready", "False", &["/bystander"]);
+    rolls_back(&w, &[&[&bystander], &[&nowhere]], &["/agent: it had pods"]);
+}
+
+#[test]
+fn a_corrected_release_gets_past_a_broken_pod_and_a_job_that_cannot_finish() {
+    let w = World::new();
+    let (db, release) = (w.workload("StatefulSet", "db"), w.release());
+    release.begin("1", &[&[&db.with_container(json!({"image": "broken"})), &w.job("job", "crashing")]]);
+    release.waits_for(&["pod db-0: container app: ImagePullBackOff", "CrashLoopBackOff"]);
+    w.rollout("2", &[&db, &w.job("job", "task")]);
+    assert!(release.status()["history"][1]["message"].text().contains("ImagePullBackOff"));
+}
+
+#[test]
+fn after_a_rollback_values_and_patches_go_to_the_held_release() {
+    let w = World::new();
+    let (map, web, release) =
+        (w.marker("map"), w.deployment("web").with_container(json!({"image": "${image}"})), w.release());
+    for version in ["1", "2"] {
+        release.write(version, "release-metadata", "values: {image: good}");
+    }
+    w.rollout("1", &[&map, &web]);
+    let bad = w.config_map("map", json!({"key": "bad"}));
+    rolls_back(&w, &[&[&bad, &web], &[&w.job("job", "fails")]], &["/job"]);
+
+    let patch = |patch: Value| json!({"overrides": [{"kind": "ConfigMap", "namespace": w.ns, "name": "map", "patch": patch}]});
+    release.set(patch(json!({"data": {"fix": "yes"}}))).refused(&["RolledBack", "Gave up on 2"]);
+    eventually("the patch is applied", || w.api.get(&map)["data"] == json!({"key": "value", "fix": "yes"}));
+    release.reaches("Progressing", "False", &["Cluster version is 1"]);
+
+    // A change that fails is undone in turn, and still does not bring 2 back.
+    release.set(json!({"values": {"image": "crashing"}})).refused(&["RolledBack", "keeps crashing"]);
+    release.reaches("Progressing", "False", &["Cluster version is 1"]);
+    assert_eq!(container(&w.api.get(&web))["image"], "good");
+    release.set(json!({"values": {"image": "better"}}));
+    eventually("the value is applied", || container(&w.api.get(&web))["image"] == "better");
+    release.set(patch(json!({"datum": "x"}))).refused(&["has not reached 1", "datum"]);
+    assert_eq!(release.history().iter().filter(|entry| entry.starts_with('2')).count(), 1);
+
+    release.set(json!({"overrides": null, "autoRollback": false, "desiredUpdate": {"force": true}}));
+    eventually("2 is tried again", || w.api.get(&map)["data"] == bad["data"]);
+}
+
+#[test]
+fn a_dropped_quota_goes_first_if_it_refuses_an_object_or_its_pods() {
+    let w = World::new();
+    let quota = |name: &str, resource: &str| {
+        w.object("v1", "ResourceQuota", name).with(json!({"spec": {"hard": {resource: "0"}}}))
+    };
+    let (of_pods, of_services, idle) =
+        (quota("pods", "pods"), quota("services", "services"), quota("idle", "secrets"));
+    w.rollout("1", &[&of_pods, &of_services, &idle]);
+    for quota in [&of_pods, &of_services] {
+        eventually("the quota is in force", || w.api.get(quota)["status"]["used"].is_object());
+    }
+    w.release().removing("2").publish("2", &[&[&w.service("web"), &w.deployment("web")], &[&w.gate()]]);
+    w.says("plan --to 2", 0, &["/services is pruned first"]);
+    w.release().request("2").waits_for(&["stage 2"]);
+    assert_eq!([&of_pods, &of_services, &idle].map(|quota| w.api.exists(quota)), [false, false, true]);
+}
+
+#[test]
+fn a_renamed_object_replaces_its_old_self_or_is_refused_before_any_write() {
+    let w = World::new();
+    let (release, named) =
+        (w.release(), |name: &str| w.marker(name).with(json!({"metadata": {"labels": {"slot": "one"}}})));
+    // Like an ingress controller's webhook, it refuses a second holder of the slot.
+    let exclusive = |message: &str| {
+        let [policy, binding] = policy(&w);
+        let validation = json!({"expression": "object.metadata.name == params.metadata.name || !object.metadata.name.startsWith('v')", "messageExpression": message});
+        let selector =
+            json!({"selector": {"matchLabels": {"slot": "one"}}, "parameterNotFoundAction": "Allow"});
+        [
+            policy.with(json!({"spec": {"paramKind": {"apiVersion": "v1", "kind": "ConfigMap"}, "validations": [validation]}})),
+            binding.with(json!({"spec": {"paramRef": selector}})),
+        ]
+    };
+    let refuses = |text: &str| {
+        let rehearsal = format!("{}?dryRun=All", collection(&named("v0")));
+        eventually("the policy is in force", || {
+            w.api.call("POST", &rehearsal, "json", &named("v0")).1["message"].text().contains(text)
+        });
+    };
+    let [policy, binding] = exclusive("'the slot is taken by ConfigMap ' + params.metadata.name");
+    release.begin("1", &[&[&named("v1")], &[&policy, &binding]]).ready();
+    refuses("ConfigMap v1");
+    release.begin("2", &[&[&named("v2")], &[&policy, &binding]]).ready();
+
+    w.api.create_as("user", &w.locked(w.deployment("user"), "v2"));
+    refuses("ConfigMap v2");
+    release
+        .begin("3", &[&[&named("v3")], &[&policy, &binding]])
+        .refused(&["/v2 cannot be pruned first", "/user"]);
+
+    let [vague, binding] = exclusive("'the slot is taken'");
+    release.begin("4", &[&[&named("v2")], &[&vague, &binding]]).ready();
+    release
+        .begin("5", &[&[&named("v5")], &[&vague, &binding]])
+        .refused(&["the slot is taken; if ConfigMap", "delete manifest"]);
 }

@@ -125,7 +125,10 @@ fn bad_and_slow_clients_are_refused_and_hold_up_no_one() {
 #[test]
 fn with_no_backend_the_cluster_still_starts_and_there_is_a_way_out() {
     let mut w = World::hooked(&[]);
-    assert_eq!(hook_names(&w), ["spreads.mainstay.dev", "release-guard.mainstay.dev"]);
+    assert_eq!(
+        hook_names(&w),
+        ["spreads.mainstay.dev", "release-guard.mainstay.dev", "release-guard-scale.mainstay.dev"]
+    );
     let moved = |object: Value, namespace: &str| object.with(json!({"metadata": {"namespace": namespace}}));
     for exempt in ["kube-system", "mainstay-system"] {
         w.api.create_as("user", &moved(w.spread("s", &["a"]), exempt));
@@ -168,7 +171,7 @@ fn configurations_are_repaired_and_follow_the_modules() {
     }
     w.settle();
     w.start(&["--webhook-url=$WEBHOOK", "--enable=releases"]);
-    assert_eq!(hook_names(&w), ["release-guard.mainstay.dev"]);
+    assert_eq!(hook_names(&w), ["release-guard.mainstay.dev", "release-guard-scale.mainstay.dev"]);
     w.start(&["--webhook-url=$WEBHOOK", "--enable=subnets"]);
     assert_eq!(hook_names(&w), ["pods.mainstay.dev", "spreads.mainstay.dev"]);
     w.api.delete(&w.spread("s", &[]));

@@ -2,7 +2,7 @@
 
 use std::{
     cell::LazyCell,
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -16,8 +16,12 @@ use super::{
     versions,
 };
 use crate::{
-    api::{cluster_version::CRD_SCHEMA_CHECK, object_id::ObjectId},
+    api::{
+        cluster_version::CRD_SCHEMA_CHECK,
+        object_id::{DAEMON_SET, ObjectId},
+    },
     apply::{
+        cached_object::CachedObject,
         crd_schema,
         delete::{Deleter, retention::Retention},
         diff,
@@ -25,17 +29,19 @@ use crate::{
         server_side,
     },
     controllers::cluster_version::{
-        cache::Informer,
+        cache::{Detail, Informer},
         context::Context,
         inventory::{Desired, Findings, Inventory, Phase},
-        sync::object_state::{Action, Inputs, ObjectState, SyncMode},
+        sync::object_state::{Action, GateInputs, Inputs, ObjectState, SyncMode},
     },
     k8s::{
         discovery::Resource,
         error::{ApiError, Class},
+        warnings,
     },
     manifest::{
         Intent, Manifest,
+        health_checks::Rules,
         overrides::Overrides,
         prerequisites::{Prerequisites, out_of_order},
         problem::{Problem, Problems},
@@ -65,6 +71,10 @@ pub struct DryRunResult {
     pub finding: Option<DryRunFinding>,
     pub retention: Option<Retention>,
     pub lost_fields: Option<String>,
+    /// Someone said no, and the rollout may yet lift that.
+    pub denial: Option<ApiError>,
+    /// The API server's.
+    pub warnings: BTreeSet<String>,
 }
 
 impl DryRunResult {
@@ -72,7 +82,16 @@ impl DryRunResult {
         let outcome = done.as_ref().map(|done| done.outcome);
         let (diff, retention, lost_fields) =
             done.map(|done| (done.diff, done.retention, done.lost_fields)).unwrap_or_default();
-        Self { manifest, outcome, diff, finding, retention, lost_fields }
+        Self {
+            manifest,
+            outcome,
+            diff,
+            finding,
+            retention,
+            lost_fields,
+            denial: None,
+            warnings: BTreeSet::new(),
+        }
     }
 }
 
@@ -99,6 +118,26 @@ impl Report {
         };
         Problems::check(faults.chain([&self.conflicts[..], &self.faults].concat()).collect())
             .map_err(|problems| reason.listing(problems))
+    }
+
+    fn note_live(
+        &mut self,
+        manifest: &Arc<Manifest>,
+        live: &CachedObject,
+        rules: &Rules,
+        proposed: &Inventory,
+    ) {
+        let id = &manifest.id;
+        self.findings.existing.insert(id.clone());
+        if id.is(DAEMON_SET) && live.status_view()["status"]["desiredNumberScheduled"].as_i64() > Some(0) {
+            self.findings.has_pods.insert(id.clone());
+        }
+        let state =
+            ObjectState::new(Desired { manifest: manifest.clone(), stage_started: true, changed: false });
+        let rule = rules.find(id.group_kind());
+        if state.looks_unhealthy(live, rule, &proposed.progress, Instant::now()) {
+            self.findings.unhealthy.insert(id.clone());
+        }
     }
 
     fn note_findings(&mut self) {
@@ -149,6 +188,7 @@ pub async fn check(
     let deleter = Arc::new(Deleter::new(context.applier.clone(), request.name.clone(), true));
     let fates = Arc::new(proposed.fates(&overrides));
     let (mapper, mut informers, mut served) = (context.discovery.latest(), HashMap::new(), HashMap::new());
+    let rules = Rules::of(request.spec.health_checks.iter().chain(&proposed.progress.health_checks));
     let mut batches = [Vec::new(), Vec::new()];
     for manifest in target.iter().filter(is_involved) {
         let (kind, is_deletion) = (manifest.id.group_kind(), manifest.intent == Intent::Delete);
@@ -161,9 +201,9 @@ pub async fn check(
         // An object of a kind that is served at another version can at least be looked at.
         match resource.or_else(|| mapper.preferred(kind).filter(|_| finding.is_some())) {
             Some(resource) => {
-                let informer = informers
-                    .entry(resource)
-                    .or_insert_with_key(|resource| context.cache.labelled(resource.clone()));
+                let informer = informers.entry(resource).or_insert_with_key(|resource| {
+                    context.cache.labelled(resource.clone(), Detail::of(&rules, manifest))
+                });
                 batches[usize::from(!Prerequisites::is_one(&manifest.id))].push((
                     manifest,
                     informer.clone(),
@@ -189,7 +229,7 @@ pub async fn check(
         let mut requests = Vec::new();
         for (manifest, informer, finding) in batch {
             let live = informer.live(&manifest.id);
-            report.findings.existing.extend(live.as_ref().map(|_| manifest.id.clone()));
+            live.iter().for_each(|live| report.note_live(manifest, live, &rules, proposed));
             if let Some(not_upgradeable) =
                 live.as_ref().and_then(|live| live.not_upgradeable.as_ref()).filter(|_| is_step)
             {
@@ -337,6 +377,7 @@ fn apply_request(
         progress: &proposed.progress,
         mode: SyncMode::Repair,
         waives_schema: request.waives(&proposed.progress.version, CRD_SCHEMA_CHECK),
+        gate: GateInputs::default(),
         now: Instant::now(),
     };
     let state = ObjectState::new(Desired { manifest: manifest.clone(), stage_started: true, changed });
@@ -362,7 +403,7 @@ async fn dry_run(
     purpose: Purpose,
 ) -> Result<DryRunResult, ApiError> {
     let (applier, manifest) = (&context.applier, apply_request.manifest.clone());
-    let (mut done, mut finding) = (None, finding);
+    let (mut done, mut finding, mut denial, mut warnings) = (None, finding, None, BTreeSet::new());
     if finding.is_none() {
         let ask = || async {
             match purpose {
@@ -370,16 +411,20 @@ async fn dry_run(
                 Purpose::Plan => diff::diff(applier, &apply_request).await,
             }
         };
-        match with_retries(classifier, &manifest, ask).await? {
+        let answer;
+        (answer, warnings) = warnings::collect(with_retries(classifier, &manifest, ask)).await;
+        match answer? {
             Ok(Applied::Done(written)) => done = Some(written),
             Ok(Applied::Postponed(why)) => finding = Some(DryRunFinding::Unchecked(format!("it {why}"))),
-            Ok(Applied::Replacing | Applied::Found(_)) => {}
+            Ok(Applied::Replacing | Applied::Found(_) | Applied::PodDeleted(_)) => {}
             // It says nothing about what the operator could do.
             Err(error) if purpose == Purpose::Plan && error.is_lack_of_rights() => {
                 return Err(error.with_advice("a dry run takes the rights of the write"));
             }
             Err(error) if classifier.is_changed(&manifest) => {
-                finding = Some(classifier.refused(&manifest, &error))
+                finding = Some(classifier.refused(&manifest, &error));
+                let is_left_open = matches!(finding, Some(DryRunFinding::Unchecked(_)));
+                denial = (is_left_open && error.class == Class::Denied).then_some(error);
             }
             Err(error) => finding = Some(DryRunFinding::Unchecked(error.to_string())),
         }
@@ -391,7 +436,7 @@ async fn dry_run(
     {
         done = Some(guess);
     }
-    Ok(DryRunResult::new(manifest, done, finding))
+    Ok(DryRunResult { denial, warnings, ..DryRunResult::new(manifest, done, finding) })
 }
 
 /// The outer error says that the server kept failing, and the inner one is its answer.

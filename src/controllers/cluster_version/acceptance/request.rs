@@ -15,6 +15,7 @@ use crate::{
     util::digest::Digest,
 };
 
+#[derive(Clone)]
 pub struct UpdateRequest {
     pub name: Arc<str>,
     pub generation: i64,

@@ -1,5 +1,6 @@
 //! `status.history`.
 
+use super::Progress;
 use crate::api::{
     cluster_version::{HistoryEntry, HistoryState},
     version::Version,
@@ -34,6 +35,17 @@ pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
     }
     while history.len() > LIMIT {
         history.remove(least_useful(history));
+    }
+}
+
+/// Says in the entry before the newest what it was waiting for, since its pods may be gone by now.
+pub fn explain_interruption(history: &mut [HistoryEntry], progress: &Progress) {
+    if let [newest, interrupted, ..] = history
+        && newest.started_time.0 == progress.started
+        && interrupted.state == HistoryState::Partial
+        && interrupted.message.is_none()
+    {
+        interrupted.message = progress.interrupted.clone();
     }
 }
 
@@ -87,6 +99,7 @@ pub mod tests {
                 image: None,
                 verified: false,
                 rollback_reason: None,
+                message: None,
                 forced: false,
                 waived: Vec::new(),
             },

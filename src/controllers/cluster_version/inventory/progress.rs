@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::retained::Retained;
 use crate::{
     api::{
-        cluster_version::{HistoryEntry, HistoryState, ReleaseRef},
+        cluster_version::{HealthCheck, HistoryEntry, HistoryState, ReleaseRef},
         object_id::ObjectId,
         version::Version,
     },
@@ -75,11 +75,26 @@ pub struct Progress {
     /// The spec is paused, so the phase's clock starts again when it goes on.
     #[serde(default)]
     pub paused: bool,
-    /// Dropped webhooks and policies that refused the target, and so are no longer held.
+    /// Dropped objects that stood in the target's way, and so are no longer held.
     #[serde(default)]
     pub withdrawn: BTreeSet<ObjectId>,
     #[serde(default)]
     pub rollback: Option<Rollback>,
+    /// The release is held in place of that failed one, and this rollout brings it new values or patches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_place_of: Option<Rollback>,
+    /// What the rollout before this one was waiting for, if it did not complete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub interrupted: Option<String>,
+    /// Objects that the rollout leaves as they were last completed, and that were unhealthy when it began.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unhealthy_before: BTreeSet<ObjectId>,
+    /// The DaemonSets that it changes, and that had pods.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub had_pods: BTreeSet<ObjectId>,
+    /// The release's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub health_checks: Vec<HealthCheck>,
     /// As it was before the latest step.
     #[serde(default)]
     pub history: Vec<HistoryEntry>,
@@ -104,7 +119,7 @@ impl Origin {
     }
 }
 
-/// The rollout is mainstay's own way back from one that missed its deadline.
+/// The rollout is mainstay's own way back from one that failed.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Rollback {
     pub reason: String,
@@ -123,6 +138,17 @@ impl Progress {
         self.going_back || (self.returning && !self.repeat)
     }
 
+    /// Whether the move goes back to a release that has completed here, by itself or on request.
+    pub fn is_rollback(&self) -> bool {
+        self.rollback.is_some() || (self.going_back && self.returning)
+    }
+
+    /// Why the release that the spec asks for was given up, and that release.
+    pub fn given_up(&self) -> Option<(&Rollback, &Origin)> {
+        let rollback = self.rollback.as_ref().or(self.in_place_of.as_ref())?;
+        Some((rollback, rollback.failed.as_ref()?))
+    }
+
     pub fn release(&self) -> ReleaseRef {
         ReleaseRef { version: self.version.clone(), image: self.origin.image.clone(), url: None }
     }
@@ -137,6 +163,7 @@ impl Progress {
             completion_time: is_complete.then_some(Time(self.since)),
             verified: self.origin.signer.is_some(),
             rollback_reason: self.rollback.as_ref().map(|rollback| rollback.reason.clone()),
+            message: None,
             forced: self.forced,
             waived: self.waived.iter().cloned().collect(),
         }

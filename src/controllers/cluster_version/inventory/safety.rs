@@ -73,6 +73,7 @@ fn candidate(version: usize, release: &Layout) -> Release {
         manifests: release.manifests,
         known_capabilities: [].into(),
         enabled_capabilities: [].into(),
+        health_checks: Vec::new(),
     }
 }
 

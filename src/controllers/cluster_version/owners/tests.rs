@@ -53,7 +53,12 @@ fn after(steps: &[Step]) -> OwnerIndex {
 
 /// The owners of `x`, `y` and `z`, with `-` for none.
 fn owners(index: &OwnerIndex) -> String {
-    let owner = |name| RELEASES.into_iter().find(|release| index.is_owner(release, &id(name))).unwrap_or("-");
+    let owner = |name| {
+        RELEASES
+            .into_iter()
+            .find(|release| index.owner_of(&id(name)).as_deref() == Some(release))
+            .unwrap_or("-")
+    };
     "xyz".chars().map(owner).collect()
 }
 

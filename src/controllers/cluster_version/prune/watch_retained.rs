@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{
     api::object_id::ObjectId,
     apply::delete::users::{Use, used_by},
-    controllers::cluster_version::{context::Context, inventory::retained::Retained},
+    controllers::cluster_version::{cache::Detail, context::Context, inventory::retained::Retained},
     k8s::informer::Single,
     util::digest::Digest,
 };
@@ -66,7 +66,9 @@ async fn until_one_leaves(context: &Context, release: &str, ids: Vec<ObjectId>) 
     let (subscription, mapper, label) =
         (context.cache.subscribe(), context.discovery.latest(), Some(Digest::of([release])));
     let informer = |id: ObjectId| {
-        mapper.preferred(id.group_kind()).map(|resource| (id, context.cache.labelled(resource)))
+        mapper
+            .preferred(id.group_kind())
+            .map(|resource| (id, context.cache.labelled(resource, Detail::Summary)))
     };
     let informers: HashMap<ObjectId, _> = ids.into_iter().filter_map(informer).collect();
     let has_left = |id: &ObjectId| {

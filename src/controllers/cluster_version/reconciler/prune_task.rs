@@ -4,14 +4,16 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use crate::{
     api::object_id::ObjectId,
-    apply::kinds::is_interceptor_named,
     controllers::cluster_version::{
         context::Context,
         inventory::{Inventory, Phase, Progress, retained::Retained},
-        prune::{Pruned, Pruner, watch_retained},
+        prune::{
+            Pruned, Pruner,
+            obstacles::{self, Refusal},
+            watch_retained,
+        },
         sync::blocker::{Blocker, BlockerReason},
     },
-    k8s::error::ApiError,
     manifest::overrides::Overrides,
     util::{
         backoff::{Backoff, Retry},
@@ -29,7 +31,7 @@ pub struct PruneTask {
     pub watch: Task<()>,
     pub retry: Retry,
     pub blockers: Vec<(ObjectId, Blocker)>,
-    /// Dropped webhooks and policies that have just refused a write.
+    /// Dropped objects that a write has just been refused for.
     blocking_objects: BTreeSet<ObjectId>,
     /// Those that a guard has kept, so that they will go on refusing.
     spared: BTreeSet<ObjectId>,
@@ -85,21 +87,15 @@ impl PruneTask {
         self.run.is_idle().then_some(&self.blocking_objects)
     }
 
-    /// Notes the dropped webhooks and policies that refused a write, and returns whether there are any.
-    pub fn blame(&mut self, error: &ApiError, inventory: &Inventory, overrides: &Overrides) -> bool {
-        if error.interceptors.is_empty() {
+    /// Notes the dropped objects that a refusal comes from, and returns whether there are any.
+    pub fn blame(&mut self, refusal: &Refusal, inventory: &Inventory, overrides: &Overrides) -> bool {
+        if !refusal.may_have_obstacles() || inventory.progress.phase >= Phase::Pruning {
             return false;
         }
-        let prunable = inventory.dropped().into_iter().filter(|dropped| {
-            dropped.request.keep.is_none()
-                && !self.spared.contains(&dropped.id)
-                && !overrides.is_unmanaged(&dropped.id)
-        });
-        let has_refused = |id: &ObjectId| {
-            inventory.earlier(id).is_some_and(|manifest| is_interceptor_named(manifest, &error.interceptors))
-        };
-        let blamed: Vec<ObjectId> = prunable.map(|dropped| dropped.id).filter(has_refused).collect();
-        self.blocking_objects.extend(blamed.iter().cloned());
+        let mut prunable = obstacles::prunable(inventory, overrides);
+        prunable.retain(|manifest| !self.spared.contains(&manifest.id));
+        let blamed = refusal.obstacles(&prunable);
+        self.blocking_objects.extend(blamed.iter().map(|id| (*id).clone()));
         !blamed.is_empty()
     }
 

@@ -63,6 +63,13 @@ impl Reporter {
             Ok(Applied::Postponed(why)) => tracing::debug!(%object, why, "postponed"),
             Ok(Applied::Replacing) => tracing::debug!(%object, "deleted, to be replaced"),
             Ok(Applied::Found(uid)) => tracing::debug!(%object, uid, "found, to be deleted"),
+            Ok(Applied::PodDeleted(pod)) => {
+                let message = format!(
+                    "Deleted the broken pod {} of {object}, which its controller would not replace",
+                    pod.name
+                );
+                self.announce([Event::normal("PodDeleted", message)]);
+            }
             Err(error) => tracing::warn!(%object, %error, "cannot apply; will try again"),
         }
     }

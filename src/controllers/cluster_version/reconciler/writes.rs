@@ -80,11 +80,11 @@ impl Writes {
 
     pub async fn finished(&mut self) -> Finished {
         tokio::select! {
-                    Some(result) = self.running.join_next() => Finished::Write(joined(result)),
-                    () = self.discovery.finished() => {
-                        self.discovery_retry.fail(Instant::now());
-        Finished::Discovery
-                    }
-                }
+            Some(result) = self.running.join_next() => Finished::Write(joined(result)),
+            () = self.discovery.finished() => {
+                self.discovery_retry.fail(Instant::now());
+                Finished::Discovery
+            }
+        }
     }
 }

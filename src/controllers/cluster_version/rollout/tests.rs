@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::{
     api::cluster_version::HistoryState,
-    controllers::cluster_version::inventory::history,
+    controllers::cluster_version::{inventory::history, sync::blocker::Blocker},
     manifest::{stage::Stage, tests::select_files},
 };
 
@@ -67,7 +67,12 @@ impl Model {
         let (progress, may_move) = (&inventory.progress, self.has_verdict && !self.spec.paused);
         match cause {
             Cause::Requested => self.started.clear(),
-            Cause::StageEnded { .. } => assert!(may_move && self.blockers.is_empty()),
+            Cause::StageEnded { .. } => {
+                let before = &self.inventory.as_ref().unwrap().progress;
+                let is_overdue = progress.since.duration_since(before.since).unsigned_abs()
+                    > self.spec.progress_deadline();
+                assert!(may_move && (self.blockers.is_empty() || (before.is_rollback() && is_overdue)));
+            }
             Cause::RolledBack => {
                 let before = &self.inventory.as_ref().unwrap().progress;
                 assert!(
@@ -122,6 +127,7 @@ impl Model {
                     manifests: loaded.manifests,
                     known_capabilities: [].into(),
                     enabled_capabilities: [].into(),
+                    health_checks: Vec::new(),
                 });
                 self.step(Event::Accepted { release, findings: &Findings::default(), remarks: "" }, start)
             }
@@ -135,6 +141,7 @@ impl Model {
                 let blocked = Blocked {
                     blocker: BlockerReason::NotHealthy.because("is down"),
                     since: start + self.elapsed,
+                    failed_at: None,
                 };
                 self.blockers.entry(ObjectId::new(("apps", "Deployment"), "a", "b")).or_insert(blocked);
                 return;
@@ -167,4 +174,76 @@ proptest! {
         prop_assert_eq!(model.history[0].state, HistoryState::Completed);
         prop_assert!(model.step(Event::Tick, start).is_none());
     }
+}
+
+/// Version 1 has completed, and 2 is in the first of its two stages, with these blockers since second 0.
+fn upgrading(blockers: &[(BlockerReason, bool)], start: Instant) -> Model {
+    let spec = ClusterVersionSpec { auto_rollback: true, ..ClusterVersionSpec::default() };
+    let mut model = Model { spec, has_verdict: true, ..Model::default() };
+    let steps = [
+        Happening::Request([1, 2].into()),
+        Happening::Step(true),
+        Happening::Step(true),
+        Happening::Step(true),
+    ];
+    steps.iter().chain(&steps[..1]).for_each(|happening| model.undergo(happening, start));
+    for (index, (reason, is_hopeless)) in blockers.iter().enumerate() {
+        let blocker = Blocker { is_hopeless: *is_hopeless, ..reason.because("is down") };
+        let blocked = Blocked { blocker, since: start, failed_at: reason.is_failure().then_some(start) };
+        model.blockers.insert(ObjectId::new(("apps", "Deployment"), "a", &index.to_string()), blocked);
+    }
+    model
+}
+
+/// The first whole second at which a step is taken, and that step.
+fn next_step(model: &mut Model, start: Instant) -> Option<(u64, Box<Transition>)> {
+    (0..1000).find_map(|second| {
+        model.elapsed = Duration::from_secs(second);
+        match model.step(Event::Tick, start)? {
+            Effect::Store(transition) => Some((second, transition)),
+            _ => None,
+        }
+    })
+}
+
+#[test]
+fn what_time_will_not_cure_is_rolled_back_at_once_and_a_rollback_always_moves_on() {
+    use BlockerReason::*;
+    for (blockers, rolls_back_at, moves_on_at) in [
+        (&[(NotHealthy, false)][..], Some(601), Some(601)),
+        (&[(ApplyFailed, false)], Some(601), Some(601)),
+        (&[(WorkloadFailed, true)], Some(2), Some(2)),
+        (&[(WorkloadFailed, true), (NotHealthy, false)], Some(2), Some(601)),
+        (&[(WorkloadFailed, true), (Applying, false)], Some(2), None),
+        (&[(CrashLooping, true)], Some(2), Some(2)),
+        (&[(CrashLooping, false)], Some(601), Some(601)),
+        (&[(CrashLooping, true), (NotHealthy, false)], Some(25), Some(601)),
+        (&[(Applying, false)], None, None),
+    ] {
+        let start = Instant::now();
+        let mut model = upgrading(blockers, start);
+        let found = next_step(&mut model, start);
+        assert_eq!(
+            found.as_ref().map(|(second, step)| (*second, step.cause)),
+            rolls_back_at.zip(Some(Cause::RolledBack)),
+            "{blockers:?}"
+        );
+        let Some((_, mut step)) = found else { continue };
+        assert!(step.inventory.progress.interrupted.as_ref().unwrap().starts_with("Deployment a/0: is down"));
+        step.inventory.progress.since = Timestamp::UNIX_EPOCH;
+        model.inventory = Some(step.inventory);
+        let found = next_step(&mut model, start);
+        assert_eq!(found.as_ref().map(|(second, _)| *second), moves_on_at, "{blockers:?}");
+        assert!(
+            found.is_none_or(|(_, step)| step.inventory.progress.phase == Phase::Applying(Stage::Level(2)))
+        );
+    }
+}
+
+#[test]
+fn an_upgrade_never_moves_on_past_a_shut_gate() {
+    let start = Instant::now();
+    let mut model = upgrading(&[(BlockerReason::WorkloadFailed, true)], start);
+    model.spec.auto_rollback = false;
+    assert!(next_step(&mut model, start).is_none());
 }

@@ -51,6 +51,7 @@ fn status_after(previous: &ClusterVersionStatus, second: i64, facts: &[Fact]) ->
         manifests: select_files(&files).unwrap().manifests,
         known_capabilities: Default::default(),
         enabled_capabilities: Default::default(),
+        health_checks: Vec::new(),
     };
     let mut inventory = Inventory::accept(None, release, &[], &Findings::default(), Timestamp::UNIX_EPOCH);
     let progress = &mut inventory.progress;
@@ -84,15 +85,18 @@ fn status_after(previous: &ClusterVersionStatus, second: i64, facts: &[Fact]) ->
     }
     let history = [Some(progress.history_entry()), progress.upgrade.then_some(earlier)];
     let history: Vec<_> = history.into_iter().flatten().filter(|_| is_accepted).collect();
+    let spec: ClusterVersionSpec = serde_json::from_value(spec).unwrap();
     let situation = Situation {
         generation: 7,
-        spec: &serde_json::from_value(spec).unwrap(),
+        spec: &spec,
         verdict: &verdict,
         offer: Offer { retrieved: finding(false, "NoChannel", ""), updates: Default::default() },
         not_upgradeable: &objections,
         left: &BTreeMap::new(),
         foreign_keys: &foreign_keys,
         unmatched_overrides: &unmatched,
+        overrides: &Overrides::new(&spec.overrides),
+        lost_nodes: BTreeSet::new(),
         inventory: is_accepted.then_some(&inventory),
         history: &history,
         blockers: blockers.iter().map(|(id, blocker)| (id, blocker)).collect(),

@@ -1,13 +1,18 @@
 //! Why an object does not yet count as ready.
 
-use std::time::Instant;
+use jiff::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blocker {
     pub reason: BlockerReason,
     pub message: String,
-    /// False only for a healthy object that has drifted or that another controller keeps changing, which must not hold up an upgrade.
+    /// False for an object that must not hold up an upgrade: a healthy one that has drifted or that another
+    /// controller keeps changing, and one that is `NotAwaited`.
     pub shuts_gate: bool,
+    /// More waiting will not help, so `autoRollback` need not wait for the deadline.
+    pub is_hopeless: bool,
+    /// Since when the object has been in trouble. `Blockers` keeps it.
+    pub since: Option<Timestamp>,
 }
 
 /// From the most to the least telling: status lists blockers in this order.
@@ -15,8 +20,10 @@ pub struct Blocker {
 pub enum BlockerReason {
     /// The server keeps refusing the manifest.
     ApplyFailed,
-    /// A Job failed, or a Deployment passed its own deadline.
+    /// The object's own controller has given up, or a DaemonSet has lost all its pods.
     WorkloadFailed,
+    /// A pod that the rollout started keeps crashing.
+    CrashLooping,
     /// Another ClusterVersion has the object.
     OwnershipConflict,
     PruneFailed,
@@ -28,6 +35,8 @@ pub enum BlockerReason {
     NotHealthy,
     /// The object's kind, namespace or watch is not there yet.
     MissingPrerequisite,
+    /// It is in trouble, and the rollout under way does not wait for it.
+    NotAwaited,
     /// It differs from its manifest, and the spec says to leave it so.
     Drifted,
     /// Its write waits for `spec.paused` to be unset.
@@ -42,6 +51,8 @@ impl BlockerReason {
         match self {
             Self::ApplyFailed => "ApplyFailed",
             Self::WorkloadFailed => "WorkloadFailed",
+            Self::CrashLooping => "CrashLooping",
+            Self::NotAwaited => "NotAwaited",
             Self::OwnershipConflict => "OwnershipConflict",
             Self::PruneFailed => "PruneFailed",
             Self::Contested => "Contested",
@@ -59,13 +70,17 @@ impl BlockerReason {
         self <= Self::Contested
     }
 
-    pub fn because(self, message: impl Into<String>) -> Blocker {
-        Blocker { reason: self, message: message.into(), shuts_gate: true }
+    /// Something is wrong, as opposed to under way or wanted so.
+    pub fn is_trouble(self) -> bool {
+        self <= Self::NotAwaited
     }
-}
 
-/// A blocker, and since when its object has had one.
-pub struct Blocked {
-    pub blocker: Blocker,
-    pub since: Instant,
+    pub fn is_about_health(self) -> bool {
+        matches!(self, Self::WorkloadFailed | Self::CrashLooping | Self::NotHealthy)
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Blocker {
+        let is_hopeless = self == Self::WorkloadFailed;
+        Blocker { reason: self, message: message.into(), shuts_gate: true, is_hopeless, since: None }
+    }
 }

@@ -1,5 +1,6 @@
 //! What to do next about one object. Every write that mainstay makes to a release starts here.
 
+mod gate;
 mod inspection;
 mod job;
 
@@ -8,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use gate::GateInputs;
 use inspection::Inspection;
 pub use inspection::SyncMode;
 use job::JobState;
@@ -20,8 +22,7 @@ use crate::{
     apply::{
         cached_object::CachedObject,
         delete::retention::Retention,
-        health,
-        health::{Health, Subject},
+        health::Health,
         request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, OnDataLoss, Outcome},
     },
     controllers::cluster_version::{
@@ -29,7 +30,7 @@ use crate::{
         status::report,
     },
     k8s::error::{ApiError, Class},
-    manifest::{Expectation, Intent, Manifest},
+    manifest::{Intent, Manifest},
     util::{backoff::Backoff, digest::Digest},
 };
 
@@ -39,6 +40,8 @@ const TRIES_BEFORE_FAILING: u32 = 4;
 /// After this many looks in a row that found nothing to repair, looks are spaced out.
 const IDLE_LOOKS: u32 = 10;
 const IDLE_PAUSE: Duration = Duration::from_millis(250);
+/// A pod that has another try may settle with no event.
+const CRASH_LOOP_RECHECK: Duration = Duration::from_secs(1);
 /// How often a CRD that was left as it is gets another try.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -46,11 +49,16 @@ pub struct ObjectState {
     pub manifest: Arc<Manifest>,
     /// The rollout waits for this object.
     pub stage_started: bool,
-    changed: bool,
+    /// The stage under way changes it.
+    pub changed: bool,
     is_replacing: bool,
     /// The UID that a delete manifest found, and the rollout that it did so in.
     found: Option<Box<(u64, Box<str>)>>,
     baseline: Option<Baseline>,
+    /// When a rollout last gave its controller something new to react to.
+    moved_at: Option<Instant>,
+    /// The UID of the last stuck pod that was deleted, whose event may be on its way.
+    deleted_pod: Option<Box<str>>,
     retry: Option<Box<RetryState>>,
     hot_loop: Option<Box<HotLoop>>,
     inspection: Option<Box<Inspection>>,
@@ -86,6 +94,7 @@ struct RetryState {
     live: Option<Arc<CachedObject>>,
 }
 
+#[derive(Clone, Copy)]
 pub struct Inputs<'a> {
     pub live: Option<&'a CachedObject>,
     /// The live object, or its last state if it was just deleted.
@@ -95,6 +104,7 @@ pub struct Inputs<'a> {
     pub mode: SyncMode,
     /// The spec waives `CRDSchema` for this version.
     pub waives_schema: bool,
+    pub gate: GateInputs<'a>,
     pub now: Instant,
 }
 
@@ -135,6 +145,8 @@ impl ObjectState {
             is_replacing: false,
             found: None,
             baseline: None,
+            moved_at: None,
+            deleted_pod: None,
             retry: None,
             hot_loop: None,
             inspection: None,
@@ -208,6 +220,7 @@ impl ObjectState {
                 true => OnDataLoss::Proceed,
                 false => OnDataLoss::Refuse,
             },
+            stuck_pod: None,
         };
         match inputs.live {
             _ if awaits_its_stage => Decision::default(),
@@ -251,39 +264,28 @@ impl ObjectState {
         }
     }
 
-    fn health(&self, live: &CachedObject, expects: &Expectation, inputs: &Inputs) -> Health {
-        let kind = self.manifest.id.group_kind();
-        if !health::has_gate(kind, expects) {
-            return Health::Healthy;
-        }
-        let installing = !inputs.progress.upgrade && inputs.progress.phase != Phase::Completed;
-        health::check(kind, &Subject { status_view: &live.status_view(), expects, installing })
-    }
-
-    /// Whether objects that need this one, a Namespace or a CRD, can be written.
-    pub fn is_usable(&self, inputs: &Inputs) -> bool {
-        inputs.live.is_some_and(|live| {
-            !live.terminating && self.health(live, &Expectation::default(), inputs) == Health::Healthy
-        })
-    }
-
-    fn gate(&self, inputs: &Inputs, ended: Option<&Run>) -> Health {
-        let expects = self.manifest.expects.as_deref().cloned().unwrap_or_default();
-        match (ended, inputs.live) {
-            _ if expects.ungated => Health::Healthy,
-            (Some(run), _) => run.failure.clone().map_or(Health::Healthy, Health::Failed),
-            (None, Some(live)) => self.health(live, &expects, inputs),
-            (None, None) => Health::Healthy,
-        }
-    }
-
     /// The object matches its manifest, so all that is left is its health.
     fn at_rest(&self, inputs: &Inputs, ended: Option<&Run>) -> Decision {
+        if let Some(pod) = self.stuck_pod(inputs).filter(|_| inputs.mode != SyncMode::Paused) {
+            return self.attempt(ApplyPolicy { stuck_pod: Some(pod), ..ApplyPolicy::default() }, inputs);
+        }
         let hot_loop =
             self.hot_loop.as_ref().and_then(|hot_loop| Some((hot_loop, hot_loop.reported_until()?)));
+        let not_healthy = |why| Decision::blocked(BlockerReason::NotHealthy.because(why));
         match (self.gate(inputs, ended), hot_loop) {
-            (Health::Waiting(why), _) => Decision::blocked(BlockerReason::NotHealthy.because(why)),
+            (Health::Waiting(why), _) => not_healthy(why),
+            (Health::WaitingUntil(why, time), _) => not_healthy(why).until(time),
+            (Health::CrashLoop { why, is_down }, _) => {
+                let blocker = Blocker { is_hopeless: is_down, ..BlockerReason::CrashLooping.because(why) };
+                Decision {
+                    wake_at: (!is_down).then(|| inputs.now + CRASH_LOOP_RECHECK),
+                    ..Decision::blocked(blocker)
+                }
+            }
             (Health::Failed(why), _) => Decision::blocked(BlockerReason::WorkloadFailed.because(why)),
+            (Health::Needs(_), _) => {
+                Decision::blocked(BlockerReason::Applying.because("its health is being checked"))
+            }
             (Health::Healthy, Some((hot_loop, until))) if inputs.now < until => {
                 Decision::blocked(contested(hot_loop, true)).until(until)
             }
@@ -341,6 +343,13 @@ impl ObjectState {
             }
             Ok(Applied::Done(done)) => {
                 (self.inspection, self.is_replacing) = (None, false);
+                let generation = |live: &Option<Arc<CachedObject>>| live.as_ref().map(|live| live.generation);
+                // After a restart, the last leader may have written it a moment ago.
+                if request.policy.new_manifest
+                    && (!request.policy.held_before || generation(&request.live) != generation(&done.live))
+                {
+                    self.moved_at = Some(now);
+                }
                 let live = done.live.as_ref().map(|live| (live.uid.clone(), live.fingerprint));
                 self.baseline = Some(Baseline {
                     manifest: request.manifest.digest,
@@ -361,6 +370,7 @@ impl ObjectState {
                 return;
             }
             Ok(Applied::Found(uid)) => return self.found = Some(Box::new((serial, uid.clone()))),
+            Ok(Applied::PodDeleted(pod)) => return self.deleted_pod = Some(pod.uid.clone()),
             // The manifest changed while the write was under way.
             _ if request.manifest.digest != self.manifest.digest => return,
             Ok(Applied::Postponed(why)) => (BlockerReason::MissingPrerequisite.because(why), Duration::ZERO),

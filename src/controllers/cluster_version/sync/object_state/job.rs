@@ -2,11 +2,7 @@
 //! One that failed runs again in the next rollout, or when someone deletes it.
 
 use super::{Inputs, ObjectState};
-use crate::{
-    apply::health::Health,
-    controllers::cluster_version::inventory::Run,
-    manifest::{Expectation, Intent},
-};
+use crate::{apply::health::Health, controllers::cluster_version::inventory::Run, manifest::Intent};
 
 /// Where a Job stands. The default stands for any other kind.
 #[derive(Default)]
@@ -48,7 +44,7 @@ impl ObjectState {
     }
 
     /// The recorded end of this Job, if it still counts, and the UID of a failed Job to run again.
-    fn last_run<'a>(&self, inputs: &Inputs<'a>) -> (Option<&'a Run>, Option<&'a str>) {
+    pub(super) fn last_run<'a>(&self, inputs: &Inputs<'a>) -> (Option<&'a Run>, Option<&'a str>) {
         let Some(run) = inputs.progress.runs.get(&self.manifest.id) else { return (None, None) };
         if run.failure.is_some() && run.serial != inputs.progress.serial {
             return (None, Some(&run.uid));
@@ -72,10 +68,10 @@ impl ObjectState {
         if is_recorded || self.applied()?.live.as_ref()?.0 != seen.uid {
             return None;
         }
-        let failure = match self.health(seen, &Expectation::default(), inputs) {
-            Health::Waiting(_) => return None,
+        let failure = match self.own_health(seen, inputs) {
             Health::Healthy => None,
             Health::Failed(why) => Some(why),
+            _ => return None,
         };
         Some(Run { spec, uid: seen.uid.clone(), serial: inputs.progress.serial, failure })
     }

@@ -90,6 +90,7 @@ impl World {
             manifests: vec![manifest(text)],
             known_capabilities: Default::default(),
             enabled_capabilities: Default::default(),
+            health_checks: Vec::new(),
         };
         let mut world = Self {
             state: ObjectState::new(desired(manifest(text), true, true)),
@@ -116,6 +117,7 @@ impl World {
             progress: &self.progress,
             mode: self.mode,
             waives_schema: self.waives_schema,
+            gate: GateInputs { observed: Some(&Default::default()), ..GateInputs::default() },
             now: self.now,
         })
     }

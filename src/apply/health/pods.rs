@@ -1,0 +1,134 @@
+//! What a workload's pods add to its status: whether they stay up, and why not.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use super::{Health, Subject, pod::Pod};
+use crate::{
+    apply::cached_object::applied_at,
+    util::{json::Json, text::some_of},
+};
+
+/// The kubelet restarts a container at once the first time, so two crashes may be a moment's trouble.
+const CRASHES_IN_A_LOOP: u64 = 3;
+
+pub struct Pods<'a> {
+    subject: &'a Subject<'a>,
+    /// Those that the gate looks at.
+    pub counted: Vec<&'a Pod>,
+    /// Those that it leaves out, as their nodes are not Ready.
+    pub lost: Vec<&'a Pod>,
+    /// The nodes that are not Ready, whether or not their pods are left out.
+    nodes: BTreeSet<&'a str>,
+}
+
+impl<'a> Pods<'a> {
+    /// `None` until they are observed.
+    pub fn of(subject: &'a Subject) -> Option<Self> {
+        let mut pods = Self { subject, counted: Vec::new(), lost: Vec::new(), nodes: BTreeSet::new() };
+        for (pod, lost_at) in subject.observed?.pods.iter().filter(|(pod, _)| !pod.has_ended) {
+            // A node agent may be what took its node down, and must not get past the gate that way.
+            let is_suspect = pod.workload.group_kind().1 == "DaemonSet"
+                && pods.is_new(pod)
+                && lost_at.is_some_and(|time| time > pod.created);
+            pods.nodes.extend(lost_at.map(|_| &*pod.node));
+            if lost_at.is_some() && !is_suspect { &mut pods.lost } else { &mut pods.counted }.push(pod);
+        }
+        Some(pods)
+    }
+
+    /// With those that have ended, which tell why it failed.
+    pub fn of_job(subject: &'a Subject) -> Option<Self> {
+        Some(Self {
+            counted: subject.observed?.pods.iter().map(|(pod, _)| &**pod).collect(),
+            ..Self::of(subject)?
+        })
+    }
+
+    pub fn staying(&self) -> impl Iterator<Item = &'a Pod> + Clone {
+        self.counted.iter().copied().filter(|pod| !pod.terminating)
+    }
+
+    fn is_new(&self, pod: &Pod) -> bool {
+        self.subject.past.written_at.is_some_and(|time| pod.created >= time)
+    }
+
+    /// When the pod will have been ready for long enough, if that is still to come.
+    fn settles_at(&self, pod: &Pod) -> Option<Instant> {
+        let must_settle = (self.subject.past.is_rolling_out && self.is_new(pod)) || pod.crashes > 0;
+        Some(pod.ready_since? + self.subject.settle).filter(|time| must_settle && self.subject.now < *time)
+    }
+
+    /// Adds the most telling pod, and the nodes that are not Ready.
+    pub fn explain(&self, mut why: String) -> String {
+        let telling = self.counted.iter().chain(&self.lost).filter_map(|pod| {
+            let is_waited_for = !pod.is_ready() || self.settles_at(pod).is_some();
+            let cause =
+                pod.fault.as_ref().or(pod.delay.as_ref().filter(|_| is_waited_for && !pod.terminating))?;
+            Some((
+                (!pod.terminating, pod.fault.is_some(), self.is_new(pod), pod.crashes, pod.created),
+                pod,
+                cause,
+            ))
+        });
+        if let Some((_, pod, cause)) = telling.max_by_key(|(rank, ..)| *rank) {
+            why += &format!("; pod {}: {cause}", pod.name);
+        }
+        match self.nodes.len() {
+            0 => why,
+            1 => format!("{why}; node {} is not Ready", some_of(&self.nodes, 3, ", ")),
+            _ => format!("{why}; nodes {} are not Ready", some_of(&self.nodes, 3, ", ")),
+        }
+    }
+
+    /// Only a template that the rollout brought can be blamed on it.
+    pub fn crash_loop(&self) -> Option<Health> {
+        let earlier: BTreeSet<&str> =
+            self.counted.iter().filter(|pod| !self.is_new(pod)).map(|pod| &*pod.revision).collect();
+        let looping = self.staying().filter(|pod| {
+            pod.crashes >= CRASHES_IN_A_LOOP
+                && !earlier.contains(&*pod.revision)
+                && (!pod.is_ready() || self.settles_at(pod).is_some())
+        });
+        let pod = looping.max_by_key(|pod| pod.is_down)?;
+        let cause = pod.fault.as_ref().or(pod.delay.as_ref()).map(|cause| format!(": {cause}"));
+        let why = format!("pod {} keeps crashing{}", pod.name, cause.unwrap_or_default());
+        Some(Health::CrashLoop { why, is_down: pod.is_down })
+    }
+
+    /// For a workload whose status says that all is well. That status may be behind its pods.
+    pub fn settling(&self) -> Health {
+        let is_watched = |pod: &&Pod| self.is_new(pod) || pod.crashes > 0;
+        let seconds = self.subject.settle.as_secs();
+        let why = || self.explain(format!("its pods have not been ready for {seconds} s yet"));
+        if seconds > 0 && self.staying().filter(is_watched).any(|pod| !pod.is_ready()) {
+            return Health::Waiting(why());
+        }
+        let settles_at = self.staying().filter_map(|pod| self.settles_at(pod)).max();
+        settles_at.map_or(Health::Healthy, |time| Health::WaitingUntil(why(), time))
+    }
+}
+
+/// A StatefulSet's controller waits for a broken pod to be ready before it replaces it, which is for ever.
+pub fn stuck_pod<'a>(subject: &'a Subject) -> Option<&'a Pod> {
+    let (status, strategy) = (&subject.status_view["status"], &subject.status_view["spec"]["updateStrategy"]);
+    let (pods, wanted) = (Pods::of(subject)?, status["updateRevision"].as_str()?);
+    if !subject.past.is_rolling_out || subject.is_stale(status) || strategy["type"] == "OnDelete" {
+        return None;
+    }
+    let first = subject.status_view["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
+    let partition = first.saturating_add(strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0));
+    let ordinal = |pod: &Pod| pod.name.rsplit('-').next()?.parse::<u64>().ok();
+    let is_stuck = |pod: &&Pod| {
+        // A pod of the last good revision that runs may be recovering its data.
+        let is_broken =
+            pod.fault.is_some() || !pod.has_started || *pod.revision != *status["currentRevision"].text();
+        // The controller may make the same pod again, and that one stays.
+        let is_earlier = applied_at(subject.status_view).is_some_and(|time| pod.created <= time);
+        *pod.revision != *wanted
+            && !pod.is_ready()
+            && is_broken
+            && is_earlier
+            && ordinal(pod) >= Some(partition)
+    };
+    pods.staying().filter(is_stuck).max_by_key(|pod| ordinal(pod))
+}

@@ -1,0 +1,59 @@
+//! What a spec means while it still asks for a release that was rolled back.
+
+use super::{
+    rejection::{Rejection, RejectionReason},
+    request::UpdateRequest,
+};
+use crate::{
+    api::cluster_version::Update,
+    controllers::cluster_version::inventory::{Origin, Rollback},
+};
+
+/// The spec's values and patches, for the release that is held.
+pub struct ForHeldRelease {
+    pub request: UpdateRequest,
+    pub in_place_of: Rollback,
+}
+
+/// `None` if the request means what it says.
+pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejection> {
+    let Some(progress) = request.inventory.as_ref().map(|inventory| &inventory.progress) else {
+        return Ok(None);
+    };
+    let Some((rollback, failed)) = progress.given_up() else { return Ok(None) };
+    let asked = request.origin();
+    if failed.requested != asked.requested || request.is_forced() || request.draft.is_some() {
+        return Ok(None);
+    } else if failed.shaping == asked.shaping {
+        return Err(rejection(rollback));
+    } else if failed.requested == progress.origin.requested {
+        // Only its values or patches had failed, and these are new ones.
+        return Ok(None);
+    } else if progress.origin.shaping == asked.shaping {
+        return Err(rejection(rollback));
+    }
+    let mut request = request.clone();
+    request.spec.desired_update = Update {
+        version: Some(progress.version.clone()),
+        image: progress.origin.image.clone(),
+        force: false,
+    };
+    let failed = Some(Origin { shaping: asked.shaping, ..failed.clone() });
+    Ok(Some(ForHeldRelease { request, in_place_of: Rollback { reason: rollback.reason.clone(), failed } }))
+}
+
+pub fn rejection(rollback: &Rollback) -> Rejection {
+    let advice = "request something else, or set force anew to try it again";
+    RejectionReason::RolledBack.because(format!("{}; {advice}", rollback.reason))
+}
+
+/// The problems are not those of the version that the spec names.
+pub fn blame_change(request: &UpdateRequest, mut rejection: Rejection) -> Rejection {
+    if let Some((first, held)) = rejection.problems.first_mut().zip(request.inventory.as_ref()) {
+        *first = format!(
+            "it was rolled back, and the change to the spec has not reached {}: {first}",
+            held.progress.version
+        );
+    }
+    rejection
+}

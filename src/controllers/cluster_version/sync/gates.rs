@@ -1,0 +1,125 @@
+//! Gives each object's health gate what it asks for, and says which shut gates a rollout need not wait at.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use super::{
+    blocker::{Blocker, BlockerReason},
+    blockers::Blocked,
+    object_state::{Action, Decision, GateInputs, Inputs, ObjectState},
+};
+use crate::{
+    api::{cluster_version::ClusterVersionSpec, object_id::ObjectId},
+    apply::health::Need,
+    controllers::cluster_version::{
+        cache::{Detail, Observer},
+        context::Context,
+        inventory::{Phase, Progress},
+    },
+    k8s::discovery::Resource,
+    manifest::{Manifest, health_checks::Rules},
+};
+
+pub struct Gates {
+    context: Arc<Context>,
+    /// A release may hold its own ClusterVersion, which is not Ready until the release is.
+    own_id: ObjectId,
+    settle: Duration,
+    rules: Rules,
+    /// For the objects whose gates look at pods or other Services.
+    observers: HashMap<ObjectId, Observer>,
+    /// For a workload, the nodes of its pods that are not Ready.
+    pub lost_nodes: BTreeMap<ObjectId, BTreeSet<Box<str>>>,
+    /// What workloads have newly said of why their pods cannot be created.
+    pub pod_refusals: Vec<(ObjectId, String)>,
+}
+
+impl Gates {
+    pub fn new(context: Arc<Context>, name: Arc<str>) -> Self {
+        let (settle, rules, observers, lost_nodes, pod_refusals) = Default::default();
+        let own_id = ObjectId::new(("mainstay.dev", "ClusterVersion"), "", &name);
+        Self { context, own_id, settle, rules, observers, lost_nodes, pod_refusals }
+    }
+
+    pub fn follow(&mut self, progress: &Progress, spec: &ClusterVersionSpec) {
+        self.settle = spec.settle();
+        self.rules = Rules::of(spec.health_checks.iter().chain(&progress.health_checks));
+    }
+
+    pub fn detail(&self, manifest: &Manifest) -> Detail {
+        Detail::of(&self.rules, manifest)
+    }
+
+    pub fn observing(&self) -> impl Iterator<Item = &ObjectId> {
+        self.observers.keys()
+    }
+
+    /// The object's watches end, unless they are handed to `decide` and its gate still needs them.
+    pub fn forget(&mut self, id: &ObjectId) -> Option<Observer> {
+        self.lost_nodes.remove(id);
+        self.observers.remove(id)
+    }
+
+    pub fn decide(
+        &mut self,
+        state: &ObjectState,
+        inputs: Inputs,
+        resource: &Resource,
+        observer: Option<Observer>,
+    ) -> Decision {
+        let id = &state.manifest.id;
+        let gate = GateInputs {
+            rule: self.rules.find(id.group_kind()),
+            has_status: self.context.discovery.latest().has_status(resource),
+            is_ungated: *id == self.own_id,
+            settle: self.settle,
+            ..inputs.gate
+        };
+        let inputs = Inputs { gate, ..inputs };
+        let Some((need, live)) = state.need(&inputs).zip(inputs.live) else { return state.decide(&inputs) };
+        let observer = self.observers.entry(id.clone()).or_insert(observer.unwrap_or_default());
+        let observed = self.context.cache.surroundings.observe(observer, need, &state.manifest, &live.uid);
+        let pods = observed.iter().flat_map(|observed| &observed.pods);
+        for (pod, _) in pods.filter(|(pod, lost_at)| lost_at.is_some() && !pod.has_ended) {
+            self.lost_nodes.entry(id.clone()).or_default().insert(pod.node.clone());
+        }
+        let decision =
+            state.decide(&Inputs { gate: GateInputs { observed: observed.as_ref().ok(), ..gate }, ..inputs });
+        // A repair never waits for a list. The record of a failed Job does, as it is to name the cause.
+        match (&observed, &decision.action) {
+            (Err(None), Some(Action::Record(_))) => Decision { action: None, ..decision },
+            (Err(Some(error)), None) => {
+                let subject = if need == Need::Pods { "its pods and their nodes" } else { "other Services" };
+                let why = format!("{subject} cannot be watched: {error}");
+                Decision { blocker: Some(BlockerReason::MissingPrerequisite.because(why)), ..decision }
+            }
+            _ => decision,
+        }
+    }
+
+    pub fn note_pod_refusal(&mut self, id: &ObjectId, blocker: Option<&Blocker>, before: Option<&Blocked>) {
+        let Some(Blocker { message, .. }) = blocker else { return };
+        let is_news = before.is_none_or(|before| before.blocker.message != *message);
+        if let Some((_, refusal)) = message.split_once("ReplicaFailure is True").filter(|_| is_news) {
+            self.pod_refusals.push((id.clone(), refusal.into()));
+        }
+    }
+}
+
+/// A rollback waits only for what its present stage changes, and no rollout for what was unhealthy before it.
+pub fn excuse(blocker: Blocker, id: &ObjectId, is_changed: bool, progress: &Progress) -> Blocker {
+    let is_excused = progress.phase != Phase::Completed
+        && !is_changed
+        && (progress.is_rollback() || progress.unhealthy_before.contains(id));
+    match blocker.reason {
+        _ if !is_excused || !blocker.shuts_gate => blocker,
+        BlockerReason::Applying => blocker,
+        reason if reason.is_trouble() => {
+            Blocker { shuts_gate: false, ..BlockerReason::NotAwaited.because(blocker.message) }
+        }
+        _ => Blocker { shuts_gate: false, ..blocker },
+    }
+}

@@ -1,0 +1,63 @@
+//! `mainstay hold`, and the warnings that name it.
+
+use serde_json::json;
+
+use crate::{cluster::world::World, objects::With, support::eventually};
+
+#[test]
+fn a_hold_stops_repair_until_it_ends_and_keeps_other_overrides() {
+    let w = World::new();
+    let (map, witness, release) = (w.marker("map"), w.marker("witness"), w.release());
+    let patched = json!([{"group": "", "kind": "ConfigMap", "namespace": w.ns, "name": "map", "unmanaged": false, "patch": {"data": {"site": "a"}}}]);
+    release.begin("1", &[&[&map, &witness]]).set(json!({"overrides": patched})).ready();
+    let (held, hold) =
+        (w.api.get(&map)["data"].take(), |rest: &str| format!("hold cm/map -n {} {rest}", w.ns));
+
+    w.says(&hold("--for 2h --reason INC-1"), 0, &["/map of ClusterVersion", "is on hold until"]);
+    w.edit(&map, json!({"data": {"key": "edited"}}));
+    w.force_repair(&witness);
+    assert_eq!(w.api.get(&map)["data"], held.with(json!({"key": "edited"})));
+    release.reaches("Ready", "True", &["on hold", "(INC-1)"]).announces(&["Held", "INC-1"]);
+    w.says("status", 0, &["ON HOLD", "(INC-1)"]);
+    w.says(&hold("--release"), 0, &["is repaired again"]);
+    eventually("it is repaired", || w.api.get(&map)["data"] == held);
+    assert_eq!(w.api.get(&release.object)["spec"]["overrides"], patched);
+    w.says(&hold("--release"), 2, &["is not on hold"]);
+
+    w.says(&hold("--for 3s"), 0, &[]);
+    w.api.delete(&map);
+    eventually("it is back by itself", || {
+        w.api.get(&map)["data"] == held && release.status()["holds"].is_null()
+    });
+    assert!(release.status()["unmatchedOverrides"].is_null());
+
+    w.api.create_as("user", &w.marker("theirs"));
+    for (object, said) in [
+        ("cm/theirs", "belongs to no release"),
+        ("cm/absent", "there is no"),
+        ("cmap/x", "no kind"),
+        ("map", "KIND/NAME"),
+    ] {
+        w.says(&format!("hold {object} -n {} --for 1h", w.ns), 2, &[said]);
+    }
+}
+
+#[test]
+fn scaling_and_deleting_warn_with_a_command_that_works() {
+    let w = World::hooked(&[]);
+    let web = w.deployment("web").with(json!({"spec": {"replicas": 2}}));
+    w.rollout("1", &[&web]);
+    w.api.create_as("user", &w.deployment("theirs"));
+    let warning = |command: &str| {
+        let words: Vec<&str> = ["-n", &w.ns].into_iter().chain(command.split(' ')).collect();
+        String::from_utf8(w.plane().kubectl(&words).stderr).unwrap()
+    };
+    let command = format!("hold deployment/web -n {} --for 2h", w.ns);
+    eventually("scaling warns", || {
+        warning("scale deployment web --replicas=0").contains(&format!("`mainstay {command}`"))
+    });
+    assert!(warning("delete deployment web --dry-run=server").contains("creates it again"));
+    assert_eq!(warning("scale deployment theirs --replicas=0"), "");
+    w.says(&command, 0, &["on hold"]);
+    assert_eq!(warning("scale deployment web --replicas=0"), "");
+}
