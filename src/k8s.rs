@@ -9,5 +9,6 @@ pub mod events;
 pub mod informer;
 pub mod leader_election;
 pub mod leadership;
+mod pages;
 pub mod selector;
 pub mod warnings;

@@ -6,6 +6,7 @@ mod compat;
 mod documents;
 pub mod health_checks;
 mod helm;
+mod json;
 pub mod keep;
 pub mod limits;
 pub mod metadata;
@@ -17,6 +18,7 @@ pub mod prerequisites;
 pub mod problem;
 mod scalar;
 mod selection;
+mod size;
 mod sops;
 pub mod stage;
 mod variables;
@@ -154,17 +156,23 @@ impl ParsedFiles {
                 }
             });
             let mut add = |mut document: Document| {
+                if copied.is_spent() {
+                    return Ok(());
+                }
                 let unfilled = variables
                     .fill(&mut document.value, &mut copied)
                     .map_err(|message| vec![Problem::at(&path, document.line, message)])?;
                 let manifest = Manifest::new(&path, stage, document)?;
+                copied.add_json(manifest.bytes()).map_err(|message| vec![manifest.problem(message)])?;
                 parts.push(format!("{stage} {}", unfilled.unwrap_or(manifest.digest)));
                 manifests.push(manifest);
                 Ok::<_, Vec<Problem>>(())
             };
             let read = text.and_then(|text| {
                 documents(&path, &text, &mut budget, |document| {
-                    problems.extend(add(document).err().unwrap_or_default())
+                    if problems.len() < limits::PROBLEMS {
+                        problems.extend(add(document).err().into_iter().flatten().take(limits::PROBLEMS))
+                    }
                 })
             });
             problems.extend(read.err());

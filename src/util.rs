@@ -1,6 +1,7 @@
 //! Small helpers that know nothing of Kubernetes.
 
 pub mod backoff;
+pub mod budget;
 pub mod digest;
 pub mod drain;
 pub mod duration;
@@ -9,4 +10,5 @@ pub mod json;
 pub mod memory;
 pub mod task;
 pub mod text;
+pub mod weight;
 pub mod yaml_diff;

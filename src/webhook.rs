@@ -3,7 +3,9 @@
 pub mod certs;
 pub mod configuration;
 pub mod endpoint;
+mod excerpt;
 pub mod finalizing;
+mod intake;
 mod lookups;
 pub mod offline;
 pub mod registration;
@@ -43,6 +45,12 @@ pub trait Hook: Send + Sync {
 
     /// Does no I/O, and allows unchanged whatever it has no opinion on.
     fn admit(&self, request: &AdmissionRequest, answers: Answers) -> Verdict;
+
+    /// A large review is parsed without `managedFields`, and without the fields that this says no to. A path
+    /// starts at the request and has no list positions, as in `["object", "spec", "containers", "env"]`.
+    fn reads(&self, _path: &[&str]) -> bool {
+        true
+    }
 
     /// Until this ends the hook answers with an error, which leaves the outcome to its failure policy.
     fn started(&self) -> BoxFuture<'_, ()> {

@@ -2,6 +2,7 @@
 
 pub mod admit;
 pub mod cases;
+pub mod input;
 pub mod karmada;
 pub mod rancher;
 pub mod references;

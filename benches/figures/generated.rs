@@ -61,7 +61,7 @@ impl Release {
     }
 }
 
-fn component(component: &str) -> Vec<Value> {
+pub fn component(component: &str) -> Vec<Value> {
     let object = |api_version: &str, kind: &str, name: &str, mut body: Value| {
         body.set(&["apiVersion"], api_version.into());
         body.set(&["kind"], kind.into());

@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod admission;
+mod bounds;
 mod cvo;
 mod generated;
 mod memory;
@@ -24,6 +25,10 @@ const PARTS: &[Part] = &[
     ("secrets", memory::unrelated_secrets),
     ("karmada", admission::karmada),
     ("pods", admission::pods),
+    ("heavy", bounds::heavy_releases),
+    ("reviews", bounds::reviews),
+    ("commands", bounds::commands),
+    ("restart", bounds::restart),
 ];
 
 fn main() {

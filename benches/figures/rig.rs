@@ -86,10 +86,22 @@ impl Rig {
     }
 
     pub fn operator(&self, flags: &[&str]) -> Operator {
+        self.launch(flags).ready()
+    }
+
+    pub fn launch(&self, flags: &[&str]) -> Operator {
         let (releases, log) =
             (self.plane.scratch.path.join("releases"), self.plane.scratch.path.join("mainstay.log"));
         Operator::launch(&self.kubeconfig, &releases, log, &[flags, &["--webhook-url=$WEBHOOK"]].concat())
-            .ready()
+    }
+
+    /// For a step that may outlast a test's patience.
+    pub fn await_that(&self, mut check: impl FnMut() -> bool) {
+        let start = Instant::now();
+        while !check() {
+            assert!(start.elapsed() < PATIENCE, "the step finishes");
+            std::thread::sleep(Duration::from_millis(250));
+        }
     }
 
     /// Answers how long the step took, and how many requests.
@@ -129,11 +141,16 @@ impl Rig {
         }));
     }
 
-    /// Requests the version, and waits until a watch shows it Ready.
-    pub fn roll_out(&self, version: &str) {
+    /// Answers the generation that asks for the version.
+    pub fn request(&self, version: &str) -> Option<i64> {
         let spec = json!({"desiredUpdate": {"version": version}});
         let object = json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": "ClusterVersion", "metadata": {"name": "bench"}, "spec": spec});
-        let generation = self.plane.api.apply_as("bench", &object)["metadata"]["generation"].as_i64();
+        self.plane.api.apply_as("bench", &object)["metadata"]["generation"].as_i64()
+    }
+
+    /// Requests the version, and waits until a watch shows it Ready.
+    pub fn roll_out(&self, version: &str) {
+        let generation = self.request(version);
         let is_ready = move |object: Option<&ClusterVersion>| {
             let ready = object.and_then(|object| object.status.as_ref()?.condition(ConditionType::Ready));
             ready.is_some_and(|ready| ready.status == "True" && ready.observed_generation == generation)

@@ -14,6 +14,7 @@ use crate::{
         digest::Digest,
         json::Json,
         text::{printable, some_of},
+        weight,
     },
 };
 
@@ -25,6 +26,8 @@ pub struct CachedObject {
     /// Of its release label. With one, it shows in the labelled watch.
     pub release: Option<Digest>,
     pub terminating: bool,
+    /// What it takes in memory once parsed.
+    pub weight: usize,
     /// Nobody but mainstay owns anything outside status, so an apply needs no closer look.
     pub undisputed: bool,
     /// Covers the UID and the values that mainstay or a person owns. It moves with every drift,
@@ -68,6 +71,7 @@ impl CachedObject {
             generation: metadata["generation"].as_i64().unwrap_or(0),
             release: metadata["labels"][RELEASE_LABEL].as_str().map(|name| Digest::of([name])),
             terminating: !metadata["deletionTimestamp"].is_null(),
+            weight: weight::of(object),
             undisputed: ownership.is_undisputed(),
             fingerprint,
             content,

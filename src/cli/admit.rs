@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{anyhow, ensure};
+use serde::Serializer;
 use serde_json::Value;
 
 use super::input_file;
@@ -67,11 +68,12 @@ enum Output {
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let read_all = |paths: &[PathBuf]| {
+    let mut reader = input_file::Reader::default();
+    let mut read_all = |paths: &[PathBuf]| {
         Ok::<_, anyhow::Error>(
             paths
                 .iter()
-                .map(|path| read(path))
+                .map(|path| read(&mut reader, path))
                 .collect::<Result<Vec<_>, _>>()?
                 .into_iter()
                 .flatten()
@@ -87,32 +89,39 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let caches = Caches::from_files(&state, arguments.namespace, arguments.subnets, arguments.karmada)
         .map_err(anyhow::Error::msg)?;
     let chain = Chain::new(caches.hooks(&MODULES), user, !arguments.deny_access, &state);
-    let mut results = Vec::new();
-    for (position, Input { origin, id, object }) in inputs.iter().enumerate() {
-        let (before, after) = match old.get(id) {
-            _ if arguments.delete => (object.clone(), Value::Null),
-            Some(old) => (old.clone(), object.clone()),
-            None if arguments.old.is_some() => {
-                return Err(anyhow!("{origin}: {id} is not in the --old file"));
-            }
-            None => (Value::Null, object.clone()),
+    let is_missing = |input: &&Input| arguments.old.is_some() && !old.contains_key(&input.id);
+    if let Some(Input { origin, id, .. }) = inputs.iter().find(is_missing) {
+        return Err(anyhow!("{origin}: {id} is not in the --old file"));
+    }
+    let mut all_allowed = true;
+    // Each result holds a copy of its object, so it is printed before the next is made.
+    let mut results = inputs.iter().enumerate().map(|(position, input)| {
+        let (before, after) = if arguments.delete {
+            (input.object.clone(), Value::Null)
+        } else {
+            (old.get(&input.id).cloned().unwrap_or_default(), input.object.clone())
         };
-        results.push(chain.admit(position, id, before, after));
-    }
+        let result = chain.admit(position, &input.id, before, after);
+        all_allowed &= result.allowed;
+        (input, result)
+    });
 
-    let mut out = std::io::stdout().lock();
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
     match arguments.output {
-        Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&results)?)?,
-        Output::Diff => {
-            inputs.iter().zip(&results).try_for_each(|(input, result)| describe(&mut out, input, result))?
+        Output::Json => {
+            let mut json = serde_json::Serializer::pretty(&mut out);
+            json.collect_seq(results.map(|(_, result)| result)).map_err(std::io::Error::from)?;
+            writeln!(out)?
         }
+        Output::Diff => results.try_for_each(|(input, result)| describe(&mut out, input, &result))?,
     }
-    Ok(if results.iter().all(|result| result.allowed) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    out.flush()?;
+    Ok(if all_allowed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<Input>> {
+fn read(reader: &mut input_file::Reader, path: &Path) -> anyhow::Result<Vec<Input>> {
     let name = path.display().to_string();
-    let documents = input_file::documents(path)?;
+    let documents = reader.documents(path)?;
     let input = |document: manifest::Document| {
         let (object, metadata) = (&document.value, &document.value["metadata"]);
         let (api_version, kind) = (object["apiVersion"].text(), object["kind"].text());

@@ -23,8 +23,11 @@ pub struct SpecFile {
 impl SpecFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let file = path.display().to_string();
-        let mut found: Vec<Value> =
-            input_file::documents(path)?.into_iter().map(|document| document.value).collect();
+        let mut found: Vec<Value> = input_file::Reader::default()
+            .documents(path)?
+            .into_iter()
+            .map(|document| document.value)
+            .collect();
         found.retain(|object| object["kind"] == "ClusterVersion" && object["metadata"]["name"].is_string());
         let [written] = <[Value; 1]>::try_from(found)
             .map_err(|found| anyhow!("{file} must hold one named ClusterVersion, not {}", found.len()))?;

@@ -7,6 +7,7 @@
 //! ```
 
 mod acceptance;
+mod budgets;
 pub mod cache;
 mod context;
 pub mod controller;

@@ -13,13 +13,17 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use super::{error::ApiError, leadership::Leadership, warnings};
+use super::{error::ApiError, leadership::Leadership, pages::Pages, warnings};
 use crate::{telemetry::metrics::Metrics, util::duration};
 
 /// Each connection keeps its buffer, which would otherwise grow to 400 KiB.
 const READ_BUFFER_BYTES: usize = 32 << 10;
+/// Of a client and all its clones. Each request takes a connection, and the rest wait their turn.
+const REQUESTS: usize = 96;
+const IDLE_CONNECTIONS: usize = 64;
 
 // kube refuses a watch timeout of 295 seconds or more.
 #[derive(Clone, Copy, clap::Args)]
@@ -44,6 +48,7 @@ pub struct Client {
     /// The API server, for messages.
     pub host: Arc<str>,
     requests: kube::Client,
+    turns: Arc<Semaphore>,
     /// Has its own pool, so that reopening a watch never picks a connection that died while idle.
     pub(super) watches: kube::Client,
     pub(super) timeouts: Timeouts,
@@ -58,6 +63,7 @@ impl Client {
         config
             .headers
             .push((USER_AGENT, HeaderValue::from_static(concat!("mainstay/", env!("CARGO_PKG_VERSION")))));
+        let pages = Arc::new(Pages::new(timeouts.request_timeout));
         let client = || {
             let client = Mutex::new(transport(&config)?);
             let pool = Arc::new(Pool {
@@ -66,16 +72,26 @@ impl Client {
                 deadline: timeouts.request_timeout,
                 metrics: metrics.clone(),
             });
-            let service = tower::service_fn(move |request| pool.clone().send(request));
+            let pages = pages.clone();
+            let service = tower::service_fn(move |request| {
+                let (pages, pool) = (pages.clone(), pool.clone());
+                async move { pages.send(request, |request| pool.clone().send(request)).await }
+            });
             Ok::<_, kube::Error>(kube::Client::new(service.boxed_clone(), &config.default_namespace))
         };
         let (name, port) = (config.cluster_url.host().unwrap_or_default(), config.cluster_url.port());
         let host = port.map_or(name.to_owned(), |port| format!("{name}:{port}")).into();
-        Ok(Self { host, requests: client()?, watches: client()?, timeouts, fence: None })
+        let turns = Arc::new(Semaphore::new(REQUESTS));
+        Ok(Self { host, requests: client()?, turns, watches: client()?, timeouts, fence: None })
     }
 
     pub fn fenced(&self, leadership: &Arc<Leadership>) -> Self {
         Self { fence: Some(leadership.clone()), ..self.clone() }
+    }
+
+    /// A client whose requests never wait behind this one's.
+    pub fn with_own_turns(&self, requests: usize) -> Self {
+        Self { turns: Arc::new(Semaphore::new(requests)), ..self.clone() }
     }
 
     /// Sends a request and reads the whole answer. `secret` withholds error text that may quote values.
@@ -85,6 +101,7 @@ impl Client {
         secret: bool,
     ) -> Result<(StatusCode, T), ApiError> {
         let request = request.map_err(|error| ApiError::unanswered(&error))?;
+        let _turn = self.turns.acquire().await;
         let (head, body) = self.requests.send(request.map(Body::from)).await?.into_parts();
         warnings::note(&head.headers, secret);
         let timed = tokio::time::timeout(self.timeouts.request_timeout, body.collect_bytes()).await;
@@ -108,6 +125,7 @@ fn transport(config: &Config) -> kube::Result<kube::Client> {
     tcp.set_nodelay(true);
     let http = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        .pool_max_idle_per_host(IDLE_CONNECTIONS)
         .http1_max_buf_size(READ_BUFFER_BYTES)
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()

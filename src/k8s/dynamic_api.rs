@@ -6,7 +6,8 @@ use http::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     client::Client,
@@ -37,6 +38,14 @@ pub struct DynamicApi {
     /// What `list` asks for.
     selector: String,
     metadata_only: bool,
+}
+
+/// Its items stay text, so that only one is parsed at a time.
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    metadata: Value,
+    items: Option<Vec<Box<RawValue>>>,
 }
 
 /// What happens to the dependents of a deleted object.
@@ -110,10 +119,12 @@ impl DynamicApi {
             let (media, limit) = if self.metadata_only { (METADATA_LIST, 500) } else { (JSON, 200) };
             let url = format!("{}?limit={limit}&continue={}{}", self.path, escape(&token), self.selector);
             let request = Request::get(url).header(ACCEPT, media).body(Vec::new());
-            let (_, mut page) = self.client.send::<Value>(request, self.secret).await?;
-            let next = Some(page["metadata"]["continue"].text().to_owned()).filter(|token| !token.is_empty());
-            let items: Vec<_> = page.items_mut("/items").iter_mut().map(|item| Ok(item.take())).collect();
-            Ok(Some((stream::iter(items), next)))
+            let (_, Page { metadata, items }) = self.client.send(request, self.secret).await?;
+            let next = Some(metadata["continue"].text().to_owned()).filter(|token| !token.is_empty());
+            let parse = |item: Box<RawValue>| {
+                serde_json::from_str(item.get()).map_err(|error| ApiError::unreadable(&error))
+            };
+            Ok(Some((stream::iter(items.unwrap_or_default().into_iter().map(parse)), next)))
         });
         pages.try_flatten()
     }

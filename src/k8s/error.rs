@@ -125,6 +125,7 @@ impl ApiError {
             400 | 413 | 422 => Class::Malformed,
             // Apply reports schema faults as server errors.
             500 if text.contains("failed to create typed patch object") => Class::Malformed,
+            500 if is_too_large(text) => Class::Malformed,
             500 if text.contains("failed to create typed live object") => Class::Unmergeable,
             401 | 408 | 429 => Class::Unavailable,
             400..500 => Class::Denied,
@@ -139,6 +140,8 @@ impl ApiError {
                 )
             });
             some_of(shown, 3, "; ")
+        } else if status.code == 500 && class == Class::Malformed && is_too_large(text) {
+            "the request is too large for etcd to store".into()
         } else if text.is_empty() {
             format!("the API server answered {}", status.code)
         } else if secret && !is_free_of_values(status.code, class, text) {
@@ -150,6 +153,12 @@ impl ApiError {
         let fields = causes.iter().map(|cause| cause.field.clone()).collect();
         Self { fields, interceptors, backend: backend(text), ..Self::new(class, message) }
     }
+}
+
+/// etcd refuses one size, and the API server's client for it a larger one.
+fn is_too_large(text: &str) -> bool {
+    text.ends_with("etcdserver: request is too large")
+        || text.starts_with("rpc error: code = ResourceExhausted") && text.contains("message larger than max")
 }
 
 /// The server names them only in its text, before whatever they said.

@@ -38,7 +38,7 @@ use crate::{api::object_id::ObjectId, util::backoff::Backoff};
 const RETRY: Backoff = Backoff::new(100, 10);
 /// The first failures are routine: an expired watch, or a new CRD whose storage is starting.
 const FAILURES_UNTIL_WARNING: u32 = 5;
-/// A page is held in memory as text, and one CRD can take a megabyte.
+/// The client asks for fewer where objects are large.
 const PAGE_SIZE: u32 = 100;
 
 pub enum Change<T> {

@@ -5,12 +5,15 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::{
-    limits::Budget,
+    json,
+    limits::{self, Budget},
     problem::Problem,
-    scalar, yaml,
-    yaml::{Fault, Parsed},
+    yaml,
+    yaml::{Fault, Item, Parsed},
 };
-use crate::util::json::Json;
+use crate::util::{json::Json, weight};
+
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 /// One object of a file, and the line it starts on.
 pub struct Document {
@@ -41,10 +44,11 @@ pub fn documents(
     mut found: impl FnMut(Document),
 ) -> Result<(), Problem> {
     let mut read = || {
-        if has_extension(path, &["json"]) {
-            return json_documents(text, |parsed| expand(parsed, budget, &mut found));
+        if has_extension(path, &["json"]) || json::is_stream(text) {
+            return json::read(text, |parsed| expand(parsed, budget, &mut found));
         }
-        let mut reader = yaml::Reader::new(text);
+        let text = without_marks(text);
+        let mut reader = yaml::Reader::new(&text);
         while let Some(parsed) = reader.next_document(budget)? {
             expand(parsed, budget, &mut found)?;
         }
@@ -53,44 +57,57 @@ pub fn documents(
     read().map_err(|(line, message)| Problem::at(path, line, message))
 }
 
-fn json_documents(text: &str, mut found: impl FnMut(Parsed) -> Result<(), Fault>) -> Result<(), Fault> {
-    let newlines = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == b'\n').count();
-    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let (mut offset, mut line) = (0, 1);
-    while let Some(value) = stream.next() {
-        let mut value = value.map_err(|error| (error.line(), format!("invalid JSON: {error}")))?;
-        let source = &text.as_bytes()[offset..stream.byte_offset()];
-        let start = line + newlines(source) - newlines(source.trim_ascii_start());
-        yaml::measure(&value, 0, &mut |_| Ok(())).map_err(|message| (start, message))?;
-        scalar::make_whole_numbers_integers(&mut value);
-        found(Parsed { value, line: start, item_lines: Vec::new() })?;
-        line += newlines(source);
-        offset = stream.byte_offset();
+/// Files that are joined with `---` between them keep their byte-order marks, and kubectl skips those.
+fn without_marks(text: &str) -> Cow<'_, str> {
+    if !text.contains(BYTE_ORDER_MARK) {
+        return text.into();
     }
-    Ok(())
+    let is_separator = |line: &str| {
+        line.strip_prefix("---").map(str::trim).is_some_and(|rest| rest.is_empty() || rest.starts_with('#'))
+    };
+    let lines = || text.split_inclusive('\n');
+    let pairs = std::iter::once("").chain(lines()).zip(lines());
+    pairs
+        .map(
+            |(above, line)| if is_separator(above) { line.trim_start_matches(BYTE_ORDER_MARK) } else { line },
+        )
+        .collect()
 }
 
 fn expand(parsed: Parsed, budget: &mut Budget, found: &mut impl FnMut(Document)) -> Result<(), Fault> {
-    let Parsed { mut value, line, item_lines } = parsed;
+    let Parsed { mut value, line, items } = parsed;
     if value.is_null() {
         return Ok(());
     }
     let item_kind = value["kind"].text().strip_suffix("List").map(str::to_owned);
     let is_list = value.get("items").is_some_and(|items| items.is_array() || items.is_null());
     let Some(item_kind) = item_kind.filter(|_| is_list) else {
-        budget.add_object().map_err(|message| (line, message))?;
+        budget.add_object().and_then(|()| put_back(&mut value, &items)).map_err(|message| (line, message))?;
         found(Document { line, value });
         return Ok(());
     };
     let api_version = value["apiVersion"].clone();
-    for (index, item) in value.items_mut("/items").iter_mut().enumerate() {
+    // Those of a list within a list, or of one with an anchor, were not put aside.
+    let in_place = value.items_mut("/items").iter_mut().map(|item| (line, Ok(item.take())));
+    for (line, item) in in_place.chain(items.into_iter().map(|item| (item.line, json::parse(&item.json)))) {
+        let mut item = item.map_err(|message| (line, message))?;
         // The API server leaves the type off the items of a typed list.
         if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
             item.set(&["kind"], item_kind.as_str().into());
             item.set(&["apiVersion"], api_version.clone());
         }
-        let line = item_lines.get(index).copied().unwrap_or(line);
-        expand(Parsed { value: item.take(), line, item_lines: Vec::new() }, budget, found)?;
+        expand(Parsed { value: item, line, items: Vec::new() }, budget, found)?;
+    }
+    Ok(())
+}
+
+/// For an object that has a field named `items` and is no list.
+fn put_back(object: &mut Value, items: &[Item]) -> Result<(), String> {
+    if !items.is_empty() {
+        let weights = items.iter().map(|item| weight::of_text(item.json.as_bytes()));
+        limits::check_weight(weight::of(object) + weights.sum::<usize>())?;
+        object.set(&["items"], items.iter().map(|item| json::parse(&item.json)).collect::<Result<_, _>>()?);
+        yaml::measure(object, 0, &mut |_| Ok(()))?;
     }
     Ok(())
 }

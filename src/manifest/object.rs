@@ -8,14 +8,14 @@ use serde_json::Value;
 pub use super::normalize::PULL_SECRETS_ANNOTATION;
 use super::{
     Document, annotations, builtin, compat::legacy_crd, helm, keep, limits, normalize::normalize,
-    problem::Problem, sops, stage::Stage,
+    problem::Problem, size, sops, stage::Stage,
 };
 use crate::{
     api::{
         CREATE_ONLY_ANNOTATIONS,
         object_id::{CLUSTER_OPERATOR, CRD, GroupKind, JOB, ObjectId, split_api_version},
     },
-    util::{digest::Digest, json::Json, text::printable},
+    util::{digest::Digest, json::Json, text::printable, weight},
 };
 
 /// A checked and normalised object, with what its annotations ask for. Stored in the inventory.
@@ -131,13 +131,12 @@ impl Manifest {
             None
         });
         let body = object.to_string();
-        if body.len() > limits::OBJECT_BYTES {
-            let message = format!("{id}: the object is larger than {} MiB", limits::OBJECT_BYTES >> 20);
-            return Err(vec![Problem::at(file, line, message)]);
-        }
+        size::check(id.group_kind(), &object, body.len())
+            .map_err(|fault| vec![Problem::at(file, line, format!("{id}: {fault}"))])?;
         if !faults.is_empty() {
             return Err(faults
                 .iter()
+                .take(limits::PROBLEMS)
                 .map(|fault| Problem::at(file, line, format!("{id}: {fault}")))
                 .collect());
         }
@@ -175,6 +174,16 @@ impl Manifest {
             object.set(&["metadata", "namespace"], self.id.namespace().into());
         }
         object
+    }
+
+    /// Of the object as JSON.
+    pub fn bytes(&self) -> usize {
+        self.body.len()
+    }
+
+    /// What the object takes in memory once parsed.
+    pub fn weight(&self) -> usize {
+        weight::of_text(self.body.as_bytes())
     }
 
     /// Removes the owner references that carry a UID, and returns whether there were any. No object of

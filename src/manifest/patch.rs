@@ -10,13 +10,16 @@ use crate::{api::cluster_version::Override, util::json::Json};
 
 pub fn apply_all(manifests: &mut [Manifest], overrides: &Overrides) -> Vec<Problem> {
     let mut problems = Vec::new();
+    let mut bytes: usize = manifests.iter().map(Manifest::bytes).sum();
     for manifest in manifests {
         let Some((position, entry)) = overrides.find(&manifest.id).filter(|(_, entry)| entry.has_patch())
         else {
             continue;
         };
-        match patched(manifest, entry) {
-            Ok(patched) => *manifest = patched,
+        let others = bytes - manifest.bytes();
+        let fits = |patched: Manifest| limits::check_json(others + patched.bytes()).map(|()| patched);
+        match patched(manifest, entry).and_then(fits) {
+            Ok(patched) => (bytes, *manifest) = (others + patched.bytes(), patched),
             Err(why) => problems.push(manifest.problem(format!("spec.overrides[{position}]: {why}"))),
         }
     }

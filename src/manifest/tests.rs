@@ -125,7 +125,7 @@ fn limits_are_enforced_and_leave_room_below() {
     }
     assert!(
         refusal("a.yaml", format!("{HEAD}data: {{a: {}}}", "x".repeat(limits::OBJECT_BYTES)))
-            .ends_with("larger than 3 MiB")
+            .ends_with("etcd stores at most 1536 KiB")
     );
     let many: String = (0..=limits::OBJECTS)
         .map(|n| format!("{{\"apiVersion\":\"a/v1\",\"kind\":\"A\",\"metadata\":{{\"name\":\"x{n}\"}}}}\n"))
@@ -155,7 +155,7 @@ fn a_folder_is_read_whole_or_not_at_all() {
         && second.to_string() == "loop: cannot be read: a link loops")
     );
     std::fs::File::create(at("huge.yaml")).unwrap().set_len(limits::BYTES as u64).unwrap();
-    assert_eq!(paths().unwrap_err().to_string(), "huge.yaml: the release is larger than 128 MiB");
+    assert_eq!(paths().unwrap_err().to_string(), "huge.yaml: the release is larger than 32 MiB");
 }
 
 #[test]

@@ -2,7 +2,10 @@
 //!
 //! Messages never quote a value, because the file may hold a Secret.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};
@@ -13,6 +16,7 @@ use super::{
     limits::{Budget, within},
     scalar,
 };
+use crate::util::{json::Json, weight};
 
 /// A message and the line it is about.
 pub type Fault = (usize, String);
@@ -20,30 +24,37 @@ pub type Fault = (usize, String);
 pub struct Reader<'a> {
     parser: Parser<'a, StrInput<'a>>,
     line: usize,
-    nodes: usize,
+    /// Of the document so far, without the items that have been put aside.
+    weight: usize,
     anchors: HashMap<usize, Value>,
-    item_lines: Vec<usize>,
+    items: Vec<Item<'a>>,
 }
 
-/// A document, the line it starts on, and the lines of its `items`.
-pub struct Parsed {
+/// A document and the line it starts on.
+pub struct Parsed<'a> {
     pub value: Value,
     pub line: usize,
-    pub item_lines: Vec<usize>,
+    /// What belongs in its `items`. They stay text, so that a `List` is never one tree.
+    pub items: Vec<Item<'a>>,
+}
+
+pub struct Item<'a> {
+    pub line: usize,
+    pub json: Cow<'a, str>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(text: &'a str) -> Self {
         let parser = Parser::new_from_str(text);
-        Self { parser, line: 1, nodes: 0, anchors: HashMap::new(), item_lines: Vec::new() }
+        Self { parser, line: 1, weight: 0, anchors: HashMap::new(), items: Vec::new() }
     }
 
-    pub fn next_document(&mut self, budget: &mut Budget) -> Result<Option<Parsed>, Fault> {
+    pub fn next_document(&mut self, budget: &mut Budget) -> Result<Option<Parsed<'a>>, Fault> {
         self.document(budget).map_err(|message| (self.line, message))
     }
 
-    fn document(&mut self, budget: &mut Budget) -> Result<Option<Parsed>, String> {
-        self.nodes = 0;
+    fn document(&mut self, budget: &mut Budget) -> Result<Option<Parsed<'a>>, String> {
+        self.weight = 0;
         self.anchors.clear();
         loop {
             match self.event()? {
@@ -51,11 +62,7 @@ impl<'a> Reader<'a> {
                 event if event.is_node() => {
                     let line = self.line;
                     let value = self.node(event, 0, false, budget)?;
-                    return Ok(Some(Parsed {
-                        value,
-                        line,
-                        item_lines: std::mem::take(&mut self.item_lines),
-                    }));
+                    return Ok(Some(Parsed { value, line, items: std::mem::take(&mut self.items) }));
                 }
                 _ => {}
             }
@@ -86,36 +93,59 @@ impl<'a> Reader<'a> {
         is_items: bool,
         budget: &mut Budget,
     ) -> Result<Value, String> {
-        self.nodes += 1;
-        within(self.nodes, limits::DOCUMENT_NODES, || {
-            format!("the document has more than {} values", limits::DOCUMENT_NODES)
-        })?;
         check_depth(depth)?;
         let (anchor, value) = match event {
             Event::Scalar(text, style, anchor, tag) => (anchor, tagged(&text, style, tag.as_deref())?),
-            Event::SequenceStart(_, anchor, _) => (anchor, self.sequence(depth, is_items, budget)?),
+            Event::SequenceStart(_, 0, _) if is_items => (0, self.put_items_aside(depth, budget)?),
+            Event::SequenceStart(_, anchor, _) => (anchor, self.sequence(depth, budget)?),
             Event::MappingStart(_, anchor, _) => (anchor, self.mapping(depth, budget)?),
             Event::Alias(anchor) => {
                 let value = self.anchors.get(&anchor).ok_or("an alias refers to a value that contains it")?;
-                return copy(value, depth, budget);
+                let value = copy(value, depth, budget)?;
+                self.add_weight(weight::of(&value))
+                    .map_err(|fault| format!("with its YAML aliases expanded, {fault}"))?;
+                return Ok(value);
             }
             _ => return Err("invalid YAML: the document ends early".into()),
         };
+        // A map's keys have been counted as they came.
+        self.add_weight(match &value {
+            Value::Object(map) if !map.is_empty() => weight::SLOT + weight::MAP,
+            other => weight::of_node(other),
+        })?;
         if anchor != 0 {
             self.anchors.insert(anchor, copy(&value, depth, budget)?);
         }
         Ok(value)
     }
 
-    fn sequence(&mut self, depth: usize, is_items: bool, budget: &mut Budget) -> Result<Value, String> {
+    fn add_weight(&mut self, weight: usize) -> Result<(), String> {
+        self.weight += weight;
+        limits::check_weight(self.weight)
+    }
+
+    /// Whether they are a `List`'s is not known yet, since `kind` may come after them.
+    fn put_items_aside(&mut self, depth: usize, budget: &mut Budget) -> Result<Value, String> {
+        loop {
+            let event = self.event()?;
+            if matches!(event, Event::SequenceEnd) {
+                return Ok(Value::Array(Vec::new()));
+            }
+            let (line, weight) = (self.line, self.weight);
+            let mut json = self.node(event, depth + 1, false, budget)?.to_string();
+            json.shrink_to_fit();
+            budget.add_json(json.len())?;
+            self.items.push(Item { line, json: json.into() });
+            self.weight = weight + weight::SLOT;
+        }
+    }
+
+    fn sequence(&mut self, depth: usize, budget: &mut Budget) -> Result<Value, String> {
         let mut items = Vec::new();
         loop {
             let event = self.event()?;
             if matches!(event, Event::SequenceEnd) {
                 return Ok(items.into());
-            }
-            if is_items {
-                self.item_lines.push(self.line);
             }
             items.push(self.node(event, depth + 1, false, budget)?);
         }
@@ -138,7 +168,14 @@ impl<'a> Reader<'a> {
             let value = self.node(event, depth + 1, depth == 0 && key.as_deref() == Some("items"), budget)?;
             match key {
                 Some(key) => drop(map.insert(key, value)),
-                None => merge(&mut map, value)?,
+                None => {
+                    if depth == 0
+                        && [&value].into_iter().chain(value.items()).any(|map| map.get("items").is_some())
+                    {
+                        self.items.clear();
+                    }
+                    merge(&mut map, value)?
+                }
             }
         }
     }
@@ -160,13 +197,10 @@ pub fn measure(
     spend: &mut impl FnMut(usize) -> Result<(), String>,
 ) -> Result<(), String> {
     check_depth(depth)?;
-    spend(size_of::<Value>() + value.as_str().map_or(0, str::len))?;
+    spend(weight::of_node(value))?;
     match value {
         Value::Array(items) => items.iter().try_for_each(|item| measure(item, depth + 1, spend)),
-        Value::Object(map) => map.iter().try_for_each(|(key, item)| {
-            spend(4 * size_of::<Value>() + key.len())?;
-            measure(item, depth + 1, spend)
-        }),
+        Value::Object(map) => map.values().try_for_each(|item| measure(item, depth + 1, spend)),
         _ => Ok(()),
     }
 }

@@ -2,12 +2,13 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use http::{HeaderValue, header::CONNECTION};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::Notify,
+    sync::{Notify, OwnedSemaphorePermit, Semaphore},
 };
 use tokio_rustls::TlsAcceptor;
 
@@ -18,12 +19,27 @@ use crate::util::drain::Drain;
 const GREETING_DEADLINE: Duration = Duration::from_secs(5);
 /// Longer than the API server keeps an idle connection, so that it is never caught reusing a closed one.
 const IDLE_DEADLINE: Duration = Duration::from_secs(120);
-const HEAD_BYTES: usize = 64 << 10;
+const HEAD_BYTES: usize = 16 << 10;
+/// Each has buffers for TLS and HTTP, and may hold a small body.
+const CONNECTIONS: usize = 512;
 
 pub async fn serve(listener: TcpListener, certificates: Arc<Certificates>, endpoint: Endpoint, drain: Drain) {
     let endpoint = Arc::new(endpoint);
-    let serve = |(stream, _)| serve_connection(stream, certificates.clone(), endpoint.clone(), drain.clone());
-    drain.accept_loop("webhook", || listener.accept(), serve).await
+    let (places, crowded) = (Arc::new(Semaphore::new(CONNECTIONS)), Arc::new(Notify::new()));
+    let accept = || async {
+        let (stream, _) = listener.accept().await?;
+        // Idle connections must not keep a caller out.
+        if places.available_permits() == 0 {
+            crowded.notify_waiters();
+        }
+        Ok((stream, places.clone().acquire_owned().await.ok()))
+    };
+    let serve = |(stream, place): (TcpStream, Option<OwnedSemaphorePermit>)| {
+        let crowded = crowded.clone().notified_owned();
+        let served = serve_connection(stream, certificates.clone(), endpoint.clone(), drain.clone(), crowded);
+        served.map(|_| drop(place))
+    };
+    drain.accept_loop("webhook", accept, serve).await
 }
 
 /// Each connection gets the certificate of its moment and keeps it, so a rotation breaks none.
@@ -32,6 +48,7 @@ async fn serve_connection(
     certificates: Arc<Certificates>,
     endpoint: Arc<Endpoint>,
     drain: Drain,
+    crowded: impl Future<Output = ()>,
 ) -> Option<()> {
     stream.set_nodelay(true).ok()?;
     let acceptor = TlsAcceptor::from(certificates.serving.borrow().clone()?);
@@ -51,9 +68,15 @@ async fn serve_connection(
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE_DEADLINE).max_buf_size(HEAD_BYTES);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    // A new connection gets to make its first request, however crowded it is.
+    let dismissed = async {
+        tokio::time::timeout(GREETING_DEADLINE, greeted.notified()).await.ok()?;
+        crowded.await;
+        Some(())
+    };
     tokio::select! {
         _ = &mut connection => return Some(()),
-        Err(_) = tokio::time::timeout(GREETING_DEADLINE, greeted.notified()) => return None,
+        gently = dismissed => gently.map(|()| connection.as_mut().graceful_shutdown())?,
         () = drain.closing.cancelled() => connection.as_mut().graceful_shutdown(),
     }
     connection.await.ok()

@@ -57,11 +57,12 @@ impl Process {
         succeeds(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id)]));
     }
 
-    /// In MiB, from Linux's process status.
     pub fn memory(&self, field: &str) -> f64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id)).unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+        memory_of(self.id, field).unwrap()
+    }
+
+    pub fn descriptors(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.id)).unwrap().count()
     }
 
     pub fn log(&self) -> String {
@@ -89,6 +90,13 @@ impl Process {
         super::eventually("the process exits", || self.guard.try_wait().unwrap().is_some());
         self.guard.wait().unwrap().code()
     }
+}
+
+/// In MiB, from Linux's process status. `None` once the process has ended.
+pub fn memory_of(id: u32, field: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with(field))?;
+    Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }
 
 fn spawn_guarded(command: &mut Command) -> (Child, u32) {

@@ -61,15 +61,21 @@ impl Caller {
     }
 
     pub fn post(&mut self, path: &str, body: &str) -> (u16, Value) {
+        self.try_post(path, body).unwrap()
+    }
+
+    pub fn try_post(&mut self, path: &str, body: &str) -> std::io::Result<(u16, Value)> {
         let request = format!(
             "POST {path} HTTP/1.1\r\nhost: x\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()
         );
         RUNTIME.block_on(async {
-            self.0.write_all(request.as_bytes()).await.unwrap();
+            self.0.write_all(request.as_bytes()).await?;
             let mut head = String::new();
             while !head.ends_with("\r\n\r\n") {
-                assert_ne!(self.0.read_line(&mut head).await.unwrap(), 0, "the connection closed");
+                if self.0.read_line(&mut head).await? == 0 {
+                    return Err(std::io::ErrorKind::UnexpectedEof.into());
+                }
             }
             let mut body = vec![
                 0;
@@ -80,11 +86,11 @@ impl Caller {
                     .parse()
                     .unwrap()
             ];
-            self.0.read_exact(&mut body).await.unwrap();
-            (
+            self.0.read_exact(&mut body).await?;
+            Ok((
                 head.split(' ').nth(1).unwrap().parse().unwrap(),
                 serde_json::from_slice(&body).unwrap_or_default(),
-            )
+            ))
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use super::{cache::Cache, owners::OwnerIndex};
+use super::{budgets::Budgets, cache::Cache, owners::OwnerIndex};
 use crate::{
     api::object_id::ObjectId,
     apply::{Applier, delete::operator::Operator},
@@ -33,6 +33,7 @@ pub struct Context {
     pub(super) client: Client,
     pub(super) discovery: Arc<Discovery>,
     pub(super) cache: Cache,
+    pub(super) budgets: Budgets,
     pub(super) owners: Arc<OwnerIndex>,
     pub(super) applier: Arc<Applier>,
     /// What counts besides pull Secrets.
@@ -60,6 +61,7 @@ impl Context {
             client,
             discovery,
             cache,
+            budgets: Budgets::default(),
             owners,
             applier: Arc::new(applier),
             credentials: Credentials::default(),

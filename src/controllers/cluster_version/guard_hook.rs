@@ -38,6 +38,13 @@ impl Hook for GuardHook {
         fixed(entries())
     }
 
+    fn reads(&self, path: &[&str]) -> bool {
+        match path {
+            ["oldObject", field] => *field == "metadata",
+            _ => path != ["object"],
+        }
+    }
+
     fn admit(&self, request: &AdmissionRequest, _: Answers) -> Verdict {
         admit(request, &self.0)
     }

@@ -308,7 +308,7 @@ fn stages(proposed: &Inventory, report: &Report, taken: &HashSet<&ObjectId>) -> 
 }
 
 fn change(
-    DryRunResult { manifest, outcome, diff, finding, .. }: &DryRunResult,
+    DryRunResult { manifest, outcome, diff, restarts_pods, finding, .. }: &DryRunResult,
     taken: &HashSet<&ObjectId>,
 ) -> Option<Change> {
     let (word, unchecked) = match (outcome, finding) {
@@ -324,14 +324,12 @@ fn change(
     } else {
         word
     };
-    let diff = diff.as_ref().filter(|diff| !diff.before.is_null());
     Some(Change {
         object: (&manifest.id).into(),
         outcome: word,
         file: manifest.origin(),
-        restarts: diff
-            .is_some_and(|diff| diff.restarts_pods(&manifest.id, *outcome == Some(Outcome::Replaced))),
+        restarts: *restarts_pods,
         unchecked,
-        diff: diff.map(|diff| diff.unified(&manifest.id)),
+        diff: diff.clone(),
     })
 }

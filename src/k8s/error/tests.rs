@@ -33,6 +33,7 @@ fn answer(code: u16, reason: &str, message: &str, causes: &[Cause], secret: bool
 fn each_answer_of_the_api_server_has_its_class() {
     let terminating = r#"secrets "x" is forbidden: unable to create new content in namespace ns because it is being terminated"#;
     let stored = "failed to create typed live object (ns/x; example.com/v1, Kind=Widget): .spec.size: expected numeric (int or float), got string";
+    let unsent = "rpc error: code = ResourceExhausted desc = trying to send message larger than max (2900712 vs. 2097152)";
     let rows: &[(u16, &str, &str, &[Cause], Class)] = &[
         (404, "NotFound", r#"namespaces "ns" not found"#, &[], NotFound),
         (409, "AlreadyExists", r#"secrets "x" already exists"#, &[], AlreadyExists),
@@ -48,6 +49,8 @@ fn each_answer_of_the_api_server_has_its_class() {
         ),
         (413, "RequestEntityTooLarge", "Request entity too large: limit is 3145728", &[], Malformed),
         (500, "", UNKNOWN_FIELD, &[], Malformed),
+        (500, "", "etcdserver: request is too large", &[], Malformed),
+        (500, "", unsent, &[], Malformed),
         (500, "", stored, &[], Unmergeable),
         (403, "Forbidden", RBAC, &[], Denied),
         (403, "Forbidden", QUOTA, &[], Denied),

@@ -19,8 +19,8 @@ pub fn render(
             rendered.push_str(evaluate(action.trim(), inputs, images).map_err(problem)?);
             if rendered.len() > text.len() + limits::OBJECT_BYTES {
                 return Err(problem(format!(
-                    "the template grows by more than {} MiB",
-                    limits::OBJECT_BYTES >> 20
+                    "the template grows by more than {} KiB",
+                    limits::OBJECT_BYTES >> 10
                 )));
             }
             rest = after;

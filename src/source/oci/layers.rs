@@ -232,7 +232,7 @@ mod tests {
     #[test]
     fn limits_hold_before_anything_is_read() {
         for (path, kind, size, expected) in [
-            ("a.yaml", EntryType::Regular, 200 << 20, "larger than 128 MiB"),
+            ("a.yaml", EntryType::Regular, 200 << 20, "larger than 32 MiB"),
             ("a.bin", EntryType::Regular, 5 << 30, "more than 4 GiB"),
             ("././@LongLink", EntryType::GNULongName, 3 << 30, "larger than 1 MiB"),
         ] {

@@ -234,10 +234,7 @@ impl Rig {
     /// Resident MiB and open descriptors of the replica that is never killed.
     fn footprint(&self) -> (f64, f64) {
         let process = &self.replicas[0].operator.process;
-        (
-            process.memory("RssAnon"),
-            std::fs::read_dir(format!("/proc/{}/fd", process.id)).unwrap().count() as f64,
-        )
+        (process.memory("RssAnon"), process.descriptors() as f64)
     }
 }
 

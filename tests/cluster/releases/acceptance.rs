@@ -52,7 +52,7 @@ fn bad_releases_are_refused_alike_by_the_operator_and_by_lint() {
         ),
         (
             vec![("a.yaml", format!("a0: &a0 x\n{bomb}"))],
-            vec!["a.yaml:", "aliases and variables expand to more than 64 MiB"],
+            vec!["a.yaml:", "with its YAML aliases expanded", "more than 32 MiB"],
         ),
         (vec![("a.yaml", format!("{head}data: {}", "[".repeat(100_000)))], vec!["a.yaml:4: "]),
     ];

@@ -158,8 +158,8 @@ fn a_layer_reaches_nothing_outside_the_release() {
         w.release().pull(&image).refused(&["RetrievePayload", expected]);
     }
     let image = format!("{}/hostile:large", registry.host);
-    append(&w, None, &image, &[("a.yaml", &" ".repeat(129 << 20))]);
-    w.release().pull(&image).refused(&["a.yaml: the release is larger than 128 MiB"]);
+    append(&w, None, &image, &[("a.yaml", &" ".repeat(33 << 20))]);
+    w.release().pull(&image).refused(&["a.yaml: the release is larger than 32 MiB"]);
     assert!(!w.api.exists(&w.marker("good")) && !w.api.exists(&w.marker("private")));
 }
 

@@ -193,3 +193,21 @@ fn role_bindings_and_cluster_role_bindings() {
     }
     assert_eq!(w.applies("replaced"), 2.0);
 }
+
+#[test]
+fn what_etcd_refuses_is_no_passing_fault() {
+    let w = World::new();
+    // Only the schema says that `managedFields` lists each member again.
+    let set = json!({"type": "array", "x-kubernetes-list-type": "set", "items": {"type": "string"}});
+    let mut crd = w.widget_crd();
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+        json!({"type": "object", "properties": {"spec": {"type": "object", "properties": {"set": set}}}});
+    w.api.install_crd(&crd);
+    // etcd refuses the one, and the API server's client for it the other.
+    for (version, count) in [("1", 900), ("2", 1400)] {
+        let members: Vec<String> = (0..count).map(|n| format!("{n:01000}")).collect();
+        let name = format!("w{version}");
+        w.release().removing(version).begin(version, &[&[&w.widget(&name, json!({"set": members}))]]);
+        w.release().reaches("Failing", "True", &[&name, "too large for etcd"]);
+    }
+}

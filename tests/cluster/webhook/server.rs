@@ -123,6 +123,44 @@ fn bad_and_slow_clients_are_refused_and_hold_up_no_one() {
 }
 
 #[test]
+fn a_large_review_is_judged_by_what_its_hook_reads() {
+    let w = World::hooked(&[]);
+    place_pods(&w);
+    let space = namespace(&format!("{}-own", w.ns));
+    w.rollout("1", &[&space]);
+    let post = |path: &str, body: &str| {
+        Caller::connect(w.operator().webhook_port, &ca_bundle(&w.api)).unwrap().post(path, body)
+    };
+    let many: Vec<Value> = (0..20_000).map(|n| json!({"name": format!("A{n}")})).collect();
+    let mut unread = w.pod("p").with(json!({"metadata": {"managedFields": many}}));
+    unread["spec"]["containers"][0]["env"] = json!(many);
+    let small = post(POD_HOOK, &review(&w.pod("p")));
+    assert!(small.1["response"]["patch"].is_string());
+    assert_eq!(post(POD_HOOK, &review(&unread)), small);
+
+    let old = w.api.get(&space).with(json!({"spec": {"many": many}}));
+    let request = json!({"uid": "u", "kind": {"kind": "Namespace"}, "operation": "DELETE", "oldObject": old});
+    let (code, answer) = post("/validating-release-guard", &json!({"request": request}).to_string());
+    assert_eq!((code, &answer["response"]["allowed"]), (200, &json!(false)));
+
+    assert_eq!(post(POD_HOOK, &review(&w.pod("p").with(json!({"spec": {"volumes": many}})))).0, 413);
+}
+
+#[test]
+fn idle_connections_make_way_when_there_are_too_many() {
+    let w = World::hooked(&[]);
+    place_pods(&w);
+    let (port, bundle, body) = (w.operator().webhook_port, ca_bundle(&w.api), review(&w.pod("p")));
+    let call = |_| {
+        let mut caller = Caller::connect(port, &bundle).unwrap();
+        assert_eq!(caller.post(POD_HOOK, &body).0, 200);
+        caller
+    };
+    let mut callers: Vec<Caller> = (0..513).map(call).collect();
+    eventually("the first is closed", || callers[0].try_post(POD_HOOK, &body).is_err());
+}
+
+#[test]
 fn with_no_backend_the_cluster_still_starts_and_there_is_a_way_out() {
     let mut w = World::hooked(&[]);
     assert_eq!(

@@ -100,7 +100,9 @@ async fn parse(
 ) -> Result<LoadedRelease, Rejection> {
     let mapper = context.discovery.refresh().await?;
     let (spec, inventory) = (request.spec.clone(), request.inventory.clone());
+    let share = context.budgets.for_parsing(&files).await;
     off_thread(move || {
+        let _share = share;
         let desired = inventory.as_ref().map(Inventory::desired).unwrap_or_default();
         let (capabilities, variables) = inventory
             .map(|held| (held.progress.enabled_capabilities, held.progress.variables))

@@ -25,7 +25,7 @@ use crate::{
         crd_schema,
         delete::{Deleter, retention::Retention},
         diff,
-        request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, ApplyResult, Diff, Outcome},
+        request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, ApplyResult, Outcome},
         server_side,
     },
     controllers::cluster_version::{
@@ -67,7 +67,9 @@ pub struct DryRunResult {
     pub manifest: Arc<Manifest>,
     /// `None` if not even a guess was made.
     pub outcome: Option<Outcome>,
-    pub diff: Option<Box<Diff>>,
+    /// As text, since the trees of a whole release would not fit in memory.
+    pub diff: Option<String>,
+    pub restarts_pods: bool,
     pub finding: Option<DryRunFinding>,
     pub retention: Option<Retention>,
     pub lost_fields: Option<String>,
@@ -82,10 +84,13 @@ impl DryRunResult {
         let outcome = done.as_ref().map(|done| done.outcome);
         let (diff, retention, lost_fields) =
             done.map(|done| (done.diff, done.retention, done.lost_fields)).unwrap_or_default();
+        let diff = diff.filter(|diff| !diff.before.is_null() && outcome != Some(Outcome::Unchanged));
+        let is_replaced = outcome == Some(Outcome::Replaced);
         Self {
+            restarts_pods: diff.as_ref().is_some_and(|diff| diff.restarts_pods(&manifest.id, is_replaced)),
+            diff: diff.map(|diff| diff.unified(&manifest.id)),
             manifest,
             outcome,
-            diff,
             finding,
             retention,
             lost_fields,
@@ -402,6 +407,7 @@ async fn dry_run(
     finding: Option<DryRunFinding>,
     purpose: Purpose,
 ) -> Result<DryRunResult, ApiError> {
+    let _share = context.budgets.for_object(&apply_request).await;
     let (applier, manifest) = (&context.applier, apply_request.manifest.clone());
     let (mut done, mut finding, mut denial, mut warnings) = (None, finding, None, BTreeSet::new());
     if finding.is_none() {

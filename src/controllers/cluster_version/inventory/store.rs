@@ -22,7 +22,6 @@ use crate::{
         error::{ApiError, Class},
         informer::Filter,
     },
-    manifest::limits,
     util::{digest::Digest, json::Json, task::off_thread},
 };
 
@@ -32,8 +31,8 @@ pub const INVENTORY_LABEL: &str = "mainstay.dev/inventory";
 const CONTENTS_LABEL: &str = "mainstay.dev/contents";
 /// A Secret holds 1 MiB.
 const PART_BYTES: usize = 900 << 10;
-/// Above two releases of the largest size, with their escaping.
-const UNPACKED_BYTES: u64 = 8 * limits::BYTES as u64;
+/// Earlier versions of mainstay took releases of 128 MiB, and their inventories must still open.
+const UNPACKED_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
 struct Head {
@@ -165,6 +164,7 @@ impl Store {
             self.expected.clear();
             return Ok(Loaded::default());
         }
+        let _share = self.context.budgets.for_inventory(parts.parts.saturating_mul(PART_BYTES)).await;
         let mut packed = Vec::new();
         for index in 0..parts.parts {
             let Some(part) = self.get(&self.part_name(parts.contents, index)).await? else { break };
@@ -227,6 +227,8 @@ impl Store {
     }
 
     async fn save_parts(&mut self, contents: Arc<Contents>) -> Result<Parts, ApiError> {
+        let bytes = contents.target.iter().chain(&contents.carried).map(|manifest| manifest.bytes()).sum();
+        let _share = self.context.budgets.for_inventory(PART_BYTES.max(bytes)).await;
         let packed = off_thread(move || pack(&contents)).await.map_err(fault)??;
         let digest = Digest::of([&packed]);
         for (index, part) in packed.chunks(PART_BYTES).enumerate() {

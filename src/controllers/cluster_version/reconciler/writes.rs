@@ -56,13 +56,14 @@ impl Writes {
     ) {
         let unserved = tracker.unserved();
         for in_flight in tracker.due(progress, repairs_only, now) {
-            let (applier, timer) = (self.context.applier.clone(), self.seconds.start_timer());
+            let (context, timer) = (self.context.clone(), self.seconds.start_timer());
             let work = async move {
-                let request = &in_flight.request;
+                let (applier, request) = (&context.applier, &in_flight.request);
+                let _share = context.budgets.for_object(request).await;
                 let result = if request.policy.inspect {
-                    diff(&applier, request).await
+                    diff(applier, request).await
                 } else {
-                    apply(&applier, request).await
+                    apply(applier, request).await
                 };
                 timer.observe_duration();
                 Box::new((in_flight, result))

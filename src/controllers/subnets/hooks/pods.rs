@@ -31,6 +31,13 @@ impl Hook for PodHook {
         Route { name: "pods", path: "/mutating-pod-subnet-topology-spread", mutating: true }
     }
 
+    fn reads(&self, path: &[&str]) -> bool {
+        match path {
+            [_, "spec", "containers" | "initContainers", field] => matches!(*field, "name" | "resources"),
+            _ => true,
+        }
+    }
+
     /// They follow the namespaces that hold a PodSubnetTopologySpread.
     fn entries(&self) -> Entries {
         let mut namespaces = self.0.namespaces.subscribe();
