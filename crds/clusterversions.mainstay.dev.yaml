@@ -238,6 +238,9 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                      x-kubernetes-validations:
+                      - message: for a hold with no end, leave until out
+                        rule: self < timestamp('3000-01-01T00:00:00Z')
                   required:
                   - kind
                   - name

@@ -244,6 +244,7 @@ pub struct Override {
     pub unmanaged: bool,
     /// Makes the entry a hold: the object is unmanaged until this time, whatever other entries say of it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("self < timestamp('3000-01-01T00:00:00Z')").message("for a hold with no end, leave until out"))]
     pub until: Option<Time>,
     /// Why the entry is there. Status shows a hold's.
     #[serde(skip_serializing_if = "Option::is_none")]

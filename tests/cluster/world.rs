@@ -6,7 +6,7 @@ use std::{
     ops::Deref,
     process::Command,
     sync::atomic::{AtomicU32, Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use mainstay::util::json::Json;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use crate::{
     objects::{Objects, With, cluster_object, name, namespace},
     support::{
-        api::{Api, condition},
+        api::{Api, condition, path},
         control_plane::ControlPlane,
         eventually,
         operator::{Operator, binary},
@@ -283,7 +283,15 @@ impl World {
     /// Waits for a spell in which the operator sends nothing but watches.
     #[track_caller]
     pub fn settle(&self) {
-        eventually("the operator is silent", || self.requests_during(|| {}).is_empty());
+        let (mut mark, mut last_request) = (self.plane().audit_mark(), Instant::now());
+        eventually("the operator is silent", || {
+            let (next_mark, now) = (self.plane().audit_mark(), Instant::now());
+            if !self.plane().requests_since(mark).is_empty() {
+                last_request = Instant::now();
+            }
+            mark = next_mark;
+            now >= last_request + QUIET
+        });
     }
 
     /// The operator's requests, other than watches, during an action and a while after it.
@@ -291,22 +299,47 @@ impl World {
         let mark = self.plane().audit_mark();
         action();
         std::thread::sleep(QUIET);
-        self.plane()
-            .requests_since(mark)
-            .into_iter()
-            .map(|request| format!("{} {}", request.verb, request.uri))
-            .collect()
+        self.requests_since(mark)
+    }
+
+    fn requests_since(&self, mark: u64) -> Vec<String> {
+        let requests = self.plane().requests_since(mark);
+        requests.into_iter().map(|request| format!("{} {}", request.verb, request.uri)).collect()
     }
 
     /// Checks that an action makes the operator write nothing but status and events.
+    /// It waits out two quiet spells, so prefer `writes_nothing_before_repairing`.
     #[track_caller]
     pub fn writes_nothing(&self, action: impl FnOnce()) {
         self.settle();
-        let mut writes = self.requests_during(action);
-        let harmless = ["get /", "list /", "dryRun=All", "/clusterversions/", "/events?"];
-        writes.retain(|request| !harmless.iter().any(|sign| request.contains(sign)));
+        assert_eq!(writes_among(self.requests_during(action)), [""; 0]);
+    }
+
+    /// Checks that an action makes the operator write nothing but status and events, with no sleep: the
+    /// check ends once the operator has repaired a later edit of `witness`, which the release holds.
+    ///
+    /// Only events of one kind arrive in order. So the action must change objects of the witness's kind
+    /// alone, or else wait for the status that answers it. It must not concern the witness.
+    #[track_caller]
+    pub fn writes_nothing_before_repairing(&self, witness: &Value, action: impl FnOnce()) {
+        let mark = self.plane().audit_mark();
+        action();
+        // The first repair shows that the action was seen. A write that began beside it ends during the second.
+        self.force_repair(witness);
+        self.force_repair(witness);
+        let mut writes = writes_among(self.requests_since(mark));
+        let repair = format!("patch {}?", path(witness));
+        // Old parts of an inventory are tidied away after a rollout has been reported.
+        let tidying = "deletecollection /api/v1/namespaces/mainstay-system/secrets?";
+        writes.retain(|write| !write.starts_with(&repair) && !write.starts_with(tidying));
         assert_eq!(writes, [""; 0]);
     }
+}
+
+fn writes_among(mut requests: Vec<String>) -> Vec<String> {
+    let harmless = ["get /", "list /", "dryRun=All", "/clusterversions/", "/events?"];
+    requests.retain(|request| !harmless.iter().any(|sign| request.contains(sign)));
+    requests
 }
 
 impl Drop for World {
@@ -330,7 +363,7 @@ impl Drop for World {
             let handover = json!({"spec": {"holderIdentity": null, "leaseDurationSeconds": 1}});
             self.api.call(
                 "PATCH",
-                &crate::support::api::path(&crate::cluster::operator::failover::lease()),
+                &path(&crate::cluster::operator::failover::lease()),
                 "merge-patch+json",
                 &handover,
             );

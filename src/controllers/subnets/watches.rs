@@ -127,6 +127,8 @@ impl Watches {
                         "the API server does not serve this kind yet"
                     );
                 }
+                // What was deleted unseen is only in the index as it was.
+                self.triggers.add_everything(&index);
                 index.replace(&watched, records);
                 self.triggers.add_everything(&index);
                 if kind == SPREAD.kind {

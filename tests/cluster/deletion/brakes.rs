@@ -21,7 +21,7 @@ fn a_release_that_prunes_a_workload_needs_a_waiver_for_its_own_version() {
     w.rollout("1", &[&a, &b, &c]);
     release.publish("2", &[&[&a, &b]]).publish("3", &[&[&a]]);
     let said = format!("would prune 1 workload and add 0 ({})", name(&c));
-    w.writes_nothing(|| {
+    w.writes_nothing_before_repairing(&a, || {
         w.says("plan --to 2", 1, &[&said]);
         w.says("plan --to 2 --waive Prune", 0, &["only a waiver lets it past the check Prune"]);
         w.says("upgrade --to 2 --force", 1, &[&said, "waive Prune"]);
@@ -124,7 +124,9 @@ fn a_definition_may_not_drop_a_field_that_someones_object_holds() {
 
     release.publish("4", &[&[&w.marker("early")], &[&widgets(&w, &["note"]), &own(json!({"note": "x"}))]]);
     let said = format!("spec.cidr ({})", name(&theirs));
-    w.writes_nothing(|| drop(w.says("upgrade --to 4 --force", 1, &[&said, "waive CRDSchema"])));
+    w.writes_nothing_before_repairing(&own(json!({})), || {
+        drop(w.says("upgrade --to 4 --force", 1, &[&said, "waive CRDSchema"]))
+    });
     w.says("upgrade --waive CRDSchema", 0, &["Cluster version is 4"]);
     release.announces(&["FieldsDropped", &said]).announces(&["Waived", "CRDSchema"]);
     assert_eq!(release.status()["history"][0]["waived"], json!(["CRDSchema"]));

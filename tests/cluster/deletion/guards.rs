@@ -56,9 +56,10 @@ fn a_replacement_is_refused_if_it_would_lose_data() {
     };
     let [owner, filled] = objects("1");
     w.api.create_as("someone", &filled.with(json!({"stringData": {"theirs": "x"}})));
-    w.rollout("1", &[&owner, &filled]);
+    let witness = w.marker("witness");
+    w.rollout("1", &[&owner, &filled, &witness]);
     w.api.create_as("operator", &w.claim("data").owned_by(&w.api.get(&owner)));
-    w.writes_nothing(|| {
+    w.writes_nothing_before_repairing(&witness, || {
         w.release().begin("2", &[&objects("2").each_ref()]).refused(&[
             "cannot be replaced: deleting it would take PersistentVolumeClaim",
             "cannot be replaced: has keys that mainstay did not write: theirs",
@@ -106,7 +107,7 @@ fn going_back_lets_go_of_what_was_adopted_or_handed_over() {
         assert_eq!(w.api.get(object), before);
     }
     // They are no longer held, and taking the label off ends the listing.
-    w.writes_nothing(|| drop(w.edit(&adopted, json!({"data": {"key": "edited"}}))));
+    w.writes_nothing_before_repairing(&base, || drop(w.edit(&adopted, json!({"data": {"key": "edited"}}))));
     w.edit(&adopted, json!({"metadata": {"labels": null}}));
     eventually("it is off the list", || w.release().retention(&adopted).is_none());
 }

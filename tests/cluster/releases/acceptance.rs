@@ -56,7 +56,7 @@ fn bad_releases_are_refused_alike_by_the_operator_and_by_lint() {
         ),
         (vec![("a.yaml", format!("{head}data: {}", "[".repeat(100_000)))], vec!["a.yaml:4: "]),
     ];
-    w.writes_nothing(|| {
+    w.writes_nothing_before_repairing(&held, || {
         for (index, (files, texts)) in cases.iter().enumerate() {
             let version = format!("2.0.{index}");
             files.iter().for_each(|(name, text)| _ = w.release().write(&version, name, text));

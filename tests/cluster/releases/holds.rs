@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use crate::{cluster::world::World, objects::With, support::eventually};
+use crate::{
+    cluster::world::World,
+    objects::With,
+    support::{api::path, eventually},
+};
 
 #[test]
 fn a_hold_stops_repair_until_it_ends_and_keeps_other_overrides() {
@@ -30,6 +34,15 @@ fn a_hold_stops_repair_until_it_ends_and_keeps_other_overrides() {
         w.api.get(&map)["data"] == held && release.status()["holds"].is_null()
     });
     assert!(release.status()["unmatchedOverrides"].is_null());
+
+    // A time that the operator could not read would stop the whole release.
+    for entry in [
+        json!({"unmanaged": true, "until": "9999-12-31T23:59:59Z"}),
+        json!({"until": "2100-01-01T00:00:00Z"}),
+    ] {
+        let spec = json!({"spec": {"overrides": [entry.with(json!({"kind": "ConfigMap", "name": "map"}))]}});
+        assert_eq!(w.api.call("PATCH", &path(&release.object), "merge-patch+json", &spec).0, 422, "{entry}");
+    }
 
     w.api.create_as("user", &w.marker("theirs"));
     for (object, said) in [

@@ -167,7 +167,8 @@ fn the_plan_is_what_the_upgrade_then_does() {
 fn a_refusal_lists_every_problem_and_the_plan_lists_the_same() {
     let w = World::new();
     let (web, theirs) = (w.deployment("web"), w.marker("theirs"));
-    w.rollout("1", &[&web, &w.widget_crd()]);
+    let witness = w.marker("witness");
+    w.rollout("1", &[&web, &w.widget_crd(), &witness]);
     w.release_named("neighbour").begin("1", &[&[&theirs]]).ready();
     policy(&w).iter().for_each(|object| _ = w.api.create_as("security", object));
     await_policy(&w);
@@ -196,7 +197,9 @@ fn a_refusal_lists_every_problem_and_the_plan_lists_the_same() {
     w.says("plan --to 2", 2, &["name a ClusterVersion"]);
     let problems = plan(&w, &format!("{} --to 2", w.ns), 1)["problems"].take();
     assert_eq!(problems.items().len(), expected.len(), "{problems:#}");
-    w.writes_nothing(|| _ = w.says(&format!("upgrade {} --to 2", w.ns), 1, &expected));
+    w.writes_nothing_before_repairing(&witness, || {
+        _ = w.says(&format!("upgrade {} --to 2", w.ns), 1, &expected)
+    });
     w.release().refused(&problems.items().iter().map(Json::text).collect::<Vec<_>>());
     w.says(&format!("rollback {}", w.ns), 0, &["Cluster version is 1"]);
 

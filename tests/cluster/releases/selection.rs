@@ -14,8 +14,9 @@ fn a_create_only_object_is_created_when_missing_and_never_written_or_gated() {
         .with_container(json!({"image": "broken"}))
         .annotated("mainstay.dev/create-only", "true");
     let before = w.api.create_as("user", &w.config_map("existing", json!({"key": "theirs"})));
-    w.rollout("1", &[&existing, &fresh, &sick]);
-    w.writes_nothing(|| drop(w.edit(&fresh, json!({"data": {"key": "edited"}}))));
+    let witness = w.marker("witness");
+    w.rollout("1", &[&existing, &fresh, &sick, &witness]);
+    w.writes_nothing_before_repairing(&witness, || drop(w.edit(&fresh, json!({"data": {"key": "edited"}}))));
     w.rollout("2", &[&existing.annotated("v", "2"), &fresh.annotated("v", "2")]);
     assert_eq!((w.api.get(&existing), w.api.get(&fresh)["data"]["key"].take()), (before, json!("edited")));
     w.recreates(&existing);

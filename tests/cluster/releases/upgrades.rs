@@ -38,13 +38,14 @@ fn an_immutable_field_stops_the_upgrade_before_its_first_write() {
             .with(json!({"spec": {"replicas": 0, "volumeClaimTemplates": [template]}}))
     };
     let (web, claim, early) = (w.deployment("web"), w.claim("claim"), w.marker("early"));
-    w.rollout("1", &[&web, &claims("1Gi"), &claim]);
+    let witness = w.marker("witness");
+    w.rollout("1", &[&web, &claims("1Gi"), &claim, &witness]);
     let claim_uid = w.api.uid(&claim);
     let labels = json!({"app": "renamed"});
     let reselected = web.with(
         json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}}}),
     );
-    w.writes_nothing(|| {
+    w.writes_nothing_before_repairing(&witness, || {
         w.release().begin("2", &[&[&early], &[&reselected, &claims("2Gi")]]);
         w.release().refused(&[
             "PreflightFailed",
@@ -76,10 +77,11 @@ fn a_stored_version_goes_only_through_a_release_that_serves_both() {
     let w = World::new();
     let versions = |versions: Value| w.widget_crd().with(json!({"spec": {"versions": versions}}));
     let only_v2 = versions(json!([crd_version("v2", true)]));
-    w.rollout("1", &[&w.widget_crd()]);
+    let witness = w.marker("witness");
+    w.rollout("1", &[&w.widget_crd(), &witness]);
     let widget = w.widget("users-own", json!({"size": 1}));
     let created = w.api.create_as("user", &widget);
-    w.writes_nothing(|| {
+    w.writes_nothing_before_repairing(&witness, || {
         w.release().begin("2", &[&[&w.marker("early")], &[&only_v2]]);
         w.release().refused(&[
             "CustomResourceDefinition widgets.",
