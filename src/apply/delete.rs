@@ -12,6 +12,7 @@ pub mod operator;
 pub mod order;
 pub mod retention;
 mod stateful_set;
+pub mod stuck_pod;
 pub mod users;
 
 use std::{

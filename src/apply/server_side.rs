@@ -12,7 +12,6 @@ pub mod stored_versions;
 use std::sync::Arc;
 
 use conflicting_fields::Removal;
-use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use super::{
@@ -30,8 +29,7 @@ use crate::{
     },
     k8s::{
         client::Client,
-        discovery::Resource,
-        dynamic_api::{DynamicApi, Propagation},
+        dynamic_api::DynamicApi,
         error::{ApiError, Class},
     },
     manifest::Intent,
@@ -43,16 +41,7 @@ const PASSES: usize = 8;
 
 /// Makes the live object match the manifest.
 pub async fn apply(applier: &Arc<Applier>, request: &ApplyRequest) -> Result<Applied, ApiError> {
-    let Some(pod) = &request.policy.stuck_pod else {
-        return Writer::new(applier, request, false).write(Start::FromCache).await;
-    };
-    let pods = applier.client.api(&Resource::of::<Pod>(), request.manifest.id.namespace());
-    match pods.delete(&pod.name, json!({"uid": pod.uid}), Propagation::Background).await {
-        Err(error) if error.class != Class::Conflict => {
-            Err(error.with_advice(&format!("its broken pod {} cannot be deleted", pod.name)))
-        }
-        _ => Ok(Applied::PodDeleted(pod.clone())),
-    }
+    Writer::new(applier, request, false).write(Start::FromCache).await
 }
 
 /// Asks the server what [`apply`] would do, in as few requests as that would take.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -32,6 +33,9 @@ pub struct Manifest {
     /// The manifest allows deleting the object to change an immutable field.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub replace: bool,
+    /// The same, to undo a replacement: only if the live object was made since then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replace_since: Option<Timestamp>,
     /// The manifest forbids pruning the object.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,
@@ -152,6 +156,7 @@ impl Manifest {
                 _ => Intent::Hold,
             },
             replace,
+            replace_since: None,
             keep,
             defines: id.is(CRD).then(|| {
                 let (group, kind) = (spec["group"].text().into(), spec["names"]["kind"].text().into());
@@ -228,8 +233,8 @@ impl Manifest {
         Self { keep: true, ..self.clone() }
     }
 
-    pub fn replacing(&self) -> Self {
-        Self { replace: true, ..self.clone() }
+    pub fn replacing_since(&self, time: Timestamp) -> Self {
+        Self { replace_since: Some(time), ..self.clone() }
     }
 
     /// `file:line`.

@@ -32,6 +32,8 @@ pub struct Pod {
     pub has_ended: bool,
     /// Some container has run.
     pub has_started: bool,
+    /// Some container is running.
+    pub is_running: bool,
     /// How often the container that did so most has exited with an error or been restarted.
     pub crashes: u64,
     /// A container has crashed and is not running.
@@ -83,6 +85,7 @@ impl Pod {
             has_ended: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             has_started: status["phase"] != "Pending"
                 || containers.iter().any(|container| container["state"]["waiting"].is_null()),
+            is_running: containers.iter().any(|container| container["state"]["running"].is_object()),
             crashes: containers.iter().map(crashes).max().unwrap_or(0),
             is_down: containers.iter().any(|container| is_down(container)),
             ready_since: ready_mark.map(|(since, _)| now.checked_sub(age(since)).unwrap_or(now)),
@@ -100,6 +103,11 @@ impl Pod {
                 if is_same_spell { earlier.ready_since } else { self.ready_since.map(|_| now) };
         }
         self
+    }
+
+    /// Of a StatefulSet's pod.
+    pub fn ordinal(&self) -> Option<u64> {
+        self.name.rsplit('-').next()?.parse().ok()
     }
 
     pub fn is_ready(&self) -> bool {

@@ -115,9 +115,7 @@ pub fn stuck_pod<'a>(subject: &'a Subject) -> Option<&'a Pod> {
     if !subject.past.is_rolling_out || subject.is_stale(status) || strategy["type"] == "OnDelete" {
         return None;
     }
-    let first = subject.status_view["spec"]["ordinals"]["start"].as_u64().unwrap_or(0);
-    let partition = first.saturating_add(strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0));
-    let ordinal = |pod: &Pod| pod.name.rsplit('-').next()?.parse::<u64>().ok();
+    let (first, first_updated) = ordinals(subject);
     let is_stuck = |pod: &&Pod| {
         // A pod of the last good revision that runs may be recovering its data.
         let is_broken =
@@ -128,7 +126,19 @@ pub fn stuck_pod<'a>(subject: &'a Subject) -> Option<&'a Pod> {
             && !pod.is_ready()
             && is_broken
             && is_earlier
-            && ordinal(pod) >= Some(partition)
+            && pod.ordinal() >= Some(first_updated)
     };
-    pods.staying().filter(is_stuck).max_by_key(|pod| ordinal(pod))
+    // One that runs may be serving although it is not ready, so it waits until every pod before it is ready.
+    let has_its_turn = |pod: &&Pod| {
+        let ready_before = pods.staying().filter(|other| other.is_ready() && other.ordinal() < pod.ordinal());
+        !pod.is_running || pod.ordinal() == Some(first.saturating_add(ready_before.count() as u64))
+    };
+    pods.staying().filter(is_stuck).filter(has_its_turn).min_by_key(|pod| pod.ordinal())
+}
+
+/// A StatefulSet's first ordinal, and the first that its partition lets the controller update.
+pub fn ordinals(subject: &Subject) -> (u64, u64) {
+    let spec = &subject.status_view["spec"];
+    let first = spec["ordinals"]["start"].as_u64().unwrap_or(0);
+    (first, first.saturating_add(spec["updateStrategy"]["rollingUpdate"]["partition"].as_u64().unwrap_or(0)))
 }

@@ -273,6 +273,9 @@ fn pods_on_lost_nodes_are_left_out_and_the_rest_must_work() {
     ] {
         assert_eq!(Case::rolling(kind, counts, pods).verdict(), expected, "{kind:?} {pods:?}");
     }
+    let mut canary = Case::rolling(STATEFUL_SET, [3, 3, 0, 2], &["old lost", "old", "old"]);
+    canary.spec["updateStrategy"] = json!({"rollingUpdate": {"partition": 2}});
+    assert_eq!(canary.verdict(), "0 of 1 pods updated; node n0 is not Ready");
     // The lost node's taint has taken it out of the wanted two, so the missing pod is a live node's.
     let mut case = Case::rolling(DAEMON_SET, [2, 1, 1, 1], &["new", "old lost"]);
     case.status["numberMisscheduled"] = 1.into();
@@ -297,7 +300,14 @@ fn only_a_broken_pod_of_another_revision_is_stuck() {
     for (pods, expected) in [
         (&["old", "abandoned unpullable"][..], Some("w-1")),
         (&["old", "abandoned unready"], Some("w-1")),
-        (&["old backoff 4", "old creating"], Some("w-1")),
+        (&["old backoff 4", "old creating"], Some("w-0")),
+        (&["old unready", "old creating"], Some("w-1")),
+        // Pods that still run go one at a time.
+        (&["abandoned unready", "abandoned unready"], Some("w-0")),
+        (&["abandoned unready going", "abandoned unready"], None),
+        (&["new ended", "abandoned unready"], None),
+        (&["new unready", "abandoned unready"], None),
+        (&["new", "abandoned unready"], Some("w-1")),
         (&["old", "old unready"], None),
         (&["old", "abandoned"], None),
         (&["old", "new unpullable"], None),

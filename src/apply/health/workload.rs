@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Health, Need, Subject, describe, pod::Pod, pods::Pods};
+use super::{
+    Health, Need, Subject, describe,
+    pod::Pod,
+    pods::{Pods, ordinals},
+};
 use crate::util::text::counted;
 
 /// A workload's pods in numbers.
@@ -87,7 +91,12 @@ pub fn stateful_set(subject: &Subject) -> Health {
     let without_lost = |pods: &Pods| {
         let (revision, lost) = (&subject.status_view["status"]["updateRevision"], count(pods.lost.iter()));
         let updated = count(pods.staying().filter(|pod| *revision == *pod.revision));
-        Counts { to_update: counts.to_update - lost, updated, ..counts.without(lost, pods) }
+        let lost_to_update = count(pods.lost.iter().filter(|pod| pod.ordinal() >= Some(ordinals(subject).1)));
+        Counts {
+            to_update: (counts.to_update - lost_to_update).max(counts.to_update.min(1)),
+            updated,
+            ..counts.without(lost, pods)
+        }
     };
     judge(subject, counts, without_lost)
 }

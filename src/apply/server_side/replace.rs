@@ -29,11 +29,14 @@ pub async fn check(
     if kind == ("", "Service") {
         omit_own_allocations(&mut desired, live);
     }
+    let created = live["metadata"]["creationTimestamp"].text().parse::<jiff::Timestamp>().ok();
+    let may_replace =
+        request.manifest.replace || request.manifest.replace_since.is_some_and(|time| created >= Some(time));
     let advice = match objects.clone().dry_run(true).create(&desired).await {
         Err(error) if matches!(error.class, Class::Unavailable | Class::ServerFault) => return Err(error),
         Err(error) if error.class != Class::AlreadyExists => return Err(refusal),
         _ if holds_data(kind) => "mainstay never replaces this kind, as it holds data",
-        _ if is_disposable(kind) || (request.manifest.replace && request.policy.new_manifest) => {
+        _ if is_disposable(kind) || (may_replace && request.policy.new_manifest) => {
             return Ok(());
         }
         // Someone may have grown a database's disk, and undoing that must not cost the database.

@@ -1,6 +1,6 @@
 //! The watch caches of released objects: one informer for each kind, shared by every release.
 
-mod surroundings;
+mod health_watches;
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -8,9 +8,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use health_watches::HealthWatches;
+pub use health_watches::Observer;
 use parking_lot::Mutex;
-pub use surroundings::Observer;
-use surroundings::Surroundings;
 use tokio::sync::Notify;
 
 use crate::{
@@ -37,7 +37,7 @@ pub struct Cache {
     client: Client,
     informers: Mutex<HashMap<InformerKey, Weak<Informer>>>,
     subscriptions: Subscriptions,
-    pub surroundings: Surroundings,
+    pub health_watches: HealthWatches,
 }
 
 /// How much of each object an informer keeps.
@@ -100,8 +100,8 @@ impl Subscription {
 impl Cache {
     pub fn new(client: Client) -> Self {
         let subscriptions = Subscriptions::default();
-        let surroundings = Surroundings::new(client.clone(), subscriptions.clone());
-        Self { client, informers: Mutex::default(), subscriptions, surroundings }
+        let health_watches = HealthWatches::new(client.clone(), subscriptions.clone());
+        Self { client, informers: Mutex::default(), subscriptions, health_watches }
     }
 
     pub fn subscribe(&self) -> Arc<Subscription> {

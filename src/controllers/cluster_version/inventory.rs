@@ -1,8 +1,8 @@
 //! What a ClusterVersion has accepted and how far it has got. Stored, so that it outlives the
 //! process and the release folder.
 
+mod before_rollout;
 mod dropped;
-mod gates;
 pub mod history;
 mod migration;
 mod progress;
@@ -136,8 +136,8 @@ impl Inventory {
         let fallback = previous.and_then(Self::last_completed);
         let going_back = history::is_going_back(history, &version);
         let desired = previous.map(Self::desired).unwrap_or_default();
-        let last = gates::LastCompleted::of(fallback.as_ref());
-        let target = last.allow_undoing_replacements(manifests, &desired, going_back);
+        let last = before_rollout::LastCompleted::of(fallback.as_ref());
+        let target = last.allow_undoing_replacements(manifests, &desired, history, going_back);
         let mut contents = Contents { target, fallback, ..Contents::default() };
         let digests: HashMap<ObjectId, Digest> =
             contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
@@ -159,7 +159,10 @@ impl Inventory {
             for Desired { manifest, changed, .. } in desired.into_values() {
                 if manifest.intent == Intent::Delete {
                     continue;
-                } else if !changed && digests.get(&manifest.id) == Some(&manifest.digest) {
+                } else if !changed
+                    && !previous.progress.unwritten.contains(&manifest.id)
+                    && digests.get(&manifest.id) == Some(&manifest.digest)
+                {
                     contents.unchanged.push(manifest.id.clone());
                 } else {
                     // A wish to keep an object holds even if its stage never started.
@@ -222,8 +225,9 @@ impl Inventory {
             had_pods: if going_back {
                 BTreeSet::new()
             } else {
-                gates::had_pods(previous, &contents, findings)
+                before_rollout::had_pods(previous, &contents, findings)
             },
+            unwritten: BTreeSet::new(),
             health_checks,
             history: Vec::new(),
         };

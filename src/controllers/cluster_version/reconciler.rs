@@ -237,8 +237,9 @@ impl Reconciler {
             generation: self.generation(),
             has_verdict: self.acceptance.verdict().is_some(),
             blockers: self.tracker.blockers(),
+            last_recovery: self.tracker.last_recovery(),
             unstored: &self.tracker.unstored,
-            blocking_objects: self.prune_task.blocking_objects(),
+            blocking_objects: self.prune_task.blocking_objects(now),
             now,
             clock: Timestamp::now(),
         }

@@ -31,8 +31,9 @@ const WITNESS: Duration = Duration::from_secs(30);
 
 /// A controller may take a moment to withdraw a failure that was about the manifest before.
 const FAILURE_GRACE: Duration = Duration::from_secs(2);
-/// A pod may crash for want of something in its own stage that is still starting.
-const CRASH_GRACE: Duration = Duration::from_secs(25);
+/// A pod may crash for want of something in its own stage that is still starting. The kubelet's next try
+/// comes about 20 s after the third crash.
+const CRASH_GRACE: Duration = Duration::from_secs(30);
 
 /// All that a step depends on.
 pub struct Rollout<'a> {
@@ -43,6 +44,7 @@ pub struct Rollout<'a> {
     /// This generation has been accepted or rejected.
     pub has_verdict: bool,
     pub blockers: &'a BTreeMap<ObjectId, Blocked>,
+    pub last_recovery: Option<Instant>,
     pub unstored: &'a Unstored,
     /// Dropped objects that a write has just been refused for.
     pub blocking_objects: Option<&'a BTreeSet<ObjectId>>,
@@ -160,7 +162,10 @@ impl Rollout<'_> {
     }
 
     fn end_stage(&self, inventory: &Inventory) -> Effect {
-        let next = inventory.advanced(self.wall_clock());
+        let mut next = inventory.advanced(self.wall_clock());
+        let unwritten =
+            self.shutting_the_gate().filter(|(_, blocked)| !blocked.blocker.reason.is_about_health());
+        next.progress.unwritten.extend(unwritten.map(|(id, _)| id.clone()));
         let seconds = next.progress.since.duration_since(inventory.progress.since).as_secs_f64();
         let started = match next.progress.phase {
             Phase::Applying(stage) => Some(format!("Started stage {stage} of {}", next.progress.version)),
@@ -177,8 +182,12 @@ impl Rollout<'_> {
     fn accept(&self, release: Release, findings: &Findings, remarks: &str) -> Effect {
         let (version, forced) = (release.version.clone(), self.is_forced());
         let message = format!("Accepted {version}: {}{remarks}", counted(release.manifests.len(), "object"));
-        // A check sees one moment, in which a crashing pod may be up.
-        let mut findings = findings.clone();
+        // The check saw one moment, and no pods or nodes, so it counts only where the gates have not been judged.
+        let (mut findings, desired) =
+            (findings.clone(), self.inventory.map(Inventory::desired).unwrap_or_default());
+        findings.unhealthy.retain(|id| {
+            self.blockers.contains_key(id) || desired.get(id).is_none_or(|held| !held.stage_started)
+        });
         let troubled = self.blockers.iter().filter(|(_, Blocked { blocker, .. })| {
             blocker.reason.is_about_health() || blocker.reason == BlockerReason::NotAwaited
         });
@@ -289,7 +298,8 @@ impl Rollout<'_> {
     fn failure_times(&self) -> impl Iterator<Item = Option<Instant>> {
         let others_are_starting = self.shutting_the_gate().any(|(_, blocked)| blocked.failed_at.is_none());
         self.shutting_the_gate().map(move |(_, Blocked { blocker, failed_at, .. })| {
-            let may_lack_something = blocker.reason == BlockerReason::CrashLooping && others_are_starting;
+            let may_lack_something = blocker.reason == BlockerReason::CrashLooping
+                && (others_are_starting || self.last_recovery > *failed_at);
             let grace = if may_lack_something { CRASH_GRACE } else { FAILURE_GRACE };
             failed_at.filter(|_| blocker.is_hopeless).map(|time| time + grace)
         })

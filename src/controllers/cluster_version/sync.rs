@@ -78,17 +78,20 @@ pub struct Unstored {
     pub found: BTreeMap<ObjectId, Box<str>>,
     /// The delete manifests that have acted, and why each object is still there.
     pub spent: BTreeMap<ObjectId, Option<Retention>>,
+    /// Those of `Progress::unwritten` that have been written since.
+    pub written: BTreeSet<ObjectId>,
 }
 
 impl Unstored {
     pub fn add_to(&self, inventory: &mut Inventory) {
         inventory.progress.runs.extend(self.ended.clone());
+        inventory.progress.unwritten.retain(|id| !self.written.contains(id));
         inventory.progress.deleting.extend(self.found.clone());
         self.spent.iter().for_each(|(id, retention)| inventory.spend(id.clone(), retention.clone()));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ended.is_empty() && self.found.is_empty() && self.spent.is_empty()
+        self.ended.is_empty() && self.found.is_empty() && self.spent.is_empty() && self.written.is_empty()
     }
 }
 
@@ -97,6 +100,8 @@ struct Tracked {
     informer: Option<Arc<Informer>>,
     /// False while objects that need this one must wait.
     usable: bool,
+    /// Its entry in `Tracker::timers`.
+    wake_at: Option<Instant>,
 }
 
 /// A write under way, with what is needed to put its answer in the cache.
@@ -155,7 +160,9 @@ impl Tracker {
                     held.state.reassign(desired);
                     held
                 }
-                None => Tracked { state: ObjectState::new(desired), informer: None, usable: false },
+                None => {
+                    Tracked { state: ObjectState::new(desired), informer: None, usable: false, wake_at: None }
+                }
             };
             self.held.insert(id, held);
         }
@@ -197,6 +204,10 @@ impl Tracker {
 
     pub fn blockers(&self) -> &BTreeMap<ObjectId, Blocked> {
         &self.blockers.current
+    }
+
+    pub fn last_recovery(&self) -> Option<Instant> {
+        self.blockers.last_recovery
     }
 
     pub fn is_idle(&self) -> bool {
@@ -353,7 +364,13 @@ impl Tracker {
         if !std::mem::replace(&mut held.usable, usable) && usable {
             self.dirty.extend(self.dependents.remove(id).unwrap_or_default());
         }
+        if let Some(earlier) = std::mem::replace(&mut held.wake_at, decision.wake_at) {
+            self.timers.remove(&(earlier, id.clone()));
+        }
         self.timers.extend(decision.wake_at.map(|time| (time, id.clone())));
+        if progress.unwritten.contains(id) && held.state.is_written() {
+            self.unstored.written.insert(id.clone());
+        }
         let is_changed = held.state.changed;
         let blocker = decision.blocker.filter(|_| stage_started);
         self.gates.note_pod_refusal(id, blocker.as_ref(), self.blockers.current.get(id));

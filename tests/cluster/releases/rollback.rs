@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::plans::{await_policy, policy};
 use crate::{
     cluster::{servers::Https, world::World},
-    objects::{With, cluster_object, container},
+    objects::{With, cluster_object, container, crd_version},
     support::{api::collection, eventually},
 };
 
@@ -268,4 +268,26 @@ fn a_renamed_object_replaces_its_old_self_or_is_refused_before_any_write() {
     release
         .begin("5", &[&[&named("v5")], &[&vague, &binding]])
         .refused(&["the slot is taken; if ConfigMap", "delete manifest"]);
+}
+
+#[test]
+fn a_rollback_never_replaces_what_was_changed_in_place_and_keeps_trying_what_it_could_not_write() {
+    let w = World::new();
+    let size = json!({"type": "integer", "x-kubernetes-validations": [{"rule": "self >= oldSelf"}]});
+    let schema = json!({"openAPIV3Schema": {"properties": {"spec": {"type": "object", "properties": {"size": size}}}}});
+    let crd = w
+        .widget_crd()
+        .with(json!({"spec": {"versions": [crd_version("v1", true).with(json!({"schema": schema}))]}}));
+    let (disk, release) = (|size: u8| w.widget("disk", json!({"size": size})), w.release());
+    w.rollout("1", &[&crd, &disk(1)]);
+    let uid = w.api.uid(&disk(1));
+    // The object's age is known to the second.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    release.set(json!({"progressDeadlineSeconds": 4, "driftPolicy": "Report"}));
+    let grown = disk(2).annotated("mainstay.dev/replace", "true");
+    rolls_back(&w, &[&[&crd, &grown], &[&w.job("job", "fails")]], &["/job"]);
+    release.reaches("Failing", "True", &["ApplyFailed", "/disk"]);
+    assert_eq!(w.api.uid(&disk(1)), uid);
+    w.api.delete(&disk(1));
+    eventually("the rollback's write is made", || w.api.get(&disk(1))["spec"]["size"] == 1);
 }

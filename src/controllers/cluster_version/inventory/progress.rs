@@ -89,9 +89,12 @@ pub struct Progress {
     /// Objects that the rollout leaves as they were last completed, and that were unhealthy when it began.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unhealthy_before: BTreeSet<ObjectId>,
-    /// The DaemonSets that it changes, and that had pods.
+    /// The DaemonSets whose placement it changes, and that had pods.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub had_pods: BTreeSet<ObjectId>,
+    /// Objects whose stage a rollback left before they could be written. Their writes still count as its own.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unwritten: BTreeSet<ObjectId>,
     /// The release's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub health_checks: Vec<HealthCheck>,

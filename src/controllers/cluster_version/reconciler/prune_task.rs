@@ -82,9 +82,9 @@ impl PruneTask {
         self.run = Task::spawn(async move { (pruner.prune(dropped).await, Scope::BlockingObjects) });
     }
 
-    /// `None` while a run is under way.
-    pub fn blocking_objects(&self) -> Option<&BTreeSet<ObjectId>> {
-        self.run.is_idle().then_some(&self.blocking_objects)
+    /// `None` while a run is under way, or must wait after a failure.
+    pub fn blocking_objects(&self, now: Instant) -> Option<&BTreeSet<ObjectId>> {
+        (self.run.is_idle() && self.retry.is_due(now)).then_some(&self.blocking_objects)
     }
 
     /// Notes the dropped objects that a refusal comes from, and returns whether there are any.
@@ -108,11 +108,16 @@ impl PruneTask {
         name: &Arc<str>,
     ) -> Option<Retained> {
         let Pruned { retained, uses, finalizing, failures, .. } = pruned;
+        let asked = failures.values().map(|error| error.retry_after).max().unwrap_or_default();
         if scope == Scope::BlockingObjects {
             self.spared.extend(retained.0.into_keys());
+            // A workload reports the refusal of its pods only once.
+            if !failures.is_empty() {
+                self.retry.fail(Instant::now() + asked);
+                self.blocking_objects.extend(failures.into_keys());
+            }
             return None;
         }
-        let asked = failures.values().map(|error| error.retry_after).max().unwrap_or_default();
         // Even a run that went well counts, so that a busy namespace cannot make them follow each other at once.
         let tries = self.retry.fail(Instant::now() + asked);
         let reason =

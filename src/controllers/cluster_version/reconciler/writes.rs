@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::{
-    apply::{diff::diff, request::Applied, server_side::apply},
+    apply::{delete::stuck_pod, diff::diff, request::Applied, server_side::apply},
     controllers::cluster_version::{
         context::Context,
         inventory::Progress,
@@ -60,10 +60,10 @@ impl Writes {
             let work = async move {
                 let (applier, request) = (&context.applier, &in_flight.request);
                 let _share = context.budgets.for_object(request).await;
-                let result = if request.policy.inspect {
-                    diff(applier, request).await
-                } else {
-                    apply(applier, request).await
+                let result = match &request.policy.stuck_pod {
+                    Some(pod) => stuck_pod::delete(&applier.client, pod).await,
+                    None if request.policy.inspect => diff(applier, request).await,
+                    None => apply(applier, request).await,
                 };
                 timer.observe_duration();
                 Box::new((in_flight, result))

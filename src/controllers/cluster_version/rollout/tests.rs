@@ -39,6 +39,7 @@ struct Model {
     spec: ClusterVersionSpec,
     has_verdict: bool,
     blockers: BTreeMap<ObjectId, Blocked>,
+    last_recovery: Option<Instant>,
     elapsed: Duration,
     requests: u32,
     /// The stages that the rollout under way has started, and the versions that got to their end.
@@ -55,6 +56,7 @@ impl Model {
             generation: 1,
             has_verdict: self.has_verdict,
             blockers: &self.blockers,
+            last_recovery: self.last_recovery,
             unstored: &Unstored::default(),
             blocking_objects: None,
             now: start + self.elapsed,
@@ -217,7 +219,7 @@ fn what_time_will_not_cure_is_rolled_back_at_once_and_a_rollback_always_moves_on
         (&[(WorkloadFailed, true), (Applying, false)], Some(2), None),
         (&[(CrashLooping, true)], Some(2), Some(2)),
         (&[(CrashLooping, false)], Some(601), Some(601)),
-        (&[(CrashLooping, true), (NotHealthy, false)], Some(25), Some(601)),
+        (&[(CrashLooping, true), (NotHealthy, false)], Some(30), Some(601)),
         (&[(Applying, false)], None, None),
     ] {
         let start = Instant::now();
@@ -246,4 +248,12 @@ fn an_upgrade_never_moves_on_past_a_shut_gate() {
     let mut model = upgrading(&[(BlockerReason::WorkloadFailed, true)], start);
     model.spec.auto_rollback = false;
     assert!(next_step(&mut model, start).is_none());
+}
+
+#[test]
+fn a_crashing_pod_gets_another_try_after_something_that_it_may_need_has_come_up() {
+    let start = Instant::now();
+    let mut model = upgrading(&[(BlockerReason::CrashLooping, true)], start);
+    model.last_recovery = Some(start + Duration::from_secs(1));
+    assert_eq!(next_step(&mut model, start).unwrap().0, 30);
 }

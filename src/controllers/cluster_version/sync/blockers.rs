@@ -23,6 +23,8 @@ pub struct Blocked {
 #[derive(Default)]
 pub struct Blockers {
     pub current: BTreeMap<ObjectId, Blocked>,
+    /// When an object last came out of trouble.
+    pub last_recovery: Option<Instant>,
     /// When each recovered, and since when it had been in trouble.
     recovered: HashMap<ObjectId, (Instant, Timestamp)>,
     /// The same from the last leader's status, which names objects as text.
@@ -51,6 +53,7 @@ impl Blockers {
             self.inherited.remove(&id.to_string());
         }
         let Some(blocker) = blocker else {
+            self.last_recovery = troubled_since.map(|_| now).or(self.last_recovery);
             return self.recovered.extend(troubled_since.map(|since| (id.clone(), (now, since))));
         };
         if blocker.reason.is_trouble() && troubled_since.is_none() {

@@ -81,7 +81,7 @@ impl Gates {
         let inputs = Inputs { gate, ..inputs };
         let Some((need, live)) = state.need(&inputs).zip(inputs.live) else { return state.decide(&inputs) };
         let observer = self.observers.entry(id.clone()).or_insert(observer.unwrap_or_default());
-        let observed = self.context.cache.surroundings.observe(observer, need, &state.manifest, &live.uid);
+        let observed = self.context.cache.health_watches.observe(observer, need, &state.manifest, &live.uid);
         let pods = observed.iter().flat_map(|observed| &observed.pods);
         for (pod, _) in pods.filter(|(pod, lost_at)| lost_at.is_some() && !pod.has_ended) {
             self.lost_nodes.entry(id.clone()).or_default().insert(pod.node.clone());

@@ -166,6 +166,10 @@ impl ObjectState {
         (self.manifest, self.stage_started, self.changed) = (manifest, stage_started, changed);
     }
 
+    pub fn is_written(&self) -> bool {
+        self.applied().is_some()
+    }
+
     pub fn is_retrying(&self) -> bool {
         self.retry.is_some()
     }
@@ -211,7 +215,8 @@ impl ObjectState {
             inspect: false,
             held_before: self.baseline.is_some(),
             drifted: settled.is_some() && discard.is_none(),
-            new_manifest: self.changed && self.applied().is_none(),
+            new_manifest: !self.is_written()
+                && (self.changed || inputs.progress.unwritten.contains(&self.manifest.id)),
             never_create: ended.is_some(),
             discard: discard.map(Box::from),
             is_replacing: self.is_replacing,

@@ -1,4 +1,4 @@
-//! A Subnet's status and, with CCE, the Subnet itcontext.
+//! A Subnet's status and, with CCE, the Subnet itself.
 
 use std::sync::Arc;
 

@@ -37,7 +37,7 @@ type Pending = Option<String>;
 /// By namespace and selector.
 type PodWatches = BTreeMap<(String, String), Weak<Watch<Pods>>>;
 
-pub struct Surroundings {
+pub struct HealthWatches {
     client: Client,
     subscriptions: Subscriptions,
     pods: Mutex<PodWatches>,
@@ -67,7 +67,7 @@ trait Table: Default + Send + 'static {
     fn remove(&mut self, id: &ObjectId) -> Option<Option<ObjectId>>;
 }
 
-impl Surroundings {
+impl HealthWatches {
     pub(super) fn new(client: Client, subscriptions: Subscriptions) -> Self {
         let (pods, lost_nodes, load_balancers) = Default::default();
         Self { client, subscriptions, pods, lost_nodes, load_balancers }

@@ -6,7 +6,14 @@ use std::{
 };
 
 use super::{Contents, Desired, Findings, Inventory, Progress, Release};
-use crate::{api::object_id::ObjectId, manifest::Manifest, util::digest::Digest};
+use crate::{
+    api::{
+        cluster_version::{HistoryEntry, HistoryState},
+        object_id::ObjectId,
+    },
+    manifest::Manifest,
+    util::digest::Digest,
+};
 
 /// They are stored in one Secret, beside the rest of the progress.
 const REMEMBERED: usize = 1000;
@@ -24,18 +31,24 @@ impl LastCompleted {
         self.0.get(&manifest.id) == Some(&manifest.digest)
     }
 
-    /// What may have been replaced on the way here may be replaced on the way back, or by a correction.
+    /// What was replaced on the way here may be replaced on the way back, or by a correction. The object's
+    /// age tells whether it was: one that was changed in place may hold data that a new one would not.
     pub fn allow_undoing_replacements(
         &self,
         mut target: Vec<Arc<Manifest>>,
         in_force: &BTreeMap<ObjectId, Desired>,
+        history: &[HistoryEntry],
         going_back: bool,
     ) -> Vec<Arc<Manifest>> {
+        let unfinished = history.iter().take_while(|entry| entry.state == HistoryState::Partial);
+        let Some(since) = unfinished.last().or(history.first()).map(|entry| entry.started_time.0) else {
+            return target;
+        };
         for manifest in &mut target {
             let held = in_force.get(&manifest.id).map(|held| &held.manifest);
-            let was_replaced = held.is_some_and(|held| held.replace && (going_back || !self.has(held)));
-            if was_replaced && !manifest.replace {
-                *manifest = Arc::new(manifest.replacing());
+            let held = held.filter(|held| held.replace || (held.replace_since.is_some() && !self.has(held)));
+            if held.is_some_and(|held| going_back || !self.has(held)) && !manifest.replace {
+                *manifest = Arc::new(manifest.replacing_since(since));
             }
         }
         target
@@ -62,8 +75,20 @@ impl Inventory {
     }
 }
 
-/// With those of an interrupted rollout, which may have emptied them already.
+/// The DaemonSets that have pods, and whose placement the rollout changes; nodes also go for reasons of their
+/// own. Those of an interrupted rollout are among them, since it may have emptied them already.
 pub fn had_pods(previous: Option<&Progress>, contents: &Contents, findings: &Findings) -> BTreeSet<ObjectId> {
-    let all = findings.has_pods.iter().chain(previous.into_iter().flat_map(|previous| &previous.had_pods));
+    let placement = |manifests: &[Arc<Manifest>], id: &ObjectId| {
+        let object = manifests.iter().find(|manifest| manifest.id == *id)?.object();
+        Some(
+            ["nodeName", "nodeSelector", "affinity", "tolerations"]
+                .map(|key| object["spec"]["template"]["spec"][key].clone()),
+        )
+    };
+    let moved = findings
+        .has_pods
+        .iter()
+        .filter(|id| placement(&contents.target, id) != placement(&contents.carried, id));
+    let all = moved.chain(previous.into_iter().flat_map(|previous| &previous.had_pods));
     all.filter(|id| !contents.unchanged.contains(id)).take(REMEMBERED).cloned().collect()
 }
