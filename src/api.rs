@@ -5,6 +5,7 @@ pub mod condition;
 pub mod field_error;
 pub mod names;
 pub mod object_id;
+pub mod quantity;
 pub mod spread;
 pub mod subnet;
 pub mod version;
@@ -45,3 +46,6 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 pub fn crd_document(crd: &CustomResourceDefinition) -> Result<String, serde_saphyr::SerializeError> {
     Ok(format!("---\n{}", serde_saphyr::to_string(crd)?))
 }
+
+/// Records what controllers added to an object's atomic lists and maps.
+pub const EXTENDED_ANNOTATION: &str = "mainstay.dev/extended";

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod access;
+mod additions;
 mod admit;
 mod hold;
 mod input_file;

@@ -14,6 +14,7 @@ pub mod normalize;
 pub mod object;
 pub mod overrides;
 mod patch;
+mod pitfalls;
 pub mod prerequisites;
 pub mod problem;
 mod scalar;
@@ -25,7 +26,7 @@ mod variables;
 mod yaml;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -45,7 +46,7 @@ use crate::{
         object_id::{GroupKind, ObjectId},
         version::Version,
     },
-    util::digest::Digest,
+    util::{digest::Digest, json::Json},
 };
 
 /// A redirected command that failed leaves such a file, and whatever it should have held would be pruned.
@@ -78,6 +79,8 @@ pub struct Inputs<'a> {
     pub spec: &'a ClusterVersionSpec,
     /// The image that the files came from.
     pub image: Option<&'a str>,
+    /// The ClusterVersion that it is for, if that is known.
+    pub owner: Option<&'a str>,
     /// The name of their folder, or their image's tag.
     pub name: Option<Version>,
     /// The cluster's profile is unknown, so the spec's may select nothing.
@@ -96,6 +99,7 @@ impl<'a> Inputs<'a> {
         Self {
             spec,
             image: None,
+            owner: None,
             name: None,
             is_for_any_cluster: false,
             is_namespaced: &|_| None,
@@ -138,6 +142,8 @@ impl ParsedFiles {
         let mut problems = Vec::new();
         let metadata = Metadata::read(&files, &mut problems);
         let variables = Variables::new(&metadata.values, &inputs.spec.values)?;
+        let patched = inputs.spec.overrides.iter().filter(|entry| entry.has_patch());
+        let patched: HashSet<(&str, &str)> = patched.map(|entry| (&*entry.kind, &*entry.name)).collect();
         let (mut manifests, mut parts) = (Vec::new(), variables.declared());
         let (mut budget, mut copied) = (limits::Budget::default(), limits::Budget::default());
         for file in files.into_iter().filter(|file| metadata.layout.holds_manifests(&file.path)) {
@@ -159,10 +165,23 @@ impl ParsedFiles {
                 if copied.is_spent() {
                     return Ok(());
                 }
+                let names_namespace = !document.value["metadata"]["namespace"].text().is_empty();
+                if let Some(namespace) = metadata
+                    .namespace
+                    .as_deref()
+                    .filter(|_| !names_namespace && document.value["metadata"].is_object())
+                {
+                    document.value.set(&["metadata", "namespace"], namespace.into());
+                }
                 let unfilled = variables
                     .fill(&mut document.value, &mut copied)
                     .map_err(|message| vec![Problem::at(&path, document.line, message)])?;
-                let manifest = Manifest::new(&path, stage, document)?;
+                let is_patched = patched
+                    .contains(&(document.value["kind"].text(), document.value["metadata"]["name"].text()));
+                let authored = is_patched.then(|| document.value.to_string().into());
+                let mut manifest = Manifest::new(&path, stage, document)
+                    .map_err(|problems| pitfalls::explain_stray_file(&path, problems))?;
+                (manifest.authored, manifest.names_namespace) = (authored, names_namespace);
                 copied.add_json(manifest.bytes()).map_err(|message| vec![manifest.problem(message)])?;
                 parts.push(format!("{stage} {}", unfilled.unwrap_or(manifest.digest)));
                 manifests.push(manifest);

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use super::{
     health,
-    managed_fields::{field_set::FieldSet, ownership::Ownership},
+    managed_fields::{field_set::FieldSet, ownership::Ownership, rules},
     secret_keys,
 };
 use crate::{
-    api::{FIELD_MANAGER, RELEASE_LABEL},
+    api::{EXTENDED_ANNOTATION, FIELD_MANAGER, RELEASE_LABEL},
     util::{
         digest::Digest,
         json::Json,
@@ -54,16 +54,23 @@ impl CachedObject {
         let body = object.as_object().into_iter().flatten();
         let body =
             body.filter(|(key, _)| !matches!(key.as_str(), "apiVersion" | "kind" | "metadata" | "status"));
-        let content = Digest::of(body.map(|(key, value)| format!("{key}{value}")).chain(
-            ["labels", "annotations", "finalizers", "ownerReferences"].map(|key| metadata[key].to_string()),
-        ));
+        // The record of extensions is bookkeeping, so writing it is no change.
+        let has_extensions = metadata["annotations"][EXTENDED_ANNOTATION].is_string();
+        let annotations = metadata["annotations"].as_object().into_iter().flatten();
+        let annotations = annotations.filter(|(key, _)| *key != EXTENDED_ANNOTATION);
+        let content = Digest::of(
+            body.map(|(key, value)| format!("{key}{value}"))
+                .chain(["labels", "finalizers", "ownerReferences"].map(|key| metadata[key].to_string()))
+                .chain(annotations.map(|(key, value)| format!("{key}{value}"))),
+        );
         let uid = metadata["uid"].text();
         let fingerprint = if ownership.ours().is_empty() {
             Digest::of([uid, &content.to_string()])
         } else {
             let interactive = Some(ownership.interactive()).filter(|fields| !fields.is_empty());
             let interactive = interactive.map(|fields| fields.project(object)).unwrap_or_default();
-            Digest::of([uid, &ownership.ours().project(object).to_string(), &interactive.to_string()])
+            let ours = ownership.ours().project(object).to_string();
+            Digest::of([uid, &ours, &interactive.to_string(), &rules::watched(object, &ownership)])
         };
         Self {
             uid: uid.into(),
@@ -72,7 +79,7 @@ impl CachedObject {
             release: metadata["labels"][RELEASE_LABEL].as_str().map(|name| Digest::of([name])),
             terminating: !metadata["deletionTimestamp"].is_null(),
             weight: weight::of(object),
-            undisputed: ownership.is_undisputed(),
+            undisputed: ownership.is_undisputed() && !has_extensions,
             fingerprint,
             content,
             not_upgradeable: health::not_upgradeable(object).map(Into::into),
@@ -103,7 +110,7 @@ fn status_view(object: &Value) -> String {
     let spec = spec.filter(|(key, value)| {
         value.is_number()
             || value.is_boolean()
-            || matches!(key.as_str(), "ordinals" | "type" | "updateStrategy")
+            || matches!(key.as_str(), "clusterIP" | "ordinals" | "type" | "updateStrategy")
     });
     let spec: Value = spec.map(|(key, value)| (key.clone(), value.clone())).collect();
     let mut managers = object["metadata"]["managedFields"].items().iter();

@@ -59,6 +59,7 @@ pub async fn lost_fields(
             let found = Live::of(id.clone(), &object);
             // The release's own fields change with its manifests, or go with their object.
             let is_exempt = match request
+                .release_facts
                 .fates
                 .get(&id)
                 .filter(|_| found.release.as_deref() == Some(&*request.release))

@@ -1,7 +1,6 @@
 //! The one way to delete a released object. Pruning, delete manifests, replacing and rollback all end
 //! in [`Deleter::delete`], which asks the [`guards`] first.
 
-mod autoscaler;
 mod contents;
 mod dependents;
 mod generated_secrets;
@@ -35,7 +34,7 @@ use users::{Use, Users};
 
 use super::Applier;
 use crate::{
-    api::object_id::{AUTOSCALER, ObjectId, SERVICE_ACCOUNT, STATEFUL_SET},
+    api::object_id::{ObjectId, SERVICE_ACCOUNT, STATEFUL_SET},
     k8s::{
         dynamic_api::{DynamicApi, Propagation},
         error::{ApiError, Class},
@@ -268,9 +267,6 @@ impl Deleter {
         let Some(answer) = objects.delete(live.id.name(), preconditions, propagation).await? else {
             return Ok(Deletion::default());
         };
-        if live.id.is(AUTOSCALER) && request.cause != Cause::Replace {
-            autoscaler::return_replicas(client, live).await?;
-        }
         let answer = Live::of(live.id.clone(), &answer);
         Ok(Deletion {
             deleted: true,

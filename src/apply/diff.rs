@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Applier,
-    managed_fields::ownership::Ownership,
+    managed_fields::{ownership::Ownership, rules},
     request::{Applied, ApplyRequest, ApplyResult, Diff, Outcome},
     server_side::{self, desired, merge},
 };
@@ -37,9 +37,9 @@ pub async fn local_diff(applier: &Arc<Applier>, request: &ApplyRequest) -> Resul
         (Some(live), Intent::Hold) => live,
     };
     let found = Ownership::of(&live);
-    let object = desired::object_over(client, request, &live, &found).await?;
+    let (object, _) = desired::object_over(applier, request, &live, &found).await?;
     let ownership = desired::ownership(request, &live, &found, &object);
-    let additions = ownership.additions(id.group_kind(), &object);
+    let additions = rules::unwanted(id.group_kind(), &object, &live, &ownership);
     let is_replaced = request.policy.discard.is_some() || !live["metadata"]["deletionTimestamp"].is_null();
     Ok(merge::foresee(is_replaced.then_some(Outcome::Replaced), &live, &object, &ownership, additions))
 }

@@ -66,19 +66,3 @@ pub fn holds_data(kind: GroupKind) -> bool {
 pub fn is_disposable(kind: GroupKind) -> bool {
     matches!(kind, JOB | (RBAC, "RoleBinding" | "ClusterRoleBinding"))
 }
-
-/// Fields that stay when a manifest omits them, even if a person added them. The path has no list keys.
-pub fn is_tolerated(kind: GroupKind, path: &[&str]) -> bool {
-    match (kind, path) {
-        // Includes the annotation that `kubectl rollout restart` leaves.
-        (_, ["metadata" | "status" | "apiVersion" | "kind"] | [.., "template", "metadata"]) => true,
-        (_, ["spec", "replicas"] | ["spec", "caBundle"] | [.., "clientConfig", "caBundle"]) => true,
-        (("", "ConfigMap") | SECRET, ["immutable"]) => true,
-        // A key may be the only copy of a credential.
-        (SECRET, ["data" | "stringData"]) => true,
-        (SERVICE_ACCOUNT, ["secrets" | "imagePullSecrets"]) => true,
-        ((_, "ClusterVersion"), ["spec", "overrides" | "capabilities"]) => true,
-        (NAMESPACE | ("", "PersistentVolume" | "PersistentVolumeClaim"), ["spec"]) => true,
-        _ => false,
-    }
-}

@@ -1,6 +1,9 @@
 //! A write to make for one object, and what came of it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 
@@ -10,7 +13,7 @@ use super::{
     health::pod::Pod,
     managed_fields::{field_set::Path, ownership::Drift},
 };
-use crate::{api::object_id::ObjectId, k8s::discovery::Resource, manifest::Manifest};
+use crate::{api::object_id::ObjectId, k8s::discovery::Resource, manifest::Manifest, util::digest::Digest};
 
 pub struct ApplyRequest {
     pub release: Arc<str>,
@@ -21,11 +24,26 @@ pub struct ApplyRequest {
     pub policy: ApplyPolicy,
     /// Shared with the writes beside this one, so that the cluster is read once for all of them.
     pub deleter: Option<Arc<Deleter>>,
+    pub release_facts: Arc<ReleaseFacts>,
+}
+
+/// What a write must know of the release's other objects.
+#[derive(Default)]
+pub struct ReleaseFacts {
     /// For a CRD, to tell whose fields a narrower schema would cost.
-    pub fates: Arc<Fates>,
+    pub fates: Fates,
+    /// What its autoscalers target.
+    pub autoscaled: HashSet<ObjectId>,
 }
 
 pub type Fates = HashMap<ObjectId, Fate>;
+
+/// An autoscaler, as it was when a write left the replica count to it.
+pub struct Autoscaler {
+    pub resource: Arc<Resource>,
+    pub id: ObjectId,
+    pub content: Digest,
+}
 
 /// What the release does with one of its custom resources.
 pub enum Fate {
@@ -137,6 +155,7 @@ pub struct ApplyResult {
     pub retention: Option<Retention>,
     /// The fields that a waiver let a CRD drop.
     pub lost_fields: Option<String>,
+    pub autoscaler: Option<Arc<Autoscaler>>,
 }
 
 impl ApplyResult {
@@ -149,6 +168,7 @@ impl ApplyResult {
             diff: None,
             retention: None,
             lost_fields: None,
+            autoscaler: None,
         }
     }
 }

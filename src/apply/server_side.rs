@@ -6,10 +6,11 @@ pub(super) mod desired;
 pub mod ignored_fields;
 mod job;
 pub mod merge;
+mod quirks;
 pub mod replace;
 pub mod stored_versions;
 
-use std::sync::Arc;
+use std::{mem::take, sync::Arc};
 
 use conflicting_fields::Removal;
 use serde_json::{Value, json};
@@ -19,13 +20,13 @@ use super::{
     cached_object::CachedObject,
     crd_schema,
     delete::{Cause, DeleteRequest, Deleter, keep_reason::KeepReason, live::Live, retention::Retention},
-    managed_fields::{field_set::Path, ownership::Ownership},
-    request::{Applied, ApplyRequest, ApplyResult, Diff, OnDataLoss, Outcome},
+    managed_fields::{field_set::Path, ownership::Ownership, rules},
+    request::{Applied, ApplyRequest, ApplyResult, Autoscaler, Diff, OnDataLoss, Outcome},
 };
 use crate::{
     api::{
         cluster_version::CRD_SCHEMA_CHECK,
-        object_id::{CRD, JOB, SECRET, SERVICE_ACCOUNT},
+        object_id::{CLAIM, CRD, JOB, SECRET, SERVICE_ACCOUNT},
     },
     k8s::{
         client::Client,
@@ -98,6 +99,10 @@ struct Attempts {
     keeps_template: bool,
     deleted: bool,
     lost_fields: Option<String>,
+    autoscaler: Option<Arc<Autoscaler>>,
+    /// The fields, as the server names them, in which it took no null.
+    nulls: Vec<String>,
+    is_updated: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -122,7 +127,17 @@ impl<'a> Writer<'a> {
     }
 
     fn desired(&self) -> Value {
-        desired::object(self.request)
+        let mut desired = desired::object(self.request);
+        quirks::drop_nulls(&mut desired, &self.attempts.nulls);
+        desired
+    }
+
+    /// Returns whether the refusal is about nulls of the manifest, which the next pass leaves out.
+    fn learn_nulls(&mut self, error: &ApiError, desired: &Value) -> bool {
+        let is_news =
+            error.class == Class::Invalid && quirks::drop_nulls(&mut desired.clone(), &error.fields);
+        self.attempts.nulls.extend(error.fields.iter().filter(|_| is_news).cloned());
+        is_news
     }
 
     async fn create_only(&self) -> Result<Applied, ApiError> {
@@ -146,6 +161,7 @@ impl<'a> Writer<'a> {
                 Ok(Some(Applied::Done(done))) => {
                     return Ok(Applied::Done(ApplyResult {
                         lost_fields: self.attempts.lost_fields.take(),
+                        autoscaler: self.attempts.autoscaler.take(),
                         ..done
                     }));
                 }
@@ -165,10 +181,12 @@ impl<'a> Writer<'a> {
         let ApplyRequest { policy, live, manifest, .. } = self.request;
         let mut desired = self.desired();
         let needs_live = policy.drifted
+            || live.as_ref().is_some_and(|live| quirks::may_apply(&desired, live))
             || live.as_ref().is_some_and(|live| live.release != Some(Digest::of([&*self.request.release])))
             || !policy.options.ignored_fields.is_empty()
             || manifest.id.is(CRD)
             || manifest.id.is(SECRET)
+            || matches!(manifest.id.group_kind(), CLAIM | ("", "PersistentVolume"))
             || manifest.id.is(SERVICE_ACCOUNT) && desired.get("imagePullSecrets").is_some();
         match live {
             _ if policy.discard.is_some() || policy.is_replacing => {
@@ -198,7 +216,11 @@ impl<'a> Writer<'a> {
             if policy.never_create {
                 return Ok(Some(Applied::Postponed("has ended and is gone".into())));
             }
-            let (_, stored) = self.objects.apply(self.name, &self.desired()).await?;
+            let desired = self.desired();
+            let (_, stored) = match self.objects.apply(self.name, &desired).await {
+                Err(error) if self.learn_nulls(&error, &desired) => return Ok(None),
+                answer => answer?,
+            };
             return Ok(Some(done(
                 if self.attempts.deleted || policy.is_replacing {
                     Outcome::Replaced
@@ -220,7 +242,10 @@ impl<'a> Writer<'a> {
         }
         self.attempts.first.get_or_insert_with(|| live.clone());
         let found = Ownership::of(&live);
-        let mut desired = desired::object_over(self.client, self.request, &live, &found).await?;
+        let mut desired;
+        (desired, self.attempts.autoscaler) =
+            desired::object_over(self.applier, self.request, &live, &found).await?;
+        quirks::drop_nulls(&mut desired, &self.attempts.nulls);
         if self.attempts.keeps_template {
             ignored_fields::keep_live(&mut desired, &live, "/spec/template");
         }
@@ -230,7 +255,12 @@ impl<'a> Writer<'a> {
             return Ok(Some(kept));
         }
         let mut ownership = desired::ownership(self.request, &live, &found, &desired);
-        let additions = ownership.additions(manifest.id.group_kind(), &desired);
+        if let Some(refusal) = quirks::stays_headless(&manifest.id, &desired, &live, &found) {
+            replace::check(&self.objects, self.request, &live, self.desired(), refusal.clone()).await?;
+            self.attempts.refusals.push(refusal);
+            return self.delete_to_replace(&live).await;
+        }
+        let additions = rules::unwanted(manifest.id.group_kind(), &desired, &live, &ownership);
         let refused = self.attempts.refusals.len();
         let mut removal = Removal::default();
         if refused < 2 && (refused == 1 || !additions.is_empty()) {
@@ -265,8 +295,7 @@ impl<'a> Writer<'a> {
         ownership.take_ownership(&removal.removed);
         ownership.tolerate(&removal.irremovable);
         if ownership != found && !self.dry_run {
-            let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": ownership.to_json()});
-            live = self.objects.patch(self.name, &json!({"metadata": metadata})).await?;
+            live = self.store_ownership(&live, &ownership).await?;
             self.attempts.removed.extend(removal.removed);
             self.attempts.irremovable.extend(removal.irremovable);
         }
@@ -281,6 +310,11 @@ impl<'a> Writer<'a> {
             Ok((_, stored)) => Ok(Some(self.finish(&stored))),
             Err(error) => self.recover(error, &live, &desired, &ownership).await,
         }
+    }
+
+    async fn store_ownership(&self, live: &Value, ownership: &Ownership) -> Result<Value, ApiError> {
+        let metadata = json!({"resourceVersion": live["metadata"]["resourceVersion"], "managedFields": ownership.to_json()});
+        self.objects.patch(self.name, &json!({"metadata": metadata})).await
     }
 
     /// Returns the end of the write if the CRD must stay as it is.
@@ -335,12 +369,17 @@ impl<'a> Writer<'a> {
                 self.attempts.keeps_template = true;
                 return Ok(None);
             }
-            Class::Invalid => {
+            Class::Invalid if self.learn_nulls(&error, desired) => return Ok(None),
+            Class::Invalid if self.attempts.is_updated || !quirks::has_made_a_null(&error) => {
                 self.attempts.refusals.push(error);
                 return Ok(None);
             }
-            // A CRD changed a field's type under the stored object. An update needs no merge.
-            Class::Unmergeable => {
+            Class::Unmergeable if let Some(moved) = quirks::without_lost_version(&error, live) => {
+                self.store_ownership(live, &moved).await?;
+            }
+            // An update needs no merge. That also helps where a CRD changed a field's type under the stored object.
+            Class::Invalid | Class::Unmergeable => {
+                self.attempts.is_updated = true;
                 let merged = merge::predict(live, desired, &ownership.shape(), &ownership.dropped(desired));
                 self.objects.update(self.name, &merged).await?;
             }
@@ -378,14 +417,15 @@ impl<'a> Writer<'a> {
                 Vec::new(),
             )));
         }
-        self.attempts = Attempts { deleted: true, ..Attempts::default() };
+        self.attempts =
+            Attempts { deleted: true, nulls: take(&mut self.attempts.nulls), ..Attempts::default() };
         Ok(None)
     }
 
     fn finish(&mut self, stored: &Value) -> Applied {
-        let Attempts { first, removed, irremovable, lost_fields, .. } = std::mem::take(&mut self.attempts);
-        self.attempts.lost_fields = lost_fields;
-        let first = first.unwrap_or_default();
+        let Attempts { first, removed, irremovable, .. } = &mut self.attempts;
+        let (first, removed, irremovable) =
+            (first.take().unwrap_or_default(), take(removed), take(irremovable));
         let live = CachedObject::of(stored);
         let outcome = if CachedObject::of(&first).content == live.content {
             Outcome::Unchanged

@@ -111,6 +111,9 @@ fn load(arguments: Arguments) -> Result<LoadedRelease, Problems> {
         }),
         ..ClusterVersionSpec::default()
     };
-    let inputs = Inputs { name: folder::name(&arguments.dir), ..Inputs::offline(&spec) };
+    // The operator reads <ClusterVersion name>/<version>/.
+    let path = arguments.dir.canonicalize().unwrap_or_default();
+    let owner = path.parent().and_then(|parent| parent.file_name()?.to_str());
+    let inputs = Inputs { name: folder::name(&arguments.dir), owner, ..Inputs::offline(&spec) };
     manifest::load(folder::read(&arguments.dir, Duration::ZERO)?, &inputs)
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use kube::ResourceExt;
 
-use super::{access::Access, table, target};
+use super::{access::Access, additions, table, target};
 use crate::{
     api::cluster_version::{ClusterVersion, ClusterVersionStatus},
     util::text::{elide, printable},
@@ -17,16 +17,26 @@ const HISTORY_SHOWN: usize = 5;
 pub struct Arguments {
     /// The ClusterVersion to show; all of them by default
     name: Option<String>,
+    /// Also list the fields that others have in its objects, and whose they are
+    #[arg(long)]
+    additions: bool,
     #[command(flatten)]
     access: Access,
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
-    let mut objects = target::list(&arguments.access.connect().await?).await?;
+    let client = arguments.access.connect().await?;
+    let mut objects = target::list(&client).await?;
     if arguments.name.is_some() {
         objects = vec![target::choose(&objects, arguments.name.as_deref())?.clone()];
     }
-    let pages = objects.iter().map(describe).collect::<anyhow::Result<Vec<String>>>()?;
+    let mut pages = Vec::new();
+    for object in &objects {
+        pages.push(describe(object)?);
+        if arguments.additions {
+            pages.push(additions::describe(&client, &object.name_any()).await?);
+        }
+    }
     let text =
         if pages.is_empty() { "This cluster has no ClusterVersion.\n".into() } else { pages.join("\n") };
     Ok(std::io::stdout().write_all(text.as_bytes())?)

@@ -13,6 +13,7 @@ mod context;
 pub mod controller;
 pub mod guard_hook;
 pub mod inventory;
+pub mod labelled;
 mod owners;
 pub mod plan;
 mod prune;

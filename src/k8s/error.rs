@@ -127,6 +127,7 @@ impl ApiError {
             500 if text.contains("failed to create typed patch object") => Class::Malformed,
             500 if is_too_large(text) => Class::Malformed,
             500 if text.contains("failed to create typed live object") => Class::Unmergeable,
+            500 if text.contains("convert CR to an invalid group/version") => Class::Unmergeable,
             401 | 408 | 429 => Class::Unavailable,
             400..500 => Class::Denied,
             _ => Class::ServerFault,

@@ -7,8 +7,17 @@ const PREFIX: &str = "mainstay.dev/";
 /// What a manifest may ask for.
 const REQUESTS: [&str; 5] = ["create-only", "delete", "keep", "replace", "wait-for"];
 /// What mainstay, its chart and its administrators write, and so an exported object may carry.
-const RECORDS: [&str; 8] =
-    ["admission", "format", "image-pull-secrets", "probe", "reach", "rolled-back-to", "run", "suspended"];
+const RECORDS: [&str; 9] = [
+    "admission",
+    "extended",
+    "format",
+    "image-pull-secrets",
+    "probe",
+    "reach",
+    "rolled-back-to",
+    "run",
+    "suspended",
+];
 
 /// What is wrong with an annotation's key.
 pub fn misspelling(key: &str) -> Option<String> {

@@ -13,7 +13,7 @@ use super::{
     problem::Problem,
 };
 use crate::{
-    api::{cluster_version::HealthCheck, object_id::ObjectId, version::Version},
+    api::{cluster_version::HealthCheck, names::is_subdomain, object_id::ObjectId, version::Version},
     util::{
         json::Json,
         text::{nearest, some_of},
@@ -24,7 +24,8 @@ const PLAIN_METADATA: &str = "release-metadata";
 const CVO_METADATA: &str = "release-manifests/release-metadata";
 const CVO_IMAGES: &str = "release-manifests/image-references";
 
-const KEYS: [&str; 6] = ["version", "previous", "capabilitySets", "values", "removes", "healthChecks"];
+const KEYS: [&str; 7] =
+    ["version", "namespace", "previous", "capabilitySets", "values", "removes", "healthChecks"];
 /// CVO's file also has these, which mainstay has no use for.
 const CVO_KEYS: [&str; 3] = ["kind", "next", "metadata"];
 
@@ -32,6 +33,8 @@ const CVO_KEYS: [&str; 3] = ["kind", "next", "metadata"];
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
     pub version: Option<Version>,
+    /// For the namespaced objects that name none.
+    pub namespace: Option<String>,
     /// The versions that may upgrade to this one; empty allows all.
     pub previous: Option<Vec<Version>>,
     /// Named baselines for `spec.capabilities`.
@@ -71,7 +74,16 @@ impl Removal {
 }
 
 pub fn is_release_file(path: &str) -> bool {
-    is_manifest_file(path) || [PLAIN_METADATA, CVO_METADATA, CVO_IMAGES].contains(&path)
+    is_manifest_file(path) || is_misnamed(path) || [PLAIN_METADATA, CVO_METADATA, CVO_IMAGES].contains(&path)
+}
+
+/// As an editor saves it that adds an extension.
+fn is_misnamed(path: &str) -> bool {
+    let name = path.to_lowercase();
+    path != PLAIN_METADATA
+        && name
+            .strip_prefix(PLAIN_METADATA)
+            .is_some_and(|rest| ["", ".txt", ".yaml", ".yml", ".json"].contains(&rest))
 }
 
 fn is_manifest_file(path: &str) -> bool {
@@ -82,6 +94,13 @@ impl Metadata {
     pub fn read(files: &[SourceFile], problems: &mut Vec<Problem>) -> Self {
         let find = |path: &str| files.iter().find(|file| file.path == path);
         let layout = Layout::of(files.iter().map(|file| file.path.as_str()));
+        let misnamed = files.iter().filter(|file| !layout.is_cvo && is_misnamed(&file.path));
+        problems.extend(misnamed.map(|file| {
+            Problem::in_file(
+                &file.path,
+                format!("the file must be named {PLAIN_METADATA}, with no extension"),
+            )
+        }));
         let declared = find(if layout.is_cvo { CVO_METADATA } else { PLAIN_METADATA }).map(Self::parse);
         let metadata = declared.and_then(|parsed| parsed.map_err(|problem| problems.push(problem)).ok());
         let stream = find(CVO_IMAGES)
@@ -118,6 +137,12 @@ impl Metadata {
             about(&key, error.to_string())
         })?;
         health_checks::validate(&metadata.health_checks).map_err(|why| about("healthChecks", why))?;
+        let is_name = |name: &String| {
+            (name.len() <= 63 && is_subdomain(name) && !name.contains('.')) || name.contains("${")
+        };
+        if !metadata.namespace.iter().all(is_name) {
+            return Err(about("namespace", "namespace: is not a valid name".into()));
+        }
         match metadata.removes.iter().flatten().position(|removal| *removal == Removal::default()) {
             Some(index) => {
                 Err(about("removes", format!("removes[{index}]: give a group, kind, namespace or name")))
@@ -151,7 +176,9 @@ impl Layout {
     /// In CVO's layout only the files directly inside its two folders are manifests.
     pub fn holds_manifests(&self, path: &str) -> bool {
         let folder = path.rsplit_once('/').map(|(folder, _)| folder);
-        is_manifest_file(path) && (!self.is_cvo || matches!(folder, Some("manifests" | "release-manifests")))
+        is_manifest_file(path)
+            && !is_misnamed(path)
+            && (!self.is_cvo || matches!(folder, Some("manifests" | "release-manifests")))
     }
 
     pub fn is_template(&self, path: &str) -> bool {

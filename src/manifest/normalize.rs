@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     api::{
-        RELEASE_LABEL,
+        EXTENDED_ANNOTATION, RELEASE_LABEL,
         object_id::{ADMISSION, API_SERVICE, CRD, GroupKind, RBAC, SECRET, SERVICE_ACCOUNT},
     },
     util::json::Json,
@@ -38,6 +38,7 @@ pub fn remove_bookkeeping(object: &mut Value) {
 pub fn normalize(kind: GroupKind, object: &mut Value) {
     remove_bookkeeping(object);
     object.remove_at("/metadata/labels", RELEASE_LABEL);
+    object.remove_at("/metadata/annotations", EXTENDED_ANNOTATION);
     // library-go's `key-` asks for a key's removal; omitting the key does that here.
     for pointer in ["/metadata/labels", "/metadata/annotations"] {
         if let Some(Value::Object(map)) = object.pointer_mut(pointer) {

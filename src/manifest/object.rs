@@ -51,6 +51,12 @@ pub struct Manifest {
     /// The annotations that decide whether this cluster gets the object.
     #[serde(skip)]
     pub selectors: Vec<(String, String)>,
+    /// Its document as JSON text, kept only until an override has patched it.
+    #[serde(skip)]
+    pub(super) authored: Option<Box<str>>,
+    /// Its author gave it a namespace.
+    #[serde(skip)]
+    pub(super) names_namespace: bool,
     /// The event, for a Helm hook that is never applied.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unwanted_hook: Option<Box<str>>,
@@ -165,6 +171,8 @@ impl Manifest {
             run: id.is(JOB).then(|| Digest::of([spec.to_string()])),
             digest: Digest::of([id.namespace(), &body, &status["versions"].to_string()]),
             selectors: super::selection::selectors(annotations),
+            authored: None,
+            names_namespace: true,
             unwanted_hook: helm::unwanted_hook(annotations).filter(|_| !delete).map(Box::from),
             body: body.into(),
             expects,
@@ -246,6 +254,22 @@ impl Manifest {
         Problem::at(&self.file, self.line, format!("{}: {message}", self.id))
     }
 
+    /// Tells cheaply whether it is worth parsing the object.
+    pub(super) fn mentions(&self, text: &str) -> bool {
+        self.body.contains(text)
+    }
+
+    pub(super) fn is_copy_of(&self, other: &Self) -> bool {
+        (&self.id, &self.body, &self.expects) == (&other.id, &other.body, &other.expects)
+    }
+
+    /// For a kind whose scope was not known when the release was loaded.
+    pub fn placed(&self, namespaced: bool) -> Self {
+        let mut manifest = self.clone();
+        manifest.place(namespaced);
+        manifest
+    }
+
     pub(super) fn place(&mut self, namespaced: bool) {
         if namespaced == self.id.namespace().is_empty() {
             let namespace = if namespaced { "default" } else { "" };
@@ -270,6 +294,9 @@ fn identify(object: &Value) -> Result<ObjectId, String> {
         Value::Null | Value::String(_) => Err(format!("the document has no {field}")),
         _ => Err(format!("{field} must be a string; quote it")),
     };
+    if object["Pulled"].is_string() && object["kind"].is_null() {
+        return Err("this is what Helm prints as it pulls a chart; remove the lines Pulled and Digest".into());
+    }
     required("apiVersion", &object["apiVersion"])?;
     required("kind", &object["kind"])?;
     let (group, version) = split_api_version(object["apiVersion"].text());

@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Document, Manifest, limits, overrides::Overrides, problem::Problem, yaml};
-use crate::{api::cluster_version::Override, util::json::Json};
+use crate::{
+    api::{cluster_version::Override, object_id::SECRET},
+    util::json::Json,
+};
 
 pub fn apply_all(manifests: &mut [Manifest], overrides: &Overrides) -> Vec<Problem> {
     let mut problems = Vec::new();
@@ -27,7 +30,13 @@ pub fn apply_all(manifests: &mut [Manifest], overrides: &Overrides) -> Vec<Probl
 }
 
 fn patched(manifest: &Manifest, entry: &Override) -> Result<Manifest, String> {
-    let mut object = manifest.object();
+    let mut object = authored(manifest);
+    let before = object.clone();
+    let offers_data = manifest.id.is(SECRET) && object["stringData"].is_object();
+    if offers_data {
+        object.set(&["data"], manifest.object()["data"].take());
+    }
+    let data = object["data"].clone();
     merge(&mut object, &entry.patch.clone().into());
     for (index, operation) in entry.json_patch.iter().enumerate() {
         let fail = |why: String| format!("jsonPatch[{index}]: {why}");
@@ -44,14 +53,42 @@ fn patched(manifest: &Manifest, entry: &Override) -> Result<Manifest, String> {
         };
         yaml::measure(&object, 0, &mut spend).map_err(fail)?;
     }
-    let versions = manifest.expects.iter().flat_map(|expects| &expects.versions);
-    for (name, version) in versions {
-        object.append(&["status", "versions"], json!({"name": name, "version": version}));
+    if offers_data {
+        settle_secret(&mut object, &before, &data);
     }
-    let patched =
+    let mut patched =
         Manifest::new(&manifest.file, manifest.stage, Document { line: manifest.line, value: object })
             .map_err(|problems| format!("after the patch, {}", Problem::messages(&problems)))?;
-    if patched.id == manifest.id { Ok(patched) } else { Err("a patch cannot rename an object".into()) }
+    if patched.id != manifest.id {
+        return Err("a patch cannot rename an object".into());
+    }
+    patched.names_namespace = manifest.names_namespace;
+    Ok(patched)
+}
+
+/// As its author wrote it, in the namespace that it ends up in.
+fn authored(manifest: &Manifest) -> Value {
+    let mut object: Value = manifest
+        .authored
+        .as_deref()
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_else(|| manifest.object());
+    object.remove_at("/metadata", "namespace");
+    if !manifest.id.namespace().is_empty() {
+        object.set(&["metadata", "namespace"], manifest.id.namespace().into());
+    }
+    object
+}
+
+/// A Secret's key that was written under `stringData` may be patched there, or under `data` where the cluster shows it.
+fn settle_secret(secret: &mut Value, authored: &Value, offered: &Value) {
+    for key in authored["stringData"].as_object().into_iter().flat_map(|keys| keys.keys()) {
+        secret.remove_at(if secret["data"][key] == offered[key] { "/data" } else { "/stringData" }, key);
+    }
+    // The digest must not move for a map that only the patching made.
+    if secret["data"].as_object().is_some_and(|data| data.is_empty()) && authored["data"].is_null() {
+        secret.remove_at("", "data");
+    }
 }
 
 /// RFC 7386, except that two lists whose items all have distinct names merge by name.

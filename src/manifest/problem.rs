@@ -21,6 +21,13 @@ impl Problem {
         Self { file: file.to_owned(), line: None, message: elide(&message.into(), 1000) }
     }
 
+    pub fn advising_if(mut self, start: &str, advice: &str) -> Self {
+        if self.message.starts_with(start) {
+            self.message = format!("{}; {advice}", self.message);
+        }
+        self
+    }
+
     /// Without their places.
     pub fn messages(problems: &[Self]) -> String {
         some_of(problems.iter().map(|problem| &problem.message), 5, "; ")

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{
     Inputs, Intent, LoadedRelease, Manifest, ParsedFiles,
     overrides::Overrides,
-    patch,
+    patch, pitfalls,
     prerequisites::doomed,
     problem::{Problem, Problems},
 };
@@ -95,7 +95,11 @@ pub(super) fn select(parsed: ParsedFiles, inputs: &Inputs) -> Result<LoadedRelea
             );
         }
     }
-    let mut problems = [unpatched, repeated(&manifests), doomed(&manifests)].concat();
+    let repeated = drop_copies(&mut manifests);
+    skipped.extend(pitfalls::unheeded(&manifests));
+    let (missed, own) =
+        (pitfalls::missed_accounts(&manifests), pitfalls::own_cluster_version(&manifests, inputs.owner));
+    let mut problems = [unpatched, repeated, doomed(&manifests), missed, own].concat();
     if manifests.is_empty() && !inputs.is_for_any_cluster {
         problems.push(Problem::general("the profile, features and capabilities select no object"));
         problems.append(&mut skipped);
@@ -155,13 +159,16 @@ fn mismatch(manifest: &Manifest, spec: &ClusterVersionSpec, major: &str) -> Opti
     (!fits).then(|| format!("is not for major version {major}"))
 }
 
-fn repeated(manifests: &[Manifest]) -> Vec<Problem> {
-    let mut first: HashMap<&ObjectId, &Manifest> = HashMap::new();
+/// Identical copies count as the first. Any other repeat is a problem.
+fn drop_copies(manifests: &mut Vec<Manifest>) -> Vec<Problem> {
+    let mut positions: HashMap<ObjectId, usize> = HashMap::new();
     let mut problems = Vec::new();
-    for manifest in manifests {
-        let earlier = *first.entry(&manifest.id).or_insert(manifest);
-        if !std::ptr::eq(earlier, manifest) {
-            problems.push(manifest.problem(format!("is already defined at {}", earlier.origin())));
+    for manifest in std::mem::take(manifests) {
+        match manifests.get(*positions.entry(manifest.id.clone()).or_insert(manifests.len())) {
+            None => manifests.push(manifest),
+            Some(first) if manifest.is_copy_of(first) => {}
+            Some(first) => problems
+                .push(manifest.problem(format!("is already defined at {}, and differs", first.origin()))),
         }
     }
     problems

@@ -63,7 +63,7 @@ pub fn same_but_for_empties(left: &Value, right: &Value) -> bool {
     without_members(left, is_empty) == without_members(right, is_empty)
 }
 
-fn is_empty(value: &Value) -> bool {
+pub fn is_empty(value: &Value) -> bool {
     match value {
         Value::Object(map) => map.is_empty(),
         Value::Array(items) => items.is_empty(),

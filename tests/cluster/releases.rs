@@ -2,6 +2,7 @@
 
 pub mod acceptance;
 pub mod adoption;
+mod autoscalers;
 pub mod channels;
 pub mod conflicting_fields;
 pub mod control;
@@ -12,6 +13,7 @@ mod holds;
 mod images;
 pub mod jobs;
 pub mod kinds;
+mod neighbours;
 pub mod plans;
 pub mod reading;
 pub mod rollback;

@@ -50,8 +50,6 @@ pub struct Live {
     pub subjects: Vec<ObjectId>,
     /// Of a StatefulSet that has pods: the names of its claim templates.
     pub mounted_claims: Option<Vec<String>>,
-    /// Of an autoscaler: the kind and name of what it scales.
-    pub scales: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -123,7 +121,6 @@ impl Live {
                 .map(|found| subject(&id, found))
                 .collect(),
             mounted_claims: has_pods.then(|| claim_templates(object)),
-            scales: pair(&spec["scaleTargetRef"]["kind"], &spec["scaleTargetRef"]["name"]),
             id,
         }
     }

@@ -1,6 +1,6 @@
 //! An OpenShift ClusterOperator passes once it is available at the versions its manifest lists.
 
-use super::{Health, Subject, condition, describe};
+use super::{Health, Subject, condition};
 use crate::util::{json::Json, text::printable};
 
 pub fn check(subject: &Subject) -> Health {
@@ -12,8 +12,9 @@ pub fn check(subject: &Subject) -> Health {
         return available;
     }
     // While a cluster is first installed, operators are degraded for want of each other.
-    if !subject.past.installing && subject.condition("Degraded")["status"] == "True" {
-        return Health::Waiting(describe(subject.condition("Degraded")));
+    let undegraded = condition::require(subject, "Degraded", "False");
+    if !subject.past.installing && undegraded != Health::Healthy {
+        return undegraded;
     }
     for (name, expected) in &subject.expects.versions {
         let reported =

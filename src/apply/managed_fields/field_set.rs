@@ -117,6 +117,16 @@ impl FieldSet {
         self.children.iter().flat_map(below).collect()
     }
 
+    /// The paths to its values and to its whole list items.
+    pub fn leaves(&self) -> Vec<Path> {
+        let below = |(step, child): (&String, &Self)| {
+            let is_leaf = child.children.is_empty() || (child.member && is_item(step));
+            let paths = if is_leaf { vec![Path::new()] } else { child.leaves() };
+            paths.into_iter().map(|rest| [vec![step.clone()], rest].concat()).collect::<Vec<_>>()
+        };
+        self.children.iter().flat_map(below).collect()
+    }
+
     /// The values that an object has at the set's paths. List items keep their order.
     pub fn project(&self, object: &Value) -> Value {
         if self.children.is_empty() {
@@ -129,6 +139,22 @@ impl FieldSet {
         });
         // The count shows the loss of a field that the server does not store, such as a `false`.
         projected.chain([self.children.len().into()]).collect()
+    }
+
+    /// Visits those children of a value that the set has something of.
+    pub fn for_each_child(&self, value: &mut Value, mut visit: impl FnMut(&str, &Self, &mut Value)) {
+        if self.children.is_empty() {
+            return;
+        }
+        let steps: Vec<String> = self.steps(value).into_iter().map(|(step, _)| step).collect();
+        let children: Vec<&mut Value> = match value {
+            Value::Object(map) => map.values_mut().collect(),
+            Value::Array(items) => items.iter_mut().collect(),
+            _ => Vec::new(),
+        };
+        for (step, child) in steps.iter().zip(children) {
+            self.children.get(step).into_iter().for_each(|set| visit(step, set, child));
+        }
     }
 
     /// A value's children, each with the step that leads to it. A list has children only if this

@@ -7,19 +7,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use super::field_set::{EMPTY, FieldSet, Path, is_item};
+use super::{
+    field_set::{EMPTY, FieldSet, Path, is_item},
+    managers::{BEFORE_FIRST_APPLY, Manager, is_kubectl},
+};
 use crate::{
-    api::{ADOPTED_MANAGER, FIELD_MANAGER, RELEASE_LABEL, object_id::GroupKind},
-    apply::kinds::is_tolerated,
+    api::{ADOPTED_MANAGER, FIELD_MANAGER, RELEASE_LABEL},
     util::json::Json,
 };
-
-/// Tools that people edit with, besides `kubectl*`. Browser consoles call themselves `Mozilla`.
-const INTERACTIVE_MANAGERS: [&str; 6] =
-    ["k9s", "headlamp", "Mozilla", "curl", BEFORE_FIRST_APPLY, FIELD_MANAGER];
-
-/// After someone clears `managedFields`, the next apply gives every other field to this manager.
-const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 
 /// An edit moves a field to its editor. A copy of the adopted fields under this step, which no
 /// object has, keeps an edit of one of them from passing for an addition.
@@ -53,10 +48,7 @@ impl Entry {
     }
 
     fn is_interactive(&self) -> bool {
-        let manager = self.manager();
-        !self.is_ours()
-            && self.subresource() != "status"
-            && (manager.starts_with("kubectl") || INTERACTIVE_MANAGERS.contains(&manager))
+        !self.is_ours() && self.subresource() != "status" && Manager::of(self.manager()) == Manager::Person
     }
 }
 
@@ -109,6 +101,11 @@ impl Ownership {
     pub fn has_written(&self, path: &[&str]) -> bool {
         let steps: Vec<String> = path.iter().map(|name| format!("f:{name}")).collect();
         self.entries.iter().any(|entry| entry.manager() == FIELD_MANAGER && entry.fields.at(&steps).member)
+    }
+
+    pub fn is_ours_alone(&self, path: &[String]) -> bool {
+        let owns = |entry: &&Entry| !entry.fields.at(path).is_empty();
+        !self.ours().at(path).is_empty() && self.entries.iter().filter(owns).all(Entry::is_ours)
     }
 
     pub fn is_adopted(&self) -> bool {
@@ -165,24 +162,74 @@ impl Ownership {
             && self.entries.iter().all(|entry| entry.is_ours() || entry.subresource() == "status")
     }
 
-    /// A controller holds the replica count through the scale subresource.
-    pub fn is_autoscaled(&self) -> bool {
-        self.entries.iter().any(|entry| entry.subresource() == "scale" && !entry.is_interactive())
+    /// What controllers own and mainstay does not, by manager.
+    pub fn of_controllers(&self) -> Vec<(&str, FieldSet)> {
+        let is_controllers = |entry: &&Entry| {
+            entry.subresource().is_empty() && Manager::of(entry.manager()) == Manager::Controller
+        };
+        self.entries
+            .iter()
+            .filter(is_controllers)
+            .map(|entry| (entry.manager(), entry.fields.minus(self.ours())))
+            .collect()
     }
 
-    /// Turns an autoscaler's count into one set by hand, which the next repair undoes.
-    pub fn end_autoscaling(&mut self) {
-        for entry in self.entries.iter_mut().filter(|entry| entry.subresource() == "scale") {
-            entry.header.set(&["manager"], FIELD_MANAGER.into());
+    /// What everyone else owns outside status, by manager.
+    pub fn of_others(&self) -> Vec<(&str, FieldSet)> {
+        let others = self.entries.iter().filter(|entry| !entry.is_ours() && entry.subresource() != "status");
+        let fields = others.map(|entry| {
+            let mut fields = entry.fields.minus(self.ours());
+            fields
+                .children
+                .retain(|step, _| ![ADOPTED_COPY, ADOPTED_MARK, "f:status"].contains(&step.as_str()));
+            (entry.manager(), fields)
+        });
+        fields.collect()
+    }
+
+    /// What a tool wrote before mainstay's last write was left in place then, so the tool did not count as a
+    /// person. It may be all that the object had before adoption, and naming the tool must not cost that.
+    pub fn shield_earlier_tools(&mut self) {
+        let time = |entry: &Entry| entry.header["time"].text().parse::<jiff::Timestamp>().ok();
+        let (applied, ours) =
+            (self.entries.iter().find(|entry| entry.is_ours()).and_then(time), self.ours().clone());
+        let mut earlier = FieldSet::default();
+        for entry in
+            self.entries.iter_mut().filter(|entry| entry.is_interactive() && entry.subresource().is_empty())
+        {
+            let is_tool = !is_kubectl(entry.manager())
+                && ![FIELD_MANAGER, BEFORE_FIRST_APPLY].contains(&entry.manager());
+            if is_tool && time(entry).zip(applied).is_some_and(|(time, applied)| time < applied) {
+                let own = entry.fields.minus(&ours);
+                entry.fields = entry.fields.minus(&own);
+                earlier.add(&own);
+            }
         }
+        self.set_aside(&earlier);
     }
 
-    /// What people added, short of anything that a controller shares or the object had when adopted.
-    pub fn additions(&self, kind: GroupKind, desired: &Value) -> Vec<Path> {
+    /// The server cannot merge into an object while an entry names a version that its kind has lost.
+    pub fn move_to_served_version(&mut self, is_lost: impl Fn(&str) -> bool) -> bool {
+        let lost = self.entries.iter_mut().filter(|entry| is_lost(entry.header["apiVersion"].text()));
+        let moved = lost.map(|entry| entry.header.set(&["apiVersion"], self.api_version.clone())).count();
+        // Of two entries with one identity, the server would keep only the last.
+        let identity = |entry: &Entry| {
+            ["manager", "operation", "apiVersion", "subresource"].map(|key| entry.header[key].clone())
+        };
+        for entry in std::mem::take(&mut self.entries) {
+            match self.entries.iter_mut().find(|known| identity(known) == identity(&entry)) {
+                Some(known) => known.fields.add(&entry.fields),
+                None => self.entries.push(entry),
+            }
+        }
+        moved > 0
+    }
+
+    /// What people added, short of anything that is tolerated, that a controller shares, or that the object
+    /// had when adopted.
+    pub fn added_by_hand(&self, desired: &Value, is_tolerated: &impl Fn(&[&str]) -> bool) -> Vec<Path> {
         let hand = self.union(|entry| entry.is_interactive() && entry.subresource().is_empty());
-        // The control plane fills the rules of an aggregated role.
-        let aggregated = desired["aggregationRule"].is_object();
-        let tolerated = hand.matching(&|path| is_tolerated(kind, path) || (aggregated && path == ["rules"]));
+        let tolerated = hand.matching(is_tolerated);
         let mut protected = self.union(|entry| !entry.is_interactive() && !entry.is_ours());
         protected.add(&protected.child(ADOPTED_COPY).clone());
         protected.add(&tolerated);
@@ -323,7 +370,11 @@ mod tests {
     }
 
     fn additions(ownership: &Ownership, desired: Value) -> Vec<String> {
-        ownership.additions(("", "ConfigMap"), &desired).iter().map(|path| display(path)).collect()
+        ownership
+            .added_by_hand(&desired, &|path| path == ["metadata"])
+            .iter()
+            .map(|path| display(path))
+            .collect()
     }
 
     #[test]
@@ -351,6 +402,22 @@ mod tests {
             ("injector", "Update", json!({"f:data": {"f:ca": {}}})),
         ]);
         assert_eq!(additions(&ownership, json!({})), ["data.hand"]);
+    }
+
+    #[test]
+    fn a_tool_that_is_newly_named_loses_only_what_it_added_since_the_last_write() {
+        let entry = |manager: &str, operation: &str, key: &str, second: u8| {
+            let time = format!("2026-01-01T00:00:0{second}Z");
+            json!({"manager": manager, "operation": operation, "time": time, "fieldsV1": {"f:data": {format!("f:{key}"): {}}}})
+        };
+        let entries = [
+            entry("Terraform", "Update", "before", 1),
+            entry("mainstay", "Apply", "a", 2),
+            entry("oc", "Update", "since", 2),
+        ];
+        let mut ownership = Ownership::of(&json!({"metadata": {"managedFields": entries}}));
+        ownership.shield_earlier_tools();
+        assert_eq!(additions(&ownership, json!({"data": {"a": ""}})), ["data.since"]);
     }
 
     #[test]

@@ -9,12 +9,10 @@ use serde_json::Value;
 use super::merge;
 use crate::{
     api::object_id::ObjectId,
-    apply::{
-        kinds::is_tolerated,
-        managed_fields::{
-            field_set::{EMPTY, FieldSet, Path},
-            ownership::Ownership,
-        },
+    apply::managed_fields::{
+        field_set::{EMPTY, FieldSet, Path},
+        ownership::Ownership,
+        rules::is_tolerated,
     },
     k8s::{
         dynamic_api::DynamicApi,

@@ -1,17 +1,23 @@
 //! What to send for a manifest, given what others have written to the live object.
 
+use std::sync::Arc;
+
 use futures::TryStreamExt;
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use serde_json::Value;
 
 use super::{ignored_fields, job};
 use crate::{
-    api::{
-        RELEASE_LABEL,
-        object_id::{ObjectId, SECRET, SERVICE_ACCOUNT},
+    api::{RELEASE_LABEL, object_id::ObjectId},
+    apply::{
+        Applier,
+        cached_object::CachedObject,
+        managed_fields::{
+            ownership::Ownership,
+            rules::{self, Subject, replicas},
+        },
+        request::{ApplyRequest, Autoscaler},
     },
-    apply::{managed_fields::ownership::Ownership, request::ApplyRequest, secret_keys},
-    k8s::{client::Client, discovery::Resource, error::ApiError},
+    k8s::error::{ApiError, Class},
     util::json::Json,
 };
 
@@ -23,36 +29,30 @@ pub fn object(request: &ApplyRequest) -> Value {
     desired
 }
 
-/// The same, without the fields that are left to others.
+/// The same, fitted to what others have written. Also returns the autoscaler that it leaves the count to.
 pub async fn object_over(
-    client: &Client,
+    applier: &Applier,
     request: &ApplyRequest,
     live: &Value,
     ownership: &Ownership,
-) -> Result<Value, ApiError> {
+) -> Result<(Value, Option<Arc<Autoscaler>>), ApiError> {
     let (id, mut desired) = (&request.manifest.id, object(request));
-    let (stated, count) = (&desired["spec"]["replicas"], &live["spec"]["replicas"]);
-    // An autoscaler leaves a workload at zero alone, so only a repair can bring it back.
-    let rescaled = !stated.is_null()
-        && stated != count
-        && *count != 0
-        && !ownership.ours().at(&["f:spec", "f:replicas"]).member;
-    if ownership.is_autoscaled() || (rescaled && has_autoscaler(client, id).await?) {
-        desired.remove_at("/spec", "replicas");
+    let (mut autoscaler, mut is_autoscaled) = (None, false);
+    if replicas::is_in_question(&desired, live, ownership) {
+        autoscaler = find_autoscaler(applier, id, &live["spec"]["replicas"]).await?;
+        // The release's own autoscaler may be yet to come.
+        let is_handed_over =
+            desired["spec"]["replicas"].is_null() && request.release_facts.autoscaled.contains(id);
+        is_autoscaled = autoscaler.is_some() || is_handed_over;
     }
-    if id.is(SERVICE_ACCOUNT) {
-        ignored_fields::keep_added_pull_secrets(&mut desired, live);
-    }
-    if id.is(SECRET) {
-        secret_keys::spare_foreign(&mut desired, live, ownership);
-    }
+    rules::fit(&mut desired, &Subject { kind: id.group_kind(), live, ownership, is_autoscaled });
     for pointer in &request.policy.options.ignored_fields {
         ignored_fields::keep_live(&mut desired, live, pointer);
     }
     // An ignored `/metadata` must not take the label or bring in the server's bookkeeping.
     desired.remove_at("/metadata", "managedFields");
     desired.set(&["metadata", "labels", RELEASE_LABEL], (*request.release).into());
-    Ok(desired)
+    Ok((desired, autoscaler))
 }
 
 /// Who is to own what before the apply, so that it removes what it should and no more.
@@ -69,15 +69,33 @@ pub fn ownership(request: &ApplyRequest, live: &Value, found: &Ownership, desire
         let known = request.live.as_ref().filter(|known| *known.uid == *live["metadata"]["uid"].text());
         ownership.split_before_first_apply(known.and_then(|known| known.foreign()).as_ref());
     }
+    ownership.shield_earlier_tools();
     ownership.disown_adopted(desired);
     ownership
 }
 
-async fn has_autoscaler(client: &Client, id: &ObjectId) -> Result<bool, ApiError> {
-    let autoscalers = client.api(&Resource::of::<HorizontalPodAutoscaler>(), id.namespace());
-    let targets_this = |autoscaler: Value| {
-        let target = &autoscaler["spec"]["scaleTargetRef"];
-        std::future::ready(target["kind"] == id.group_kind().1 && target["name"] == id.name())
-    };
-    autoscalers.list().try_any(targets_this).await
+async fn find_autoscaler(
+    applier: &Applier,
+    id: &ObjectId,
+    count: &Value,
+) -> Result<Option<Arc<Autoscaler>>, ApiError> {
+    let mapper = applier.discovery.latest();
+    let resources = replicas::AUTOSCALERS.into_iter().filter(|_| !id.namespace().is_empty());
+    for resource in resources.filter_map(|kind| mapper.preferred(kind)) {
+        let (kind, objects) = (resource.group_kind(), applier.client.api(&resource, id.namespace()));
+        let holds = |found: &Value| {
+            std::future::ready(
+                replicas::target(found, id.namespace()) == *id && replicas::can_hold(kind, found, count),
+            )
+        };
+        match std::pin::pin!(objects.list().try_filter(holds)).try_next().await {
+            Ok(Some(found)) => {
+                let (id, content) = (ObjectId::of(kind, &found), CachedObject::of(&found).content);
+                return Ok(Some(Arc::new(Autoscaler { resource: resource.clone(), id, content })));
+            }
+            Err(error) if error.class != Class::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(None)
 }

@@ -1,8 +1,8 @@
-//! Fits a manifest to the live object, leaving to others what is theirs.
+//! The `ignoreFields` of an override.
 
 use serde_json::Value;
 
-use crate::{manifest::object::PULL_SECRETS_ANNOTATION, util::json::Json};
+use crate::util::json::Json;
 
 /// Gives the field at a JSON pointer its live value, or removes it if the live object lacks it.
 /// Merely omitting it would make the apply delete it.
@@ -43,22 +43,6 @@ fn copy(desired: &mut Value, live: &Value, steps: &[String]) {
         },
         _ => {}
     }
-}
-
-/// A ServiceAccount's `imagePullSecrets` is replaced whole by an apply, yet registries' controllers
-/// add to it. Keeps every entry that no release put there.
-pub fn keep_added_pull_secrets(desired: &mut Value, live: &Value) {
-    let released = live["metadata"]["annotations"][PULL_SECRETS_ANNOTATION].text();
-    let mut secrets = desired["imagePullSecrets"].items().to_vec();
-    if secrets.is_empty() && released.is_empty() {
-        return;
-    }
-    for secret in live["imagePullSecrets"].items() {
-        if !secrets.contains(secret) && !released.split(',').any(|name| secret["name"] == name) {
-            secrets.push(secret.clone());
-        }
-    }
-    desired.set(&["imagePullSecrets"], secrets.into());
 }
 
 #[cfg(test)]

@@ -48,10 +48,12 @@ pub fn predict(live: &Value, desired: &Value, shape: &FieldSet, removed: &FieldS
         (step.clone(), predict(live, desired, shape.child(step), removed.child(step)))
     };
     let kept = live_steps.iter().filter(|(step, _)| !stated.contains(step) && !removed.child(step).member);
-    let children = desired_steps
-        .iter()
-        .map(|(step, value)| merged(step, value))
-        .chain(kept.map(|(step, _)| merged(step, &Value::Null)));
+    // A map that is not stated goes with its last field.
+    let is_emptied = |(step, value): &(String, Value)| {
+        !removed.child(step).is_empty() && value.as_object().is_some_and(|map| map.is_empty())
+    };
+    let kept = kept.map(|(step, _)| merged(step, &Value::Null)).filter(|child| !is_emptied(child));
+    let children = desired_steps.iter().map(|(step, value)| merged(step, value)).chain(kept);
     if live.is_array() {
         children.map(|(_, value)| value).collect()
     } else {

@@ -11,7 +11,7 @@ use crate::{
         dynamic_api::DynamicApi,
         error::{ApiError, Class},
     },
-    util::json::Json,
+    util::{json::Json, text::printable},
 };
 
 const CONCURRENCY: usize = 4;
@@ -28,7 +28,14 @@ pub fn check(live: &Value, desired: &Value, refusal: ApiError) -> Result<(), Api
     {
         return Ok(());
     }
-    Err(refusal.with_advice("first upgrade to a release that serves both versions and stores the new one"))
+    // A repair would undo a switch that was made by hand.
+    let fields = [storage, storage_version(desired)]
+        .map(|version| format!("/spec/versions/{}/storage", version["name"].text()));
+    Err(refusal.with_advice(&format!(
+        "first upgrade to a release that serves both versions and stores the new one, or switch the stored version \
+         yourself under an override that has the ignoreFields {}",
+        printable(&fields.join(" and "))
+    )))
 }
 
 pub async fn migrate(client: &Client, crds: &DynamicApi, crd: &Value) -> Result<(), ApiError> {

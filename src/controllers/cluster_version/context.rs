@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use super::{budgets::Budgets, cache::Cache, owners::OwnerIndex};
 use crate::{
     api::object_id::ObjectId,
-    apply::{Applier, delete::operator::Operator},
+    apply::{Applier, delete::operator::Operator, managed_fields::managers},
     k8s::{client::Client, discovery::Discovery},
     source::{oci, oci::credentials::Credentials},
     util::duration,
@@ -22,6 +22,8 @@ pub struct Settings {
     /// How many objects of one release are written at a time
     #[arg(long, env = "MAINSTAY_CONCURRENCY", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub concurrency: u16,
+    #[command(flatten)]
+    pub managers: managers::Settings,
     #[command(flatten)]
     pub registry: oci::Settings,
 }
@@ -47,6 +49,7 @@ impl Context {
     }
 
     pub fn new(settings: Settings, operator: Operator, client: Client) -> Self {
+        settings.managers.install();
         let (discovery, cache) = (Arc::new(Discovery::new(client.clone())), Cache::new(client.clone()));
         let (owners, namespace) = (Arc::new(OwnerIndex::default()), operator.namespace.clone());
         let applier = Applier {

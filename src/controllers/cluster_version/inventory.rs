@@ -41,7 +41,7 @@ pub struct Inventory {
 }
 
 /// The large part, written once for each accepted release.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Contents {
     /// In stage order.
     pub target: Vec<Arc<Manifest>>,
@@ -228,6 +228,7 @@ impl Inventory {
                 before_rollout::had_pods(previous, &contents, findings)
             },
             unwritten: BTreeSet::new(),
+            amendments: 0,
             health_checks,
             history: Vec::new(),
         };
@@ -374,6 +375,28 @@ impl Inventory {
             ended.filter(|manifest| manifest.intent == Intent::Delete && self.progress.deletes(&manifest.id));
         progress.spent.extend(passed.map(|manifest| manifest.id.clone()));
         Self { progress, contents: self.contents.clone() }
+    }
+
+    /// Drops or adds the namespace of these objects. None of them can exist under its present identity.
+    pub fn place(&mut self, scopes: &BTreeMap<ObjectId, bool>) {
+        if scopes.is_empty() {
+            return;
+        }
+        let mut contents = Contents::clone(&self.contents);
+        let fallback = contents.fallback.iter_mut().map(|last| &mut last.manifests);
+        for manifests in [&mut contents.target, &mut contents.carried].into_iter().chain(fallback) {
+            for manifest in manifests.iter_mut() {
+                if let Some(namespaced) = scopes.get(&manifest.id) {
+                    *manifest = Arc::new(manifest.placed(*namespaced));
+                    // It may well exist under the new one.
+                    contents.adopted.iter_mut().for_each(|adopted| _ = adopted.insert(manifest.id.clone()));
+                }
+            }
+            let mut seen = HashSet::new();
+            manifests.retain(|manifest| seen.insert(manifest.id.clone()));
+        }
+        contents.unchanged.retain(|id| !scopes.contains_key(id));
+        (self.contents, self.progress.amendments) = (Arc::new(contents), self.progress.amendments + 1);
     }
 
     /// Notes that a delete manifest has had its turn, and why its object is still there, if it is.

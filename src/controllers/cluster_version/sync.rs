@@ -1,6 +1,7 @@
 //! Every object that one ClusterVersion holds: what each waits for, and which are due a write.
 //! The cost of a change follows the objects it touches, not the size of the release.
 
+mod autoscalers;
 pub mod blocker;
 pub mod blockers;
 mod deleters;
@@ -15,6 +16,7 @@ use std::{
     time::Instant,
 };
 
+use autoscalers::Autoscalers;
 use blocker::{Blocker, BlockerReason};
 use blockers::{Blocked, Blockers};
 use deleters::Deleters;
@@ -35,7 +37,7 @@ use crate::{
     },
     apply::{
         delete::retention::Retention,
-        request::{Applied, ApplyRequest, Fates},
+        request::{Applied, ApplyRequest, ReleaseFacts},
     },
     k8s::error::ApiError,
     manifest::{Intent, overrides::Overrides, prerequisites::Prerequisites},
@@ -49,7 +51,8 @@ pub struct Tracker {
     waives_schema: bool,
     pub gates: Gates,
     deleters: Deleters,
-    fates: Arc<Fates>,
+    facts: Arc<ReleaseFacts>,
+    autoscalers: Autoscalers,
     prerequisites: Prerequisites,
     held: HashMap<ObjectId, Tracked>,
     dirty: HashSet<ObjectId>,
@@ -78,6 +81,8 @@ pub struct Unstored {
     pub found: BTreeMap<ObjectId, Box<str>>,
     /// The delete manifests that have acted, and why each object is still there.
     pub spent: BTreeMap<ObjectId, Option<Retention>>,
+    /// Objects whose kinds have turned out to be namespaced, or not, after all.
+    pub scopes: BTreeMap<ObjectId, bool>,
     /// Those of `Progress::unwritten` that have been written since.
     pub written: BTreeSet<ObjectId>,
 }
@@ -85,13 +90,18 @@ pub struct Unstored {
 impl Unstored {
     pub fn add_to(&self, inventory: &mut Inventory) {
         inventory.progress.runs.extend(self.ended.clone());
+        inventory.place(&self.scopes);
         inventory.progress.unwritten.retain(|id| !self.written.contains(id));
         inventory.progress.deleting.extend(self.found.clone());
         self.spent.iter().for_each(|(id, retention)| inventory.spend(id.clone(), retention.clone()));
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ended.is_empty() && self.found.is_empty() && self.spent.is_empty() && self.written.is_empty()
+        self.ended.is_empty()
+            && self.found.is_empty()
+            && self.spent.is_empty()
+            && self.written.is_empty()
+            && self.scopes.is_empty()
     }
 }
 
@@ -118,8 +128,9 @@ impl Tracker {
         Self {
             queue: Queue::new(context.settings.concurrency.into()),
             deleters: Deleters::new(context.applier.clone(), name.clone()),
-            fates: Arc::default(),
-            gates: Gates::new(context.clone(), name.clone()),
+            facts: Arc::default(),
+            autoscalers: Autoscalers::default(),
+            gates: Gates::new(context.clone()),
             context,
             name,
             overrides: Overrides::default(),
@@ -173,7 +184,8 @@ impl Tracker {
         self.unserved.clear();
         self.unstored = Unstored::default();
         self.deleters.follow(inventory, overrides);
-        self.fates = Arc::new(inventory.fates(overrides));
+        self.facts = Arc::new(inventory.facts(overrides));
+        self.autoscalers.retain(|id| self.held.contains_key(id));
         self.foreign_keys.retain(|id, _| self.held.contains_key(id));
         self.left.retain(|id, _| self.held.contains_key(id));
         self.not_upgradeable.retain(|id, _| self.held.contains_key(id));
@@ -185,6 +197,10 @@ impl Tracker {
     }
 
     pub fn touch(&mut self, changes: Changes) {
+        for id in self.autoscalers.take_changed(&changes) {
+            self.held.get_mut(&id).into_iter().for_each(|held| held.state.look_again());
+            self.dirty.insert(id);
+        }
         self.dirty.extend(changes.objects);
         for resource in changes.kinds {
             if matches!(resource.group_kind(), POD | NODE) {
@@ -258,6 +274,11 @@ impl Tracker {
         self.dirty.insert(id.clone());
         let Some(held) = self.held.get_mut(id) else { return };
         held.state.on_result(&in_flight.request, in_flight.serial, result, now);
+        if let Ok(Applied::Done(done)) = result
+            && !self.autoscalers.watch(&self.context.cache, id, done.autoscaler.clone())
+        {
+            held.state.look_again();
+        }
         if let Ok(Applied::Done(done)) = result
             && let Some(live) = &done.live
         {
@@ -347,7 +368,7 @@ impl Tracker {
                                 live: live.cloned(),
                                 policy,
                                 deleter: None,
-                                fates: self.fates.clone(),
+                                release_facts: self.facts.clone(),
                             };
                             in_flight =
                                 Some((InFlight { request, informer, lists, serial: progress.serial }, lane));
@@ -425,13 +446,10 @@ impl Tracker {
                     }));
                 };
                 if resource.namespaced == id.namespace().is_empty() {
-                    let why = if resource.namespaced {
-                        "needs a metadata.namespace"
-                    } else {
-                        "must have no metadata.namespace"
-                    };
+                    self.unstored.scopes.insert(id.clone(), resource.namespaced);
                     return Err(Some(
-                        BlockerReason::ApplyFailed.because(format!("{why} ({})", manifest.origin())),
+                        BlockerReason::Applying
+                            .because("is being placed, now that its kind's scope is known"),
                     ));
                 }
                 held.informer

@@ -90,6 +90,7 @@ fn adoption_leaves_an_autoscalers_count() {
     let w = World::new();
     let web = w.deployment("web").with(json!({"spec": {"replicas": 1}}));
     w.kubectl_with("apply", &web);
+    w.kubectl("autoscale deploy/web --min=1 --max=9");
     w.api.patch_subresource("kube-controller-manager", &web, "scale", json!({"spec": {"replicas": 4}}));
     w.rollout("1", &[&web]);
     assert_eq!(w.api.get(&web)["spec"]["replicas"], 4);

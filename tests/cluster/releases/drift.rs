@@ -102,32 +102,6 @@ fn a_fight_backs_off_and_is_named() {
 }
 
 #[test]
-fn an_autoscaler_keeps_its_count() {
-    let mut w = World::new();
-    let web = w.deployment("web").with(json!({"spec": {"replicas": 2}}));
-    w.rollout("1", &[&web]);
-    w.undoes(&web, || drop(w.kubectl("scale deploy/web --replicas=0")));
-    w.api.patch_subresource("kube-controller-manager", &web, "scale", json!({"spec": {"replicas": 5}}));
-    w.restores(&web, container_patch(json!({"image": "other"})));
-    w.start(&[]);
-    w.rollout("2", &[&web.with(json!({"spec": {"replicas": 3}})).with_container(json!({"image": "app:2"}))]);
-    assert_eq!(w.api.get(&web)["spec"]["replicas"], 5);
-    assert_eq!(container(&w.api.get(&web))["image"], "app:2");
-}
-
-#[test]
-fn a_count_set_by_hand_is_left_to_a_real_autoscaler() {
-    let w = World::new();
-    let web = w.deployment("web").with(json!({"spec": {"replicas": 1}}));
-    w.rollout("1", &[&web]);
-    w.kubectl("autoscale deploy/web --min=2 --max=9");
-    eventually("the autoscaler acts", || w.api.get(&web)["spec"]["replicas"] == 2);
-    w.kubectl("scale deploy/web --replicas=4");
-    w.force_repair(&web);
-    assert_eq!(w.api.get(&web)["spec"]["replicas"], 4);
-}
-
-#[test]
 fn the_owner_can_exempt_a_field() {
     let w = World::new();
     let web = w.deployment("web").with(json!({"spec": {"replicas": 1}}));

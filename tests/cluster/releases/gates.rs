@@ -102,6 +102,8 @@ pub fn check_cluster_operator(w: &World, definition: &Value) {
     release.waits_for(&["operator reports 1, not 2"]);
     report("2", "True", "True");
     release.waits_for(&["Degraded is True"]);
+    report("2", "True", "Unknown");
+    release.waits_for(&["Degraded is Unknown"]);
     report("2", "True", "False");
     release.ready();
     release.begin("3", &[&[&expecting("3")]]).waits_for(&["operator reports 2, not 3"]);

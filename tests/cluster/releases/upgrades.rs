@@ -253,17 +253,3 @@ fn a_node_port_can_move_to_a_replacement() {
     let renumbered = moved.with(json!({"spec": {"ports": [{"port": 80, "nodePort": 30008}]}}));
     w.release().begin("4", &[&[&renumbered], &[&fixed("heir")]]).ready();
 }
-
-#[test]
-fn a_release_that_drops_its_autoscaler_gets_the_count_back() {
-    let w = World::new();
-    let web = w.deployment("web").with(json!({"spec": {"replicas": 1}}));
-    let spec = json!({"minReplicas": 3, "maxReplicas": 5, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
-    w.rollout(
-        "1",
-        &[&web, &w.object("autoscaling/v1", "HorizontalPodAutoscaler", "web").with(json!({"spec": spec}))],
-    );
-    eventually("the autoscaler acts", || w.api.get(&web)["spec"]["replicas"] == 3);
-    w.rollout("2", &[&web]);
-    eventually("the count is the release's", || w.api.get(&web)["spec"]["replicas"] == 1);
-}

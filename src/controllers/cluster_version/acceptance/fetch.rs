@@ -99,7 +99,7 @@ async fn parse(
     name: Option<Version>,
 ) -> Result<LoadedRelease, Rejection> {
     let mapper = context.discovery.refresh().await?;
-    let (spec, inventory) = (request.spec.clone(), request.inventory.clone());
+    let (spec, inventory, owner) = (request.spec.clone(), request.inventory.clone(), request.name.clone());
     let share = context.budgets.for_parsing(&files).await;
     off_thread(move || {
         let _share = share;
@@ -109,6 +109,7 @@ async fn parse(
             .unwrap_or_default();
         let inputs = Inputs {
             image: image.as_deref(),
+            owner: Some(&owner),
             name,
             is_namespaced: &|kind| mapper.preferred(kind).map(|resource| resource.namespaced),
             is_installed: &|id| desired.contains_key(id),

@@ -191,7 +191,7 @@ pub async fn check(
         is_wanted && !overrides.is_unmanaged(&manifest.id)
     };
     let deleter = Arc::new(Deleter::new(context.applier.clone(), request.name.clone(), true));
-    let fates = Arc::new(proposed.fates(&overrides));
+    let facts = Arc::new(proposed.facts(&overrides));
     let (mapper, mut informers, mut served) = (context.discovery.latest(), HashMap::new(), HashMap::new());
     let rules = Rules::of(request.spec.health_checks.iter().chain(&proposed.progress.health_checks));
     let mut batches = [Vec::new(), Vec::new()];
@@ -252,8 +252,11 @@ pub async fn check(
                 && let Some(apply_request) =
                     apply_request(request, proposed, &overrides, manifest, &informer, is_changed)
             {
-                let apply_request =
-                    ApplyRequest { deleter: Some(deleter.clone()), fates: fates.clone(), ..apply_request };
+                let apply_request = ApplyRequest {
+                    deleter: Some(deleter.clone()),
+                    release_facts: facts.clone(),
+                    ..apply_request
+                };
                 requests
                     .push((apply_request, finding.or(awaited).filter(|_| manifest.intent != Intent::Delete)));
             }
@@ -348,7 +351,8 @@ async fn reserve(
     let conflict = |manifest: &Arc<Manifest>| {
         let other_owner = taken.get(&manifest.id)?;
         Some(manifest.problem(format!(
-            "belongs to ClusterVersion {other_owner}, so ClusterVersion {release} cannot have it"
+            "belongs to ClusterVersion {other_owner}, so ClusterVersion {release} cannot have it; to hand it over, \
+             drop it from {other_owner}'s release or mark it unmanaged in {other_owner}'s spec.overrides"
         )))
     };
     Ok(target.iter().filter_map(conflict).collect())
@@ -395,7 +399,7 @@ fn apply_request(
         live,
         policy,
         deleter: None,
-        fates: Arc::default(),
+        release_facts: Arc::default(),
     })
 }
 

@@ -7,7 +7,8 @@ use crate::{
     api::object_id::ObjectId,
     apply::{
         delete::{Cause, DeleteRequest, keep_reason::KeepReason, retention::Retention},
-        request::{Fate, Fates},
+        managed_fields::rules::replicas,
+        request::{Fate, Fates, ReleaseFacts},
     },
     manifest::{Intent, Manifest, is_builtin_group, overrides::Overrides, stage::Stage},
 };
@@ -95,8 +96,18 @@ impl Inventory {
         dropped
     }
 
+    pub fn facts(&self, overrides: &Overrides) -> ReleaseFacts {
+        let is_autoscaler = |manifest: &&Arc<Manifest>| {
+            manifest.intent != Intent::Delete && replicas::AUTOSCALERS.contains(&manifest.id.group_kind())
+        };
+        let autoscalers = self.contents.target.iter().filter(is_autoscaler);
+        let autoscaled =
+            autoscalers.map(|manifest| replicas::target(&manifest.object(), manifest.id.namespace()));
+        ReleaseFacts { fates: self.fates(overrides), autoscaled: autoscaled.collect() }
+    }
+
     /// What becomes of the release's custom resources.
-    pub fn fates(&self, overrides: &Overrides) -> Fates {
+    fn fates(&self, overrides: &Overrides) -> Fates {
         let stated = self.contents.target.iter().filter_map(|manifest| match manifest.intent {
             Intent::Hold => Some((manifest.id.clone(), Fate::Applied)),
             Intent::Delete if self.progress.deletes(&manifest.id) => {

@@ -55,6 +55,9 @@ pub struct Progress {
     pub spent: BTreeSet<ObjectId>,
     /// Counts accepted releases.
     pub serial: u64,
+    /// Counts changes to the contents since then.
+    #[serde(default)]
+    pub amendments: u64,
     /// Some other version has completed before.
     pub upgrade: bool,
     pub started: Timestamp,
@@ -150,6 +153,11 @@ impl Progress {
     pub fn given_up(&self) -> Option<(&Rollback, &Origin)> {
         let rollback = self.rollback.as_ref().or(self.in_place_of.as_ref())?;
         Some((rollback, rollback.failed.as_ref()?))
+    }
+
+    /// Moves whenever the contents must be stored again.
+    pub fn contents_version(&self) -> (u64, u64) {
+        (self.serial, self.amendments)
     }
 
     pub fn release(&self) -> ReleaseRef {

@@ -54,7 +54,7 @@ pub struct Store {
     secrets: DynamicApi,
     owner: OwnerReference,
     /// The parts that the stored head names, and the serial they were written for.
-    stored: Option<(Parts, u64)>,
+    stored: Option<(Parts, (u64, u64))>,
     /// Parts of earlier releases may be left.
     pub untidy: bool,
     /// It was restored from a backup, and the next save makes it this ClusterVersion's.
@@ -171,7 +171,8 @@ impl Store {
             packed.extend(data(&part));
         }
         let mut contents: Option<Contents> = off_thread(move || unpack(&packed)).await.map_err(fault)?;
-        (self.stored, self.untidy) = (Some((parts, progress.serial)), progress.phase != Phase::Completed);
+        (self.stored, self.untidy) =
+            (Some((parts, progress.contents_version())), progress.phase != Phase::Completed);
         contents.iter_mut().for_each(|contents| migrate(&mut progress, contents));
         if owner != self.owner.uid {
             (self.stored, self.unowned, progress.forced_generation) = (None, contents.is_some(), None);
@@ -190,7 +191,7 @@ impl Store {
     }
 
     pub async fn save(&mut self, inventory: &Inventory) -> Result<(), ApiError> {
-        let serial = inventory.progress.serial;
+        let serial = inventory.progress.contents_version();
         let known = self.stored.filter(|(_, stored)| *stored == serial).map(|(parts, _)| parts);
         let parts = match known {
             Some(parts) => parts,

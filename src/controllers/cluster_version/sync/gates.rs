@@ -25,8 +25,6 @@ use crate::{
 
 pub struct Gates {
     context: Arc<Context>,
-    /// A release may hold its own ClusterVersion, which is not Ready until the release is.
-    own_id: ObjectId,
     settle: Duration,
     rules: Rules,
     /// For the objects whose gates look at pods or other Services.
@@ -38,10 +36,9 @@ pub struct Gates {
 }
 
 impl Gates {
-    pub fn new(context: Arc<Context>, name: Arc<str>) -> Self {
+    pub fn new(context: Arc<Context>) -> Self {
         let (settle, rules, observers, lost_nodes, pod_refusals) = Default::default();
-        let own_id = ObjectId::new(("mainstay.dev", "ClusterVersion"), "", &name);
-        Self { context, own_id, settle, rules, observers, lost_nodes, pod_refusals }
+        Self { context, settle, rules, observers, lost_nodes, pod_refusals }
     }
 
     pub fn follow(&mut self, progress: &Progress, spec: &ClusterVersionSpec) {
@@ -74,7 +71,6 @@ impl Gates {
         let gate = GateInputs {
             rule: self.rules.find(id.group_kind()),
             has_status: self.context.discovery.latest().has_status(resource),
-            is_ungated: *id == self.own_id,
             settle: self.settle,
             ..inputs.gate
         };

@@ -325,6 +325,14 @@ impl ObjectState {
         }
     }
 
+    /// Treats the object as drifted although it has not moved, since what its last write rested on has.
+    pub fn look_again(&mut self) {
+        self.inspection = None;
+        if let Some((_, fingerprint)) = self.baseline.as_mut().and_then(|baseline| baseline.live.as_mut()) {
+            *fingerprint = Digest::of([""]);
+        }
+    }
+
     /// Forgets a failure once no write is wanted any more.
     pub fn recover(&mut self) {
         self.retry = None;

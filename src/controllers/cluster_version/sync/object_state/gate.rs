@@ -29,8 +29,6 @@ pub struct GateInputs<'a> {
     pub rule: Option<&'a Rule>,
     /// Its kind has a status subresource.
     pub has_status: bool,
-    /// As if it had `wait-for: none`.
-    pub is_ungated: bool,
     pub was_unhealthy: bool,
     pub settle: Duration,
 }
@@ -79,7 +77,7 @@ impl ObjectState {
     pub(super) fn gate(&self, inputs: &Inputs, ended: Option<&Run>) -> Health {
         let expects = self.manifest.expects.as_deref().cloned().unwrap_or_default();
         match (ended, inputs.live) {
-            _ if expects.ungated || inputs.gate.is_ungated => Health::Healthy,
+            _ if expects.ungated => Health::Healthy,
             (Some(run), _) => run.failure.clone().map_or(Health::Healthy, Health::Failed),
             (None, Some(live)) => self.health(live, &expects, inputs),
             (None, None) => Health::Healthy,

@@ -140,7 +140,7 @@ impl World {
             live: self.live.clone(),
             policy,
             deleter: None,
-            fates: Default::default(),
+            release_facts: Default::default(),
         }
     }
 
