@@ -8,6 +8,7 @@ mod job;
 mod load_balancer;
 pub mod pod;
 mod pods;
+pub mod warning;
 mod workload;
 
 use std::{
@@ -21,6 +22,7 @@ pub use load_balancer::has_address;
 use pod::Pod;
 pub use pods::stuck_pod;
 use serde_json::Value;
+use warning::Warning;
 
 use crate::{
     api::object_id::{API_SERVICE, CLUSTER_OPERATOR, CRD, DAEMON_SET, GroupKind, JOB, SERVICE, STATEFUL_SET},
@@ -62,6 +64,8 @@ pub enum Need {
 pub struct Observed {
     /// The workload's own, by name. With each, since when its node has not been Ready.
     pub pods: Vec<(Arc<Pod>, Option<Timestamp>)>,
+    /// About the workload and those pods, oldest first.
+    pub warnings: Vec<Arc<Warning>>,
     /// Some Service in the cluster has the address of a load balancer.
     pub has_load_balancers: bool,
 }

@@ -19,6 +19,9 @@ pub struct Arguments {
     /// List every object, with its file and a digest of its content
     #[arg(long)]
     objects: bool,
+    /// The image that it will be read from, for a template that has {{.ReleaseImage}}
+    #[arg(long)]
+    image: Option<String>,
     /// As spec.profile
     #[arg(long)]
     profile: Option<String>,
@@ -114,6 +117,11 @@ fn load(arguments: Arguments) -> Result<LoadedRelease, Problems> {
     // The operator reads <ClusterVersion name>/<version>/.
     let path = arguments.dir.canonicalize().unwrap_or_default();
     let owner = path.parent().and_then(|parent| parent.file_name()?.to_str());
-    let inputs = Inputs { name: folder::name(&arguments.dir), owner, ..Inputs::offline(&spec) };
+    let inputs = Inputs {
+        name: folder::name(&arguments.dir),
+        owner,
+        image: arguments.image.as_deref(),
+        ..Inputs::offline(&spec)
+    };
     manifest::load(folder::read(&arguments.dir, Duration::ZERO)?, &inputs)
 }

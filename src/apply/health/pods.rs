@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, time::Instant};
 
-use super::{Health, Subject, pod::Pod};
+use super::{
+    Health, Subject,
+    pod::Pod,
+    warning::{FAILED_CREATE, Warning},
+};
 use crate::{
     apply::cached_object::applied_at,
     util::{json::Json, text::some_of},
@@ -58,14 +62,27 @@ impl<'a> Pods<'a> {
         Some(pod.ready_since? + self.subject.settle).filter(|time| must_settle && self.subject.now < *time)
     }
 
+    fn warnings(&self) -> impl DoubleEndedIterator<Item = &'a Warning> {
+        self.subject.observed.into_iter().flat_map(|observed| &observed.warnings).map(|warning| &**warning)
+    }
+
+    /// Why the controller's latest try to create a pod failed, if it has made none since.
+    fn refusal(&self) -> Option<&'a str> {
+        let made = self.counted.iter().chain(&self.lost).map(|pod| pod.created);
+        let since = made.chain(applied_at(self.subject.status_view)).max();
+        let refusal = self.warnings().rfind(|warning| warning.text.starts_with(FAILED_CREATE));
+        refusal.filter(|warning| Some(warning.time) >= since).map(|warning| &*warning.text)
+    }
+
     /// Adds the most telling pod, and the nodes that are not Ready.
     pub fn explain(&self, mut why: String) -> String {
         let telling = self.counted.iter().chain(&self.lost).filter_map(|pod| {
             let is_waited_for = !pod.is_ready() || self.settles_at(pod).is_some();
-            let cause =
-                pod.fault.as_ref().or(pod.delay.as_ref().filter(|_| is_waited_for && !pod.terminating))?;
+            let held_up = self.warnings().rfind(|warning| warning.about == pod.uid && !pod.has_started);
+            let fault = pod.fault.as_ref().or(held_up.map(|warning| &warning.text));
+            let cause = fault.or(pod.delay.as_ref().filter(|_| is_waited_for && !pod.terminating))?;
             Some((
-                (!pod.terminating, pod.fault.is_some(), self.is_new(pod), pod.crashes, pod.created),
+                (!pod.terminating, fault.is_some(), self.is_new(pod), pod.crashes, pod.created),
                 pod,
                 cause,
             ))
@@ -73,6 +90,7 @@ impl<'a> Pods<'a> {
         if let Some((_, pod, cause)) = telling.max_by_key(|(rank, ..)| *rank) {
             why += &format!("; pod {}: {cause}", pod.name);
         }
+        why.extend(self.refusal().map(|refusal| format!("; {refusal}")));
         match self.nodes.len() {
             0 => why,
             1 => format!("{why}; node {} is not Ready", some_of(&self.nodes, 3, ", ")),

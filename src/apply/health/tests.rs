@@ -110,6 +110,7 @@ impl<'a> Case<'a> {
         let status_view = json!({"metadata": metadata, "spec": self.spec, "status": self.status});
         let observed = self.pods.map(|pods| Observed {
             pods: pods.iter().enumerate().map(|(index, words)| pod(self.kind, index, words, now)).collect(),
+            warnings: Vec::new(),
             has_load_balancers: !pods.is_empty(),
         });
         let (observed, settle) = (observed.as_ref(), Duration::from_secs(self.settle));

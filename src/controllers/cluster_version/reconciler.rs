@@ -155,8 +155,8 @@ impl Reconciler {
             let repairs_only = matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
             self.writes.start_due(&mut self.tracker, &inventory.progress, repairs_only, now);
             self.storage.repair_or_take_over(inventory, now);
-            for (id, refusal) in std::mem::take(&mut self.tracker.gates.pod_refusals) {
-                self.prune_task.blame(&Refusal::of_pods(&id, &refusal), inventory, &self.overrides);
+            for (workload, refusal) in std::mem::take(&mut self.tracker.gates.pod_refusals) {
+                self.prune_task.blame(&Refusal::of_pods(&workload, &refusal), inventory, &self.overrides);
             }
         }
         // Before the tick, so that a time which passes in between is not missed by both.

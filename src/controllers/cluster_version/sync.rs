@@ -203,7 +203,7 @@ impl Tracker {
         }
         self.dirty.extend(changes.objects);
         for resource in changes.kinds {
-            if matches!(resource.group_kind(), POD | NODE) {
+            if matches!(resource.group_kind(), POD | NODE | ("", "Event")) {
                 self.dirty.extend(self.gates.observing().cloned());
             }
             self.dirty.extend(self.held.keys().filter(|id| id.is(resource.group_kind())).cloned());
@@ -394,7 +394,7 @@ impl Tracker {
         }
         let is_changed = held.state.changed;
         let blocker = decision.blocker.filter(|_| stage_started);
-        self.gates.note_pod_refusal(id, blocker.as_ref(), self.blockers.current.get(id));
+        self.gates.note_pod_refusal(&held.state.manifest, blocker.as_ref(), self.blockers.current.get(id));
         let blocker = blocker.map(|blocker| excuse(blocker, id, is_changed, progress));
         self.blockers.set(id, blocker, now, Timestamp::now());
         in_flight

@@ -19,6 +19,10 @@ impl Filter {
         Self { labels: Some(selector.into()), ..Self::all() }
     }
 
+    pub fn with_fields(selector: &'static str) -> Self {
+        Self { fields: Some(selector.into()), ..Self::all() }
+    }
+
     pub fn single(id: &ObjectId) -> Self {
         let name = id.name().replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         Self { fields: Some(format!("metadata.name={name}")), ..Self::all() }.in_namespace(id.namespace())

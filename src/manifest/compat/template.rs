@@ -63,9 +63,9 @@ fn evaluate(action: &str, inputs: &Inputs, images: &BTreeMap<String, String>) ->
     }
     match action {
         ".ClusterProfile" => Ok(selection::profile(inputs.spec).into()),
-        ".ReleaseImage" => {
-            inputs.image.map(String::from).ok_or("a release read from a folder has no .ReleaseImage".into())
-        }
+        ".ReleaseImage" => inputs.image.map(String::from).ok_or(
+            "a release read from a folder has no .ReleaseImage; push it, or lint it with --image".into(),
+        ),
         _ => unquote(action).ok_or_else(|| format!("unknown template action {{{{{action}}}}}")),
     }
 }

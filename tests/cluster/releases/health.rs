@@ -213,3 +213,18 @@ fn plan_shows_the_servers_warnings() {
         format!(r#"warning: Deployment {}/web: would violate PodSecurity "restricted:latest""#, w.ns);
     eventually("plan warns", || w.cli(&format!("plan {0} --dir {0}/1", w.ns)).1.contains(&warning));
 }
+
+#[test]
+fn causes_that_only_events_give_are_shown() {
+    let w = World::new();
+    let agent = w.workload("DaemonSet", "agent").with_pod(json!({"priorityClassName": "absent"}));
+    let db = w.locked(w.workload("StatefulSet", "db"), "key");
+    w.release()
+        .begin("1", &[&[&agent, &db]])
+        .waits_for(&["FailedCreate: ", "no PriorityClass with name absent"]);
+    eventually("the pod exists", || w.api.exists(&w.pod("db-0")));
+    let about = json!({"kind": "Pod", "namespace": w.ns, "name": "db-0", "uid": w.api.uid(&w.pod("db-0"))});
+    let said = json!({"type": "Warning", "reason": "FailedMount", "message": "key not found", "involvedObject": about});
+    w.api.create_as("kubelet", &w.object("v1", "Event", "e").with(said));
+    w.release().waits_for(&["pod db-0: FailedMount: key not found"]);
+}

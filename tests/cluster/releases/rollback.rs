@@ -224,7 +224,9 @@ fn a_dropped_quota_goes_first_if_it_refuses_an_object_or_its_pods() {
     for quota in [&of_pods, &of_services] {
         eventually("the quota is in force", || w.api.get(quota)["status"]["used"].is_object());
     }
-    w.release().removing("2").publish("2", &[&[&w.service("web"), &w.deployment("web")], &[&w.gate()]]);
+    w.release()
+        .removing("2")
+        .publish("2", &[&[&w.service("web"), &w.workload("StatefulSet", "db")], &[&w.gate()]]);
     w.says("plan --to 2", 0, &["/services is pruned first"]);
     w.release().request("2").waits_for(&["stage 2"]);
     assert_eq!([&of_pods, &of_services, &idle].map(|quota| w.api.exists(quota)), [false, false, true]);
@@ -290,4 +292,17 @@ fn a_rollback_never_replaces_what_was_changed_in_place_and_keeps_trying_what_it_
     assert_eq!(w.api.uid(&disk(1)), uid);
     w.api.delete(&disk(1));
     eventually("the rollback's write is made", || w.api.get(&disk(1))["spec"]["size"] == 1);
+}
+
+#[test]
+fn a_renamed_daemon_set_gets_the_host_port_of_its_old_self() {
+    let w = World::disposable();
+    let agent = |name: &str, port: u16| {
+        w.workload("DaemonSet", name)
+            .with_container(json!({"ports": [{"containerPort": 80, "hostPort": port}]}))
+    };
+    let (old, other) = (agent("old", 80), agent("other", 81));
+    w.rollout("1", &[&old, &other]);
+    w.release().removing("2").begin("2", &[&[&agent("new", 80)], &[&w.gate()]]).waits_for(&["stage 2"]);
+    assert_eq!([&old, &other].map(|object| w.api.exists(object)), [false, true]);
 }

@@ -1,8 +1,8 @@
-//! Watches of what health gates need besides released objects: pods, nodes and others' Services.
+//! Watches of what health gates need besides released objects: pods, their events, nodes and others' Services.
 //! Each runs only while some gate asks for it, so a healthy release at rest has none.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Weak},
     time::Instant,
 };
@@ -18,7 +18,7 @@ use crate::{
         names::{is_label_key, is_label_value},
         object_id::{JOB, ObjectId},
     },
-    apply::health::{Need, Observed, has_address, pod::Pod},
+    apply::health::{Need, Observed, has_address, pod::Pod, warning::Warning},
     k8s::{
         client::Client,
         discovery::Resource,
@@ -34,6 +34,8 @@ const POD_WATCHES_IN_A_NAMESPACE: usize = 3;
 /// Why there is no answer: the watch's error, or none while it lists.
 type Pending = Option<String>;
 
+type Warnings = Matches<Arc<Warning>>;
+
 /// By namespace and selector.
 type PodWatches = BTreeMap<(String, String), Weak<Watch<Pods>>>;
 
@@ -41,6 +43,8 @@ pub struct HealthWatches {
     client: Client,
     subscriptions: Subscriptions,
     pods: Mutex<PodWatches>,
+    /// By namespace.
+    warnings: Mutex<HashMap<String, Weak<Watch<Warnings>>>>,
     lost_nodes: Mutex<Weak<Watch<Matches<Timestamp>>>>,
     load_balancers: Mutex<Weak<Watch<Matches<()>>>>,
 }
@@ -49,6 +53,7 @@ pub struct HealthWatches {
 #[derive(Default)]
 pub struct Observer {
     pods: Option<Arc<Watch<Pods>>>,
+    warnings: Option<Arc<Watch<Warnings>>>,
     lost_nodes: Option<Arc<Watch<Matches<Timestamp>>>>,
     load_balancers: Option<Arc<Watch<Matches<()>>>>,
 }
@@ -69,8 +74,8 @@ trait Table: Default + Send + 'static {
 
 impl HealthWatches {
     pub(super) fn new(client: Client, subscriptions: Subscriptions) -> Self {
-        let (pods, lost_nodes, load_balancers) = Default::default();
-        Self { client, subscriptions, pods, lost_nodes, load_balancers }
+        let (pods, warnings, lost_nodes, load_balancers) = Default::default();
+        Self { client, subscriptions, pods, warnings, lost_nodes, load_balancers }
     }
 
     /// Starts the watches that the answer takes. `uid` is the live object's.
@@ -116,6 +121,27 @@ impl HealthWatches {
             None => placed(&Matches::default()),
         };
         Ok(Observed { pods, ..Observed::default() })
+    }
+
+    /// Adds what events say of a workload that is waited for. They only explain, so nothing waits for their list.
+    pub fn add_warnings(&self, observer: &mut Observer, observed: &mut Observed, namespace: &str, uid: &str) {
+        let watch = observer.warnings.get_or_insert_with(|| {
+            let mut watches = self.warnings.lock();
+            watches.retain(|_, watch| watch.strong_count() > 0);
+            watches.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
+                let filter = Filter::with_fields("type=Warning").in_namespace(namespace);
+                let watch = self
+                    .start(Resource::of::<core::Event>(), filter, |event| Warning::of(event).map(Arc::new));
+                watches.insert(namespace.into(), Arc::downgrade(&watch));
+                watch
+            })
+        });
+        let uids: HashSet<&str> = observed.pods.iter().map(|(pod, _)| &*pod.uid).chain([uid]).collect();
+        let own = |all: &Warnings| {
+            all.0.values().filter(|warning| uids.contains(&*warning.about)).cloned().collect()
+        };
+        observed.warnings = watch.read(own).unwrap_or_default();
+        observed.warnings.sort_by(|left, right| (left.time, &left.text).cmp(&(right.time, &right.text)));
     }
 
     fn pods_of(&self, workload: &Manifest) -> Arc<Watch<Pods>> {
@@ -229,11 +255,13 @@ impl<T> Default for Matches<T> {
     }
 }
 
-impl<T: Send + 'static> Table for Matches<T> {
+impl<T: PartialEq + Send + 'static> Table for Matches<T> {
     type Item = T;
 
     fn put(&mut self, id: ObjectId, item: T) -> Option<Option<ObjectId>> {
-        self.0.insert(key(&id), item).is_none().then_some(None)
+        let is_news = self.0.get(&key(&id)) != Some(&item);
+        self.0.insert(key(&id), item);
+        is_news.then_some(None)
     }
 
     fn remove(&mut self, id: &ObjectId) -> Option<Option<ObjectId>> {

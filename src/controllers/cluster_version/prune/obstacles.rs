@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 
+use serde_json::Value;
+
 use crate::{
-    api::object_id::{GroupKind, ObjectId},
+    api::object_id::{DAEMON_SET, GroupKind, ObjectId},
     apply::kinds::{holds_data, is_interceptor_named},
     controllers::cluster_version::inventory::Inventory,
     k8s::error::{self, ApiError, Class},
     manifest::{Manifest, overrides::Overrides},
+    util::json::Json,
 };
 
 const QUOTA: GroupKind = ("", "ResourceQuota");
@@ -20,6 +23,8 @@ pub struct Refusal<'a> {
     text: String,
     interceptors: Vec<String>,
     is_of_pods: bool,
+    /// Those that its pods want, if the scheduler found them taken.
+    host_ports: Vec<(u64, String)>,
 }
 
 /// The earlier manifests of what the release drops and gives no reason to keep.
@@ -37,16 +42,19 @@ impl<'a> Refusal<'a> {
     pub fn of(object: &'a ObjectId, error: &ApiError) -> Self {
         let is_denial = error.class == Class::Denied && !error.is_lack_of_rights();
         let text = if is_denial { error.to_string() } else { String::new() };
-        Self { object, text, interceptors: error.interceptors.clone(), is_of_pods: false }
+        Self {
+            object,
+            text,
+            interceptors: error.interceptors.clone(),
+            is_of_pods: false,
+            host_ports: Vec::new(),
+        }
     }
 
-    pub fn of_pods(workload: &'a ObjectId, text: &str) -> Self {
-        Self {
-            object: workload,
-            text: text.into(),
-            interceptors: error::interceptors(text),
-            is_of_pods: true,
-        }
+    pub fn of_pods(workload: &'a Manifest, text: &str) -> Self {
+        let host_ports = if text.contains("free ports") { host_ports(workload) } else { Vec::new() };
+        let (object, interceptors) = (&workload.id, error::interceptors(text));
+        Self { object, text: text.into(), interceptors, is_of_pods: true, host_ports }
     }
 
     pub fn may_have_obstacles(&self) -> bool {
@@ -84,6 +92,8 @@ impl<'a> Refusal<'a> {
             }
             // Its refusals do not name it.
             (LIMIT_RANGE, _) => says(" usage per ") || says(" limit to request ratio per "),
+            // A DaemonSet has its ports on every node, so no wait would free one.
+            (DAEMON_SET, _) => host_ports(manifest).iter().any(|port| self.host_ports.contains(port)),
             _ => is_interceptor_named(manifest, &self.interceptors),
         }
     }
@@ -105,6 +115,21 @@ impl<'a> Refusal<'a> {
             || (id.is(self.object.group_kind()) && words.contains(&&*full_name))
             || (self.is_sibling(id) && name != self.object.name() && is_quoted())
     }
+}
+
+/// With their protocols.
+fn host_ports(workload: &Manifest) -> Vec<(u64, String)> {
+    let object = workload.object();
+    let pod = &object["spec"]["template"]["spec"];
+    let key = if pod["hostNetwork"] == true { "containerPort" } else { "hostPort" };
+    let ports = pod["containers"].items().iter().flat_map(|container| container["ports"].items());
+    let port = |port: &Value| {
+        Some((
+            port[key].as_u64().filter(|number| *number > 0)?,
+            port["protocol"].as_str().unwrap_or("TCP").into(),
+        ))
+    };
+    ports.filter_map(port).collect()
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{cluster_version::ClusterVersionSpec, object_id::ObjectId},
-    apply::health::Need,
+    apply::health::{Need, Observed, warning::FAILED_CREATE},
     controllers::cluster_version::{
         cache::{Detail, Observer},
         context::Context,
@@ -31,8 +31,8 @@ pub struct Gates {
     observers: HashMap<ObjectId, Observer>,
     /// For a workload, the nodes of its pods that are not Ready.
     pub lost_nodes: BTreeMap<ObjectId, BTreeSet<Box<str>>>,
-    /// What workloads have newly said of why their pods cannot be created.
-    pub pod_refusals: Vec<(ObjectId, String)>,
+    /// What workloads have newly said of why their pods cannot be created or placed.
+    pub pod_refusals: Vec<(Arc<Manifest>, String)>,
 }
 
 impl Gates {
@@ -77,13 +77,25 @@ impl Gates {
         let inputs = Inputs { gate, ..inputs };
         let Some((need, live)) = state.need(&inputs).zip(inputs.live) else { return state.decide(&inputs) };
         let observer = self.observers.entry(id.clone()).or_insert(observer.unwrap_or_default());
-        let observed = self.context.cache.health_watches.observe(observer, need, &state.manifest, &live.uid);
+        let mut observed =
+            self.context.cache.health_watches.observe(observer, need, &state.manifest, &live.uid);
         let pods = observed.iter().flat_map(|observed| &observed.pods);
         for (pod, _) in pods.filter(|(pod, lost_at)| lost_at.is_some() && !pod.has_ended) {
             self.lost_nodes.entry(id.clone()).or_default().insert(pod.node.clone());
         }
-        let decision =
-            state.decide(&Inputs { gate: GateInputs { observed: observed.as_ref().ok(), ..gate }, ..inputs });
+        let decide = |observed: Option<&Observed>| {
+            state.decide(&Inputs { gate: GateInputs { observed, ..gate }, ..inputs })
+        };
+        let mut decision = decide(observed.as_ref().ok());
+        // One that only settles has nothing to explain.
+        let is_waiting = decision.wake_at.is_none()
+            && decision.blocker.as_ref().is_some_and(|blocker| blocker.reason.is_about_health());
+        if let Some(observed) = observed.as_mut().ok().filter(|_| is_waiting && need == Need::Pods) {
+            self.context.cache.health_watches.add_warnings(observer, observed, id.namespace(), &live.uid);
+            if !observed.warnings.is_empty() {
+                decision = decide(Some(observed));
+            }
+        }
         // A repair never waits for a list. The record of a failed Job does, as it is to name the cause.
         match (&observed, &decision.action) {
             (Err(None), Some(Action::Record(_))) => Decision { action: None, ..decision },
@@ -96,12 +108,18 @@ impl Gates {
         }
     }
 
-    pub fn note_pod_refusal(&mut self, id: &ObjectId, blocker: Option<&Blocker>, before: Option<&Blocked>) {
+    pub fn note_pod_refusal(
+        &mut self,
+        manifest: &Arc<Manifest>,
+        blocker: Option<&Blocker>,
+        before: Option<&Blocked>,
+    ) {
         let Some(Blocker { message, .. }) = blocker else { return };
         let is_news = before.is_none_or(|before| before.blocker.message != *message);
-        if let Some((_, refusal)) = message.split_once("ReplicaFailure is True").filter(|_| is_news) {
-            self.pod_refusals.push((id.clone(), refusal.into()));
-        }
+        let refusal =
+            [FAILED_CREATE, "Unschedulable: "].into_iter().find_map(|sign| message.split_once(sign));
+        self.pod_refusals
+            .extend(refusal.filter(|_| is_news).map(|(_, refusal)| (manifest.clone(), refusal.into())));
     }
 }
 
