@@ -2,6 +2,7 @@
 
 pub mod admit;
 pub mod cases;
+pub mod chart;
 pub mod input;
 pub mod karmada;
 pub mod rancher;

@@ -51,6 +51,8 @@ cnpg:
   namespace: cnpg-system
   # Where the plugin serves gRPC.
   port: 9090
+  # You provide the Secrets mainstay-plugin-server and mainstay-plugin-client. Without this or cert-manager, each `helm template` makes new ones.
+  existingSecrets: false
 
 certManager:
   # Has cert-manager issue the certificates, in place of mainstay and Helm.

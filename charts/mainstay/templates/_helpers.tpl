@@ -23,6 +23,16 @@ metadata:
     {{- include "mainstay.labels" $root | nindent 4 }}
 {{- end }}
 
+{{/* Takes a list: the root, a name, and labels, which replace the chart's own of the same key. */}}
+{{- define "mainstay.labelledMetadata" -}}
+{{- $root := first . -}}
+metadata:
+  name: {{ index . 1 }}
+  namespace: {{ quote $root.Release.Namespace }}
+  labels:
+    {{- mergeOverwrite (include "mainstay.labels" $root | fromYaml) (last . | default dict) | toYaml | nindent 4 }}
+{{- end }}
+
 {{/* Takes a list: the root and a component. It ends inside the pod's spec. */}}
 {{- define "mainstay.workload" -}}
 {{- $root := first . }}

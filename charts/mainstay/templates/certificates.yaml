@@ -1,6 +1,6 @@
 {{- if .Values.certManager.enabled }}
 {{- $namespaces := list .Release.Namespace }}
-{{- if has "cnpg" .Values.modules }}
+{{- if and (has "cnpg" .Values.modules) (not .Values.cnpg.existingSecrets) }}
 {{- $namespaces = append $namespaces .Values.cnpg.namespace | uniq }}
 {{- range $side := list "server" "client" }}
 ---

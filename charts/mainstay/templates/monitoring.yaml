@@ -2,8 +2,7 @@
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ include "mainstay.metadata" (list . "mainstay" .Release.Namespace) }}
-    {{- with .Values.serviceMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "mainstay.labelledMetadata" (list . "mainstay" .Values.serviceMonitor.labels) }}
 spec:
   namespaceSelector:
     matchNames: {{ list .Release.Namespace (has "cnpg" .Values.modules | ternary .Values.cnpg.namespace "") | compact | uniq | toJson }}
@@ -15,8 +14,7 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-{{ include "mainstay.metadata" (list . "mainstay" .Release.Namespace) }}
-    {{- with .Values.prometheusRule.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "mainstay.labelledMetadata" (list . "mainstay" .Values.prometheusRule.labels) }}
 spec:
   {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
 {{- end }}
@@ -24,8 +22,7 @@ spec:
 ---
 apiVersion: v1
 kind: ConfigMap
-{{ include "mainstay.metadata" (list . "mainstay-dashboard" .Release.Namespace) }}
-    {{- with .Values.dashboard.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+{{ include "mainstay.labelledMetadata" (list . "mainstay-dashboard" .Values.dashboard.labels) }}
 data:
   mainstay.json: {{ .Files.Get "monitoring/dashboard.json" | quote }}
 {{- end }}

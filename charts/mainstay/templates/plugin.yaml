@@ -50,7 +50,7 @@ spec:
     - {name: metrics, port: {{ $values.ports.metrics }}, targetPort: metrics}
 ---
 {{ include "mainstay.budget" (list . "mainstay-plugin" $namespace "plugin") }}
-{{- if not $values.certManager.enabled }}
+{{- if not (or $values.cnpg.existingSecrets $values.certManager.enabled) }}
 {{- range list "mainstay-plugin-server" "mainstay-plugin-client" }}
 ---
 apiVersion: v1

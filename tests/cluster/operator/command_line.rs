@@ -22,16 +22,19 @@ fn squeezed(text: &str) -> String {
 
 #[test]
 fn committed_crds_are_current() {
-    let mut all = String::new();
-    for crd in mainstay::api::crds() {
-        let file = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join(format!("crds/{}.yaml", crd.metadata.name.as_ref().unwrap()));
-        if std::env::var_os("MAINSTAY_REGENERATE").is_some() {
-            std::fs::write(&file, mainstay::api::crd_document(&crd).unwrap()).unwrap();
+    // The chart has a copy, since a link would dangle once its folder is copied elsewhere.
+    for folder in ["crds", "charts/mainstay/definitions"] {
+        let mut all = String::new();
+        for crd in mainstay::api::crds() {
+            let file = Path::new(env!("CARGO_MANIFEST_DIR"))
+                .join(format!("{folder}/{}.yaml", crd.metadata.name.as_ref().unwrap()));
+            if std::env::var_os("MAINSTAY_REGENERATE").is_some() {
+                std::fs::write(&file, mainstay::api::crd_document(&crd).unwrap()).unwrap();
+            }
+            all += &std::fs::read_to_string(file).unwrap();
         }
-        all += &std::fs::read_to_string(file).unwrap();
+        assert!(printed("unused".as_ref(), &["crds"]) == all, "{folder}/ is stale; run `make generate`");
     }
-    assert!(printed("unused".as_ref(), &["crds"]) == all, "crds/ is stale; run `make generate`");
 }
 
 #[test]

@@ -1,0 +1,347 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: podsubnettopologyspreads.mainstay.dev
+spec:
+  group: mainstay.dev
+  names:
+    categories:
+    - mainstay
+    kind: PodSubnetTopologySpread
+    plural: podsubnettopologyspreads
+    shortNames:
+    - psts
+    singular: podsubnettopologyspread
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .status.availableSubnetsNum
+      name: Available
+      type: integer
+    - jsonPath: .status.unavailableSubnetsNum
+      name: Unavailable
+      type: integer
+    - jsonPath: .status.podMatchedCount
+      name: Matched
+      type: integer
+    - jsonPath: .status.podAffectedCount
+      name: Affected
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Keeps the selected pods of a namespace in zones where one of the listed subnets
+          has a free address.
+        properties:
+          spec:
+            description: The subnets that the selected pods of a namespace get their addresses from.
+            properties:
+              enableIPAllocationStatus:
+                default: true
+                description: Lists which pod has which address in the status.
+                type: boolean
+              enablePodTopologySpread:
+                default: false
+                description: Also gives pods a topology spread constraint over the zones.
+                type: boolean
+              maxSkew:
+                default: 1
+                description: The constraint's `maxSkew`; at least 1.
+                format: int32
+                type: integer
+              name:
+                description: >-
+                  In a Table, the name of the PodSubnetTopologySpread to create. It has no other
+                  effect.
+                type: string
+              priority:
+                default: 0
+                description: >-
+                  Where several select a pod, the highest priority wins, then the oldest, then
+                  the first by name.
+                format: int32
+                type: integer
+              selector:
+                description: The pods to place. Without it, every pod of the namespace.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              subnets:
+                additionalProperties:
+                  description: >-
+                    How addresses are taken from one subnet. Only CCE supports anything but the
+                    default.
+                  properties:
+                    ipv4:
+                      description: Single IPv4 addresses.
+                      items:
+                        type: string
+                      type: array
+                    ipv4Range:
+                      description: IPv4 CIDRs.
+                      items:
+                        type: string
+                      type: array
+                    ipv6:
+                      description: Single IPv6 addresses.
+                      items:
+                        type: string
+                      type: array
+                    ipv6Range:
+                      description: IPv6 CIDRs.
+                      items:
+                        type: string
+                      type: array
+                    releaseStrategy:
+                      description: "When a Fixed address is given back: `TTL` (the default) or `Never`."
+                      type: string
+                    type:
+                      description: |-
+                        `Elastic` (any free address, the default), `Fixed` (one address for each pod name) or `Manual`
+                        (any listed address).
+                      type: string
+                  type: object
+                default: {}
+                description: The Subnets to use, by name.
+                type: object
+              whenUnsatisfiable:
+                default: DoNotSchedule
+                description: "The constraint's `whenUnsatisfiable`: `DoNotSchedule` or `ScheduleAnyway`."
+                type: string
+            type: object
+          status:
+            description: The state of the listed subnets and of the selected pods.
+            nullable: true
+            properties:
+              availableSubnets:
+                additionalProperties:
+                  description: One subnet as a PodSubnetTopologySpread sees it.
+                  properties:
+                    availabilityZone:
+                      default: ""
+                      description: Its zone.
+                      type: string
+                    availableIPNum:
+                      default: 0
+                      description: Its free addresses.
+                      format: int64
+                      type: integer
+                    cidr:
+                      default: ""
+                      description: Its ranges.
+                      type: string
+                    enable:
+                      default: false
+                      description: Whether it is enabled.
+                      type: boolean
+                    hasNoMoreIP:
+                      default: false
+                      description: Whether it is full.
+                      type: boolean
+                    id:
+                      default: ""
+                      description: The Subnet's name.
+                      type: string
+                    ipAllocations:
+                      additionalProperties:
+                        type: string
+                      description: Address to `namespace/pod`, for the first 256 of those pods.
+                      type: object
+                    message:
+                      description: Why it is unavailable.
+                      type: string
+                    name:
+                      description: Its display name.
+                      type: string
+                    podCount:
+                      default: 0
+                      description: Placed pods that have an address in it.
+                      format: int64
+                      type: integer
+                  type: object
+                description: Subnets that are enabled and have a free address.
+                type: object
+              availableSubnetsNum:
+                default: 0
+                description: The size of `availableSubnets`.
+                format: int64
+                type: integer
+              conditions:
+                description: "`Ready`: the pod hook is in force for this namespace and some subnet has a free address."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              name:
+                default: ""
+                description: The PodSubnetTopologySpread's name.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status answers.
+                format: int64
+                nullable: true
+                type: integer
+              podAffectedCount:
+                default: 0
+                description: Live pods that this object placed.
+                format: int64
+                type: integer
+              podMatchedCount:
+                default: 0
+                description: Pods that the selector matches, even if they were not placed by this object.
+                format: int64
+                type: integer
+              unavailableSubnets:
+                additionalProperties:
+                  description: One subnet as a PodSubnetTopologySpread sees it.
+                  properties:
+                    availabilityZone:
+                      default: ""
+                      description: Its zone.
+                      type: string
+                    availableIPNum:
+                      default: 0
+                      description: Its free addresses.
+                      format: int64
+                      type: integer
+                    cidr:
+                      default: ""
+                      description: Its ranges.
+                      type: string
+                    enable:
+                      default: false
+                      description: Whether it is enabled.
+                      type: boolean
+                    hasNoMoreIP:
+                      default: false
+                      description: Whether it is full.
+                      type: boolean
+                    id:
+                      default: ""
+                      description: The Subnet's name.
+                      type: string
+                    ipAllocations:
+                      additionalProperties:
+                        type: string
+                      description: Address to `namespace/pod`, for the first 256 of those pods.
+                      type: object
+                    message:
+                      description: Why it is unavailable.
+                      type: string
+                    name:
+                      description: Its display name.
+                      type: string
+                    podCount:
+                      default: 0
+                      description: Placed pods that have an address in it.
+                      format: int64
+                      type: integer
+                  type: object
+                description: Subnets that are missing, disabled or full.
+                type: object
+              unavailableSubnetsNum:
+                default: 0
+                description: The size of `unavailableSubnets`.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: PodSubnetTopologySpread
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,43 @@
+//! What `helm template` makes of the chart.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::process::{Scratch, program, succeeds};
+
+/// Renders a copy of the chart's folder, as someone who vendors it would.
+fn render(values: Value) -> String {
+    let scratch = Scratch::new();
+    succeeds(
+        Command::new("cp")
+            .args(["-RP", concat!(env!("CARGO_MANIFEST_DIR"), "/charts/mainstay")])
+            .arg(&scratch.path),
+    );
+    let mut helm = Command::new(program("helm"));
+    helm.env_clear().env("HOME", &scratch.path).current_dir(&scratch.path);
+    succeeds(
+        helm.args(["template", "./mainstay", "-f"]).arg(scratch.write("values.json", values.to_string())),
+    )
+}
+
+#[test]
+fn a_copy_has_the_crds_and_given_labels_replace_its_own() {
+    let on = json!({"enabled": true, "labels": {"app.kubernetes.io/instance": "given"}});
+    // The parser refuses a key that is written twice.
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&render(
+        json!({"serviceMonitor": on, "prometheusRule": on, "dashboard": on}),
+    ))
+    .unwrap();
+    let count = |pointer: &str, value: &str| {
+        objects.iter().filter(|object| object.pointer(pointer) == Some(&json!(value))).count()
+    };
+    assert_eq!(count("/kind", "CustomResourceDefinition"), mainstay::api::crds().len());
+    assert_eq!(count("/metadata/labels/app.kubernetes.io~1instance", "given"), 3);
+}
+
+#[test]
+fn with_existing_secrets_every_render_is_the_same() {
+    let values = json!({"modules": ["cnpg"], "cnpg": {"existingSecrets": true}});
+    assert_eq!(render(values.clone()), render(values));
+}
