@@ -129,7 +129,11 @@ impl Parts {
         tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, metrics = %metrics_addr, webhook = %webhook_addr, ?modules, "starting");
 
         let leadership = Arc::new(Leadership::default());
-        let unfenced = Client::new(config.clone(), options.timeouts, metrics)?;
+        let unfenced = Client::new(config, options.timeouts, metrics)?;
+        let probed = unfenced.clone();
+        readiness.consult(move || probed.trouble());
+        let request_timeout = Elector::request_timeout(lease_duration);
+        let lease_client = unfenced.apart(Timeouts { request_timeout, ..options.timeouts });
         let client = unfenced.fenced(&leadership);
         let (events, send_events) = Events::new(client.clone());
         services.spawn(send_events);
@@ -221,16 +225,7 @@ impl Parts {
         };
         registration.start(controller(), services);
 
-        let timeouts =
-            Timeouts { request_timeout: Elector::request_timeout(lease_duration), ..options.timeouts };
-        Ok(Elector::new(
-            Client::new(config, timeouts, metrics)?,
-            namespace,
-            leadership,
-            identity,
-            lease_duration,
-            traces,
-        ))
+        Ok(Elector::new(lease_client, namespace, leadership, identity, lease_duration, traces))
     }
 }
 

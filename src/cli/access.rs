@@ -50,5 +50,5 @@ impl Access {
 }
 
 pub fn connect(config: Config) -> anyhow::Result<Client> {
-    Ok(Client::new(config, Timeouts::default(), &Metrics::new()?.into())?)
+    Ok(Client::new(config, Timeouts::default(), &Metrics::new()?.into())?.patient())
 }

@@ -1,29 +1,33 @@
-//! The client, with a deadline and a metric on every request.
+//! The client of the API server.
+
+mod exec_plugin;
+mod lockout;
+mod login;
+mod pool;
+mod transport;
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, Response, StatusCode, header::USER_AGENT};
-use hyper_util::{
-    client::{legacy, legacy::connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
+use http::{
+    HeaderValue, Method, Request, StatusCode,
+    header::{RETRY_AFTER, USER_AGENT},
 };
-use kube::{
-    Config,
-    client::{Body, ConfigExt},
-};
-use parking_lot::Mutex;
+use hyper::body::Bytes;
+use kube::{Config, client::Body};
+use login::Login;
+use pool::{Pool, Shared};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use tower::{BoxError, ServiceExt};
 
 use super::{error::ApiError, leadership::Leadership, pages::Pages, warnings};
-use crate::{telemetry::metrics::Metrics, util::duration};
+use crate::{
+    telemetry::{metrics::Metrics, probes::Trouble},
+    util::{backoff, duration},
+};
 
-/// Each connection keeps its buffer, which would otherwise grow to 400 KiB.
-const READ_BUFFER_BYTES: usize = 32 << 10;
 /// Of a client and all its clones. Each request takes a connection, and the rest wait their turn.
 const REQUESTS: usize = 96;
-const IDLE_CONNECTIONS: usize = 64;
 
 // kube refuses a watch timeout of 295 seconds or more.
 #[derive(Clone, Copy, clap::Args)]
@@ -54,6 +58,8 @@ pub struct Client {
     pub(super) timeouts: Timeouts,
     /// If set, writes go through only while it leads.
     pub(super) fence: Option<Arc<Leadership>>,
+    shared: Arc<Shared>,
+    is_patient: bool,
 }
 
 impl Client {
@@ -63,26 +69,36 @@ impl Client {
         config
             .headers
             .push((USER_AGENT, HeaderValue::from_static(concat!("mainstay/", env!("CARGO_PKG_VERSION")))));
-        let pages = Arc::new(Pages::new(timeouts.request_timeout));
-        let client = || {
-            let client = Mutex::new(transport(&config)?);
-            let pool = Arc::new(Pool {
-                client,
-                config: config.clone(),
-                deadline: timeouts.request_timeout,
-                metrics: metrics.clone(),
-            });
-            let pages = pages.clone();
-            let service = tower::service_fn(move |request| {
-                let (pages, pool) = (pages.clone(), pool.clone());
-                async move { pages.send(request, |request| pool.clone().send(request)).await }
-            });
-            Ok::<_, kube::Error>(kube::Client::new(service.boxed_clone(), &config.default_namespace))
-        };
         let (name, port) = (config.cluster_url.host().unwrap_or_default(), config.cluster_url.port());
         let host = port.map_or(name.to_owned(), |port| format!("{name}:{port}")).into();
+        let login = Arc::new(Login::new(config));
+        // Settings that can never work are refused at the start.
+        transport::transport(&login.config)?;
+        let shared = Arc::new(Shared { login, lockout: Default::default(), metrics: metrics.clone() });
+        Ok(Self::with_pools(host, shared, timeouts))
+    }
+
+    fn with_pools(host: Arc<str>, shared: Arc<Shared>, timeouts: Timeouts) -> Self {
+        let pages = Arc::new(Pages::new(timeouts.request_timeout));
+        let pool = || Pool::client(&shared, pages.clone(), timeouts.request_timeout);
+        let (requests, watches) = (pool(), keeping_waits(pool()));
         let turns = Arc::new(Semaphore::new(REQUESTS));
-        Ok(Self { host, requests: client()?, turns, watches: client()?, timeouts, fence: None })
+        Self { host, requests, turns, watches, timeouts, fence: None, shared, is_patient: false }
+    }
+
+    /// An unfenced client with the same credentials and connections of its own.
+    pub fn apart(&self, timeouts: Timeouts) -> Self {
+        Self::with_pools(self.host.clone(), self.shared.clone(), timeouts)
+    }
+
+    /// For a command, which has no loop to bring it back: it retries, and waits for a person to log in.
+    pub fn patient(self) -> Self {
+        Self { is_patient: true, ..self }
+    }
+
+    /// What keeps the process from working, other than an outage of the API server.
+    pub fn trouble(&self) -> Option<Trouble> {
+        self.shared.lockout.lock().trouble(self.shared.login.renewing_for(), self.timeouts)
     }
 
     pub fn fenced(&self, leadership: &Arc<Leadership>) -> Self {
@@ -101,6 +117,25 @@ impl Client {
         secret: bool,
     ) -> Result<(StatusCode, T), ApiError> {
         let request = request.map_err(|error| ApiError::unanswered(&error))?;
+        let (code, body) = if self.is_patient {
+            Box::pin(self.shared.login.session()).await?;
+            let is_read = request.method() == Method::GET;
+            let attempt = || self.exchange(request.clone(), secret);
+            backoff::retry(attempt, |sent| sent.as_ref().err()?.wait_to_repeat(is_read)).await?
+        } else {
+            // On the heap, or every caller's future would hold it, and deep ones overflow the stack.
+            Box::pin(self.exchange(request, secret)).await?
+        };
+        serde_json::from_slice(&body)
+            .map(|answer| (code, answer))
+            .map_err(|error| ApiError::unreadable(&error))
+    }
+
+    async fn exchange(
+        &self,
+        request: Request<Vec<u8>>,
+        secret: bool,
+    ) -> Result<(StatusCode, Bytes), ApiError> {
         let _turn = self.turns.acquire().await;
         let (head, body) = self.requests.send(request.map(Body::from)).await?.into_parts();
         warnings::note(&head.headers, secret);
@@ -109,61 +144,24 @@ impl Client {
         if !code.is_success() {
             return Err(ApiError::refusal(code.as_u16(), &body, secret).paced_by(&head.headers));
         }
-        serde_json::from_slice(&body)
-            .map(|answer| (code, answer))
-            .map_err(|error| ApiError::unreadable(&error))
+        Ok((code, body))
     }
 }
 
-/// kube's own stack cannot turn Nagle's algorithm off, which stalls the first request of each connection by 40 ms.
-fn transport(config: &Config) -> kube::Result<kube::Client> {
-    if config.proxy_url.is_some() {
-        return config.clone().try_into();
-    }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    let http = legacy::Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_max_idle_per_host(IDLE_CONNECTIONS)
-        .http1_max_buf_size(READ_BUFFER_BYTES)
-        .build(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(kube::Client::new(service, &config.default_namespace))
-}
-
-struct Pool {
-    client: Mutex<kube::Client>,
-    config: Config,
-    deadline: Duration,
-    metrics: Arc<Metrics>,
-}
-
-impl Pool {
-    /// The deadline ends at the response's head, so it also covers the opening of a watch.
-    async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let (client, metrics) = (self.client.lock().clone(), &self.metrics);
-        let is_watch =
-            request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-        let verb = if is_watch { "WATCH".to_owned() } else { request.method().to_string() };
-        let response = tokio::time::timeout(self.deadline, client.send(request)).await;
-        // Where one idle connection died silently its neighbours did too, and each would cost a deadline.
-        if response.is_err() {
-            *self.client.lock() = transport(&self.config)?;
+/// kube's watcher sees no headers, so a refusal with `Retry-After` reaches it as an error of ours.
+fn keeping_waits(client: kube::Client) -> kube::Client {
+    let namespace = client.default_namespace().to_owned();
+    let send = move |request| {
+        let client = client.clone();
+        async move {
+            let response = client.send(request).await?;
+            if response.status().is_success() || !response.headers().contains_key(RETRY_AFTER) {
+                return Ok(response);
+            }
+            let (head, body) = response.into_parts();
+            let refusal = ApiError::refusal(head.status.as_u16(), &body.collect_bytes().await?, false);
+            Err(BoxError::from(refusal.paced_by(&head.headers)))
         }
-        let status = response.as_ref().ok().and_then(|sent| sent.as_ref().ok()).map(Response::status);
-        metrics
-            .api_requests
-            .with_label_values(&[verb.as_str(), status.as_ref().map_or("none", StatusCode::as_str)])
-            .inc();
-        if status.is_some_and(|status| status.is_success()) {
-            metrics.last_contact.set(jiff::Timestamp::now().as_duration().as_secs_f64());
-        }
-        Ok(response??)
-    }
+    };
+    kube::Client::new(tower::service_fn(send).boxed_clone(), namespace)
 }

@@ -133,7 +133,7 @@ fn error_policy(id: &ObjectId, error: &ApiError, failures: u32) -> Action {
     if !error.is_stale_write() {
         tracing::warn!(object = %id, %error, "cannot reconcile; will try again");
     }
-    Action::requeue(RETRY.after(failures).max(error.retry_after))
+    Action::requeue(RETRY.wait(failures, error.retry_after))
 }
 
 #[cfg(test)]

@@ -6,10 +6,12 @@ use kube::core::Status;
 
 use crate::{
     api::object_id::ObjectId,
-    util::text::{cause, elide, printable, some_of},
+    util::{
+        backoff::LONGEST_WAIT,
+        http_client,
+        text::{cause, elide, printable, some_of},
+    },
 };
-
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -22,6 +24,8 @@ pub struct ApiError {
     /// The Service that the server could not call, for an admission or conversion webhook.
     pub backend: Option<ObjectId>,
     pub retry_after: Duration,
+    /// The status, if the server answered.
+    code: Option<u16>,
     message: String,
 }
 
@@ -54,6 +58,7 @@ impl ApiError {
             interceptors: Vec::new(),
             backend: None,
             retry_after: Duration::ZERO,
+            code: None,
             message,
         }
     }
@@ -66,6 +71,18 @@ impl ApiError {
     /// The write was made from a cache that was behind, so the next attempt is likely to succeed.
     pub fn is_stale_write(&self) -> bool {
         matches!(self.class, Class::Conflict | Class::AlreadyExists)
+    }
+
+    pub fn is_throttled(&self) -> bool {
+        self.code == Some(429) && self.class == Class::Unavailable
+    }
+
+    /// The least wait before the same request is sent again, if that is safe and may help. A write that
+    /// failed may still have landed, so it is repeated only when the server asks for that.
+    pub(super) fn wait_to_repeat(&self, is_read: bool) -> Option<Duration> {
+        let is_invited = self.class == Class::ServerFault && !self.retry_after.is_zero();
+        let may_pass = is_read && matches!(self.code, Some(502..=504));
+        (self.is_throttled() || is_invited || may_pass).then_some(self.retry_after)
     }
 
     pub fn is_lack_of_rights(&self) -> bool {
@@ -102,9 +119,10 @@ impl ApiError {
 
     /// Priority and Fairness answers 429 in plain text, so its wait is only in the header.
     pub(super) fn paced_by(self, headers: &http::HeaderMap) -> Self {
-        let seconds =
-            headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Self { retry_after: Duration::from_secs(seconds.unwrap_or(0)).min(LONGEST_WAIT), ..self }
+        Self {
+            retry_after: http_client::retry_after(headers).max(self.retry_after).min(LONGEST_WAIT),
+            ..self
+        }
     }
 
     pub(super) fn from_status(status: Status, secret: bool) -> Self {
@@ -152,7 +170,9 @@ impl ApiError {
             text.to_owned()
         };
         let fields = causes.iter().map(|cause| cause.field.clone()).collect();
-        Self { fields, interceptors, backend: backend(text), ..Self::new(class, message) }
+        let asked = Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.into()));
+        let (retry_after, code) = (asked.min(LONGEST_WAIT), Some(status.code));
+        Self { fields, interceptors, backend: backend(text), retry_after, code, ..Self::new(class, message) }
     }
 }
 
@@ -197,6 +217,10 @@ impl From<kube::Error> for ApiError {
         match error {
             kube::Error::Api(status) => Self::from_status(*status, false),
             kube::Error::SerdeError(error) => Self::unreadable(&error),
+            kube::Error::Service(error) => match error.downcast::<Self>() {
+                Ok(ours) => *ours,
+                Err(other) => Self::unanswered(&*other),
+            },
             other => Self::unanswered(&other),
         }
     }

@@ -1,13 +1,15 @@
 //! The one informer: it lists, watches, and reduces each object as it is read.
 //!
-//! Every failure starts over with a list, and nothing polls. [`Informer`] hands changes to a cache of the
-//! caller's, [`InformerSet`] feeds one cache from several kinds, and [`Single`] follows one object.
+//! Every failure but brief throttling starts over with a list, and nothing polls. [`Informer`] hands changes
+//! to a cache of the caller's, [`InformerSet`] feeds one cache from several kinds, and [`Single`] follows
+//! one object.
 
 mod filter;
 mod raw_object;
 mod set;
 mod single;
 mod sync_status;
+mod throttling;
 mod watched_kind;
 
 use std::sync::Arc;
@@ -23,6 +25,7 @@ use serde_json::Value;
 pub use set::{IfMissing, InformerSet};
 pub use single::Single;
 pub use sync_status::SyncStatus;
+use throttling::Throttling;
 use tokio::{task::JoinError, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -105,8 +108,9 @@ impl<T> Reflector<T> {
             if failures == FAILURES_UNTIL_WARNING && error.class != Class::NotFound {
                 tracing::warn!(kind = self.resource.kind, %error, "cannot watch; still trying");
             }
+            let wait = RETRY.wait(failures, error.retry_after);
             (self.handle)(Change::Failed(error));
-            tokio::time::sleep(RETRY.after(failures)).await;
+            tokio::time::sleep(wait).await;
         }
     }
 
@@ -114,12 +118,15 @@ impl<T> Reflector<T> {
         let mut events = watcher::watcher(self.api(), self.config()).boxed();
         // The watcher puts no limit on reading a page.
         let page_timeout = self.client.timeouts.request_timeout * 2;
-        let mut listing = None;
+        let (mut listing, mut throttling) = (None, Throttling::new(self.client.timeouts.watch_timeout));
         let error = loop {
             let event = match listing {
                 Some(_) => tokio::time::timeout(page_timeout, events.next()).await.ok().flatten(),
                 None => events.next().await,
             };
+            if matches!(event, Some(Ok(_))) {
+                throttling.end();
+            }
             let read = |raw: RawObject| (raw.id(&self.resource), (self.reduce)(&raw.parse(&self.resource)));
             match event {
                 Some(Ok(Event::Init)) => listing = Some(Vec::new()),
@@ -134,6 +141,14 @@ impl<T> Reflector<T> {
                 Some(Ok(Event::Delete(raw))) => {
                     let (id, object) = read(raw);
                     (self.handle)(Change::Deleted(id, object));
+                }
+                // A watch that was only told to wait has lost nothing, and a list would add to the load.
+                Some(Err(watcher::Error::WatchStartFailed(error))) => {
+                    let error = ApiError::from(error);
+                    match throttling.resume_at(Instant::now(), error.retry_after) {
+                        Some(time) if error.is_throttled() => tokio::time::sleep_until(time).await,
+                        _ => break error,
+                    }
                 }
                 Some(Err(error)) => break classify(error),
                 None => break ApiError::new(Class::Unavailable, "the list did not arrive in time"),

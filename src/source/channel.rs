@@ -8,7 +8,7 @@ use std::{path::PathBuf, time::Duration};
 use graph::Graph;
 use reqwest::{
     Client, StatusCode, Url,
-    header::{ACCEPT, ETAG, HeaderValue, IF_NONE_MATCH},
+    header::{ACCEPT, ETAG, HeaderMap, HeaderValue, IF_NONE_MATCH},
 };
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -124,11 +124,12 @@ impl Follower {
 async fn follow(query: Query, settings: Settings, ca_file: Option<PathBuf>, offer: watch::Sender<Offer>) {
     let (mut cached, mut failures) = (None, 0);
     loop {
+        let mut asked = Duration::ZERO;
         let previous = offer.borrow().updates.clone();
         let attempt = async {
             let client =
                 http_client::client(ca_file.as_deref()).map_err(|why| finding(false, "RemoteFailed", why))?;
-            let graph = fetch(&client, &query, &mut cached).await?;
+            let graph = fetch(&client, &query, &mut cached, &mut asked).await?;
             let position = graph.position(&query.channel, &query.version)?;
             let answers = prometheus::ask(&client, &settings, position.queries()).await;
             Ok((position.updates(&answers, &previous, wall_clock()), answers.values().all(Result::is_ok)))
@@ -149,27 +150,42 @@ async fn follow(query: Query, settings: Settings, ca_file: Option<PathBuf>, offe
         offer.send_replace(Offer { retrieved, updates });
         failures = if is_settled { 0 } else { failures + 1 };
         let interval = settings.update_interval;
-        tokio::time::sleep(if is_settled { interval } else { RETRY.after(failures).min(interval) }).await;
+        let wait = if is_settled { interval } else { RETRY.wait(failures, asked).min(interval) };
+        tokio::time::sleep(wait).await;
     }
 }
 
+/// A term that the upstream's URL already has stands, as in `?arch=multi`.
+fn address(query: &Query) -> Option<Url> {
+    let mut url =
+        query.upstream.parse::<Url>().ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    let terms =
+        [("arch", oci::pull::architecture()), ("channel", &query.channel), ("version", &query.version)];
+    for (name, value) in terms.into_iter().chain(query.cluster_id.as_deref().map(|id| ("id", id))) {
+        if !url.query_pairs().any(|(given, _)| given == name) {
+            url.query_pairs_mut().append_pair(name, value);
+        }
+    }
+    Some(url)
+}
+
+/// Sets `asked` to the wait that the upstream asks for.
 async fn fetch<'a>(
     client: &Client,
     query: &Query,
     cached: &'a mut Option<(Option<HeaderValue>, Graph)>,
+    asked: &mut Duration,
 ) -> Result<&'a Graph, Finding> {
-    let url = query.upstream.parse::<Url>().ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or_else(|| finding(false, "InvalidURI", "spec.upstream is not an HTTP or HTTPS URL"))?;
-    let terms =
-        [("arch", oci::pull::architecture()), ("channel", &query.channel), ("version", &query.version)];
-    let mut request =
-        client.get(url).query(&terms).query(&[("id", &query.cluster_id)]).header(ACCEPT, "application/json");
+    let url = address(query)
+        .ok_or_else(|| finding(false, "InvalidURI", "spec.upstream is not an HTTP or HTTPS URL"))?;
+    let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
     if let Some((Some(tag), _)) = cached {
-        request = request.header(IF_NONE_MATCH, &*tag);
+        headers.insert(IF_NONE_MATCH, tag.clone());
     }
-    let sent = request.timeout(DEADLINE).send().await;
+    let sent = http_client::send(|| client.get(url.clone()).headers(headers.clone()).timeout(DEADLINE)).await;
     let response = sent.map_err(|error| finding(false, "RemoteFailed", http_client::describe(error)))?;
     let status = response.status();
+    *asked = http_client::retry_after(response.headers());
     if status == StatusCode::OK {
         let tag = response.headers().get(ETAG).cloned();
         let graph = http_client::read(response, GRAPH_BYTES).await.and_then(|body| Graph::parse(&body));

@@ -1,5 +1,6 @@
 //! Reading untyped objects without a check at every step.
 
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 /// Accessors that treat a missing or mistyped field as empty.
@@ -82,4 +83,11 @@ pub fn without_members(value: &Value, is_dropped: fn(&Value) -> bool) -> Value {
         Value::Array(items) => items.iter().map(|item| without_members(item, is_dropped)).collect(),
         other => other.clone(),
     }
+}
+
+/// For `deserialize_with`: Go writes an empty list or map as null.
+pub fn null_as_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }

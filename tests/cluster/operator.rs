@@ -1,5 +1,6 @@
 //! Running the operator: its chart, commands, replicas and faults.
 
+pub mod access;
 pub mod chart;
 pub mod command_line;
 pub mod failover;

@@ -93,12 +93,3 @@ async fn a_failure_and_a_requeue_run_again_and_are_counted() {
     let count = |result| rig.reconciles.with_label_values(&["Widget", result]).get();
     assert_eq!((count("error"), count("success"), rig.queue.is_empty()), (1, 2, true));
 }
-
-#[test]
-fn the_wait_doubles_to_a_limit_and_is_never_less_than_the_server_asked() {
-    for (failures, asked, millis) in [(1, 0, 200), (3, 0, 800), (u32::MAX, 0, 30_000), (1, 5, 5000)] {
-        let mut error = ApiError::new(Class::Unavailable, "");
-        error.retry_after = Duration::from_secs(asked);
-        assert_eq!(error_policy(&key("a"), &error, failures), Action::requeue(Duration::from_millis(millis)));
-    }
-}

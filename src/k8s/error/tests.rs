@@ -191,3 +191,21 @@ fn a_throttled_request_waits_as_long_as_the_header_asks_up_to_a_minute() {
         assert_eq!((error.class, error.retry_after.as_secs()), (Class::Unavailable, seconds));
     }
 }
+
+#[test]
+fn a_write_is_repeated_only_if_the_server_asks() {
+    let timeout = r#"{"message": "try again", "details": {"retryAfterSeconds": 2}}"#;
+    let denial = r#"{"message": "admission webhook \"a\" denied the request"}"#;
+    for (code, body, read, write) in [
+        (429, "", Some(0), Some(0)),
+        (503, "", Some(0), None),
+        (500, "", None, None),
+        (500, timeout, Some(2), Some(2)),
+        (429, denial, None, None),
+        (401, "", None, None),
+    ] {
+        let error = ApiError::refusal(code, body.as_bytes(), false).paced_by(&Default::default());
+        let waits = [true, false].map(|is_read| error.wait_to_repeat(is_read).map(|wait| wait.as_secs()));
+        assert_eq!(waits, [read, write], "{code} {body}");
+    }
+}

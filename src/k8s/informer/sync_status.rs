@@ -3,7 +3,7 @@
 use super::Change;
 use crate::k8s::error::{ApiError, Class};
 
-/// About three seconds of retries.
+/// Up to three seconds of retries.
 const FAILURES_UNTIL_STALE: u32 = 6;
 
 #[derive(Default)]

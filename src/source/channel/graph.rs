@@ -16,7 +16,10 @@ use crate::{
         condition::{Finding, condition, finding},
         version::Version,
     },
-    util::text::{elide, printable, some_of},
+    util::{
+        json::null_as_empty,
+        text::{elide, printable, some_of},
+    },
 };
 
 pub const VERSION_NOT_FOUND: &str = "VersionNotFound";
@@ -33,6 +36,7 @@ pub type Answers = HashMap<String, Result<bool, String>>;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Graph {
+    #[serde(deserialize_with = "null_as_empty")]
     nodes: Vec<Node>,
     edges: Option<Vec<[usize; 2]>>,
     conditional_edges: Option<Vec<ConditionalEdges>>,
@@ -42,7 +46,7 @@ pub struct Graph {
 struct Node {
     version: Version,
     /// Empty for a release that is a folder.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_empty")]
     payload: String,
     #[serde(default)]
     metadata: Value,
@@ -50,7 +54,10 @@ struct Node {
 
 #[derive(Deserialize)]
 struct ConditionalEdges {
+    #[serde(default, deserialize_with = "null_as_empty")]
     edges: Vec<Edge>,
+    /// Required, so that a misspelt key does not make an update look safe.
+    #[serde(deserialize_with = "null_as_empty")]
     risks: Vec<Hazard>,
 }
 
@@ -63,9 +70,12 @@ struct Edge {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Hazard {
-    #[serde(flatten)]
-    risk: Risk,
-    #[serde(default)]
+    name: String,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    url: String,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    message: String,
+    #[serde(default, deserialize_with = "null_as_empty")]
     matching_rules: Vec<Value>,
 }
 
@@ -200,9 +210,9 @@ impl Position<'_> {
             recommended.extend((verdict.status == "True").then_some(node));
             let is_ruled_out = |hazard: &&Hazard| hazard.applies(answers) == Ok(false);
             let risk = |hazard: &&Hazard| Risk {
-                name: shown(&hazard.risk.name, 128),
-                url: shown(&hazard.risk.url, 256),
-                message: shown(&hazard.risk.message, 600),
+                name: shown(&hazard.name, 128),
+                url: shown(&hazard.url, 256),
+                message: shown(&hazard.message, 600),
                 ruled_out: is_ruled_out(hazard),
             };
             let risks: Vec<Risk> = hazards.iter().take(RISKS_OF_ONE.min(room)).map(risk).collect();
@@ -260,9 +270,9 @@ fn recommendation(
     let (mut exposed, mut unknown) = (Vec::new(), Vec::new());
     for hazard in hazards {
         match hazard.applies(answers) {
-            Ok(true) => exposed.push(&hazard.risk),
+            Ok(true) => exposed.push(hazard),
             Ok(false) => {}
-            Err(why) => unknown.push(format!("{} cannot be evaluated: {why}", hazard.risk.name)),
+            Err(why) => unknown.push(format!("{} cannot be evaluated: {why}", hazard.name)),
         }
     }
     let is_reason = |name: &str| {
@@ -335,6 +345,16 @@ mod tests {
         let graph = |first: &str| json!({"nodes": [{"version": "1.0.0", "metadata": {CHANNELS: first}}, {"version": "2.0.0", "metadata": {CHANNELS: "fast"}}], "edges": [[0, 1]]});
         assert_eq!(offered(graph("fast, stable")), Ok(Updates::default()));
         assert_eq!(offered(graph("fast")), Err(VERSION_NOT_FOUND.into()));
+    }
+
+    #[test]
+    fn null_is_empty_as_go_writes_it() {
+        let risk = json!({"name": "Slow", "url": null, "message": null, "matchingRules": null});
+        let groups = json!([{"edges": null, "risks": null}, {"edges": [{"from": "1.0.0", "to": "1.1.0"}], "risks": [risk]}]);
+        let nodes = json!([{"version": "1.0.0", "payload": null, "metadata": null}, {"version": "1.1.0"}]);
+        let updates = offered(json!({"nodes": nodes, "edges": null, "conditionalEdges": groups})).unwrap();
+        assert_eq!(updates.conditional_updates[0].conditions[0].status, "Unknown");
+        assert_eq!(offered(json!({"nodes": null})), Err(VERSION_NOT_FOUND.into()));
     }
 
     #[test]

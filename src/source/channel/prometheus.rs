@@ -32,23 +32,53 @@ pub async fn ask(client: &Client, settings: &Settings, queries: BTreeSet<String>
 async fn evaluate(client: &Client, settings: &Settings, query: &str) -> Result<bool, String> {
     let mut url = settings.prometheus_url.clone().ok_or("mainstay runs without --prometheus-url")?;
     url.set_path(&format!("{}/api/v1/query", url.path().trim_end_matches('/')));
-    let mut request = client.get(url).query(&[("query", query)]).timeout(DEADLINE);
+    let mut token = None;
     if let Some(path) = &settings.prometheus_token_file {
-        let token =
-            tokio::fs::read_to_string(path).await.map_err(|error| format!("{}: {error}", path.display()))?;
-        request = request.bearer_auth(token.trim());
+        let read = tokio::fs::read_to_string(path).await;
+        token = Some(read.map_err(|error| format!("{}: {error}", path.display()))?);
     }
-    let response =
-        request.send().await.map_err(|error| format!("Prometheus: {}", http_client::describe(error)))?;
+    let request = || {
+        let request = client.get(url.clone()).query(&[("query", query)]).timeout(DEADLINE);
+        token.iter().fold(request, |request, token| request.bearer_auth(token.trim()))
+    };
+    let sent = http_client::send(request).await;
+    let response = sent.map_err(|error| format!("Prometheus: {}", http_client::describe(error)))?;
     let status = response.status();
     let answer: Value =
         serde_json::from_slice(&http_client::read(response, ANSWER_BYTES).await?).unwrap_or_default();
     if answer["status"] != "success" {
         return Err(format!("Prometheus answered {status} {}", elide(answer["error"].text(), 200)));
     }
-    match (answer["data"]["resultType"].text(), answer["data"]["result"].items()) {
-        ("vector", [sample]) if sample["value"][1] == "1" => Ok(true),
-        ("vector", [sample]) if sample["value"][1] == "0" => Ok(false),
-        _ => Err("its query did not give one sample of 0 or 1".into()),
+    verdict(&answer["data"]).ok_or("its query did not give one sample of 0 or 1".into())
+}
+
+fn verdict(data: &Value) -> Option<bool> {
+    let ("vector", [sample]) = (data["resultType"].text(), data["result"].items()) else { return None };
+    // As a number, since `0 * -1` gives "-0".
+    let value: f64 = sample["value"][1].text().parse().ok()?;
+    (value == 0.0 || value == 1.0).then_some(value == 1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_one_sample_of_zero_or_one_decides() {
+        for (values, expected) in [
+            (&["1"][..], Some(true)),
+            (&["1.0"], Some(true)),
+            (&["0"], Some(false)),
+            (&["-0"], Some(false)),
+            (&["2"], None),
+            (&["NaN"], None),
+            (&["1", "1"], None),
+            (&[], None),
+        ] {
+            let samples: Value = values.iter().map(|value| json!({"value": [0, value]})).collect();
+            assert_eq!(verdict(&json!({"resultType": "vector", "result": samples})), expected, "{values:?}");
+        }
     }
 }

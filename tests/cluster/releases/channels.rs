@@ -167,3 +167,32 @@ fn asking_for_the_latest_again_does_not_call_a_stuck_upgrade_done() {
         w.says("upgrade --to-latest", 1, &["BackoffLimitExceeded"]);
     }
 }
+
+#[test]
+fn a_busy_upstream_and_prometheus_are_asked_again_and_go_spellings_are_read() {
+    let risk = json!({"name": "Slow", "matchingRules": [{"type": "PromQL", "promql": {"promql": "0 * -1"}}]});
+    let groups = json!([{"edges": null, "risks": null}, {"edges": [{"from": "1.0.0", "to": "1.1.0"}], "risks": [risk]}]);
+    let graph = json!({"nodes": [{"version": "1.0.0"}, {"version": "1.1.0"}], "conditionalEdges": groups});
+    let samples =
+        json!({"status": "success", "data": {"resultType": "vector", "result": [{"value": [0, "-0"]}]}});
+    let requests = Arc::new(Mutex::new(Vec::<(http::Uri, std::time::Instant)>::new()));
+    let log = requests.clone();
+    let server = Http::route(axum::Router::new().fallback(move |uri: http::Uri| async move {
+        let is_first = log.lock().iter().all(|(known, _)| *known != uri);
+        log.lock().push((uri.clone(), std::time::Instant::now()));
+        let status = if is_first { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
+        (status, [("retry-after", "1")], if uri.path() == "/graph" { graph } else { samples }.to_string())
+    }));
+    let w = World::with_flags(&[&format!("--prometheus-url=http://{}", server.address)]);
+    w.rollout("1.0.0", &[&w.marker("map")]);
+    let release = w.release();
+    release
+        .set(json!({"upstream": format!("http://{}/graph?arch=multi", server.address), "channel": "stable"}));
+    eventually("the upstream is asked", || !requests.lock().is_empty());
+    assert_eq!(requests.lock()[0].0, "/graph?arch=multi&channel=stable&version=1.0.0");
+    assert_eq!(
+        versions(&release.reaches("RetrievedUpdates", "True", &[]).status()["availableUpdates"]),
+        ["1.1.0"]
+    );
+    assert!(requests.lock().chunks(2).all(|pair| (pair[1].1 - pair[0].1).as_secs() >= 1));
+}

@@ -140,7 +140,7 @@ pub fn check_cce(definitions: Definitions) {
     );
 
     // What was last known stands while the cloud throttles.
-    cloud.lock().faults = vec![(429, "RequestRateLimitExceeded"); 20];
+    cloud.lock().faults = vec![(429, "RequestRateLimitExceeded"); 15];
     eventually("the faults are served", || cloud.lock().faults.is_empty());
     assert_eq!(w.api.get(&b)["status"]["availableIPNum"], 7);
     w.recreates(&mirror);

@@ -15,11 +15,9 @@ use serde_json::Value;
 
 use crate::{
     k8s::error::{ApiError, Class},
-    util::{backoff::Backoff, http_client, json::Json},
+    util::{backoff, http_client, json::Json},
 };
 
-const RETRY: Backoff = Backoff::new(300, 20);
-const RETRIES: u32 = 3;
 const DEADLINE: Duration = Duration::from_secs(20);
 const ANSWER_BYTES: usize = 1 << 20;
 
@@ -97,21 +95,21 @@ impl Cloud {
         if let Some((_, found)) = self.recent.lock().get(id).filter(|(time, _)| is_fresh(time)) {
             return Ok(found.clone());
         }
-        let mut failures = 0;
-        let found = loop {
-            match self.call(id).await {
-                Err(error) if error.class == Class::Unavailable && failures < RETRIES => failures += 1,
-                result => break result?,
-            }
-            tokio::time::sleep(RETRY.after(failures)).await;
+        let asked = |called: &Result<_, ApiError>| {
+            called
+                .as_ref()
+                .err()
+                .filter(|error| error.class == Class::Unavailable)
+                .map(|error| error.retry_after)
         };
+        let found = backoff::retry(|| self.call(id), asked).await?;
         let mut recent = self.recent.lock();
         recent.retain(|_, (time, _)| is_fresh(time));
         recent.insert(id.into(), (Instant::now(), found.clone()));
         Ok(found)
     }
 
-    /// An error of class `Unavailable` is worth another try at once.
+    /// An error of class `Unavailable` is worth another try.
     async fn call(&self, id: &str) -> Result<Option<Described>, ApiError> {
         let fail = |class: Class, why: String| ApiError::new(class, format!("DescribeSubnet {id}: {why}"));
         let (path, time) = (
@@ -130,24 +128,30 @@ impl Cloud {
         let exchange = async {
             let response =
                 request.header("authorization", authorization).send().await.map_err(http_client::describe)?;
-            let status = response.status().as_u16();
+            let head = (response.status(), http_client::retry_after(response.headers()));
             Ok((
-                status,
+                head,
                 serde_json::from_slice::<Value>(&http_client::read(response, ANSWER_BYTES).await?)
                     .unwrap_or_default(),
             ))
         };
-        let (status, answer) = exchange.await.map_err(|why| fail(Class::Unavailable, why))?;
+        let ((status, asked), answer) = exchange.await.map_err(|why| fail(Class::Unavailable, why))?;
         // Only the code is shown: a message about a signature may quote the session token.
-        match (status, answer["code"].text()) {
+        match (status.as_u16(), answer["code"].text()) {
             (_, "NoSuchObject") => Ok(None),
             (200, _) => Described::deserialize(&answer["subnet"])
                 .map(Some)
                 .map_err(|_| fail(Class::ServerFault, "the answer holds no subnet".into())),
-            (500 | 502 | 503, code) | (400, code @ "Http400") | (_, code @ "RequestExpired") => {
-                Err(fail(Class::Unavailable, format!("{status} {code}")))
+            refusal @ (number, code) => {
+                let may_pass = http_client::may_pass(status)
+                    || matches!(refusal, (400, "Http400") | (_, "RequestExpired"));
+                let mut error = fail(
+                    if may_pass { Class::Unavailable } else { Class::Denied },
+                    format!("{number} {code}"),
+                );
+                error.retry_after = asked.min(backoff::LONGEST_WAIT);
+                Err(error)
             }
-            (_, code) => Err(fail(Class::Denied, format!("{status} {code}"))),
         }
     }
 }
