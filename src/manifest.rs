@@ -37,7 +37,7 @@ use metadata::Metadata;
 pub use object::{Expectation, Intent, Manifest};
 use problem::{Problem, Problems};
 pub use scalar::is_plain_text;
-use stage::Stage;
+pub use stage::Stage;
 use variables::Variables;
 
 use crate::{

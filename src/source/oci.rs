@@ -1,17 +1,23 @@
 //! Releases as OCI images.
 
+mod authorization;
 mod bundle;
 pub mod cosign;
 pub mod credentials;
 mod image_manifest;
+mod keyring;
 mod layers;
 pub mod pull;
 pub mod push;
+mod referrers;
+mod release_root;
 mod repository;
 
 use std::path::PathBuf;
 
 pub use oci_spec::distribution::Reference;
+
+use crate::util::text::{elide, printable};
 
 /// On a pushed image's manifest, and so under its signature.
 const VERSION_ANNOTATION: &str = "dev.mainstay.version";
@@ -57,6 +63,11 @@ impl Settings {
         };
         self.registry_mirror.iter().filter_map(mirrored).chain([image.clone()]).collect()
     }
+}
+
+/// Every failure leaves this module through here, since any may quote a registry or an archive.
+fn shown(failure: &str) -> String {
+    elide(&printable(failure), 1000)
 }
 
 fn sha256(bytes: &[u8]) -> String {

@@ -16,6 +16,7 @@ pub mod kinds;
 mod neighbours;
 pub mod plans;
 pub mod reading;
+pub mod registry_quirks;
 pub mod rollback;
 pub mod selection;
 pub mod stored;

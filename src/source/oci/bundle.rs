@@ -1,7 +1,7 @@
 //! What a cosign signature covers, and whose key made it.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use rustls::pki_types::{SubjectPublicKeyInfoDer, pem::PemObject};
+use rustls::pki_types::{SubjectPublicKeyInfoDer, alg_id, pem::PemObject};
 use serde::Deserialize;
 
 use super::image_manifest::Descriptor;
@@ -14,7 +14,8 @@ const IN_TOTO: &str = "application/vnd.in-toto+json";
 const SIGNATURE_PREDICATE: &str = "https://sigstore.dev/cosign/sign/v1";
 const SIGNATURES_IN_ENVELOPE: usize = 10;
 
-pub struct Keys(Vec<SubjectPublicKeyInfoDer<'static>>);
+/// Each with its place in `spec.verification.publicKeys`.
+pub struct Keys(Vec<(usize, SubjectPublicKeyInfoDer<'static>)>);
 
 /// Signed bytes, and the image that they vouch for.
 pub struct Claim {
@@ -32,15 +33,15 @@ impl Keys {
                     .collect();
             let is_key = |der: &SubjectPublicKeyInfoDer| webpki::RawPublicKeyEntity::try_from(der).is_ok();
             let found = found.ok().filter(|found| !found.is_empty() && found.iter().all(is_key));
-            keys.extend(
-                found.ok_or(format!("spec.verification.publicKeys[{index}] is not a PEM public key"))?,
-            );
+            let found =
+                found.ok_or(format!("spec.verification.publicKeys[{index}] is not a PEM public key"))?;
+            keys.extend(found.into_iter().map(|key| (index, key)));
         }
         Ok(Self(keys))
     }
 
     pub fn contains(&self, signer: Digest) -> bool {
-        self.0.iter().any(|key| Digest::of([key]) == signer)
+        self.0.iter().any(|(_, key)| Digest::of([key]) == signer)
     }
 
     /// The digest of the key that signed the claim.
@@ -54,12 +55,37 @@ impl Keys {
                 })
             })
         };
-        self.0.iter().find(has_signed).map(|key| Digest::of([key]))
+        self.0.iter().map(|(_, key)| key).find(has_signed).map(|key| Digest::of([key]))
+    }
+
+    /// A key of the wrong type is named only now, so that it does not stop the others from working.
+    pub(super) fn why_none_signed(&self) -> String {
+        match self.0.iter().find_map(|(index, key)| Some((index, unusable_type(key)?))) {
+            None => "it is not signed with any key of spec.verification".into(),
+            Some((index, name)) => format!(
+                "it is not signed with any key that mainstay can check: spec.verification.publicKeys[{index}] is {name}; \
+                 use ECDSA P-256 or P-384, or RSA"
+            ),
+        }
+    }
+}
+
+/// ring has neither P-521 nor the prehashed form of Ed25519.
+fn unusable_type(key: &[u8]) -> Option<&'static str> {
+    let is = |algorithm: &[u8]| key.windows(algorithm.len()).any(|bytes| bytes == algorithm);
+    if is(&alg_id::ECDSA_P256) || is(&alg_id::ECDSA_P384) || is(&alg_id::RSA_ENCRYPTION) {
+        None
+    } else if is(&alg_id::ECDSA_P521) {
+        Some("a P-521 key")
+    } else if is(&alg_id::ED25519) {
+        Some("an Ed25519 key, which cosign uses as Ed25519ph")
+    } else {
+        Some("of an unknown type")
     }
 }
 
 impl Claim {
-    /// From a layer under the tag `sha256-<hex>.sig`.
+    /// From a layer under the tag `sha256-<hex>.sig`, or of a referrer in the same format.
     pub fn simple(layer: &Descriptor, payload: Vec<u8>) -> Option<Self> {
         let signature = layer.annotations.get(SIGNATURE_ANNOTATION).map_or("", String::as_str);
         let signatures = vec![BASE64_STANDARD.decode(signature).ok()?];

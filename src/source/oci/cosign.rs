@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 pub use super::bundle::Keys;
-use super::{bundle::Claim, repository::Repository};
+use super::{bundle::Claim, image_manifest::Descriptor, referrers, repository::Repository};
 use crate::util::{digest::Digest, text::some_of};
 
 /// In each of the two places.
 const SIGNATURES: usize = 100;
 const BUNDLE_TYPE: &str = "application/vnd.dev.sigstore.bundle";
+const SIMPLE_SIGNING_TYPE: &str = "application/vnd.dev.cosign.simplesigning";
 
 /// Returns who signed the image, or why nobody trusted did.
 pub(super) async fn verify(
@@ -20,20 +21,22 @@ pub(super) async fn verify(
     let tagged = repository.manifest(&format!("{}.sig", digest.replace(':', "-"))).await;
     let tagged = search.unless_failed(tagged).flatten().unwrap_or_default().1;
     for layer in tagged.layers.iter().rev().take(SIGNATURES) {
-        let payload = search.unless_failed(repository.small_blob(layer).await);
-        if let Some(signer) = search.judge(payload.and_then(|payload| Claim::simple(layer, payload))) {
+        if let Some(signer) = search.examine(repository, layer).await {
             return Ok(signer);
         }
     }
-    // The fallback index does not give its entries' types, so each is looked into.
-    let referrers = search.unless_failed(repository.referrers(digest).await).unwrap_or_default();
-    for referrer in referrers.iter().rev().take(SIGNATURES) {
+    let referrers = referrers::list(repository, digest).await;
+    referrers.faults.into_iter().for_each(|why| search.note_failure(why));
+    let mut allowance = 0..SIGNATURES;
+    for referrer in &referrers.found {
         let manifest =
             search.unless_failed(repository.described(referrer).await).flatten().unwrap_or_default();
-        if let Some(layer) = manifest.layers.first().filter(|layer| layer.media_type.starts_with(BUNDLE_TYPE))
-        {
-            let bundle = search.unless_failed(repository.small_blob(layer).await);
-            if let Some(signer) = search.judge(bundle.and_then(|bundle| Claim::enveloped(&bundle))) {
+        let is_signature = |layer: &&Descriptor| {
+            [BUNDLE_TYPE, SIMPLE_SIGNING_TYPE].iter().any(|kind| layer.media_type.starts_with(kind))
+        };
+        let layers: Vec<_> = manifest.layers.iter().rev().filter(is_signature).zip(&mut allowance).collect();
+        for (layer, _) in layers {
+            if let Some(signer) = search.examine(repository, layer).await {
                 return Ok(signer);
             }
         }
@@ -53,16 +56,22 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn unless_failed<T>(&mut self, result: Result<T, String>) -> Option<T> {
-        result.map_err(|why| self.findings.insert(format!("a signature cannot be read: {why}"))).ok()
+    fn note_failure(&mut self, why: String) {
+        self.findings.insert(format!("a signature cannot be read: {why}"));
     }
 
-    fn judge(&mut self, claim: Option<Claim>) -> Option<Digest> {
-        let claim = claim?;
+    fn unless_failed<T>(&mut self, result: Result<T, String>) -> Option<T> {
+        result.map_err(|why| self.note_failure(why)).ok()
+    }
+
+    async fn examine(&mut self, repository: &mut Repository<'_>, layer: &Descriptor) -> Option<Digest> {
+        let blob = self.unless_failed(repository.small_blob(layer).await)?;
+        let is_bundle = layer.media_type.starts_with(BUNDLE_TYPE);
+        let claim = if is_bundle { Claim::enveloped(&blob) } else { Claim::simple(layer, blob) }?;
         self.findings.insert(match self.keys.signer(&claim) {
             Some(signer) if claim.subject == self.digest => return Some(signer),
             Some(_) => "a signature beside it is for another image".into(),
-            None => "it is not signed with any key of spec.verification".into(),
+            None => self.keys.why_none_signed(),
         });
         None
     }

@@ -5,7 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
+
+use crate::util::json::null_as_empty;
+
+/// An empty entry takes three bytes to send and fifty times that to hold.
+const OBJECTS: usize = 50_000;
 
 /// An image has `layers`, and an index has `manifests`.
 #[derive(Default, Deserialize)]
@@ -23,6 +28,8 @@ pub struct ImageManifest {
 #[serde(default, rename_all = "camelCase")]
 pub struct Descriptor {
     pub media_type: String,
+    #[serde(deserialize_with = "null_as_empty")]
+    pub artifact_type: String,
     digest: String,
     pub size: u64,
     #[serde(deserialize_with = "null_as_empty")]
@@ -38,13 +45,11 @@ struct Platform {
     architecture: String,
 }
 
-/// Go writes an empty list or map as null.
-fn null_as_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
-}
-
 impl ImageManifest {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        if bytes.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() > OBJECTS {
+            return Err("the manifest has too many entries".into());
+        }
         serde_json::from_slice(bytes).map_err(|error| {
             // serde's own text would quote the registry's.
             if error.is_data() { "the manifest is not an OCI manifest" } else { "the manifest is not JSON" }
@@ -90,6 +95,15 @@ mod tests {
         let manifest = parse(json!({"layers": layers, "manifests": null, "annotations": null}));
         let digests: Vec<_> = manifest.layers.iter().map(|layer| layer.digest().ok()).collect();
         assert_eq!(digests, [None, None, Some(&*digest)]);
+    }
+
+    #[test]
+    fn a_flood_of_entries_is_refused_unread() {
+        let flood = json!({"layers": vec![json!({}); OBJECTS]}).to_string();
+        assert_eq!(
+            ImageManifest::parse(flood.as_bytes()).err().unwrap(),
+            "the manifest has too many entries"
+        );
     }
 
     #[test]

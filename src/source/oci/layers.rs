@@ -5,6 +5,7 @@ use std::{cell::Cell, collections::BTreeMap, io, io::Read};
 
 use tar::EntryType;
 
+use super::release_root;
 use crate::manifest::{
     SourceFile, limits,
     metadata::{Layout, is_release_file},
@@ -16,6 +17,7 @@ const ENTRIES: usize = 500_000;
 /// The tar crate holds an entry's long name and extended headers in memory.
 const HEADER_BYTES: u64 = 1 << 20;
 const PATH_BYTES: usize = 4096;
+const BLOCK_BYTES: usize = 512;
 
 enum Node {
     File(Vec<u8>),
@@ -28,6 +30,7 @@ pub struct Tree {
     entries: usize,
     unpacked: u64,
     held: usize,
+    lists_folders: bool,
 }
 
 struct Rationed<'a, R>(R, &'a Cell<u64>);
@@ -58,17 +61,71 @@ fn check(holds: bool, message: impl FnOnce() -> String) -> io::Result<()> {
     if holds { Ok(()) } else { Err(io::Error::other(message())) }
 }
 
+/// The first block, and a reader that still starts with it.
+fn peek(mut reader: impl Read) -> io::Result<(Vec<u8>, impl Read)> {
+    let mut block = Vec::new();
+    reader.by_ref().take(BLOCK_BYTES as u64).read_to_end(&mut block)?;
+    Ok((block.clone(), io::Cursor::new(block).chain(reader)))
+}
+
+/// An archive starts with a header whose checksum holds, or with its end.
+fn is_archive(block: &[u8]) -> bool {
+    if block.len() != BLOCK_BYTES {
+        return false;
+    }
+    let mut header = tar::Header::from_byte_slice(block).clone();
+    let stated = header.cksum().ok();
+    header.set_cksum();
+    stated == header.cksum().ok() || block.iter().all(|byte| *byte == 0)
+}
+
+fn is_hidden(path: &str) -> bool {
+    path.split('/').any(|step| step.starts_with('.'))
+}
+
 impl Tree {
-    pub fn add_layer(&mut self, media_type: &str, packed: impl Read) -> io::Result<()> {
-        match media_type.rsplit(['.', '+']).next() {
-            Some("gzip") => self.add_archive(flate2::read::MultiGzDecoder::new(packed)),
-            Some("zstd") => self.add_archive(zstd::Decoder::new(packed)?),
-            Some("tar") => self.add_archive(packed),
-            _ => Err(io::Error::other(format!("{media_type:?} is not a kind of tar archive"))),
+    /// The content decides how it is read: oras calls any file a tar archive, and gives its name as the title.
+    pub fn add_layer(&mut self, title: Option<&str>, size: u64, packed: impl Read) -> io::Result<()> {
+        let (block, packed) = peek(packed)?;
+        match (&block[..], title) {
+            _ if is_archive(&block) => self.add_archive(packed),
+            ([0x1f, 0x8b, ..], _) => self.add_archive(flate2::read::MultiGzDecoder::new(packed)),
+            // zstd starts with a frame of data, or with one to skip.
+            ([0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..], _) => {
+                self.add_archive(zstd::Decoder::new(packed)?)
+            }
+            (_, Some(title)) => self.add_file(title, size, packed),
+            _ => self.add_archive(packed),
         }
     }
 
+    fn add_file(&mut self, title: &str, size: u64, content: impl Read) -> io::Result<()> {
+        let path =
+            clean(title).ok_or_else(|| io::Error::other(format!("{title} leads outside the image")))?;
+        // Skipping an archive that cannot be opened would prune what it holds.
+        let is_packed =
+            path.contains(".tar") || [".tgz", ".txz", ".zip"].iter().any(|end| path.ends_with(end));
+        if release_root::may_matter(&path) && !is_hidden(&path) {
+            let node = self.read_file(&path, size, content)?;
+            self.nodes.insert(path, node);
+            return Ok(());
+        }
+        check(!is_packed, || format!("{path} is not a plain, gzip or zstd tar archive"))
+    }
+
+    fn read_file(&mut self, path: &str, size: u64, content: impl Read) -> io::Result<Node> {
+        self.hold(path, size)?;
+        let mut bytes = Vec::with_capacity(size as usize);
+        content.take(size).read_to_end(&mut bytes)?;
+        check(bytes.len() as u64 == size, || format!("{path} is cut short"))?;
+        Ok(Node::File(bytes))
+    }
+
     fn add_archive(&mut self, archive: impl Read) -> io::Result<()> {
+        let (block, archive) = peek(archive)?;
+        check(block.is_empty() || is_archive(&block), || {
+            "it is not a plain, gzip or zstd tar archive".into()
+        })?;
         let ration = Cell::new(HEADER_BYTES);
         // Whiteouts hide only what lower layers hold.
         let mut upper = BTreeMap::new();
@@ -115,20 +172,15 @@ impl Tree {
                 self.remove_under(&format!("{replaced}/"));
             }
         }
-        if kind.is_dir() || path.split('/').any(|step| step.starts_with('.')) {
+        self.lists_folders |= kind.is_dir();
+        if kind.is_dir() || is_hidden(path) {
             return Ok(None);
         }
         let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
         Ok(Some(match kind {
             EntryType::Symlink => self.hold(path, 0).map(|()| Node::Link)?,
-            _ if !is_release_file(path) => return Ok(None),
-            EntryType::Regular | EntryType::Continuous => {
-                self.hold(path, entry.size())?;
-                let mut bytes = Vec::with_capacity(entry.size() as usize);
-                entry.read_to_end(&mut bytes)?;
-                check(bytes.len() as u64 == entry.size(), || format!("{path} is cut short"))?;
-                Node::File(bytes)
-            }
+            _ if !release_root::may_matter(path) => return Ok(None),
+            EntryType::Regular | EntryType::Continuous => self.read_file(path, entry.size(), entry)?,
             _ => match clean(&target).and_then(|target| upper.get(&target)) {
                 Some(Node::File(bytes)) if kind.is_hard_link() => {
                     self.hold(path, bytes.len() as u64)?;
@@ -155,14 +207,20 @@ impl Tree {
 
     /// A link that could stand for manifests is refused, never skipped: whatever a release omits is pruned.
     pub fn into_files(self) -> Result<Vec<SourceFile>, String> {
-        let layout = Layout::of(self.nodes.keys().map(String::as_str));
+        let paths: Vec<&str> = self.nodes.keys().map(String::as_str).collect();
+        let root = release_root::find(&paths, self.lists_folders)?.to_owned();
+        let inside = |(path, node): (String, Node)| Some((path.strip_prefix(&root)?.to_owned(), node));
+        let nodes: BTreeMap<String, Node> = self.nodes.into_iter().filter_map(inside).collect();
+        let layout = Layout::of(nodes.keys().map(String::as_str));
         if let Some((path, _)) =
-            self.nodes.iter().find(|(path, node)| layout.covers(path) && matches!(node, Node::Link))
+            nodes.iter().find(|(path, node)| layout.covers(path) && matches!(node, Node::Link))
         {
             return Err(format!("{path} is a link or a device; put the files themselves in the image"));
         }
-        let files = self.nodes.into_iter().filter_map(|(path, node)| match node {
-            Node::File(bytes) if layout.covers(&path) => Some(SourceFile { path, bytes }),
+        let files = nodes.into_iter().filter_map(|(path, node)| match node {
+            Node::File(bytes) if layout.covers(&path) && is_release_file(&path) => {
+                Some(SourceFile { path, bytes })
+            }
             _ => None,
         });
         let files: Vec<SourceFile> = files.collect();
@@ -201,7 +259,7 @@ mod tests {
 
     fn stack(layers: &[&[&str]]) -> String {
         let mut tree = Tree::default();
-        let added = layers.iter().try_for_each(|layer| tree.add_layer("tar", &archive(layer)[..]));
+        let added = layers.iter().try_for_each(|layer| tree.add_layer(None, 0, &archive(layer)[..]));
         match added.map_err(|error| error.to_string()).and_then(|()| tree.into_files()) {
             Ok(files) => files.iter().map(|file| file.path.as_str()).collect::<Vec<_>>().join(" "),
             Err(why) => why,
@@ -230,6 +288,28 @@ mod tests {
     }
 
     #[test]
+    fn a_layer_with_a_title_may_be_one_file() {
+        let packed = zstd::encode_all(&archive(&["in.yaml"])[..], 0).unwrap();
+        for (title, content, expected) in [
+            (Some("./10-a/b.yaml"), &b"a: b"[..], "10-a/b.yaml"),
+            (Some("release-metadata"), &[b'#'; 600], "release-metadata"),
+            (Some("README.md"), b"text", ""),
+            (Some("all.tar.zst"), &packed, "in.yaml"),
+            (Some("all.yaml"), &archive(&["in.yaml"]), "in.yaml"),
+            (Some("all.zip"), b"PK", "all.zip is not a plain, gzip or zstd tar archive"),
+            (Some("../a.yaml"), b"a: b", "../a.yaml leads outside the image"),
+            (None, &[0xff; 600], "it is not a plain, gzip or zstd tar archive"),
+        ] {
+            let mut tree = Tree::default();
+            let found = match tree.add_layer(title, content.len() as u64, content) {
+                Ok(()) => tree.into_files().unwrap().into_iter().map(|file| file.path).collect(),
+                Err(error) => error.to_string(),
+            };
+            assert_eq!(found, expected);
+        }
+    }
+
+    #[test]
     fn limits_hold_before_anything_is_read() {
         for (path, kind, size, expected) in [
             ("a.yaml", EntryType::Regular, 200 << 20, "larger than 32 MiB"),
@@ -242,7 +322,7 @@ mod tests {
             header.set_size(size);
             header.set_cksum();
             let error =
-                Tree::default().add_layer("tar", header.as_bytes().chain(io::repeat(b'a'))).unwrap_err();
+                Tree::default().add_layer(None, 0, header.as_bytes().chain(io::repeat(b'a'))).unwrap_err();
             assert!(error.to_string().contains(expected), "{error}");
         }
     }

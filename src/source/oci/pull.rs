@@ -7,7 +7,7 @@ use tokio_util::io::SyncIoBridge;
 
 use super::{
     Reference, Settings, VERSION_ANNOTATION, cosign, cosign::Keys, credentials::Credentials, digest_name,
-    image_manifest::Descriptor, layers::Tree, repository::Repository,
+    image_manifest::Descriptor, layers::Tree, repository::Repository, shown,
 };
 use crate::{
     manifest::SourceFile,
@@ -19,6 +19,7 @@ const DEADLINE: Duration = Duration::from_secs(600);
 const LAYERS: usize = 256;
 const PACKED_BYTES: u64 = 2 << 30;
 const INDEX_DEPTH: usize = 3;
+const TITLE_ANNOTATION: &str = "org.opencontainers.image.title";
 
 pub struct Pulled {
     /// By digest, under the name that was asked for, whichever mirror had it.
@@ -54,11 +55,11 @@ pub async fn pull(
         let attempt =
             async { pull_from(Repository::open(settings, credentials, &location)?, image, keys).await };
         let late = |_| Err(format!("it did not arrive in {} minutes", DEADLINE.as_secs() / 60).into());
-        match tokio::time::timeout(DEADLINE, attempt).await.unwrap_or_else(late) {
+        match tokio::time::timeout(DEADLINE, Box::pin(attempt)).await.unwrap_or_else(late) {
             Ok(pulled) => return Ok(pulled),
             Err(failure) => {
                 untrusted |= failure.untrusted;
-                messages.push(format!("{location}: {}", failure.message));
+                messages.push(format!("{location}: {}", shown(&failure.message)));
             }
         }
     }
@@ -117,9 +118,10 @@ pub fn architecture() -> &'static str {
 async fn unpack(repository: &mut Repository<'_>, layer: &Descriptor, mut tree: Tree) -> Result<Tree, String> {
     let mut response = repository.blob(layer).await?;
     let (reader, mut writer) = tokio::io::duplex(64 << 10);
-    let (mut reader, media_type) = (SyncIoBridge::new(reader), layer.media_type.clone());
+    let (mut reader, title) = (SyncIoBridge::new(reader), layer.annotations.get(TITLE_ANNOTATION).cloned());
+    let size = layer.size;
     let unpacking = off_thread(move || {
-        tree.add_layer(&media_type, &mut reader)?;
+        tree.add_layer(title.as_deref(), size, &mut reader)?;
         io::copy(&mut reader, &mut io::sink()).map(|_| tree)
     });
     let (mut hash, mut received) = (ring::digest::Context::new(&ring::digest::SHA256), 0);

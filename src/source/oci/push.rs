@@ -8,7 +8,7 @@ use super::{
     Reference, Settings, VERSION_ANNOTATION,
     credentials::Credentials,
     repository::{IMAGE_MANIFEST, Repository},
-    sha256,
+    sha256, shown,
 };
 use crate::{manifest::SourceFile, util::json::Json};
 
@@ -57,10 +57,13 @@ impl Image {
         name: &Reference,
     ) -> Result<String, String> {
         let tag = name.tag().filter(|_| name.digest().is_none()).ok_or("push to a tag, not a digest")?;
-        let mut repository = Repository::open(settings, credentials, name)?;
-        repository.put_blob(&self.layer).await?;
-        repository.put_blob(&self.config).await?;
-        repository.put_manifest(tag, &self.manifest).await?;
+        let upload = async {
+            let mut repository = Repository::open(settings, credentials, name)?;
+            repository.put_blob(&self.layer).await?;
+            repository.put_blob(&self.config).await?;
+            repository.put_manifest(tag, &self.manifest).await
+        };
+        upload.await.map_err(|why| shown(&why))?;
         Ok(name.clone_with_digest(sha256(&self.manifest)).whole())
     }
 }

@@ -3,24 +3,23 @@
 //! oci-client reads manifests, tokens and errors with no limit on their size, so a registry could
 //! exhaust the operator's memory. Here every read has one.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use docker_credential::DockerCredential;
 use reqwest::{
     Client, Method, Response, StatusCode, Url,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION},
 };
 use serde::Deserialize;
 
 use super::{
     Reference, Settings,
-    credentials::Credentials,
+    authorization::Challenge,
+    credentials::{Candidates, Credentials},
     image_manifest::{Descriptor, ImageManifest},
     sha256,
 };
 use crate::util::{
     http_client,
     http_client::describe,
-    text::{elide, printable},
+    text::{elide, some_of},
 };
 
 pub const IMAGE_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -36,6 +35,28 @@ pub struct Repository<'a> {
     /// Ends in `/v2/<repository>/`.
     base: Url,
     authorization: Option<String>,
+    /// Looked up at the first challenge. The first is the one in use.
+    candidates: Option<Candidates>,
+    /// The registry has accepted the credential in use.
+    is_admitted: bool,
+}
+
+struct Request<'a> {
+    method: Method,
+    url: Url,
+    /// With its media type.
+    body: Option<(&'a str, &'a [u8])>,
+    may_pass: fn(StatusCode) -> bool,
+}
+
+impl<'a> Request<'a> {
+    fn get(url: Url) -> Self {
+        Self { method: Method::GET, url, body: None, may_pass: http_client::may_pass }
+    }
+
+    fn write(method: Method, url: Url, media_type: &'a str, bytes: &'a [u8]) -> Self {
+        Self { method, body: Some((media_type, bytes)), ..Self::get(url) }
+    }
 }
 
 impl<'a> Repository<'a> {
@@ -54,12 +75,18 @@ impl<'a> Repository<'a> {
             image,
             base,
             authorization: None,
+            candidates: None,
+            is_admitted: false,
         })
     }
 
     /// A manifest or index by tag or digest, with its digest.
     pub async fn manifest(&mut self, name: &str) -> Result<Option<(String, ImageManifest)>, String> {
-        let Some(bytes) = self.document("manifests", name).await? else { return Ok(None) };
+        let response = self.send(Request::get(self.url(&format!("manifests/{name}"))?)).await?;
+        if response.status() == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        let bytes = http_client::read(self.successful(response).await?, DOCUMENT_BYTES).await?;
         let digest = sha256(&bytes);
         if name.contains(':') && name != digest {
             return Err(format!("the manifest does not match its digest {name}"));
@@ -72,19 +99,26 @@ impl<'a> Repository<'a> {
         Ok(self.manifest(descriptor.digest()?).await?.map(|(_, manifest)| manifest))
     }
 
-    /// The descriptors of what refers to a manifest, from the API and from the tag that stands in for it.
-    pub async fn referrers(&mut self, digest: &str) -> Result<Vec<Descriptor>, String> {
-        // Registries without that API refuse it in many ways.
-        let listed = self.document("referrers", digest).await.ok().flatten();
-        let listed = listed.and_then(|bytes| ImageManifest::parse(&bytes).ok()).unwrap_or_default();
-        let (_, tagged) = self.manifest(&digest.replace(':', "-")).await?.unwrap_or_default();
-        Ok(listed.manifests.into_iter().chain(tagged.manifests).collect())
+    /// `None` if the registry lacks the referrers API.
+    pub async fn referrers_page(&mut self, url: Url) -> Result<Option<(ImageManifest, HeaderMap)>, String> {
+        // The image has just been read with the same rights, so a 403 may be a rate limit.
+        let may_pass = |status| http_client::may_pass(status) || status == StatusCode::FORBIDDEN;
+        let response = self.send(Request { may_pass, ..Request::get(url) }).await?;
+        // The protocol says 404. Older registries give the others, or a web page.
+        if matches!(response.status().as_u16(), 400 | 404 | 405 | 406 | 501) {
+            return Ok(None);
+        }
+        let response = self.successful(response).await?;
+        let headers = response.headers().clone();
+        let bytes = http_client::read(response, DOCUMENT_BYTES).await?;
+        let is_json = bytes.trim_ascii_start().starts_with(b"{");
+        is_json.then(|| Ok((ImageManifest::parse(&bytes)?, headers))).transpose()
     }
 
     /// The caller checks the content against the digest.
     pub async fn blob(&mut self, descriptor: &Descriptor) -> Result<Response, String> {
-        let url = self.url(&format!("blobs/{}", descriptor.digest()?))?;
-        successful(self.send(Method::GET, url, None).await?).await
+        let response = self.send(Request::get(self.url(&format!("blobs/{}", descriptor.digest()?))?)).await?;
+        self.successful(response).await
     }
 
     pub async fn small_blob(&mut self, descriptor: &Descriptor) -> Result<Vec<u8>, String> {
@@ -97,64 +131,110 @@ impl<'a> Repository<'a> {
     }
 
     pub async fn put_blob(&mut self, bytes: &[u8]) -> Result<(), String> {
+        let mut response = self.upload(bytes).await?;
+        // A registry may drop or advance an upload that failed halfway, and then refuse the repeat.
+        if matches!(response.status().as_u16(), 400 | 404 | 416) {
+            response = self.upload(bytes).await?;
+        }
+        self.successful(response).await.map(drop)
+    }
+
+    async fn upload(&mut self, bytes: &[u8]) -> Result<Response, String> {
         let start = self.url("blobs/uploads/")?;
-        let started =
-            successful(self.send(Method::POST, start.clone(), Some(("text/plain", &[]))).await?).await?;
+        let started = self.send(Request::write(Method::POST, start.clone(), "text/plain", &[])).await?;
+        let started = self.successful(started).await?;
         let location =
             started.headers().get(LOCATION).and_then(|value| start.join(value.to_str().ok()?).ok());
         let mut location = location.ok_or("the registry names no place to upload to")?;
         location.query_pairs_mut().append_pair("digest", &sha256(bytes));
-        successful(self.send(Method::PUT, location, Some(("application/octet-stream", bytes))).await?)
-            .await
-            .map(drop)
+        self.send(Request::write(Method::PUT, location, "application/octet-stream", bytes)).await
     }
 
     pub async fn put_manifest(&mut self, tag: &str, bytes: &[u8]) -> Result<(), String> {
         let url = self.url(&format!("manifests/{tag}"))?;
-        successful(self.send(Method::PUT, url, Some((IMAGE_MANIFEST, bytes))).await?).await.map(drop)
+        let response = self.send(Request::write(Method::PUT, url, IMAGE_MANIFEST, bytes)).await?;
+        self.successful(response).await.map(drop)
     }
 
-    async fn document(&mut self, folder: &str, name: &str) -> Result<Option<Vec<u8>>, String> {
-        let response = self.send(Method::GET, self.url(&format!("{folder}/{name}"))?, None).await?;
-        if response.status() == StatusCode::NOT_FOUND {
-            return Ok(None);
-        }
-        http_client::read(successful(response).await?, DOCUMENT_BYTES).await.map(Some)
-    }
-
-    fn url(&self, path: &str) -> Result<Url, String> {
+    pub fn url(&self, path: &str) -> Result<Url, String> {
         self.base.join(path).map_err(|error| error.to_string())
     }
 
-    /// Returns a challenge once, which also renews a token that has expired or lacks a right.
-    async fn send(
-        &mut self,
-        method: Method,
-        url: Url,
-        body: Option<(&str, &[u8])>,
-    ) -> Result<Response, String> {
-        let mut may_authorize = true;
+    /// Answers a challenge, which also renews a token that has expired or lacks a right. Until one
+    /// credential has been accepted, each is tried in turn.
+    async fn send(&mut self, request: Request<'_>) -> Result<Response, String> {
+        let response = self.exchange(&request).await?;
+        if response.status() != StatusCode::UNAUTHORIZED || response.url().origin() != self.base.origin() {
+            return Ok(response);
+        }
+        let challenge = Challenge::of(response.headers());
         loop {
+            let sent = self.exchange_answering(&challenge, &request).await;
+            // Some registries hide a repository from a user who lacks the right to it.
+            let is_accepted =
+                sent.as_ref().is_ok_and(|sent| !matches!(sent.status().as_u16(), 401 | 403 | 404));
+            self.is_admitted |= is_accepted;
+            match &mut self.candidates {
+                Some(Candidates { untried, .. }) if !self.is_admitted && untried.len() > 1 => {
+                    untried.pop_front()
+                }
+                _ => return sent.map_err(|why| self.with_faults(why)),
+            };
+        }
+    }
+
+    async fn exchange_answering(
+        &mut self,
+        challenge: &Challenge,
+        request: &Request<'_>,
+    ) -> Result<Response, String> {
+        let actions = if request.body.is_some() { "pull,push" } else { "pull" };
+        let scope = format!("repository:{}:{actions}", self.image.repository());
+        let candidates = self.candidates.get_or_insert_with(|| self.credentials.for_image(self.image));
+        self.authorization =
+            Some(challenge.answer(&self.client, &self.base, &scope, candidates.untried.front()).await?);
+        self.exchange(request).await
+    }
+
+    async fn exchange(
+        &self,
+        Request { method, url, body, may_pass }: &Request<'_>,
+    ) -> Result<Response, String> {
+        let build = || {
             let mut request = self.client.request(method.clone(), url.clone()).header(ACCEPT, MANIFEST_TYPES);
-            if let Some((media_type, bytes)) = body {
-                request = request.header(CONTENT_TYPE, media_type).body(bytes.to_vec());
+            if let Some((media_type, bytes)) = *body {
+                // hyper leaves out a length of zero, which Google's registries answer with 411.
+                request = request
+                    .header(CONTENT_TYPE, media_type)
+                    .header(CONTENT_LENGTH, bytes.len())
+                    .body(bytes.to_vec());
             }
             // An upload may go to another host, which must not get the password.
-            if let Some(authorization) =
-                self.authorization.as_ref().filter(|_| url.origin() == self.base.origin())
-            {
-                request = request.header(AUTHORIZATION, authorization);
+            match self.authorization.as_ref().filter(|_| url.origin() == self.base.origin()) {
+                Some(authorization) => request.header(AUTHORIZATION, authorization),
+                None => request,
             }
-            let response = request.send().await.map_err(|error| self.explain(error))?;
-            let is_challenge = response.status() == StatusCode::UNAUTHORIZED
-                && response.url().origin() == self.base.origin();
-            if !is_challenge || !std::mem::take(&mut may_authorize) {
-                return Ok(response);
-            }
-            let challenge = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
-            let actions = if body.is_some() { "pull,push" } else { "pull" };
-            self.authorization = Some(self.authorize(challenge.unwrap_or_default(), actions).await?);
+        };
+        http_client::send_while(build, *may_pass).await.map_err(|error| self.explain(error))
+    }
+
+    async fn successful(&self, response: Response) -> Result<Response, String> {
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
         }
+        let body = http_client::read(response, DOCUMENT_BYTES).await.unwrap_or_default();
+        let answer: ErrorResponse = serde_json::from_slice(&body).unwrap_or_default();
+        let message = answer.errors.first().and_then(|error| error.message.as_deref());
+        let said = elide(message.unwrap_or_default(), 200);
+        let why = format!("the registry answered {status}{}{said}", if said.is_empty() { "" } else { ": " });
+        Err(if matches!(status.as_u16(), 401 | 403) { self.with_faults(why) } else { why })
+    }
+
+    /// Adds what went wrong in looking for credentials.
+    fn with_faults(&self, why: String) -> String {
+        let faults = self.candidates.iter().flat_map(|candidates| &candidates.faults);
+        some_of(std::iter::once(&why).chain(faults), 3, "; ")
     }
 
     fn explain(&self, error: reqwest::Error) -> String {
@@ -169,60 +249,6 @@ impl<'a> Repository<'a> {
             why => why,
         }
     }
-
-    async fn authorize(&self, challenge: &str, actions: &str) -> Result<String, String> {
-        let credential = self.credentials.for_registry(self.image.registry())?;
-        let challenges = http_auth::parse_challenges(challenge).unwrap_or_default();
-        let Some(bearer) =
-            challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
-        else {
-            return match credential {
-                Some(DockerCredential::UsernamePassword(user, password)) => {
-                    Ok(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
-                }
-                _ => Err(format!("{} asks for a password, and none is given for it", self.image.registry())),
-            };
-        };
-        let parameter = |wanted: &str| {
-            let found = bearer.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
-            found.map(|(_, value)| value.to_unescaped()).unwrap_or_default()
-        };
-        let realm = parameter("realm").parse::<Url>().ok();
-        let realm = realm
-            .filter(|realm| ["https", self.base.scheme()].contains(&realm.scheme()))
-            .ok_or("the registry names no HTTPS token service")?;
-        let scope = format!("repository:{}:{actions}", self.image.repository());
-        let terms = [("service", parameter("service")), ("scope", scope)];
-        let request = match credential {
-            None => self.client.get(realm).query(&terms),
-            Some(DockerCredential::UsernamePassword(user, password)) => {
-                self.client.get(realm).query(&terms).basic_auth(user, Some(password))
-            }
-            Some(DockerCredential::IdentityToken(token)) => {
-                let grant = [
-                    ("grant_type", "refresh_token".into()),
-                    ("client_id", "mainstay".into()),
-                    ("refresh_token", token),
-                ];
-                self.client.post(realm).form(&[&terms[..], &grant].concat())
-            }
-        };
-        let response = request.send().await.map_err(describe)?;
-        if !response.status().is_success() {
-            return Err(format!("the token service answered {}; check the credentials", response.status()));
-        }
-        let answer: Token =
-            serde_json::from_slice(&http_client::read(response, DOCUMENT_BYTES).await?).unwrap_or_default();
-        let token = answer.token.or(answer.access_token);
-        Ok(format!("Bearer {}", token.ok_or("the token service gave no token")?))
-    }
-}
-
-/// A token service uses either name.
-#[derive(Default, Deserialize)]
-struct Token {
-    token: Option<String>,
-    access_token: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -233,16 +259,4 @@ struct ErrorResponse {
 #[derive(Deserialize)]
 struct ErrorInfo {
     message: Option<String>,
-}
-
-async fn successful(response: Response) -> Result<Response, String> {
-    let status = response.status();
-    if status.is_success() {
-        return Ok(response);
-    }
-    let body = http_client::read(response, DOCUMENT_BYTES).await.unwrap_or_default();
-    let answer: ErrorResponse = serde_json::from_slice(&body).unwrap_or_default();
-    let message = answer.errors.first().and_then(|error| error.message.as_deref());
-    let said = elide(&printable(message.unwrap_or_default()), 200);
-    Err(format!("the registry answered {status}{}{said}", if said.is_empty() { "" } else { ": " }))
 }
