@@ -113,10 +113,10 @@ fn status_view(object: &Value) -> String {
             || matches!(key.as_str(), "clusterIP" | "ordinals" | "type" | "updateStrategy")
     });
     let spec: Value = spec.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let template = &object["metadata"]["annotations"]["deprecated.daemonset.template.generation"];
     let mut managers = object["metadata"]["managedFields"].items().iter();
     let ours = managers.find(|entry| entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply");
-    let metadata =
-        json!({"generation": object["metadata"]["generation"], "applied": ours.map(|entry| &entry["time"])});
+    let metadata = json!({"generation": object["metadata"]["generation"], "applied": ours.map(|entry| &entry["time"]), "template": template});
     json!({"metadata": metadata, "spec": spec, "status": object["status"]}).to_string()
 }
 

@@ -8,6 +8,7 @@ mod job;
 mod load_balancer;
 pub mod pod;
 mod pods;
+mod stuck_pod;
 pub mod warning;
 mod workload;
 
@@ -20,8 +21,8 @@ pub use custom_resource::has_reacted;
 use jiff::Timestamp;
 pub use load_balancer::has_address;
 use pod::Pod;
-pub use pods::stuck_pod;
 use serde_json::Value;
+pub use stuck_pod::stuck_pod;
 use warning::Warning;
 
 use crate::{

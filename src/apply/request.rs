@@ -70,7 +70,7 @@ pub struct ApplyPolicy {
     /// An earlier write has deleted the object in order to replace it.
     pub is_replacing: bool,
     pub on_data_loss: OnDataLoss,
-    /// In place of a write, delete this pod of the StatefulSet. See `health::stuck_pod`.
+    /// In place of a write, delete this pod of the workload. See `health::stuck_pod`.
     pub stuck_pod: Option<Arc<Pod>>,
 }
 

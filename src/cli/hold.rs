@@ -104,10 +104,7 @@ async fn hold(
     duration: Duration,
     reason: Option<String>,
 ) -> anyhow::Result<()> {
-    let live = client.api(resource, id.namespace()).get(id.name()).await?;
-    let live = live.with_context(|| format!("there is no {id}"))?;
-    let owner = live["metadata"]["labels"][RELEASE_LABEL].as_str();
-    let owner = owner.with_context(|| format!("{id} belongs to no release, so nothing repairs it"))?;
+    let owner = &owner(client, resource, id).await?;
     let (until, (group, kind)) =
         (whole_seconds(Timestamp::now() + duration + Duration::from_secs(1)), id.group_kind());
     let entry = Override {
@@ -128,6 +125,23 @@ async fn hold(
         )?;
     }
     Ok(writeln!(std::io::stdout(), "{id} of ClusterVersion {} is on hold until {until}", printable(owner))?)
+}
+
+async fn owner(client: &Client, resource: &Resource, id: &ObjectId) -> anyhow::Result<String> {
+    let live = client.api(resource, id.namespace()).get(id.name()).await?;
+    if let Some(owner) = live.as_ref().and_then(|live| live["metadata"]["labels"][RELEASE_LABEL].as_str()) {
+        return Ok(owner.into());
+    }
+    // It may have been deleted or made anew during a hold, which is now to be extended.
+    let has_hold = |object: &ClusterVersion| {
+        object.spec.overrides.iter().any(|entry| is_running(entry) && is_about(entry, id))
+    };
+    target::list(client).await?.into_iter().find(has_hold).map(|object| object.name_any()).with_context(
+        || match live {
+            Some(_) => format!("{id} belongs to no release, so nothing repairs it"),
+            None => format!("there is no {id}"),
+        },
+    )
 }
 
 async fn release(client: &Client, id: Option<ObjectId>) -> anyhow::Result<()> {

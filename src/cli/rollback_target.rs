@@ -37,6 +37,7 @@ pub fn way_back(object: &ClusterVersion) -> Result<Update, String> {
     let has_failed_as_itself = status
         .condition(ConditionType::ReleaseAccepted)
         .is_some_and(|accepted| accepted.reason == "RolledBack")
+        && asked.version.as_ref().is_none_or(|version| *version == entry.version)
         && status.history.get(1).is_some_and(is_same);
     if has_failed_as_itself || (is_named && !is_settled && (is_done || !is_accepted)) {
         return Err(format!(

@@ -31,6 +31,7 @@ static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     // They fail only on a name that is declared twice, and a test calls a function of each.
     let _ = environment.add_extension(extensions::strings);
     let _ = environment.add_extension(extensions::sets);
+    let _ = environment.add_extension(extensions::two_var_comprehensions);
     Arc::new(environment)
 });
 
@@ -69,7 +70,9 @@ impl Rules {
     }
 
     pub fn find(&self, (group, kind): GroupKind) -> Option<&Rule> {
-        self.0.iter().find(|rule| rule.group == group && rule.kind.as_ref().is_none_or(|own| own == kind))
+        self.0.iter().find(|rule| {
+            rule.group == group && rule.kind.as_ref().is_none_or(|own| own.eq_ignore_ascii_case(kind))
+        })
     }
 }
 
@@ -148,7 +151,25 @@ fn parse(source: &str) -> Result<IdedExpr, String> {
             .all(|name| ENVIRONMENT.function(name).is_none())
     };
     let unknown = program.references().functions().into_iter().filter(is_unknown).min().map(String::from);
-    unknown.map_or(Ok(program), |name| Err(format!("there is no function {name}")))
+    unknown
+        .map(|name| format!("there is no function {name}"))
+        .or_else(|| rehearse(&program))
+        .map_or(Ok(program), Err)
+}
+
+/// The library checks no types, but an empty object shows the commonest mistakes.
+fn rehearse(program: &IdedExpr) -> Option<String> {
+    let deadline = Deadline::after(TIME);
+    let mut context = Context::with_env(ENVIRONMENT.clone());
+    context.set_interrupt(&deadline);
+    match context.resolve(program) {
+        Ok(cel::Value::Bool(_)) => None,
+        Ok(_) => Some("gives no boolean".into()),
+        Err(ExecutionError::UndeclaredReference(name)) if matches!(name.as_str(), "self" | "object") => {
+            Some(format!("there is no variable {name}; start at a top-level field, such as status"))
+        }
+        Err(_) => None,
+    }
 }
 
 /// The library's own conversion makes whole numbers unsigned, and then `status.replicas - 1` is an error.
@@ -212,6 +233,9 @@ mod tests {
             ("status.error == ''", "current has no answer yet: No such key: error"),
             ("status.phase", "current gives no boolean"),
             ("status.many.all(a, status.many.all(b, true))", "current has no answer yet: "),
+            ("status.conditions.all(i, c, i < 2 && has(c.type))", "true"),
+            ("'Ready'", "current: gives no boolean"),
+            ("self.status.phase == 'Ready'", "current: there is no variable self"),
             ("status.phase ==", "current: at 1:"),
             ("", "current: at "),
             ("status.phase.beginsWith('H')", "current: there is no function beginsWith"),
@@ -235,7 +259,7 @@ mod tests {
         let widget = HealthCheck { kind: Some("Widget".into()), ..check("1 == 1") };
         let rules = Rules::of(&[check("("), widget, check("2 == 2")]);
         let found = |kind| rules.find(kind).map(|rule| rule.current());
-        assert_eq!(found(("example.com", "Widget")), Some("1 == 1"));
+        assert_eq!(found(("example.com", "WIDGET")), Some("1 == 1"));
         assert_eq!(found(("example.com", "Gadget")), Some("2 == 2"));
         assert_eq!(found(("", "Widget")), None);
         let bare_group = HealthCheck { api_version: "apps".into(), ..check("true") };

@@ -84,6 +84,11 @@ impl Overrides {
         Some((position, self.entries.get(position)?))
     }
 
+    /// For a time, and not for good as well.
+    pub fn is_on_hold(&self, id: &ObjectId) -> bool {
+        self.holds.contains_key(id) && self.find(id).is_none_or(|(_, entry)| !entry.unmanaged)
+    }
+
     pub fn is_unmanaged(&self, id: &ObjectId) -> bool {
         self.holds.contains_key(id) || self.find(id).is_some_and(|(_, entry)| entry.unmanaged)
     }

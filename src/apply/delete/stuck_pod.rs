@@ -1,4 +1,4 @@
-//! Deletes a StatefulSet's pod that its controller will not replace. `health::stuck_pod` says which.
+//! Deletes a workload's pod that its controller will not replace. `health::stuck_pod` says which.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub async fn delete(client: &Client, pod: &Arc<Pod>) -> Result<Applied, ApiError
     match pods.delete(&pod.name, json!({"uid": pod.uid}), Propagation::Background).await {
         // After a conflict, another pod has its name.
         Err(error) if error.class != Class::Conflict => {
-            Err(error.with_advice(&format!("its broken pod {} cannot be deleted", pod.name)))
+            Err(error.with_advice(&format!("its outdated pod {} cannot be deleted", pod.name)))
         }
         _ => Ok(Applied::PodDeleted(pod.clone())),
     }

@@ -25,6 +25,8 @@ pub struct Pod {
     pub workload_uid: Option<Box<str>>,
     /// The hash of its template.
     pub revision: Box<str>,
+    /// Of a DaemonSet's pod: which of its templates it was made from.
+    pub template_generation: Option<i64>,
     /// Empty until it is known.
     pub node: Box<str>,
     pub created: Timestamp,
@@ -79,6 +81,7 @@ impl Pod {
             workload,
             workload_uid,
             revision: labels[revision].text().into(),
+            template_generation: labels["pod-template-generation"].text().parse().ok(),
             node: node(&object["spec"]).into(),
             created: time(&metadata["creationTimestamp"]).unwrap_or(clock),
             terminating: !metadata["deletionTimestamp"].is_null(),
@@ -113,6 +116,13 @@ impl Pod {
     pub fn is_ready(&self) -> bool {
         self.ready_since.is_some()
     }
+}
+
+/// Since when the node has not been Ready.
+pub fn lost_since(node: &Value) -> Option<Timestamp> {
+    let ready = condition(node, "Ready");
+    (!ready.is_null() && ready["status"] != "True")
+        .then(|| time(&ready["lastTransitionTime"]).unwrap_or_default())
 }
 
 /// Whether a container other than a sidecar runs, so that deleting the pod would cut work short.

@@ -5,12 +5,9 @@ use std::{collections::BTreeSet, time::Instant};
 use super::{
     Health, Subject,
     pod::Pod,
-    warning::{FAILED_CREATE, Warning},
+    warning::{FAILED_CREATE, FAILED_PROBE, Warning},
 };
-use crate::{
-    apply::cached_object::applied_at,
-    util::{json::Json, text::some_of},
-};
+use crate::{apply::cached_object::applied_at, util::text::some_of};
 
 /// The kubelet restarts a container at once the first time, so two crashes may be a moment's trouble.
 const CRASHES_IN_A_LOOP: u64 = 3;
@@ -52,6 +49,10 @@ impl<'a> Pods<'a> {
         self.counted.iter().copied().filter(|pod| !pod.terminating)
     }
 
+    pub fn lost_nodes(&self) -> usize {
+        self.lost.iter().map(|pod| &pod.node).collect::<BTreeSet<_>>().len()
+    }
+
     fn is_new(&self, pod: &Pod) -> bool {
         self.subject.past.written_at.is_some_and(|time| pod.created >= time)
     }
@@ -78,7 +79,11 @@ impl<'a> Pods<'a> {
     pub fn explain(&self, mut why: String) -> String {
         let telling = self.counted.iter().chain(&self.lost).filter_map(|pod| {
             let is_waited_for = !pod.is_ready() || self.settles_at(pod).is_some();
-            let held_up = self.warnings().rfind(|warning| warning.about == pod.uid && !pod.has_started);
+            let held_up = self.warnings().rfind(|warning| {
+                warning.about == pod.uid
+                    && !pod.is_ready()
+                    && warning.text.starts_with(FAILED_PROBE) == pod.has_started
+            });
             let fault = pod.fault.as_ref().or(held_up.map(|warning| &warning.text));
             let cause = fault.or(pod.delay.as_ref().filter(|_| is_waited_for && !pod.terminating))?;
             Some((
@@ -124,34 +129,6 @@ impl<'a> Pods<'a> {
         let settles_at = self.staying().filter_map(|pod| self.settles_at(pod)).max();
         settles_at.map_or(Health::Healthy, |time| Health::WaitingUntil(why(), time))
     }
-}
-
-/// A StatefulSet's controller waits for a broken pod to be ready before it replaces it, which is for ever.
-pub fn stuck_pod<'a>(subject: &'a Subject) -> Option<&'a Pod> {
-    let (status, strategy) = (&subject.status_view["status"], &subject.status_view["spec"]["updateStrategy"]);
-    let (pods, wanted) = (Pods::of(subject)?, status["updateRevision"].as_str()?);
-    if !subject.past.is_rolling_out || subject.is_stale(status) || strategy["type"] == "OnDelete" {
-        return None;
-    }
-    let (first, first_updated) = ordinals(subject);
-    let is_stuck = |pod: &&Pod| {
-        // A pod of the last good revision that runs may be recovering its data.
-        let is_broken =
-            pod.fault.is_some() || !pod.has_started || *pod.revision != *status["currentRevision"].text();
-        // The controller may make the same pod again, and that one stays.
-        let is_earlier = applied_at(subject.status_view).is_some_and(|time| pod.created <= time);
-        *pod.revision != *wanted
-            && !pod.is_ready()
-            && is_broken
-            && is_earlier
-            && pod.ordinal() >= Some(first_updated)
-    };
-    // One that runs may be serving although it is not ready, so it waits until every pod before it is ready.
-    let has_its_turn = |pod: &&Pod| {
-        let ready_before = pods.staying().filter(|other| other.is_ready() && other.ordinal() < pod.ordinal());
-        !pod.is_running || pod.ordinal() == Some(first.saturating_add(ready_before.count() as u64))
-    };
-    pods.staying().filter(is_stuck).filter(has_its_turn).min_by_key(|pod| pod.ordinal())
 }
 
 /// A StatefulSet's first ordinal, and the first that its partition lets the controller update.

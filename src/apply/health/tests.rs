@@ -23,6 +23,13 @@ fn pod(kind: GroupKind, index: usize, words: &str, now: Instant) -> (Arc<Pod>, O
     } else {
         "b"
     };
+    let generation = if has("abandoned") {
+        "4"
+    } else if has("old") {
+        "1"
+    } else {
+        "5"
+    };
     let created = at(if has("new") { WRITTEN } else { 0 });
     let owner = match kind {
         DEPLOYMENT => {
@@ -49,7 +56,7 @@ fn pod(kind: GroupKind, index: usize, words: &str, now: Instant) -> (Arc<Pod>, O
         "metadata": {
             "name": format!("w-{index}"), "creationTimestamp": created, "ownerReferences": [owner],
             "deletionTimestamp": has("going").then_some(at(WRITTEN)),
-            "labels": {"pod-template-hash": revision, "controller-revision-hash": revision},
+            "labels": {"pod-template-hash": revision, "controller-revision-hash": revision, "pod-template-generation": generation},
         },
         "spec": {"nodeName": format!("n{index}")},
         "status": {
@@ -106,7 +113,7 @@ impl<'a> Case<'a> {
 
     fn ask<T>(&self, question: impl FnOnce(&Subject) -> T) -> T {
         let now = Instant::now();
-        let metadata = json!({"generation": 2, "applied": at(WRITTEN)});
+        let metadata = json!({"generation": 2, "applied": at(WRITTEN - 1), "template": "5"});
         let status_view = json!({"metadata": metadata, "spec": self.spec, "status": self.status});
         let observed = self.pods.map(|pods| Observed {
             pods: pods.iter().enumerate().map(|(index, words)| pod(self.kind, index, words, now)).collect(),
@@ -296,7 +303,7 @@ fn only_a_broken_pod_of_another_revision_is_stuck() {
     let stuck = |pods, strategy: Value, is_rolling_out| {
         let mut case = Case::rolling(STATEFUL_SET, [2, 2, 0, 1], pods);
         (case.spec["updateStrategy"], case.past.is_rolling_out) = (strategy, is_rolling_out);
-        case.ask(|subject| stuck_pod(subject).map(|pod| pod.name.to_string()))
+        case.ask(|subject| stuck_pod(STATEFUL_SET, subject).map(|pod| pod.name.to_string()))
     };
     for (pods, expected) in [
         (&["old", "abandoned unpullable"][..], Some("w-1")),
@@ -321,6 +328,31 @@ fn only_a_broken_pod_of_another_revision_is_stuck() {
     assert_eq!(stuck(broken, json!({}), false), None);
     assert_eq!(stuck(broken, json!({"type": "OnDelete"}), true), None);
     assert_eq!(stuck(broken, json!({"rollingUpdate": {"partition": 2}}), true), None);
+}
+
+#[test]
+fn a_daemon_set_goes_on_one_node_at_a_time_past_nodes_that_were_lost_before() {
+    for (budget, [updated, available], pods, expected) in [
+        (json!(1), [0, 2], &["old", "old", "old going lost"][..], Some("w-0")),
+        (json!("10%"), [1, 2], &["new", "old", "old going lost"], Some("w-1")),
+        // On the way back, the first pod is the current one.
+        (json!(1), [2, 2], &["old", "abandoned", "old going lost"], Some("w-1")),
+        (json!(1), [3, 2], &["old", "old", "old going lost"], None),
+        (json!(1), [2, 2], &["new", "new", "old going lost"], None),
+        (json!(1), [0, 2], &["old going", "old", "old going lost"], None),
+        (json!(1), [0, 2], &["old", "old going lost"], None),
+        (json!(1), [1, 1], &["new unready", "old", "old going lost"], None),
+        (json!(1), [1, 1], &["new", "old", "old going lost"], None),
+        (json!(1), [0, 2], &["old", "old", "old going felled"], None),
+        (json!(1), [0, 3], &["old", "old", "old"], None),
+        (json!(2), [0, 2], &["old", "old", "old going lost"], None),
+        (json!(0), [0, 2], &["old", "old", "old going lost"], None),
+    ] {
+        let mut case = Case::rolling(DAEMON_SET, [3, 3, updated, available], pods);
+        case.spec["updateStrategy"] = json!({"rollingUpdate": {"maxUnavailable": budget}});
+        let found = case.ask(|subject| stuck_pod(DAEMON_SET, subject).map(|pod| pod.name.to_string()));
+        assert_eq!(found.as_deref(), expected, "{budget} {pods:?}");
+    }
 }
 
 #[test]

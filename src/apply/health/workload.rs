@@ -71,8 +71,7 @@ pub fn daemon_set(subject: &Subject) -> Health {
     let counts = Counts { wanted, to_update: to_update(subject, wanted), updated, available, old: 0 };
     let without_lost = |pods: &Pods| {
         // A node whose taints it does not tolerate is out of the counts already.
-        let nodes = count(pods.lost.iter().map(|pod| &pod.node).collect::<BTreeSet<_>>().into_iter());
-        let lost = (nodes - subject.count("numberMisscheduled")).max(0);
+        let lost = (pods.lost_nodes() as i64 - subject.count("numberMisscheduled")).max(0);
         // The status does not say which revision is current, so assume the worst of the lost pods.
         let revisions: BTreeSet<&str> = pods.staying().map(|pod| &*pod.revision).collect();
         let may_be_the_updated = |pod: &&&Pod| !pod.terminating && !revisions.contains(&*pod.revision);

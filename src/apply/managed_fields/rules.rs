@@ -49,7 +49,8 @@ enum Effect {
 use Effect::{Remove, Tolerate, Yield};
 
 const ANY: fn(GroupKind) -> bool = |_| true;
-const BUT_RIGHTS: fn(GroupKind) -> bool = |(group, _)| group != RBAC;
+/// In these, an empty or longer list grants something.
+const BUT_RIGHTS: fn(GroupKind) -> bool = |(group, kind)| group != RBAC && !kind.ends_with("NetworkPolicy");
 
 const RULES: &[Rule] = &[
     Rule {
@@ -65,6 +66,11 @@ const RULES: &[Rule] = &[
             }),
             Tolerate(|path| path == ["rules"]),
         ],
+    },
+    Rule {
+        row: ["Anyone adds ingress or egress rules to a NetworkPolicy", "Removed"],
+        kinds: |kind| kind == ("networking.k8s.io", "NetworkPolicy"),
+        effects: &[Remove(|_| &[&["spec", "ingress"], &["spec", "egress"]])],
     },
     Rule {
         row: [
@@ -202,6 +208,7 @@ pub fn watched(object: &Value, ownership: &Ownership) -> String {
         "Role" | "ClusterRole" | "RoleBinding" | "ClusterRoleBinding" if !is_aggregated => {
             format!("{}{}{}", object["rules"], object["subjects"], object["aggregationRule"])
         }
+        "NetworkPolicy" => format!("{}{}", object["spec"]["ingress"], object["spec"]["egress"]),
         // The server records no manager for a scale to zero.
         _ if object["spec"]["replicas"] == 0 => "0".into(),
         _ => String::new(),

@@ -256,11 +256,11 @@ impl Inventory {
         if self.progress.phase == Phase::Completed { self.accepted() } else { self.contents.fallback.clone() }
     }
 
-    /// The release to go back to. There is none on the way back, so a rollback cannot loop.
+    /// The release to go back to. There is none on the way back, so a rollback never turns round.
     pub fn fallback(&self) -> Option<&Release> {
-        let Progress { rollback, version, origin, .. } = &self.progress;
+        let Progress { version, origin, .. } = &self.progress;
         let is_other = |fallback: &&Release| fallback.version != *version || fallback.origin != *origin;
-        self.contents.fallback.as_ref().filter(|_| rollback.is_none()).filter(is_other)
+        self.contents.fallback.as_ref().filter(|_| !self.progress.is_rollback()).filter(is_other)
     }
 
     pub fn rolled_back(&self, reason: String, history: &[HistoryEntry], now: Timestamp) -> Option<Self> {

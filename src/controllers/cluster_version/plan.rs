@@ -2,12 +2,16 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    future::ready,
     path::PathBuf,
     sync::Arc,
 };
 
+use futures::TryStreamExt;
+use k8s_openapi::api::core::v1::Node;
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
+use serde_json::Value;
 
 use super::{
     acceptance,
@@ -28,9 +32,10 @@ use crate::{
         cluster_version::{BlockerStatus, ClusterVersion, ClusterVersionSpec, ConditionType, ReleaseRef},
         object_id::ObjectId,
     },
-    apply::request::Outcome,
+    apply::{health::pod::lost_since, request::Outcome},
+    k8s::discovery,
     manifest::{Manifest, overrides::Overrides},
-    util::text::some_of,
+    util::{json::Json, text::some_of},
 };
 
 /// The output of `mainstay plan -o json`.
@@ -144,10 +149,8 @@ pub async fn plan(
     if draft.is_some() && spec.verification.is_some() {
         plan.warnings.push("spec.verification is set, so this folder must be pushed and signed first".into());
     }
-    let lost = some_of(&status.lost_nodes, 10, ", ");
     plan.warnings
-        .extend((!lost.is_empty()).then(|| format!("pods on nodes that are not Ready are left out: {lost}")));
-    plan.warnings.extend(status.holds.iter().map(|hold| format!("on hold, and left as it is: {hold}")));
+        .extend(status.holds.iter().map(|hold| format!("on hold, so a stage that changes it waits: {hold}")));
     // Here `force` always counts as set anew; no stored generation is negative.
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let request = UpdateRequest {
@@ -240,6 +243,9 @@ async fn foresee(
         plan.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", manifest.id)));
     }
     plan.stages = stages(&proposed, &report, &held.map(Inventory::taken).unwrap_or_default());
+    if proposed.contents.target.iter().any(|manifest| manifest.id.is_workload()) {
+        plan.warnings.extend(lost_nodes(&context).await);
+    }
     let mut forecast = acceptance::forecast_pruning(&context, request, &proposed, &report).await;
     if let Some((id, error)) = forecast.failures.pop_first() {
         return Err(error.with_advice(&format!("{id} cannot be looked at")).into());
@@ -264,6 +270,15 @@ async fn foresee(
         report.findings.waived.iter().map(|check| format!("only a waiver lets it past the check {check}"));
     plan.warnings.extend(losses.chain(waived));
     report.verdict()
+}
+
+/// Only advice, so it is left out for someone who may not list nodes.
+async fn lost_nodes(context: &Context) -> Option<String> {
+    let nodes = context.client.api(&discovery::Resource::of::<Node>(), "");
+    let name = |node: Value| ready(Ok(lost_since(&node).map(|_| node["metadata"]["name"].text().to_owned())));
+    let lost: Vec<String> = nodes.list().try_filter_map(name).try_collect().await.ok()?;
+    (!lost.is_empty())
+        .then(|| format!("pods on nodes that are not Ready are left out: {}", some_of(lost, 10, ", ")))
 }
 
 fn shut_gates(blockers: &[BlockerStatus], proposed: &Inventory, request: &UpdateRequest) -> Vec<ShutGate> {

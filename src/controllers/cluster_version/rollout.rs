@@ -276,7 +276,6 @@ impl Rollout<'_> {
             self.shutting_the_gate().any(|(_, blocked)| blocked.blocker.reason == BlockerReason::Applying);
         if !self.is_applying()
             || !progress.is_rollback()
-            || self.fallback().is_some()
             || !is_trusted(self.spec, &progress.origin)
             || is_writing
         {

@@ -410,7 +410,11 @@ impl Tracker {
         let held = self.held.get_mut(id).ok_or(None)?;
         if self.overrides.is_unmanaged(id) || held.state.is_inert(progress) {
             held.informer = None;
-            return Err(None);
+            // Otherwise holding a workload that fails would complete its release.
+            let is_awaited = self.overrides.is_on_hold(id) && held.state.changed && !progress.is_rollback();
+            return Err(
+                is_awaited.then(|| BlockerReason::Paused.because("is on hold, and this stage changes it"))
+            );
         }
         // The guards keep another release's object from a delete manifest.
         if let Some(other_owner) = self

@@ -95,11 +95,7 @@ fn what_was_unhealthy_before_does_not_gate_an_upgrade_and_stays_failing_under_a_
 #[test]
 fn pods_on_a_lost_node_are_left_out_and_the_node_is_named() {
     let w = World::disposable();
-    let strategy = json!({"spec": {"updateStrategy": {"rollingUpdate": {"maxUnavailable": 2}}}});
-    let agent = w
-        .workload("DaemonSet", "agent")
-        .with(strategy)
-        .with_pod(json!({"tolerations": [{"operator": "Exists"}]}));
+    let agent = w.workload("DaemonSet", "agent").with_pod(json!({"tolerations": [{"operator": "Exists"}]}));
     w.rollout("1", &[&agent]);
     let node = kubelet::node("node-lost", None);
     w.api.create_as("kubelet", &node);
@@ -110,7 +106,12 @@ fn pods_on_a_lost_node_are_left_out_and_the_node_is_named() {
         .publish("2", &[&[&agent.with_container(json!({"image": "app:2"}))]]);
     w.says("plan --to 2", 0, &["left out: node-lost"]);
     w.says("upgrade --to 2", 0, &["Cluster version is 2"]);
+    let images = || {
+        w.kubectl("get pods --field-selector spec.nodeName!=node-lost -o jsonpath={.items[*].spec.containers[0].image}")
+    };
+    assert_eq!(images(), "app:2 app:2");
     w.says("rollback", 0, &["Cluster version is 1"]);
+    assert_eq!(images(), "app:1 app:1");
     w.api.set_status(&node, json!({"conditions": [{"type": "Ready", "status": "True"}]}));
     w.release().reaches("Ready", "False", &["/agent"]);
 }

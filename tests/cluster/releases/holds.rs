@@ -74,3 +74,21 @@ fn scaling_and_deleting_warn_with_a_command_that_works() {
     w.says(&command, 0, &["on hold"]);
     assert_eq!(warning("scale deployment web --replicas=0"), "");
 }
+
+#[test]
+fn holding_a_workload_that_fails_does_not_complete_its_release() {
+    let w = World::new();
+    let (web, dropped, release) = (w.deployment("web"), w.marker("dropped"), w.release());
+    w.rollout("1", &[&web, &dropped]);
+    release
+        .begin("2", &[&[&web.with_container(json!({"image": "broken"}))]])
+        .waits_for(&["ImagePullBackOff"]);
+    let hold = format!("hold deploy/web -n {} --for 1h", w.ns);
+    w.says(&hold, 0, &[]);
+    release.waits_for(&["/web: is on hold"]);
+    w.api.delete(&web);
+    w.says(&hold, 0, &["is on hold until"]);
+    w.says("rollback", 0, &["Cluster version is 1"]);
+    assert!(w.api.exists(&dropped) && !w.api.exists(&web));
+    assert_eq!(release.history(), ["1 Completed", "2 Partial", "1 Completed"]);
+}

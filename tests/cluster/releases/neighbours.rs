@@ -42,12 +42,16 @@ fn rights_that_a_controller_adds_are_removed() {
     let w = World::new();
     let [role, binding] = w.rights("r", "a");
     let bare = binding.with(json!({"metadata": {"name": "bare"}, "subjects": null}));
-    w.rollout("1", &[&role, &binding, &bare]);
+    let policy =
+        w.object("networking.k8s.io/v1", "NetworkPolicy", "p").with(json!({"spec": {"podSelector": {}}}));
+    w.rollout("1", &[&role, &binding, &bare, &policy]);
     let intruder = json!({"kind": "User", "name": "x"});
     for (object, patch) in [
         (&role, json!({"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}]})),
         (&binding, json!({"subjects": [binding["subjects"][0], intruder]})),
         (&bare, json!({"subjects": [intruder]})),
+        (&policy, json!({"spec": {"ingress": [{}]}})),
+        (&policy, json!({"spec": {"podSelector": {"matchLabels": {"no": "pod"}}}})),
     ] {
         w.undoes(object, || drop(w.api.patch_as("some-controller", object, &patch)));
     }

@@ -306,3 +306,18 @@ fn a_renamed_daemon_set_gets_the_host_port_of_its_old_self() {
     w.release().removing("2").begin("2", &[&[&agent("new", 80)], &[&w.gate()]]).waits_for(&["stage 2"]);
     assert_eq!([&old, &other].map(|object| w.api.exists(object)), [false, true]);
 }
+
+#[test]
+fn a_requested_rollback_lands_although_its_own_job_fails() {
+    let w = World::new();
+    let (job, map) =
+        (|image: &str| w.locked(w.job("job", image), "key"), |v: &str| w.config_map("map", json!({"v": v})));
+    w.api.create_as("setup", &w.marker("key"));
+    w.release().begin("1", &[&[&job("task:1")], &[&map("1")]]).ready();
+    w.release().begin("2", &[&[&job("task:2")], &[&map("2")]]).ready();
+    w.api.delete(&w.marker("key"));
+    w.release()
+        .set(json!({"desiredUpdate": {"version": "1"}, "autoRollback": true, "progressDeadlineSeconds": 1}));
+    eventually("it is back", || w.release().history() == ["1 Completed", "2 Completed", "1 Completed"]);
+    assert_eq!(w.api.get(&map(""))["data"]["v"], "1");
+}

@@ -18,7 +18,11 @@ use crate::{
         names::{is_label_key, is_label_value},
         object_id::{JOB, ObjectId},
     },
-    apply::health::{Need, Observed, has_address, pod::Pod, warning::Warning},
+    apply::health::{
+        Need, Observed, has_address,
+        pod::{Pod, lost_since},
+        warning::Warning,
+    },
     k8s::{
         client::Client,
         discovery::Resource,
@@ -271,12 +275,6 @@ impl<T: PartialEq + Send + 'static> Table for Matches<T> {
 
 fn key(id: &ObjectId) -> Box<str> {
     format!("{}/{}", id.namespace(), id.name()).trim_start_matches('/').into()
-}
-
-/// Since when the node has not been Ready.
-fn lost_since(node: &Value) -> Option<Timestamp> {
-    let ready = node["status"]["conditions"].items().iter().find(|condition| condition["type"] == "Ready")?;
-    (ready["status"] != "True").then(|| ready["lastTransitionTime"].text().parse().unwrap_or_default())
 }
 
 /// It may match too much, since pods are told apart by their owners.

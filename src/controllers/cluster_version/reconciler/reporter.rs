@@ -65,7 +65,7 @@ impl Reporter {
             Ok(Applied::Found(uid)) => tracing::debug!(%object, uid, "found, to be deleted"),
             Ok(Applied::PodDeleted(pod)) => {
                 let message = format!(
-                    "Deleted the broken pod {} of {object}, which its controller would not replace",
+                    "Deleted the outdated pod {} of {object}, which its controller would not replace",
                     pod.name
                 );
                 self.announce([Event::normal("PodDeleted", message)]);

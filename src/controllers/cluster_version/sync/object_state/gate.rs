@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Inputs, ObjectState, SyncMode};
 use crate::{
-    api::object_id::{SERVICE, STATEFUL_SET},
+    api::object_id::SERVICE,
     apply::{
         cached_object::{CachedObject, applied_at},
         health::{self, Health, Need, Observed, Past, Subject, expression, pod::Pod},
@@ -138,10 +138,11 @@ impl ObjectState {
     }
 
     pub(super) fn stuck_pod(&self, inputs: &Inputs) -> Option<Arc<Pod>> {
-        let observed = inputs.gate.observed.filter(|_| self.manifest.id.is(STATEFUL_SET))?;
+        let observed = inputs.gate.observed?;
         let (status_view, expects) = (inputs.live?.status_view(), Expectation::default());
         let subject = self.subject(&status_view, &expects, inputs);
-        let stuck = health::stuck_pod(&subject).filter(|pod| self.deleted_pod.as_ref() != Some(&pod.uid))?;
+        let stuck = health::stuck_pod(self.manifest.id.group_kind(), &subject)
+            .filter(|pod| self.deleted_pod.as_ref() != Some(&pod.uid))?;
         observed.pods.iter().map(|(pod, _)| pod).find(|pod| pod.uid == stuck.uid).cloned()
     }
 
