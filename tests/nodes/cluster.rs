@@ -91,3 +91,22 @@ pub fn leader() -> Value {
 pub fn is_terminating(pod: &Value) -> bool {
     pod["metadata"]["deletionTimestamp"].is_string()
 }
+
+/// A node whose cable is pulled until this is dropped. Its pods go on running.
+pub struct LostNode(&'static str);
+
+impl LostNode {
+    /// Returns once Kubernetes has noticed.
+    pub fn cut_off(node: &'static str) -> Self {
+        run("ip", &format!("link set {node} down"));
+        let lost = Self(node);
+        run("kubectl", &format!("wait --for=condition=Ready=Unknown --timeout=2m node/{node}"));
+        lost
+    }
+}
+
+impl Drop for LostNode {
+    fn drop(&mut self) {
+        run("ip", &format!("link set {} up", self.0));
+    }
+}

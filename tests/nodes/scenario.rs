@@ -15,13 +15,18 @@ use crate::{
     cluster::{self, API, REGISTRY, is_terminating, mainstay, run},
     support::{
         PATIENCE,
-        api::path,
+        api::{condition, path},
         objects::{Objects, With, cluster_object, namespace},
         process::{Scratch, succeeds},
     },
 };
 
 pub const BUSYBOX: &str = "busybox:1.37";
+pub const ABSENT_IMAGE: &str = "busybox:absent";
+/// The kubelet alternates between the two.
+pub const PULL_FAILURE: &[&str] = &["ImagePullBackOff", "ErrImagePull"];
+/// Long enough for a pod to start on a busy machine, and well within a test's patience.
+pub const SHORT_DEADLINE: u32 = 25;
 
 /// Serves `$VERSION` over HTTP, in the background.
 pub const SERVE: &str = "echo $VERSION >/tmp/index.html; httpd -h /tmp";
@@ -106,10 +111,24 @@ impl Scenario {
         }
     }
 
+    pub fn condition(&self, kind: &str) -> Value {
+        condition(&self.cluster_version(), kind).clone()
+    }
+
     /// Newest first, as `VERSION STATE`.
     pub fn history(&self) -> Vec<String> {
         let describe = |entry: &Value| format!("{} {}", entry["version"].text(), entry["state"].text());
         self.cluster_version()["status"]["history"].items().iter().map(describe).collect()
+    }
+
+    /// Waits until mainstay has gone back from 1.1.0 to 1.0.0. Fails at once if 1.1.0 completes.
+    #[track_caller]
+    pub fn await_rollback(&self) {
+        self.until("the rollback has completed", || {
+            let history = self.history();
+            assert!(!history.contains(&"1.1.0 Completed".into()), "the broken release has completed");
+            history == ["1.0.0 Completed", "1.1.0 Partial", "1.0.0 Completed"]
+        });
     }
 
     /// Those that are not being deleted.
@@ -134,6 +153,14 @@ impl Scenario {
         found.unwrap()["metadata"]["name"].text().into()
     }
 
+    /// Waits until some pod's status has one of these words.
+    #[track_caller]
+    pub fn await_pod_status(&self, words: &[&str]) {
+        self.until(&format!("a pod shows one of {words:?}"), || {
+            self.pods().iter().any(|pod| has_any(&pod["status"].to_string(), words))
+        });
+    }
+
     #[track_caller]
     pub fn exec(&self, pod: &str, command: &str) {
         run("kubectl", &format!("-n {} exec {pod} -- {command}", self.ns));
@@ -144,11 +171,27 @@ impl Scenario {
         page(API.get(&self.service(service))["spec"]["clusterIP"].text())
     }
 
+    /// Waits until exactly this many pods answer with the version.
+    #[track_caller]
+    pub fn await_serving(&self, version: &str, count: usize) {
+        let serves = |pod: &&Value| page(pod["status"]["podIP"].text()).as_deref() == Some(version);
+        self.until(&format!("{count} pods serve {version}"), || {
+            self.pods_of(version).iter().filter(serves).count() == count
+        });
+    }
+
     /// Deletes a released object, and waits until it is back.
     #[track_caller]
     pub fn await_repair_of(&self, object: &Value) {
         API.delete(object);
         self.until("a deleted object is back", || API.exists(object));
+    }
+
+    /// The reasons of the ClusterVersion's events.
+    pub fn events(&self) -> Vec<String> {
+        let selector = format!("involvedObject.kind%3DClusterVersion,involvedObject.name%3D{}", self.ns);
+        let events = API.read(&format!("/api/v1/events?fieldSelector={selector}"));
+        events["items"].items().iter().map(|event| event["reason"].text().into()).collect()
     }
 
     fn print_state(&self) {
@@ -176,6 +219,10 @@ impl Drop for Scenario {
 /// The workload, with a shell script as its container.
 pub fn running(workload: &Value, script: &str) -> Value {
     workload.with_container(json!({"image": BUSYBOX, "command": ["sh", "-c", script]}))
+}
+
+pub fn has_any(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.contains(word))
 }
 
 /// Gives up soon, since nothing refuses a connection to a pod that is gone.
