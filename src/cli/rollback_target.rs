@@ -92,6 +92,7 @@ mod tests {
             ("2", "rolling", "2? 1 0", to("1")),
             ("3", "refused", "2 1", to("2")),
             ("2", "RolledBack", "1 2? 1 0", to("1")),
+            ("2", "RolledBack", "1 1 2? 1", to("1")),
             ("2", "settled", "2 1 2 1", to("1")),
             ("0", "rolling", "0? 2 1 0", to("2")),
             ("1", "settled", "1", json!("barred")),

@@ -171,6 +171,9 @@ impl ApiError {
         };
         let fields = causes.iter().map(|cause| cause.field.clone()).collect();
         let asked = Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.into()));
+        // A new CRD's cache is ready within milliseconds, and a second is the least that the server can ask for.
+        let is_starting = asked.as_secs() == 1 && text.starts_with("storage is (re)initializing");
+        let asked = if is_starting { Duration::ZERO } else { asked };
         let (retry_after, code) = (asked.min(LONGEST_WAIT), Some(status.code));
         Self { fields, interceptors, backend: backend(text), retry_after, code, ..Self::new(class, message) }
     }

@@ -209,3 +209,18 @@ fn a_write_is_repeated_only_if_the_server_asks() {
         assert_eq!(waits, [read, write], "{code} {body}");
     }
 }
+
+#[test]
+fn a_new_kinds_cache_is_not_waited_for_a_whole_second() {
+    for (message, asked, seconds) in [
+        ("storage is (re)initializing", 1, 0),
+        ("storage is (re)initializing", 8, 8),
+        ("too many requests", 1, 1),
+    ] {
+        let status = json!({"message": message, "details": {"retryAfterSeconds": asked}});
+        assert_eq!(
+            ApiError::refusal(429, status.to_string().as_bytes(), false).retry_after.as_secs(),
+            seconds
+        );
+    }
+}

@@ -422,7 +422,7 @@ async fn dry_run(
             }
         };
         let answer;
-        (answer, warnings) = warnings::collect(with_retries(classifier, &manifest, ask)).await;
+        (answer, warnings) = warnings::collect(Box::pin(with_retries(classifier, &manifest, ask))).await;
         match answer? {
             Ok(Applied::Done(written)) => done = Some(written),
             Ok(Applied::Postponed(why)) => finding = Some(DryRunFinding::Unchecked(format!("it {why}"))),
@@ -461,12 +461,13 @@ async fn with_retries<F: Future<Output = Result<Applied, ApiError>>>(
     };
     let mut tries = 1;
     loop {
-        match ask().await {
+        // A write is a large future, and each layer around it would otherwise hold a copy on the stack.
+        match Box::pin(ask()).await {
             Err(error) if is_no_answer(&error) && tries == BUSY_TRIES => {
                 return Err(error.with_advice(&format!("{} could not be checked", manifest.id)));
             }
             Err(error) if is_no_answer(&error) => {
-                tokio::time::sleep(BUSY_RETRY.after(tries).max(error.retry_after)).await
+                tokio::time::sleep(BUSY_RETRY.wait(tries, error.retry_after)).await
             }
             result => return Ok(result),
         }

@@ -61,7 +61,7 @@ pub async fn publish(
                     Err(error) => {
                         failures += 1;
                         tracing::warn!(%error, "cannot write status");
-                        tokio::time::sleep(RETRY.after(failures)).await;
+                        tokio::time::sleep(RETRY.wait(failures, error.retry_after)).await;
                     }
                 }
                 continue;
