@@ -12,6 +12,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
     task::{JoinError, JoinSet},
 };
+use tokio_util::context::TokioContext;
 use tracing::{Instrument, info_span};
 
 use crate::{
@@ -28,7 +29,7 @@ use crate::{
         leadership::{Leadership, Role},
     },
     telemetry::{metrics::Metrics, probes, probes::Readiness},
-    util::drain::Drain,
+    util::{drain::Drain, task::spare_runtime},
     webhook,
     webhook::{
         certs, certs::Certificates, configuration::Target, endpoint::Endpoint, registration::Registration,
@@ -47,6 +48,8 @@ pub enum Error {
     Listen(&'static str, SocketAddr, #[source] std::io::Error),
     #[error("cannot listen for signals")]
     Signals(#[source] std::io::Error),
+    #[error("cannot start a thread")]
+    Thread(#[source] std::io::Error),
     #[error("a task crashed")]
     Crashed(#[source] JoinError),
 }
@@ -82,12 +85,15 @@ pub async fn run(config: Option<kube::Config>, options: Options) -> Result<(), E
     cnpg::server::start(options.plugin.clone(), parts.metrics.clone(), &parts.drain, &mut parts.services)
         .await
         .map_err(Error::Settings)?;
+    // The Lease's connections and timers must not wait for threads that thousands of writes keep busy.
+    let lease_runtime = spare_runtime().map_err(Error::Thread)?;
     let mut elector = match config {
-        Some(config) => Some(parts.start(config, options, identity).await?),
+        Some(config) => Some(parts.start(config, options, identity, &lease_runtime).await?),
         None => None,
     };
     let election = elector.as_mut().map(|elector| {
-        elector.run(parts.readiness.part("reading the Lease")).instrument(info_span!("lease"))
+        let election = elector.run(parts.readiness.part("reading the Lease"));
+        TokioContext::new(election, lease_runtime).instrument(info_span!("lease"))
     });
     let mut probes = tokio::spawn(probes::serve(listener, parts.metrics.clone(), parts.readiness.clone()));
     tokio::select! {
@@ -122,6 +128,7 @@ impl Parts {
         config: kube::Config,
         options: Options,
         identity: String,
+        lease_runtime: &tokio::runtime::Handle,
     ) -> Result<Elector, Error> {
         let Options { enable: modules, namespace, metrics_addr, webhook_addr, lease_duration, .. } = options;
         let Self { metrics, readiness, drain, controllers, services } = self;
@@ -133,7 +140,10 @@ impl Parts {
         let probed = unfenced.clone();
         readiness.consult(move || probed.trouble());
         let request_timeout = Elector::request_timeout(lease_duration);
-        let lease_client = unfenced.apart(Timeouts { request_timeout, ..options.timeouts });
+        let lease_client = {
+            let _entered = lease_runtime.enter();
+            unfenced.apart(Timeouts { request_timeout, ..options.timeouts })
+        };
         let client = unfenced.fenced(&leadership);
         let (events, send_events) = Events::new(client.clone());
         services.spawn(send_events);

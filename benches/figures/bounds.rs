@@ -6,7 +6,7 @@ mod restart;
 mod reviews;
 
 pub use commands::commands;
-pub use heavy::heavy_releases;
+pub use heavy::heavy_release;
 pub use restart::restart;
 pub use reviews::reviews;
 

@@ -25,7 +25,7 @@ const PARTS: &[Part] = &[
     ("secrets", memory::unrelated_secrets),
     ("karmada", admission::karmada),
     ("pods", admission::pods),
-    ("heavy", bounds::heavy_releases),
+    ("heavy", bounds::heavy_release),
     ("reviews", bounds::reviews),
     ("commands", bounds::commands),
     ("restart", bounds::restart),

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// A checked and normalised object, with what its annotations ask for. Stored in the inventory.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Manifest {
     pub id: ObjectId,

@@ -12,8 +12,10 @@ use crate::{
 const BOOKKEEPING_BYTES: usize = 2 << 10;
 /// `"f:":{},` around a field's name.
 const FIELD_BYTES: usize = 8;
-/// `"k:{\"name\":\"\"}":{".":{},},` around an item's name.
-const ITEM_BYTES: usize = 30;
+/// `"k:{\"name\":\"\"}":{},` around an item's name.
+const ITEM_BYTES: usize = 23;
+/// `".":{},` says that a map is itself owned.
+const MAP_BYTES: usize = 7;
 
 #[derive(Default)]
 struct Size {
@@ -58,7 +60,8 @@ impl Size {
     /// Only a schema knows which lists are keyed, so every list of maps counts as one.
     fn add_managed_fields(&mut self, value: &Value) {
         if let Some(map) = value.as_object().filter(|map| !map.is_empty()) {
-            self.weight += weight::MAP;
+            self.bytes += MAP_BYTES;
+            self.weight += weight::MAP + 2 * weight::SLOT;
             for (key, field) in map {
                 self.add_step(FIELD_BYTES + key.len(), field);
             }

@@ -1,6 +1,6 @@
 //! Background work that belongs to an event loop.
 
-use tokio::task::JoinError;
+use tokio::{runtime, task::JoinError};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -27,6 +27,12 @@ impl<T: Send + 'static> Task<T> {
         self.0 = None;
         joined(result)
     }
+}
+
+/// A runtime with one thread, for work that must not queue behind other tasks. It lasts as long as the process.
+pub fn spare_runtime() -> std::io::Result<runtime::Handle> {
+    let runtime = runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    Ok(std::mem::ManuallyDrop::new(runtime).handle().clone())
 }
 
 /// A crash in a subtask is a crash of its owner.

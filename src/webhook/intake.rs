@@ -25,7 +25,7 @@ const TREE_BYTES: usize = 12 << 20;
 const FREE_BYTES: usize = 32 << 10;
 /// Beyond this, a body is cut down to what its hook reads, off the threads that serve.
 const SMALL_BYTES: usize = 128 << 10;
-/// For the body to arrive, and again for its turn to be parsed.
+/// For the body to arrive, and for each wait for a share.
 const DEADLINE: Duration = Duration::from_secs(5);
 
 pub type Rejection = (StatusCode, String);
@@ -59,7 +59,7 @@ impl Intake {
         let declared = hyper::body::Body::size_hint(&body).exact().unwrap_or(BODY_BYTES as u64);
         let declared =
             usize::try_from(declared).ok().filter(|bytes| *bytes <= BODY_BYTES).ok_or_else(too_large)?;
-        let (mut chunks, deadline) = (body.into_data_stream(), Instant::now() + DEADLINE);
+        let (mut chunks, mut deadline) = (body.into_data_stream(), Instant::now() + DEADLINE);
         let (mut bytes, mut share) = (Vec::new(), None);
         while let Some(chunk) = timeout_at(deadline, chunks.next()).await.map_err(too_slow)? {
             let chunk = chunk.map_err(|_| (StatusCode::BAD_REQUEST, "the body is cut short".into()))?;
@@ -68,6 +68,7 @@ impl Intake {
             } else if bytes.len() + chunk.len() > FREE_BYTES && share.is_none() {
                 // All at once, or bodies that are half read would wait for each other.
                 share = Some(timeout_at(deadline, self.bodies.take(declared)).await.map_err(busy)?);
+                deadline = Instant::now() + DEADLINE;
                 bytes.reserve_exact(declared.saturating_sub(bytes.len()));
             }
             bytes.extend_from_slice(&chunk);

@@ -51,6 +51,8 @@ fn an_object_must_fit_etcd_with_its_managed_fields() {
     lint(shop().widget("w", json!({"a": "x".repeat(1_800_000)})), 1, refusal);
     let keys = (0..12_000).map(|n| (format!("{n:070}"), json!("")));
     lint(shop().config_map("keys", keys.collect()), 1, refusal);
+    let maps: Value = (0..16_000).map(|n| (format!("k{n}"), json!({"a": 1}))).collect();
+    lint(shop().widget("w", json!({"maps": maps, "a": "x".repeat(900_000)})), 1, refusal);
     lint(shop().widget("w", json!({"a": "x".repeat(1_560_000)})), 0, "OK");
     // Neither escapes nor base64 are stored.
     lint(shop().config_map("quotes", json!({"a": "\"".repeat(1 << 20)})), 0, "OK");

@@ -47,7 +47,7 @@ fn filled(before: &str, item: impl Fn(usize) -> String, after: &str) -> String {
 fn inputs() -> Vec<(&'static str, String)> {
     let objects = Objects { ns: "default".into() };
     let widget = |n: usize, spec: &Value| objects.widget(&format!("o{n}"), spec.clone());
-    let (heavy, text) = (json!({"list": small_maps(18_000)}), json!({"a": "x".repeat(1 << 20)}));
+    let (heavy, text) = (json!({"list": small_maps(17_000)}), json!({"a": "x".repeat(1 << 20)}));
     let last = widget(usize::MAX, &json!({}));
     let faulty = objects.pod("p").with(json!({"spec": {"tolerations": vec![1; 400_000]}}));
     let aliases = format!("{{apiVersion: a/v1, kind: A, a: &a \"{}\", b: [*a, *a]", "\\0".repeat(80_000));

@@ -1,4 +1,6 @@
-//! Releases at the limits for an object and for a release, restarted mid-upgrade and then retargeted.
+//! A release at the limits for an object and for a release, restarted mid-upgrade and then retargeted.
+
+use std::path::PathBuf;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -6,33 +8,31 @@ use serde_json::{Value, json};
 use super::{RELEASE_BYTES, commands::peak_of};
 use crate::{
     rig::Rig,
-    support::{
-        eventually,
-        objects::{Objects, With, crd},
-    },
+    support::objects::{Objects, With, crd},
     table::Table,
 };
 
-type Shape = (&'static str, fn(&Objects, usize) -> Value);
+/// Of each dense shape. The API server takes a second or so for each.
+const DENSE: usize = 3;
 
-const SHAPES: [Shape; 4] = [
-    ("ConfigMaps of noise", |objects, n| {
-        objects.config_map(&format!("o{n}"), json!({"a": noise(1_040_000)}))
-    }),
-    ("lists of small maps", |objects, n| {
-        objects.widget(&format!("o{n}"), json!({"list": small_maps(18_000), "rest": noise(700_000)}))
-    }),
-    ("maps of small maps", |objects, n| {
-        let map: Value = (0..17_500).map(|key| (format!("k{key}"), json!({"a": 1}))).collect();
-        objects.widget(&format!("o{n}"), json!({"map": map, "rest": noise(880_000)}))
-    }),
-    ("CRDs", |_, n| {
-        let mut crd = crd("example.com", &format!("Kind{n}"), &format!("kind{n}s"), "Cluster");
-        crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
-            json!({"type": "object", "example": small_maps(38_000), "description": noise(1_200_000)});
-        crd
-    }),
-];
+/// The first have as many values as an object may, and noise takes them near etcd's limit. The rest are all noise.
+fn object(objects: &Objects, n: usize) -> Value {
+    let name = format!("o{n}");
+    match n / DENSE {
+        0 => objects.widget(&name, json!({"list": small_maps(17_000), "rest": noise(700_000)})),
+        1 => {
+            let map: Value = (0..16_500).map(|key| (format!("k{key}"), json!({"a": 1}))).collect();
+            objects.widget(&name, json!({"map": map, "rest": noise(780_000)}))
+        }
+        2 => {
+            let mut crd = crd("example.com", &format!("Kind{n}"), &format!("kind{n}s"), "Cluster");
+            crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] =
+                json!({"type": "object", "example": small_maps(38_000), "description": noise(1_200_000)});
+            crd
+        }
+        _ => objects.config_map(&name, json!({"a": noise(1_040_000)})),
+    }
+}
 
 pub fn small_maps(count: usize) -> Value {
     vec![json!({"a": 1}); count].into()
@@ -45,41 +45,41 @@ fn noise(bytes: usize) -> String {
     BASE64_STANDARD.encode(random)
 }
 
-pub fn heavy_releases(table: &mut Table) {
-    for (name, shape) in SHAPES {
-        let (rig, objects) = (Rig::new(), Objects { ns: "default".into() });
-        rig.plane.api.install_crd(&objects.widget_crd());
-        let count = (RELEASE_BYTES - 1000) / (shape(&objects, 99).to_string().len() + 1);
-        let gate = objects.marker("gate");
-        let publish = |version: &str, gate: &Value| {
-            let write = |file: String, text: String| {
-                rig.plane.scratch.write(&format!("releases/bench/{version}/{file}.json"), text);
-            };
-            for (stage, half) in [(1, 0..count / 2), (3, count / 2..count)] {
-                write(format!("{stage}-all"), half.map(|n| format!("{}\n", shape(&objects, n))).collect());
-            }
-            write("2-gate".into(), gate.to_string());
-        };
-        publish("1.0.1", &gate);
-        publish("1.0.2", &gate.annotated("mainstay.dev/wait-for", "Never"));
-        publish("1.0.3", &gate);
-
-        let mut first = rig.operator(&[]);
-        rig.roll_out("1.0.1");
-        rig.request("1.0.2");
-        rig.await_that(|| rig.plane.api.get(&gate)["metadata"]["annotations"].is_object());
-        let before = first.process.memory("VmHWM");
-        first.process.terminate();
-        let second = rig.operator(&[]);
-        eventually("it has resumed", || second.metric("mainstay_applies_total", "") > 0.0);
-        let folder = rig.plane.scratch.path.join("releases/bench/1.0.3").display().to_string();
-        let (plan, output) = peak_of(&rig.kubeconfig, &["plan", "--dir", &folder]);
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        rig.roll_out("1.0.3");
-        let after = second.process.memory("VmHWM");
-
-        let detail = format!("{count} objects; {before:.0} MiB before the restart, {after:.0} after");
-        table.judge(&format!("Peak with {name}"), before.max(after), " MiB", 512.0, detail);
-        table.judge(&format!("Peak of `plan` with {name}"), plan, " MiB", 512.0, String::new());
+/// Every other object comes after the gate. Answers the folder.
+fn publish(rig: &Rig, version: &str, objects: &Objects, gate: &Value) -> PathBuf {
+    let root = format!("releases/bench/{version}");
+    let write = |file: String, text: &str| rig.plane.scratch.write(&format!("{root}/{file}.json"), text);
+    let mut room = RELEASE_BYTES - 1000;
+    for (n, text) in (0..).map(|n| (n, object(objects, n).to_string())) {
+        let Some(left) = room.checked_sub(text.len()) else { break };
+        room = left;
+        write(format!("{}-objects/{n}", 1 + n % 2 * 2), &text);
     }
+    write("2-gate".into(), &gate.to_string());
+    rig.plane.scratch.path.join(root)
+}
+
+pub fn heavy_release(table: &mut Table) {
+    let (rig, objects) = (Rig::new(), Objects { ns: "default".into() });
+    rig.plane.api.install_crd(&objects.widget_crd());
+    let gate = objects.marker("gate");
+    publish(&rig, "1.0.1", &objects, &gate);
+    publish(&rig, "1.0.2", &objects, &gate.annotated("mainstay.dev/wait-for", "Never"));
+    let last = publish(&rig, "1.0.3", &objects, &gate).display().to_string();
+
+    let mut first = rig.operator(&[]);
+    rig.roll_out("1.0.1");
+    rig.request("1.0.2");
+    rig.await_that(|| rig.plane.api.get(&gate)["metadata"]["annotations"].is_object());
+    let before = first.process.memory("VmHWM");
+    first.process.terminate();
+    let second = rig.operator(&[]);
+    rig.await_that(|| second.metric("mainstay_applies_total", "") > 0.0);
+    let (plan, output) = peak_of(&rig.kubeconfig, &["plan", "--dir", &last]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    table.judge("Peak of `plan` for a release at the limits", plan, " MiB", 512.0, String::new());
+    rig.roll_out("1.0.3");
+    let after = second.process.memory("VmHWM");
+    let detail = format!("{before:.0} MiB before the restart, and {after:.0} after it");
+    table.judge("Peak with that release, restarted mid-upgrade", before.max(after), " MiB", 512.0, detail);
 }

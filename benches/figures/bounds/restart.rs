@@ -37,6 +37,8 @@ pub fn restart(table: &mut Table) {
         all["items"].items().iter().all(|release| condition(release, "Ready")["status"] == "True")
     });
     first.process.terminate();
+    // Both write to one log.
+    let earlier = first.process.log().lines().count();
 
     let (operator, started) = (rig.launch(&[]), Instant::now());
     let (mut descriptors, mut renewals) = (0, Vec::<Timestamp>::new());
@@ -69,6 +71,7 @@ pub fn restart(table: &mut Table) {
         .process
         .log()
         .lines()
+        .skip(earlier)
         .filter(|line| line.contains("cannot use the Lease") || line.contains("no longer the leader"))
         .count();
     let detail = format!("The longest time between two is {:.1} s", gap.as_secs_f64());

@@ -3,7 +3,11 @@
 //! The contents are gzipped JSON, cut into parts that are named by their digest and never change.
 //! One head names the parts and holds the progress, so that writing the head commits everything.
 
-use std::{collections::BTreeMap, io::Read, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::Read,
+    sync::Arc,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
@@ -164,13 +168,15 @@ impl Store {
             self.expected.clear();
             return Ok(Loaded::default());
         }
-        let _share = self.context.budgets.for_inventory(parts.parts.saturating_mul(PART_BYTES)).await;
-        let mut packed = Vec::new();
+        let bytes = parts.parts.saturating_mul(PART_BYTES).min(UNPACKED_BYTES as usize);
+        let _share = self.context.budgets.for_inventory(bytes).await;
+        let mut packed = Vec::with_capacity(bytes);
         for index in 0..parts.parts {
             let Some(part) = self.get(&self.part_name(parts.contents, index)).await? else { break };
             packed.extend(data(&part));
         }
-        let mut contents: Option<Contents> = off_thread(move || unpack(&packed)).await.map_err(fault)?;
+        let mut contents: Option<Contents> =
+            off_thread(move || unpack(&packed).map(without_copies)).await.map_err(fault)?;
         (self.stored, self.untidy) =
             (Some((parts, progress.contents_version())), progress.phase != Phase::Completed);
         contents.iter_mut().for_each(|contents| migrate(&mut progress, contents));
@@ -201,7 +207,7 @@ impl Store {
             }
         };
         let head = Head { owner: self.owner.uid.clone(), parts, progress: inventory.progress.clone() };
-        self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head)?).await?;
+        self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head, 0)?).await?;
         (self.stored, self.unowned) = (Some((parts, serial)), false);
         if known.is_none() {
             let current: Vec<ObjectId> = (0..parts.parts)
@@ -228,9 +234,12 @@ impl Store {
     }
 
     async fn save_parts(&mut self, contents: Arc<Contents>) -> Result<Parts, ApiError> {
-        let bytes = contents.target.iter().chain(&contents.carried).map(|manifest| manifest.bytes()).sum();
+        let fallback = contents.fallback.iter().flat_map(|release| &release.manifests);
+        let all =
+            contents.target.iter().chain(&contents.carried).chain(&contents.awaiting_prune).chain(fallback);
+        let bytes = all.map(|manifest| manifest.bytes()).sum();
         let _share = self.context.budgets.for_inventory(PART_BYTES.max(bytes)).await;
-        let packed = off_thread(move || pack(&contents)).await.map_err(fault)??;
+        let packed = off_thread(move || pack(&contents, bytes)).await.map_err(fault)??;
         let digest = Digest::of([&packed]);
         for (index, part) in packed.chunks(PART_BYTES).enumerate() {
             let labels = json!({INVENTORY_LABEL: self.owner.name, CONTENTS_LABEL: digest});
@@ -260,6 +269,18 @@ impl Store {
     }
 }
 
+/// The last completed release shares its manifests with those in force, which JSON cannot say.
+fn without_copies(mut contents: Contents) -> Contents {
+    let in_force = contents.target.iter().chain(&contents.carried);
+    let in_force: HashMap<_, _> = in_force.map(|manifest| (&manifest.id, manifest)).collect();
+    for manifest in contents.fallback.iter_mut().flat_map(|release| &mut release.manifests) {
+        if let Some(same) = in_force.get(&manifest.id).filter(|known| **known == manifest) {
+            *manifest = Arc::clone(same);
+        }
+    }
+    contents
+}
+
 fn fault(why: impl ToString) -> ApiError {
     ApiError::new(Class::ServerFault, why.to_string())
 }
@@ -268,9 +289,11 @@ fn data(secret: &Value) -> Vec<u8> {
     BASE64_STANDARD.decode(secret["data"]["data"].text()).unwrap_or_default()
 }
 
-fn pack(value: &impl Serialize) -> Result<Vec<u8>, ApiError> {
+/// Growing would copy what has been packed so far, while room that is never used costs nothing.
+fn pack(value: &impl Serialize, room: usize) -> Result<Vec<u8>, ApiError> {
     let write = || {
-        let mut writer = std::io::BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(3)));
+        let mut writer =
+            std::io::BufWriter::new(GzEncoder::new(Vec::with_capacity(room), Compression::new(3)));
         serde_json::to_writer(&mut writer, value)?;
         writer.into_inner()?.finish()
     };
