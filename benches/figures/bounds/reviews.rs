@@ -61,8 +61,8 @@ pub fn reviews(table: &mut Table) {
             format!("{retries} calls repeated"),
         );
     };
-    let largest = review(&with_env(92_000));
-    measure("4 bodies of 7.9 MiB", &[(&largest, 4)]);
+    let largest = review(&with_env(87_000));
+    measure("4 bodies of 7.4 MiB", &[(&largest, 4)]);
     measure("those, then 30 pods of 1.4 MiB", &[(&review(&with_env(48_000)), 30)]);
     let text = review(&pod(0).annotated("a", &"x".repeat(8_000_000)));
     let [heaviest, medium, free] = [14_500, 500, 3900].map(|count| review(&with_maps(count)));
