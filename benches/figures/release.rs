@@ -14,6 +14,7 @@ use crate::{
     rig::{CONCURRENCY, Rig},
     support::{
         control_plane::PROGRAMS,
+        objects::cluster_object,
         operator::Operator,
         process::succeeds,
         webhook::{Caller, POD_HOOK, ca_bundle, review},
@@ -68,6 +69,13 @@ fn roll_out(rig: &Rig, release: &Release) -> (Duration, usize) {
 /// The operator is frozen while they are deleted, so that it finds them all gone at once.
 fn restore(rig: &Rig, operator: &Operator, doomed: &[Value]) -> (Duration, usize) {
     operator.process.signal("STOP");
+    // Each deletion would wait for the frozen release guard, and the Lease would run out.
+    rig.delete(&[cluster_object(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        "mainstay",
+    )]);
+    std::thread::sleep(Duration::from_millis(200));
     rig.delete(doomed);
     rig.time(|| {
         operator.process.signal("CONT");

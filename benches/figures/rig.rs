@@ -1,7 +1,7 @@
 //! A fresh API server, and the steps that are timed on it.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -112,7 +112,11 @@ impl Rig {
         let elapsed = start.elapsed();
         // The events that follow a step belong to it.
         std::thread::sleep(Duration::from_millis(300));
-        (elapsed, self.plane.requests_since(mark).len())
+        let requests = self.plane.requests_since(mark);
+        let mut verbs = BTreeMap::<&str, usize>::new();
+        requests.iter().for_each(|request| *verbs.entry(&request.verb).or_default() += 1);
+        eprintln!("{elapsed:.2?}: {verbs:?}");
+        (elapsed, requests.len())
     }
 
     pub fn await_rollouts(&self, objects: &[Value]) {

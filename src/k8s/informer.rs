@@ -132,7 +132,10 @@ impl<T> Reflector<T> {
                 Some(Ok(Event::Init)) => listing = Some(Vec::new()),
                 Some(Ok(Event::InitApply(raw))) => listing.get_or_insert_default().push(read(raw)),
                 Some(Ok(Event::InitDone)) => {
-                    (self.handle)(Change::Listed(listing.take().unwrap_or_default()))
+                    (self.handle)(Change::Listed(listing.take().unwrap_or_default()));
+                    if !self.filter.watch_delay.is_zero() {
+                        tokio::time::sleep(self.filter.watch_delay).await;
+                    }
                 }
                 Some(Ok(Event::Apply(raw))) => {
                     let (id, object) = read(raw);

@@ -1,5 +1,7 @@
 //! Which objects of a kind an informer sees.
 
+use std::time::Duration;
+
 use crate::api::object_id::ObjectId;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -7,11 +9,12 @@ pub struct Filter {
     pub(super) namespace: Option<String>,
     pub(super) labels: Option<String>,
     pub(super) fields: Option<String>,
+    pub(super) watch_delay: Duration,
 }
 
 impl Filter {
     pub fn all() -> Self {
-        Self { namespace: None, labels: None, fields: None }
+        Self { namespace: None, labels: None, fields: None, watch_delay: Duration::ZERO }
     }
 
     /// Takes a label selector as kubectl does, such as `app=web,tier in (a,b)`.
@@ -31,6 +34,11 @@ impl Filter {
     /// An empty name means every namespace, and suits a cluster-scoped kind.
     pub fn in_namespace(self, namespace: &str) -> Self {
         Self { namespace: (!namespace.is_empty()).then(|| namespace.into()), ..self }
+    }
+
+    /// For when the list may be all that is needed: a watch costs a connection, and a late one misses nothing.
+    pub fn watched_after(self, watch_delay: Duration) -> Self {
+        Self { watch_delay, ..self }
     }
 }
 

@@ -4,7 +4,7 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::{Arc, Weak},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use jiff::Timestamp;
@@ -34,6 +34,8 @@ use crate::{
 
 /// Each watch takes a connection, so the further workloads of a namespace share one of all its pods.
 const POD_WATCHES_IN_A_NAMESPACE: usize = 3;
+/// No pod starts in less, and a gate that waits for none has opened by then.
+const POD_WATCH_DELAY: Duration = Duration::from_millis(250);
 
 /// Why there is no answer: the watch's error, or none while it lists.
 type Pending = Option<String>;
@@ -158,7 +160,8 @@ impl HealthWatches {
         known.and_then(Weak::upgrade).unwrap_or_else(|| {
             let filter = if key.1.is_empty() { Filter::all() } else { Filter::labelled(&key.1) };
             let read = |pod: &Value| Pod::of(pod, Instant::now(), Timestamp::now());
-            let watch = self.start(Resource::of::<core::Pod>(), filter.in_namespace(namespace), read);
+            let filter = filter.in_namespace(namespace).watched_after(POD_WATCH_DELAY);
+            let watch = self.start(Resource::of::<core::Pod>(), filter, read);
             watches.insert(key, Arc::downgrade(&watch));
             watch
         })

@@ -20,6 +20,8 @@ use crate::{
 };
 
 const DISCOVERY_RETRY: Backoff = Backoff::new(20, 15);
+/// Keeps writes that failed together from coming back together.
+const RETRY_JITTER: Backoff = Backoff::new(200, 1);
 
 pub struct Writes {
     context: Arc<Context>,
@@ -60,12 +62,16 @@ impl Writes {
             let work = async move {
                 let (applier, request) = (&context.applier, &in_flight.request);
                 let _share = context.budgets.for_object(request).await;
-                let result = match &request.policy.stuck_pod {
+                let mut result = match &request.policy.stuck_pod {
                     Some(pod) => stuck_pod::delete(&applier.client, pod).await,
                     None if request.policy.inspect => diff(applier, request).await,
                     None => apply(applier, request).await,
                 };
                 timer.observe_duration();
+                // Here, so that the decision of when to retry stays pure.
+                if let Err(error) = &mut result {
+                    error.retry_after = RETRY_JITTER.wait(1, error.retry_after);
+                }
                 Box::new((in_flight, result))
             };
             self.running.spawn(work.in_current_span());
