@@ -21,13 +21,17 @@ pub fn missed_accounts(manifests: &[Manifest]) -> Vec<Problem> {
         unplaced.map(|manifest| (manifest.id.name(), manifest)).collect();
     let (mut problems, has_any) = (Vec::new(), !unplaced.is_empty());
     for binding in held().filter(|manifest| has_any && manifest.id.is_binding()) {
-        for subject in
-            binding.object()["subjects"].items().iter().filter(|subject| subject["kind"] == "ServiceAccount")
-        {
-            let (name, namespace) =
-                (subject["name"].text(), subject["namespace"].as_str().unwrap_or(binding.id.namespace()));
-            let is_missed =
-                !namespace.is_empty() && !accounts.contains(&ObjectId::new(SERVICE_ACCOUNT, namespace, name));
+        let object = binding.object();
+        let subjects =
+            object["subjects"].items().iter().filter(|subject| subject["kind"] == "ServiceAccount");
+        let subjects = subjects.map(|subject| {
+            let namespace = subject["namespace"].as_str().unwrap_or(binding.id.namespace());
+            ObjectId::new(SERVICE_ACCOUNT, namespace, subject["name"].text())
+        });
+        let (reached, others): (Vec<ObjectId>, Vec<ObjectId>) =
+            subjects.partition(|id| accounts.contains(id));
+        for (name, namespace) in others.iter().map(|id| (id.name(), id.namespace())) {
+            let is_missed = !namespace.is_empty() && reached.iter().all(|id| id.name() != name);
             if let Some(account) = is_missed.then(|| unplaced.remove(name)).flatten() {
                 problems.push(account.problem(format!(
                     "names no namespace, and {} at {} expects it in {namespace}; put `namespace: {namespace}` in \

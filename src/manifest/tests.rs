@@ -300,3 +300,20 @@ fn a_fault_in_the_metadata_names_its_key() {
         );
     }
 }
+
+#[test]
+fn a_binding_may_also_name_a_namesake_of_the_releases_account() {
+    let release = |namespaces: &[&str]| {
+        let subjects: Value = namespaces
+            .iter()
+            .map(|name| json!({"kind": "ServiceAccount", "name": "a", "namespace": name}))
+            .collect();
+        let binding = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": "b"}, "subjects": subjects});
+        let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "a"}});
+        select_files(&[
+            ("a.json", format!("{account}{binding}")),
+            ("release-metadata", "namespace: own".into()),
+        ])
+    };
+    assert!(release(&["own", "prod"]).is_ok() && release(&["prod"]).is_err());
+}

@@ -47,7 +47,10 @@ impl Credentials {
     pub(super) fn for_image(&self, image: &Reference) -> Candidates {
         let mut candidates = Candidates::default();
         candidates.add_matching(&self.entries, image);
-        if let Some(configuration) = self.user_login.then(user_configuration).flatten() {
+        let read = self.user_login.then(user_configuration).flatten();
+        if let Some(configuration) =
+            read.and_then(|read| read.map_err(|why| candidates.faults.push(why)).ok())
+        {
             if let Some((helper, server)) = helper_for(&configuration, image.registry()) {
                 candidates.add(&format!("docker-credential-{helper}"), ask(helper, server));
             }
@@ -74,10 +77,13 @@ impl Candidates {
     }
 }
 
-fn user_configuration() -> Option<Value> {
+fn user_configuration() -> Option<Result<Value, String>> {
     let chosen = env::var_os("DOCKER_CONFIG").filter(|folder| !folder.is_empty()).map(PathBuf::from);
     let folder = chosen.or_else(|| Some(env::home_dir()?.join(".docker")))?;
-    serde_json::from_slice(&std::fs::read(folder.join("config.json")).ok()?).ok()
+    let file = folder.join("config.json");
+    let invalid =
+        |error: serde_json::Error| format!("{} is not valid JSON at line {}", file.display(), error.line());
+    Some(serde_json::from_slice(&std::fs::read(&file).ok()?).map_err(invalid))
 }
 
 /// The helper to ask, and the name to ask it for.

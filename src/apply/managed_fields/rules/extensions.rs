@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Subject;
+use super::{Subject, placeholders::may_be_filled};
 use crate::{
     api::EXTENDED_ANNOTATION,
     apply::managed_fields::{
@@ -28,6 +28,9 @@ pub struct Extension {
     /// Of the manifest's value that it was added to.
     stated: Digest,
     added: Value,
+    /// How many of a list's added items stand before the manifest's. `None` if some stand among them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    leading: Option<usize>,
 }
 
 /// Those that mainstay itself recorded.
@@ -92,18 +95,28 @@ impl Walk<'_> {
         let is_same_manifest = recorded.is_none_or(|recorded| recorded.stated == stated);
         let added = surplus(desired, live).filter(|_| is_same_manifest);
         let manager = match (taker, &added) {
-            (Some(_), Some(_)) if live == desired => return None,
+            // Whoever puts back the manifest's own value ends the addition.
+            (_, Some(_)) if live == desired => return None,
             (Some(manager), Some(_)) => manager,
             (None, Some(_)) if self.ours.at(path).member => &recorded?.manager,
             _ => {
                 let recorded = recorded.filter(|recorded| !recorded.added.is_null())?;
-                add(desired, &recorded.added);
+                add(desired, &recorded.added, recorded.leading, path.last().map_or("", String::as_str));
                 return Some(Extension { stated, ..recorded.clone() });
             }
         };
+        let leading = start_of(desired.items(), live.items());
         *desired = live.clone();
-        Some(Extension { path: path.clone(), manager: manager.into(), stated, added: added? })
+        Some(Extension { path: path.clone(), manager: manager.into(), stated, added: added?, leading })
     }
+}
+
+/// Where the list has all of `run`, side by side.
+fn start_of(run: &[Value], list: &[Value]) -> Option<usize> {
+    let starts_at = |start: &usize| {
+        run.iter().zip(list.iter().skip(*start)).all(|(own, item)| surplus(own, item).is_some())
+    };
+    (0..=list.len().checked_sub(run.len())?).find(starts_at)
 }
 
 /// What `live` has beyond `stated`, if it has all of that, in order. An item may have gained fields, as by a default.
@@ -116,9 +129,16 @@ fn surplus(stated: &Value, live: &Value) -> Option<Value> {
                 .map(|(key, value)| (key.clone(), value.clone()))
                 .collect();
             for (key, value) in stated {
-                let more = surplus(value, live.get(key).unwrap_or(&Value::Null))?;
+                let found = live.get(key).unwrap_or(&Value::Null);
+                let more =
+                    surplus(value, found).or_else(|| may_be_filled(key, value).then(|| found.clone()))?;
                 added.extend((!more.is_null()).then(|| (key.clone(), more)));
             }
+            Some(if added.is_empty() { Value::Null } else { added.into() })
+        }
+        (Value::Array(stated), Value::Array(live)) if let Some(start) = start_of(stated, live) => {
+            let added: Vec<Value> =
+                live.iter().take(start).chain(live.iter().skip(start + stated.len())).cloned().collect();
             Some(if added.is_empty() { Value::Null } else { added.into() })
         }
         (Value::Array(stated), Value::Array(live)) => {
@@ -134,17 +154,37 @@ fn surplus(stated: &Value, live: &Value) -> Option<Value> {
 }
 
 /// The manifest wins wherever it now has a say.
-fn add(stated: &mut Value, added: &Value) {
+fn add(stated: &mut Value, added: &Value, leading: Option<usize>, name: &str) {
     match (stated, added) {
         (Value::Object(stated), Value::Object(added)) => {
             for (key, value) in added {
-                stated.entry(key).and_modify(|own| add(own, value)).or_insert_with(|| value.clone());
+                match stated.get_mut(key).filter(|own| !may_be_filled(key, own)) {
+                    Some(own) => add(own, value, None, key),
+                    None => drop(stated.insert(key.clone(), value.clone())),
+                }
             }
         }
         (Value::Array(stated), Value::Array(added)) => {
-            let is_new = |item: &&Value| stated.iter().all(|own| surplus(own, item).is_none());
-            let new: Vec<Value> = added.iter().filter(is_new).cloned().collect();
-            stated.extend(new);
+            let (before, after) = added.split_at(leading.unwrap_or(0).min(added.len()));
+            let is_flag = |item: &Value| item.text().starts_with('-');
+            let is_command_line =
+                matches!(name, "f:args" | "f:command") || stated.iter().chain(added).any(is_flag);
+            // A word of a command line means nothing without its neighbours, so they stay or go together.
+            let new = |items: &[Value]| -> Vec<Value> {
+                if is_command_line {
+                    return if leading.is_some() && start_of(items, stated).is_none() {
+                        items.into()
+                    } else {
+                        Vec::new()
+                    };
+                }
+                items
+                    .iter()
+                    .filter(|item| stated.iter().all(|own| surplus(own, item).is_none()))
+                    .cloned()
+                    .collect()
+            };
+            *stated = [new(before), stated.clone(), new(after)].concat();
         }
         _ => {}
     }

@@ -10,11 +10,24 @@ use crate::apply::managed_fields::field_set::FieldSet;
 const WORDS: [&str; 4] = ["", "placeholder", "changeme", "replaceme"];
 
 pub fn leave_filled(desired: &mut Value, subject: &Subject) {
-    leave(desired, subject, &|_, stated| stated.as_str().is_some_and(is_placeholder));
+    leave(desired, subject, &|_, stated| is_unfilled(stated));
 }
 
 pub fn leave_ca_bundles(desired: &mut Value, subject: &Subject) {
-    leave(desired, subject, &|name, stated| name == "caBundle" && stated.is_string());
+    leave(desired, subject, &is_ca_bundle);
+}
+
+/// The same for a field inside an atomic value, which has no owner of its own.
+pub fn may_be_filled(name: &str, stated: &Value) -> bool {
+    is_unfilled(stated) || is_ca_bundle(name, stated)
+}
+
+fn is_unfilled(stated: &Value) -> bool {
+    stated.is_null() || stated.as_str().is_some_and(is_placeholder)
+}
+
+fn is_ca_bundle(name: &str, stated: &Value) -> bool {
+    name == "caBundle" && stated.is_string()
 }
 
 fn is_placeholder(text: &str) -> bool {

@@ -6,8 +6,9 @@ use crate::apply::managed_fields::field_set::display;
 
 const WIDGET: GroupKind = ("example.com", "Widget");
 
+/// `%` stands for a slash in a name.
 fn fields(path: &str) -> Value {
-    path.rsplit('/').fold(json!({}), |inner, name| json!({format!("f:{name}"): inner}))
+    path.rsplit('/').fold(json!({}), |inner, name| json!({format!("f:{}", name.replace('%', "/")): inner}))
 }
 
 /// The object with each path owned by its manager.
@@ -76,6 +77,10 @@ fn a_controller_may_extend_an_atomic_value_but_not_change_it() {
         (json!({"app": "a"}), json!({"app": "b", "hash": "1"}), false),
         (json!([{"host": "a", "paths": [1], "tls": false}]), json!([{"host": "a", "paths": [0, 1]}]), true),
         (json!("a"), json!("ab"), false),
+        (json!({"app": "a", "hash": ""}), json!({"app": "a", "hash": "1"}), true),
+        (json!([{"name": "a", "token": null}]), json!([{"name": "a", "token": "t"}]), true),
+        (json!([{"to": {"caBundle": "ZHVtbXk="}}]), json!([{"to": {"caBundle": "QQ=="}}]), true),
+        (json!([{"name": "a", "token": ""}]), json!([{"name": "b", "token": "t"}]), false),
     ] {
         let expected = if yields { &set } else { &stated };
         assert_eq!(&applied(WIDGET, "x", stated.clone(), "operator", set.clone()), expected);
@@ -86,6 +91,47 @@ fn a_controller_may_extend_an_atomic_value_but_not_change_it() {
                 "{kind:?} {manager}"
             );
         }
+    }
+}
+
+#[test]
+fn a_null_yields_to_a_controller() {
+    let live = owned(json!({"spec": {"token": "t"}}), &[("operator", "spec/token")]);
+    assert_eq!(
+        fitted(WIDGET, json!({"spec": {"token": null, "b": null}}), &live),
+        json!({"spec": {"b": null}})
+    );
+}
+
+#[test]
+fn an_addition_keeps_its_place_when_the_manifest_changes() {
+    let words = |text: &str| json!(text.split(' ').collect::<Vec<_>>());
+    let record = format!("metadata/annotations/{}", crate::api::EXTENDED_ANNOTATION.replace('/', "%"));
+    for (stated, extended, next, then_set_by_hand, expected) in [
+        (words("--v 1"), words("--v 1 --workers 2"), words("--v 2"), None, words("--v 2 --workers 2")),
+        (words("app --a"), words("wrap app --a"), words("app --b"), None, words("wrap app --b")),
+        (words("-c x"), words("wrap -c y -c x"), words("-c z"), None, words("wrap -c y -c z")),
+        (words("app --a"), words("app --x 1 --a"), words("app --b"), None, words("app --b")),
+        (words("--v"), words("--v --w 2"), words("--w 2 --u"), None, words("--w 2 --u")),
+        (words("a b"), words("a c b d"), words("a d"), None, words("a d c")),
+        (
+            json!({"a": "1", "hash": ""}),
+            json!({"a": "1", "hash": "h"}),
+            json!({"a": "2", "hash": ""}),
+            None,
+            json!({"a": "2", "hash": "h"}),
+        ),
+        (words("a"), words("a b"), words("a"), Some(words("a")), words("a")),
+        (words("a"), words("a b"), words("a"), Some(words("a c")), words("a b")),
+    ] {
+        let live = owned(json!({"spec": {"x": extended}}), &[("operator", "spec/x")]);
+        let mut applied = fitted(WIDGET, json!({"spec": {"x": stated}}), &live);
+        let owner = then_set_by_hand.map_or("mainstay", |value| {
+            applied["spec"]["x"] = value;
+            "kubectl-edit"
+        });
+        let live = owned(applied, &[(owner, "spec/x"), ("mainstay", &record)]);
+        assert_eq!(fitted(WIDGET, json!({"spec": {"x": next}}), &live)["spec"]["x"], expected, "{extended}");
     }
 }
 
