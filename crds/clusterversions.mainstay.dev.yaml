@@ -164,9 +164,11 @@ spec:
                 maxItems: 100
                 type: array
               imagePullSecrets:
-                description: Secrets in mainstay's own namespace with the credentials for release images.
+                description: |-
+                  Secrets of type `kubernetes.io/dockerconfigjson` in mainstay's own namespace, with the credentials for
+                  release images.
                 items:
-                  description: A Secret of type `kubernetes.io/dockerconfigjson`.
+                  description: An object in mainstay's own namespace.
                   properties:
                     name:
                       description: Its name.
@@ -177,6 +179,29 @@ spec:
                   - name
                   type: object
                 maxItems: 20
+                type: array
+              imageRewrites:
+                description: Points the release's container images at a mirror. The first match decides.
+                items:
+                  description: Replaces the start of an image's name.
+                  properties:
+                    from:
+                      description: >-
+                        A registry or a path in one, such as `quay.io`. An image that names no registry
+                        is under `docker.io`.
+                      maxLength: 255
+                      pattern: ^[A-Za-z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)*$
+                      type: string
+                    to:
+                      description: What takes its place, such as `mirror.example.com/quay`.
+                      maxLength: 255
+                      pattern: ^[A-Za-z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)*$
+                      type: string
+                  required:
+                  - from
+                  - to
+                  type: object
+                maxItems: 100
                 type: array
               overrides:
                 description: >-
@@ -286,6 +311,43 @@ spec:
                 description: Values for the variables that the release declares.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              valuesFrom:
+                description: |-
+                  Secrets and ConfigMaps in mainstay's own namespace whose keys are variables. Later entries win, and
+                  `values` wins over all. A change in one rolls out like a change of `values`.
+                items:
+                  description: A Secret or a ConfigMap to take values from.
+                  properties:
+                    configMapRef:
+                      description: A ConfigMap.
+                      nullable: true
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    secretRef:
+                      description: A Secret. The release's `secretValues` can come from nowhere else.
+                      nullable: true
+                      properties:
+                        name:
+                          description: Its name.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give either secretRef or configMapRef
+                    rule: has(self.secretRef) != has(self.configMapRef)
+                maxItems: 20
+                type: array
               verification:
                 description: >-
                   When set, only images signed with one of these keys are accepted. `force` does

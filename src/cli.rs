@@ -3,18 +3,19 @@
 mod access;
 mod additions;
 mod admit;
+mod diff_lines;
 mod hold;
 mod input_file;
-mod lint;
 mod plan;
 mod progress;
-mod push;
+mod release;
 mod rollback_target;
 mod rollout_state;
 mod run;
 mod spec_file;
 mod status;
 mod target;
+mod uninstall;
 mod upgrade;
 
 use std::{io::Write, process::ExitCode, time::Duration};
@@ -49,19 +50,13 @@ enum Command {
     Rollback(upgrade::Options),
     /// Stop repair of one object for a time, or end that early
     Hold(hold::Arguments),
+    /// Show what removing a release would delete and keep, ask, and remove it
+    Uninstall(Box<uninstall::Arguments>),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-    /// Work with release folders
+    /// Make, check, compare and publish releases
     #[command(subcommand)]
-    Release(ReleaseCommand),
-}
-
-#[derive(Subcommand)]
-enum ReleaseCommand {
-    /// Check a release folder offline and print its stages; exits 1 if it would be refused
-    Lint(lint::Arguments),
-    /// Check a release folder, publish it as an OCI image, and print its name with its digest
-    Push(push::Arguments),
+    Release(release::Command),
 }
 
 impl Cli {
@@ -70,8 +65,8 @@ impl Cli {
             Command::Run(arguments) => block_on(run::execute(*arguments))?,
             Command::Admit(arguments) => return admit::execute(arguments),
             Command::Status(arguments) => block_on(status::execute(arguments))?,
-            Command::Release(ReleaseCommand::Lint(arguments)) => return lint::execute(arguments),
-            Command::Release(ReleaseCommand::Push(arguments)) => return block_on(push::execute(arguments)),
+            Command::Release(command) => return block_on(command.execute()),
+            Command::Uninstall(arguments) => return block_on(uninstall::execute(*arguments)),
             Command::Plan(arguments) => return block_on(plan::execute(*arguments)),
             Command::Upgrade(arguments) => return block_on(upgrade::upgrade(arguments)),
             Command::Rollback(options) => return block_on(upgrade::rollback(options)),

@@ -11,4 +11,5 @@ pub mod leader_election;
 pub mod leadership;
 mod pages;
 pub mod selector;
+pub mod server_version;
 pub mod warnings;

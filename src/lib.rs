@@ -8,6 +8,7 @@
 
 pub mod api;
 mod apply;
+mod build;
 pub mod cli;
 mod controllers;
 mod integrations;

@@ -1,13 +1,16 @@
 //! Turns the files of a release into manifests. It does no I/O.
 
 mod annotations;
-mod builtin;
+pub mod builtin;
 mod compat;
 mod documents;
+pub mod emit;
 pub mod health_checks;
-mod helm;
+pub mod helm;
+pub mod images;
 mod json;
 pub mod keep;
+pub mod kube_version;
 pub mod limits;
 pub mod metadata;
 pub mod normalize;
@@ -15,14 +18,17 @@ pub mod object;
 pub mod overrides;
 mod patch;
 mod pitfalls;
+pub mod pod_spec;
 pub mod prerequisites;
 pub mod problem;
 mod scalar;
 mod selection;
+pub mod settings_file;
 mod size;
 mod sops;
 pub mod stage;
-mod variables;
+pub mod values;
+pub mod variables;
 mod yaml;
 
 use std::{
@@ -38,6 +44,7 @@ pub use object::{Expectation, Intent, Manifest};
 use problem::{Problem, Problems};
 pub use scalar::is_plain_text;
 pub use stage::Stage;
+use values::ExternalValues;
 use variables::Variables;
 
 use crate::{
@@ -53,6 +60,7 @@ use crate::{
 const EMPTY_FILE: &str = "the file is empty; if that is meant, delete it or put a comment in it";
 
 /// A file of a release, with its path from the release's root.
+#[derive(Clone)]
 pub struct SourceFile {
     pub path: String,
     pub bytes: Vec<u8>,
@@ -77,6 +85,8 @@ pub struct LoadedRelease {
 /// What shapes a release besides its files.
 pub struct Inputs<'a> {
     pub spec: &'a ClusterVersionSpec,
+    /// What its `valuesFrom` holds. With no cluster to ask, a required value's default stands in for it.
+    pub external_values: Option<&'a ExternalValues>,
     /// The image that the files came from.
     pub image: Option<&'a str>,
     /// The ClusterVersion that it is for, if that is known.
@@ -98,6 +108,7 @@ impl<'a> Inputs<'a> {
     pub fn offline(spec: &'a ClusterVersionSpec) -> Self {
         Self {
             spec,
+            external_values: None,
             image: None,
             owner: None,
             name: None,
@@ -141,10 +152,12 @@ impl ParsedFiles {
     fn parse(files: Vec<SourceFile>, inputs: &Inputs) -> Result<Self, Problems> {
         let mut problems = Vec::new();
         let metadata = Metadata::read(&files, &mut problems);
-        let variables = Variables::new(&metadata.values, &inputs.spec.values)?;
+        let values = values::resolve(&metadata, inputs)?;
+        let variables = Variables { values: &values, secret: &metadata.secret_values };
         let patched = inputs.spec.overrides.iter().filter(|entry| entry.has_patch());
         let patched: HashSet<(&str, &str)> = patched.map(|entry| (&*entry.kind, &*entry.name)).collect();
-        let (mut manifests, mut parts) = (Vec::new(), variables.declared());
+        let declared = metadata.values.iter().map(|(name, default)| format!("{name}={default}"));
+        let (mut manifests, mut parts): (_, Vec<String>) = (Vec::new(), declared.collect());
         let (mut budget, mut copied) = (limits::Budget::default(), limits::Budget::default());
         for file in files.into_iter().filter(|file| metadata.layout.holds_manifests(&file.path)) {
             let path: Arc<str> = file.path.into();
@@ -173,7 +186,7 @@ impl ParsedFiles {
                 {
                     document.value.set(&["metadata", "namespace"], namespace.into());
                 }
-                let unfilled = variables
+                let filled = variables
                     .fill(&mut document.value, &mut copied)
                     .map_err(|message| vec![Problem::at(&path, document.line, message)])?;
                 let is_patched = patched
@@ -182,8 +195,12 @@ impl ParsedFiles {
                 let mut manifest = Manifest::new(&path, stage, document)
                     .map_err(|problems| pitfalls::explain_stray_file(&path, problems))?;
                 (manifest.authored, manifest.names_namespace) = (authored, names_namespace);
+                manifest.values = filled.as_ref().and_then(|filled| filled.values);
                 copied.add_json(manifest.bytes()).map_err(|message| vec![manifest.problem(message)])?;
-                parts.push(format!("{stage} {}", unfilled.unwrap_or(manifest.digest)));
+                parts.push(format!(
+                    "{stage} {}",
+                    filled.map_or(manifest.digest, |filled| filled.digest_before)
+                ));
                 manifests.push(manifest);
                 Ok::<_, Vec<Problem>>(())
             };

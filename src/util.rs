@@ -5,6 +5,7 @@ pub mod budget;
 pub mod digest;
 pub mod drain;
 pub mod duration;
+pub mod file;
 pub mod http_client;
 pub mod json;
 pub mod memory;

@@ -1,6 +1,7 @@
 //! Tests that need no cluster. `cargo test offline::` runs them alone.
 
 pub mod admit;
+pub mod build;
 pub mod cases;
 pub mod chart;
 pub mod input;

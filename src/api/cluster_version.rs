@@ -44,10 +44,11 @@ pub struct ClusterVersionSpec {
     /// When set, only images signed with one of these keys are accepted. `force` does not waive it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verification: Option<Verification>,
-    /// Secrets in mainstay's own namespace with the credentials for release images.
+    /// Secrets of type `kubernetes.io/dockerconfigjson` in mainstay's own namespace, with the credentials for
+    /// release images.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
-    pub image_pull_secrets: Vec<SecretName>,
+    pub image_pull_secrets: Vec<LocalName>,
     /// The URL of an update graph. There is no default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048))]
@@ -64,6 +65,15 @@ pub struct ClusterVersionSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "any_map")]
     pub values: BTreeMap<String, Value>,
+    /// Secrets and ConfigMaps in mainstay's own namespace whose keys are variables. Later entries win, and
+    /// `values` wins over all. A change in one rolls out like a change of `values`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub values_from: Vec<ValuesSource>,
+    /// Points the release's container images at a mirror. The first match decides.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub image_rewrites: Vec<ImageRewrite>,
     /// When true, no released object is written and no new release is accepted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub paused: bool,
@@ -207,9 +217,35 @@ pub struct Verification {
     pub public_keys: Vec<String>,
 }
 
-/// A Secret of type `kubernetes.io/dockerconfigjson`.
+/// A Secret or a ConfigMap to take values from.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("has(self.secretRef) != has(self.configMapRef)").message("give either secretRef or configMapRef"))]
+#[serde(rename_all = "camelCase")]
+pub struct ValuesSource {
+    /// A Secret. The release's `secretValues` can come from nowhere else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<LocalName>,
+    /// A ConfigMap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub config_map_ref: Option<LocalName>,
+}
+
+/// Replaces the start of an image's name.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SecretName {
+pub struct ImageRewrite {
+    /// A registry or a path in one, such as `quay.io`. An image that names no registry is under `docker.io`.
+    #[schemars(length(max = 255), regex(pattern = IMAGE_PREFIX))]
+    pub from: String,
+    /// What takes its place, such as `mirror.example.com/quay`.
+    #[schemars(length(max = 255), regex(pattern = IMAGE_PREFIX))]
+    pub to: String,
+}
+
+const IMAGE_PREFIX: &str = r"^[A-Za-z0-9.-]+(:[0-9]+)?(/[a-z0-9._-]+)*$";
+
+/// An object in mainstay's own namespace.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LocalName {
     /// Its name.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,

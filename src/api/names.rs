@@ -12,6 +12,11 @@ pub fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_part)
 }
 
+/// An RFC 1123 label, which names a namespace.
+pub fn is_dns_label(text: &str) -> bool {
+    text.len() <= 63 && is_subdomain(text) && !text.contains('.')
+}
+
 pub fn is_label_value(text: &str) -> bool {
     text.is_empty()
         || (text.len() <= 63

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     api::{EXTENDED_ANNOTATION, FIELD_MANAGER, RELEASE_LABEL},
+    manifest::object::RESTARTED_AT,
     util::{
         digest::Digest,
         json::Json,
@@ -26,6 +27,8 @@ pub struct CachedObject {
     /// Of its release label. With one, it shows in the labelled watch.
     pub release: Option<Digest>,
     pub terminating: bool,
+    /// Its pod template has the time of a restart for new values.
+    pub was_restarted: bool,
     /// What it takes in memory once parsed.
     pub weight: usize,
     /// Nobody but mainstay owns anything outside status, so an apply needs no closer look.
@@ -78,6 +81,7 @@ impl CachedObject {
             generation: metadata["generation"].as_i64().unwrap_or(0),
             release: metadata["labels"][RELEASE_LABEL].as_str().map(|name| Digest::of([name])),
             terminating: !metadata["deletionTimestamp"].is_null(),
+            was_restarted: !object.at(&RESTARTED_AT).is_null(),
             weight: weight::of(object),
             undisputed: ownership.is_undisputed() && !has_extensions,
             fingerprint,

@@ -11,11 +11,19 @@ use super::{
     server_side::{self, desired, merge},
 };
 use crate::{
-    api::object_id::{ObjectId, SECRET, STATEFUL_SET},
+    api::{
+        RELEASE_LABEL,
+        object_id::{ObjectId, SECRET, STATEFUL_SET},
+    },
     k8s::error::ApiError,
-    manifest::{Intent, normalize::remove_bookkeeping},
+    manifest::{
+        Intent,
+        normalize::{PULL_SECRETS_ANNOTATION, remove_bookkeeping},
+    },
     util::{json::Json, yaml_diff::yaml_diff},
 };
+
+const MARKS: [&str; 2] = [RELEASE_LABEL, PULL_SECRETS_ANNOTATION];
 
 /// What an apply would do, with the object before and after. It writes nothing.
 pub async fn diff(applier: &Arc<Applier>, request: &ApplyRequest) -> Result<Applied, ApiError> {
@@ -55,6 +63,27 @@ impl Diff {
             }
         }
         yaml_diff(&before, &after)
+    }
+
+    /// Whether all that changes is mainstay's own bookkeeping.
+    pub fn only_adds_marks(&self) -> bool {
+        let [before, after] = [&self.before, &self.after].map(|object| {
+            let mut object = essence(object);
+            for field in ["labels", "annotations"] {
+                let entries = object.remove_at("/metadata", field).unwrap_or_default();
+                let others = entries
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(key, _)| !MARKS.contains(&key.as_str()));
+                object.set(
+                    &["metadata", field],
+                    others.map(|(key, value)| (key.clone(), value.clone())).collect(),
+                );
+            }
+            object
+        });
+        before == after
     }
 
     /// Whether the change replaces the pods of a workload.

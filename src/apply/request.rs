@@ -65,7 +65,7 @@ pub struct ApplyPolicy {
     pub new_manifest: bool,
     /// A Job that has ended must not be created again.
     pub never_create: bool,
-    /// The UID of a Job that failed in an earlier rollout, to delete so that it runs again.
+    /// The UID of a Job that ended in an earlier rollout, to delete so that it runs again.
     pub discard: Option<Box<str>>,
     /// An earlier write has deleted the object in order to replace it.
     pub is_replacing: bool,

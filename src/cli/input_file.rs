@@ -1,12 +1,12 @@
 //! Reads the objects of files that are named on the command line.
 
-use std::{io::Read, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 
 use crate::{
     manifest::{self, Document, limits},
-    util::{text::printable, weight},
+    util::{file, text::printable, weight},
 };
 
 /// What the objects of all of a command's files may take once parsed.
@@ -21,13 +21,12 @@ impl Reader {
     /// `-` is standard input.
     pub fn documents(&mut self, path: &Path) -> anyhow::Result<Vec<Document>> {
         let name = path.display().to_string();
-        let bytes = read(path).with_context(|| format!("cannot read {}", printable(&name)))?;
-        ensure!(
-            bytes.len() <= limits::BYTES,
-            "{}: larger than {} MiB",
-            printable(&name),
-            limits::BYTES >> 20
-        );
+        let bytes = if path == "-" {
+            file::read_from(std::io::stdin(), limits::BYTES)
+        } else {
+            file::read(path, limits::BYTES)
+        };
+        let bytes = bytes.with_context(|| format!("cannot read {}", printable(&name)))?;
         let mut documents = Vec::new();
         let keep = |document: Document| {
             self.weight += weight::of(&document.value);
@@ -44,13 +43,4 @@ impl Reader {
         );
         Ok(documents)
     }
-}
-
-/// Stops one byte past the limit, since the input may be endless.
-fn read(path: &Path) -> std::io::Result<Vec<u8>> {
-    let source: Box<dyn Read> =
-        if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-    let mut bytes = Vec::new();
-    source.take(limits::BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

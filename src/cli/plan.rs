@@ -2,11 +2,11 @@
 
 use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
-use anstyle::{AnsiColor, Style};
 use kube::ResourceExt;
 
 use super::{
     access::Access,
+    diff_lines::{CHANGED, HEADING, REMOVED, write_change},
     spec_file::SpecFile,
     target,
     target::{Aim, Target},
@@ -19,14 +19,8 @@ use crate::{
         cluster_version::plan::{Change, Plan, plan},
     },
     source::oci::credentials::Credentials,
-    util::text::{counted, printable},
+    util::text::{counted, printable, some_of},
 };
-
-const HEADING: Style = Style::new().bold();
-const ADDED: Style = AnsiColor::Green.on_default();
-const REMOVED: Style = AnsiColor::Red.on_default();
-const CHANGED: Style = AnsiColor::Yellow.on_default();
-const POSITION: Style = AnsiColor::Cyan.on_default();
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,6 +37,9 @@ pub struct Arguments {
     /// The output format
     #[arg(short, long, default_value = "text")]
     output: Output,
+    /// Give one line for each object that changes, and no diffs
+    #[arg(long)]
+    summary: bool,
     /// Exit 3 in place of 0 if anything would change
     #[arg(long)]
     exit_code: bool,
@@ -102,6 +99,10 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     plan.warnings.extend(live.is_none().then(|| format!("ClusterVersion {name} does not exist yet")));
     plan.warnings.extend(spec_file.iter().zip(live).flat_map(|(spec_file, live)| spec_file.omissions(live)));
 
+    if arguments.summary {
+        plan.stages.iter_mut().flat_map(|stage| &mut stage.changes).for_each(|change| change.diff = None);
+    }
+
     let mut out = anstream::stdout().lock();
     match arguments.output {
         Output::Text => describe(&plan, &mut out)?,
@@ -132,13 +133,17 @@ fn describe(plan: &Plan, out: &mut impl Write) -> std::io::Result<()> {
     }
     for stage in &plan.stages {
         writeln!(out, "\n{HEADING}Stage {}{HEADING:#} ({} unchanged)", stage.name, stage.unchanged)?;
-        stage.changes.iter().try_for_each(|change| describe_change(change, out))?;
+        let (labelled, others): (Vec<&Change>, Vec<&Change>) =
+            stage.changes.iter().partition(|change| change.only_label);
+        others.into_iter().try_for_each(|change| describe_change(change, out))?;
+        if !labelled.is_empty() {
+            let names = some_of(labelled.iter().map(|change| &change.object.object), 2, ", ");
+            write_change(out, "adopted", format_args!("{names} (only mainstay's label is added)"), None)?;
+        }
     }
     if !plan.pruned.is_empty() {
         writeln!(out, "\n{HEADING}Once all is healthy{HEADING:#}")?;
-        plan.pruned
-            .iter()
-            .try_for_each(|named| writeln!(out, "  {REMOVED}pruned{REMOVED:#}   {}", named.object))?;
+        plan.pruned.iter().try_for_each(|named| write_change(out, "pruned", &named.object, None))?;
     }
     if !plan.kept.is_empty() || !plan.skipped.is_empty() {
         writeln!(out, "\n{HEADING}Left alone{HEADING:#}")?;
@@ -174,30 +179,20 @@ fn describe(plan: &Plan, out: &mut impl Write) -> std::io::Result<()> {
 }
 
 fn describe_change(change: &Change, out: &mut impl Write) -> std::io::Result<()> {
-    let style = match change.outcome {
-        "created" => ADDED,
-        "adopted" | "changed" => CHANGED,
-        _ => REMOVED,
-    };
     let restart = if change.restarts { ", and its pods restart" } else { "" };
     let unchecked =
         change.unchecked.as_ref().map(|why| format!(" (cannot be checked yet: {why})")).unwrap_or_default();
-    writeln!(out, "  {style}{:8}{style:#} {}{restart}{unchecked}", change.outcome, change.object.object)?;
-    for line in change.diff.iter().flat_map(|diff| diff.lines()) {
-        let style = match line.chars().next() {
-            Some('+') => ADDED,
-            Some('-') => REMOVED,
-            Some('@') => POSITION,
-            _ => Style::new(),
-        };
-        writeln!(out, "      {style}{line}{style:#}")?;
-    }
-    Ok(())
+    write_change(
+        out,
+        change.outcome,
+        format_args!("{}{restart}{unchecked}", change.object.object),
+        change.diff.as_deref(),
+    )
 }
 
 fn summary(plan: &Plan) -> String {
     let count = |test: &dyn Fn(&Change) -> bool| plan.changes().filter(|change| test(change)).count();
-    let outcomes = ["created", "adopted", "changed", "replaced", "deleted"]
+    let outcomes = ["created", "adopted", "changed", "replaced", "deleted", "refused"]
         .map(|word| (count(&|change| change.outcome == word), word));
     let rest = [
         (plan.pruned.len(), "pruned"),

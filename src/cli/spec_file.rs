@@ -12,6 +12,7 @@ use crate::{
         field_error,
     },
     k8s::{client::Client, discovery::Resource, error::Class},
+    util::text::some_of,
 };
 
 pub struct SpecFile {
@@ -28,9 +29,11 @@ impl SpecFile {
             .into_iter()
             .map(|document| document.value)
             .collect();
+        let kinds = some_of(found.iter().map(|object| object["kind"].as_str().unwrap_or("no kind")), 5, ", ");
         found.retain(|object| object["kind"] == "ClusterVersion" && object["metadata"]["name"].is_string());
-        let [written] = <[Value; 1]>::try_from(found)
-            .map_err(|found| anyhow!("{file} must hold one named ClusterVersion, not {}", found.len()))?;
+        let [written] = <[Value; 1]>::try_from(found).map_err(|found| {
+            anyhow!("{file} must hold one named ClusterVersion, not {}; it has: {kinds}", found.len())
+        })?;
         let object = field_error::parse(&written).map_err(|errors| anyhow!("{file}: {errors}"))?;
         Ok(Self { file, written, object })
     }

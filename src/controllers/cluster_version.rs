@@ -22,6 +22,8 @@ mod rollout;
 mod standby;
 mod status;
 mod sync;
+pub mod uninstall;
+mod values_from;
 
 pub use context::{Context, Settings};
 pub use inventory::store::INVENTORY_LABEL;

@@ -53,7 +53,8 @@ pub struct Client {
     pub host: Arc<str>,
     requests: kube::Client,
     turns: Arc<Semaphore>,
-    /// Has its own pool, so that reopening a watch never picks a connection that died while idle.
+    /// For informers. Watches have a pool of their own, so that reopening one never picks a connection that
+    /// died while idle.
     pub(super) watches: kube::Client,
     pub(super) timeouts: Timeouts,
     /// If set, writes go through only while it leads.
@@ -81,7 +82,8 @@ impl Client {
     fn with_pools(host: Arc<str>, shared: Arc<Shared>, timeouts: Timeouts) -> Self {
         let pages = Arc::new(Pages::new(timeouts.request_timeout));
         let pool = || Pool::client(&shared, pages.clone(), timeouts.request_timeout);
-        let (requests, watches) = (pool(), keeping_waits(pool()));
+        let requests = pool();
+        let watches = for_informers(requests.clone(), pool());
         let turns = Arc::new(Semaphore::new(REQUESTS));
         Self { host, requests, turns, watches, timeouts, fence: None, shared, is_patient: false }
     }
@@ -149,10 +151,10 @@ impl Client {
 }
 
 /// kube's watcher sees no headers, so a refusal with `Retry-After` reaches it as an error of ours.
-fn keeping_waits(client: kube::Client) -> kube::Client {
-    let namespace = client.default_namespace().to_owned();
-    let send = move |request| {
-        let client = client.clone();
+fn for_informers(lists: kube::Client, watches: kube::Client) -> kube::Client {
+    let namespace = lists.default_namespace().to_owned();
+    let send = move |request: Request<Body>| {
+        let client = if pool::is_watch(&request) { &watches } else { &lists }.clone();
         async move {
             let response = client.send(request).await?;
             if response.status().is_success() || !response.headers().contains_key(RETRY_AFTER) {

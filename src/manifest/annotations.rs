@@ -5,7 +5,7 @@ use crate::util::text::nearest;
 const PREFIX: &str = "mainstay.dev/";
 
 /// What a manifest may ask for.
-const REQUESTS: [&str; 5] = ["create-only", "delete", "keep", "replace", "wait-for"];
+const REQUESTS: [&str; 7] = ["create-only", "delete", "keep", "replace", "restart", "run-on", "wait-for"];
 /// What mainstay, its chart and its administrators write, and so an exported object may carry.
 const RECORDS: [&str; 9] = [
     "admission",

@@ -103,6 +103,11 @@ impl Schema {
         pointer.split('/').skip(1).try_fold(self, step).is_some()
     }
 
+    /// Whether this type lists that field by name.
+    pub fn lists(self, key: &str) -> bool {
+        KNOWN.types.get(self.0).is_some_and(|fields| fields.contains_key(key))
+    }
+
     pub fn is_text(self) -> bool {
         matches!(self.0, "string" | "base64")
     }
@@ -143,6 +148,11 @@ pub fn is_namespaced((group, kind): GroupKind) -> Option<bool> {
         .iter()
         .find(|known| known.name == kind && known.group() == group)
         .map(|known| known.namespaced)
+}
+
+/// `group/version/Kind` of each kind.
+pub fn served_kinds() -> impl Iterator<Item = String> {
+    KNOWN.kinds.iter().map(|kind| format!("{}/{}", kind.api_version, kind.name))
 }
 
 pub fn is_builtin_group(group: &str) -> bool {

@@ -7,10 +7,14 @@ const NEVER_RUN: [&str; 7] =
     ["pre-delete", "post-delete", "pre-rollback", "post-rollback", "test", "test-success", "test-failure"];
 const ROLLOUT: [&str; 4] = ["pre-install", "post-install", "pre-upgrade", "post-upgrade"];
 
+pub fn is_hook_for(annotations: &Value, event: &str) -> bool {
+    let events = annotations["helm.sh/hook"].as_str().unwrap_or_default();
+    events.split(',').any(|listed| listed.trim().eq_ignore_ascii_case(event))
+}
+
 /// The event that a hook is for, unless it is also for an install or an upgrade.
 pub fn unwanted_hook(annotations: &Value) -> Option<&'static str> {
-    let events = annotations["helm.sh/hook"].as_str()?;
-    let has = |wanted: &&str| events.split(',').any(|event| event.trim().eq_ignore_ascii_case(wanted));
+    let has = |wanted: &&str| is_hook_for(annotations, wanted);
     NEVER_RUN.into_iter().find(has).filter(|_| !ROLLOUT.iter().any(has))
 }
 

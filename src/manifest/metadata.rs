@@ -1,51 +1,75 @@
 //! A release's optional `release-metadata` and `image-references`, and the layout they imply.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    SourceFile,
-    documents::{decode, documents, has_extension},
-    health_checks,
-    limits::Budget,
-    problem::Problem,
+    SourceFile, documents::has_extension, health_checks, kube_version::KubeVersions, problem::Problem,
+    settings_file::SettingsFile,
 };
 use crate::{
-    api::{cluster_version::HealthCheck, names::is_subdomain, object_id::ObjectId, version::Version},
+    api::{cluster_version::HealthCheck, names::is_dns_label, object_id::ObjectId, version::Version},
     util::{
         json::Json,
         text::{nearest, some_of},
     },
 };
 
-const PLAIN_METADATA: &str = "release-metadata";
+pub const PLAIN_METADATA: &str = "release-metadata";
 const CVO_METADATA: &str = "release-manifests/release-metadata";
 const CVO_IMAGES: &str = "release-manifests/image-references";
 
-const KEYS: [&str; 7] =
-    ["version", "namespace", "previous", "capabilitySets", "values", "removes", "healthChecks"];
+const KEYS: [&str; 10] = [
+    "version",
+    "namespace",
+    "previous",
+    "kubeVersion",
+    "capabilitySets",
+    "values",
+    "requiredValues",
+    "secretValues",
+    "removes",
+    "healthChecks",
+];
 /// CVO's file also has these, which mainstay has no use for.
 const CVO_KEYS: [&str; 3] = ["kind", "next", "metadata"];
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
+    /// The release's version.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
     /// For the namespaced objects that name none.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// The versions that may upgrade to this one; empty allows all.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub previous: Option<Vec<Version>>,
+    /// The versions of Kubernetes that it runs on, such as `>=1.32.0, <1.36.0`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub kube_version: Option<KubeVersions>,
     /// Named baselines for `spec.capabilities`.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub capability_sets: BTreeMap<String, Vec<String>>,
     /// The release's variables and their defaults.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub values: BTreeMap<String, Value>,
+    /// The variables that each cluster must set. Their entries in `values` give only the type.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub required_values: BTreeSet<String>,
+    /// The variables that come only from a Secret, go only into Secrets, and are never shown.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub secret_values: BTreeSet<String>,
     /// What the release drops on purpose, and the `Prune` check does not count.
-    pub removes: Option<Vec<Removal>>,
-    #[serde(default)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removes: Option<Vec<ObjectMatch>>,
+    /// Health gates in CEL.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub health_checks: Vec<HealthCheck>,
     /// Tag names to images, for templates.
     #[serde(skip)]
@@ -55,16 +79,20 @@ pub struct Metadata {
 }
 
 /// Matches the objects that have every part that it gives.
-#[derive(Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Removal {
-    group: Option<String>,
-    kind: Option<String>,
-    namespace: Option<String>,
-    name: Option<String>,
+pub struct ObjectMatch {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
-impl Removal {
+impl ObjectMatch {
     pub fn matches(&self, id: &ObjectId) -> bool {
         let (group, kind) = id.group_kind();
         [(&self.group, group), (&self.kind, kind), (&self.namespace, id.namespace()), (&self.name, id.name())]
@@ -86,7 +114,7 @@ fn is_misnamed(path: &str) -> bool {
             .is_some_and(|rest| ["", ".txt", ".yaml", ".yml", ".json"].contains(&rest))
 }
 
-fn is_manifest_file(path: &str) -> bool {
+pub fn is_manifest_file(path: &str) -> bool {
     has_extension(path, &["yaml", "yml", "json"])
 }
 
@@ -101,53 +129,57 @@ impl Metadata {
                 format!("the file must be named {PLAIN_METADATA}, with no extension"),
             )
         }));
-        let declared = find(if layout.is_cvo { CVO_METADATA } else { PLAIN_METADATA }).map(Self::parse);
+        let declared = find(if layout.is_cvo { CVO_METADATA } else { PLAIN_METADATA })
+            .map(|file| Self::parse(&SettingsFile::read(file)?, &CVO_KEYS));
         let metadata = declared.and_then(|parsed| parsed.map_err(|problem| problems.push(problem)).ok());
         let stream = find(CVO_IMAGES)
-            .and_then(|file| first_document(file).map_err(|problem| problems.push(problem)).ok());
-        let tags = stream.iter().flat_map(|stream| stream["spec"]["tags"].items());
+            .and_then(|file| SettingsFile::read(file).map_err(|problem| problems.push(problem)).ok());
+        let tags = stream.iter().flat_map(|stream| stream.value["spec"]["tags"].items());
         let images = tags.map(|tag| (tag["name"].text().into(), tag["from"]["name"].text().into())).collect();
         Self { images, layout, ..metadata.unwrap_or_default() }
     }
 
-    fn parse(file: &SourceFile) -> Result<Self, Problem> {
-        let declared = first_document(file)?;
-        let about = |key: &str, message: String| Problem::at(&file.path, line_of(file, key), message);
-        let is_known = |key: &&String| KEYS.contains(&key.as_str()) || CVO_KEYS.contains(&key.as_str());
-        if let Some(key) =
-            declared.as_object().into_iter().flat_map(|map| map.keys()).find(|key| !is_known(key))
+    /// The file may also have `other_keys`.
+    pub fn parse(file: &SettingsFile, other_keys: &[&str]) -> Result<Self, Problem> {
+        if let Some((key, fault)) = unknown_key(&file.value, &[&KEYS, other_keys].concat()) {
+            return Err(file.problem(&[key], fault));
+        }
+        for (index, check) in file.value["healthChecks"].items().iter().enumerate() {
+            if let Some((key, fault)) = unknown_key(check, &HealthCheck::KEYS) {
+                let path = ["healthChecks", &index.to_string(), key];
+                return Err(file.problem(&path, format!("healthChecks[{index}]: {fault}")));
+            }
+        }
+        let metadata: Self = file.parse()?;
+        metadata.check().map_err(|(key, fault)| file.problem(&[key], fault))?;
+        Ok(metadata)
+    }
+
+    /// A fault comes with the key that it is under.
+    fn check(&self) -> Result<(), (&'static str, String)> {
+        health_checks::validate(&self.health_checks).map_err(|why| ("healthChecks", why))?;
+        if !self.namespace.iter().all(|name| is_dns_label(name) || name.contains("${")) {
+            return Err(("namespace", "namespace: is not a valid name".into()));
+        }
+        for (key, names) in [("requiredValues", &self.required_values), ("secretValues", &self.secret_values)]
         {
-            return Err(about(
-                key,
-                format!("the key {key:?} is unknown; the nearest is {}", nearest(key, &KEYS)),
+            if let Some(name) = names.iter().find(|name| !self.values.contains_key(*name)) {
+                return Err((key, format!("{key}: {name:?} has no entry in values")));
+            }
+        }
+        if let Some(name) = self.secret_values.iter().find(|name| self.values.get(*name) != Some(&"".into()))
+        {
+            let why = "since a default would be published with the release";
+            return Err((
+                "secretValues",
+                format!("secretValues: the entry of {name} in values must be \"\", {why}"),
             ));
         }
-        for (index, check) in declared["healthChecks"].items().iter().enumerate() {
-            let mut keys = check.as_object().into_iter().flat_map(|map| map.keys());
-            if let Some(key) = keys.find(|key| !HealthCheck::KEYS.contains(&key.as_str())) {
-                let nearest = nearest(key, &HealthCheck::KEYS);
-                return Err(about(
-                    key,
-                    format!("healthChecks[{index}]: the key {key:?} is unknown; the nearest is {nearest}"),
-                ));
-            }
-        }
-        let metadata: Self = serde_path_to_error::deserialize(declared).map_err(|error| {
-            let key = error.path().iter().next().map(ToString::to_string).unwrap_or_default();
-            about(&key, error.to_string())
-        })?;
-        health_checks::validate(&metadata.health_checks).map_err(|why| about("healthChecks", why))?;
-        let is_name = |name: &String| {
-            (name.len() <= 63 && is_subdomain(name) && !name.contains('.')) || name.contains("${")
-        };
-        if !metadata.namespace.iter().all(is_name) {
-            return Err(about("namespace", "namespace: is not a valid name".into()));
-        }
-        match metadata.removes.iter().flatten().position(|removal| *removal == Removal::default()) {
+        match self.removes.iter().flatten().position(|removal| *removal == ObjectMatch::default()) {
             Some(index) => {
-                Err(about("removes", format!("removes[{index}]: give a group, kind, namespace or name")))
+                Err(("removes", format!("removes[{index}]: give a group, kind, namespace or name")))
             }
-            None => Ok(metadata),
+            None => Ok(()),
         }
     }
 
@@ -186,20 +218,7 @@ impl Layout {
     }
 }
 
-/// The first line that writes this key, outside comments.
-fn line_of(file: &SourceFile, key: &str) -> usize {
-    let text = decode(&file.path, &file.bytes).unwrap_or_default();
-    let writes_key = |line: &str| {
-        let code = line.split('#').next().unwrap_or_default();
-        code.split(key).skip(1).any(|rest| rest.trim_start_matches(['"', '\'', ' ']).starts_with(':'))
-    };
-    text.lines().position(writes_key).map_or(1, |index| index + 1)
-}
-
-fn first_document(file: &SourceFile) -> Result<Value, Problem> {
-    let mut first = None;
-    documents(&file.path, &decode(&file.path, &file.bytes)?, &mut Budget::default(), |document| {
-        first.get_or_insert(document.value);
-    })?;
-    first.ok_or_else(|| Problem::in_file(&file.path, "the file is empty"))
+fn unknown_key<'a>(map: &'a Value, known: &[&str]) -> Option<(&'a str, String)> {
+    let key = map.as_object()?.keys().find(|key| !known.contains(&key.as_str()))?;
+    Some((key, format!("the key {key:?} is unknown; the nearest is {}", nearest(key, known))))
 }

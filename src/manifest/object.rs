@@ -47,6 +47,14 @@ pub struct Manifest {
     /// For a Job, a digest of its spec: each distinct spec runs once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Digest>,
+    /// For a Job that is a hook, when it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_on: Option<RunOn>,
+    /// Of the values that were filled in, if any were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    restart: Option<Box<Restart>>,
     pub digest: Digest,
     /// The annotations that decide whether this cluster gets the object.
     #[serde(skip)]
@@ -70,6 +78,21 @@ pub enum Intent {
     Hold,
     CreateOnly,
     Delete,
+}
+
+/// The moves of its component for which a hook runs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunOn {
+    pub install: bool,
+    pub upgrade: bool,
+}
+
+/// When a change of values last restarted a workload.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Restart {
+    at: Timestamp,
+    /// The manifest's digest without it.
+    digest: Digest,
 }
 
 /// What a manifest expects of its object's status, beyond what the kind implies.
@@ -136,6 +159,12 @@ impl Manifest {
         let create_only = is_set(&CREATE_ONLY_ANNOTATIONS);
         let replace = is_set(&["mainstay.dev/replace"]);
         let keep = is_set(&["mainstay.dev/keep"]) || keep::marks(&object["metadata"]).next().is_some();
+        // It is only checked here. `inventory::restarts` reads it.
+        is_set(&[RESTART_ANNOTATION]);
+        let run_on = run_on(&id, annotations).unwrap_or_else(|fault| {
+            faults.add(&annotation(RUN_ON_ANNOTATION), fault);
+            None
+        });
         let expects = expectation(&id, annotations, &status).unwrap_or_else(|fault| {
             faults.add(&annotation(WAIT_FOR), fault);
             None
@@ -169,6 +198,9 @@ impl Manifest {
                 Box::new(Definition { group, kind, namespaced: spec["scope"] == "Namespaced" })
             }),
             run: id.is(JOB).then(|| Digest::of([spec.to_string()])),
+            run_on,
+            values: None,
+            restart: None,
             digest: Digest::of([id.namespace(), &body, &status["versions"].to_string()]),
             selectors: super::selection::selectors(annotations),
             authored: None,
@@ -186,7 +218,33 @@ impl Manifest {
         if !self.id.namespace().is_empty() {
             object.set(&["metadata", "namespace"], self.id.namespace().into());
         }
+        if let Some(time) = self.restarted_at() {
+            object.set(&RESTARTED_AT, time.to_string().into());
+        }
         object
+    }
+
+    /// Takes a changed `object()` whose identity and annotations are the same.
+    pub(super) fn amend(&mut self, object: &Value) {
+        let mut object = object.clone();
+        object.remove_at("/metadata", "namespace");
+        self.run = self.run.map(|_| Digest::of([object["spec"].to_string()]));
+        self.body = object.to_string().into();
+        self.digest = Digest::of([&self.digest.to_string(), &*self.body]);
+    }
+
+    pub fn restarted_at(&self) -> Option<Timestamp> {
+        self.restart.as_ref().map(|restart| restart.at)
+    }
+
+    /// With that time in its pod template, in place of any other.
+    pub fn restarted(&self, time: Option<Timestamp>) -> Self {
+        let plain = self.restart.as_ref().map_or(self.digest, |restart| restart.digest);
+        Self {
+            restart: time.map(|at| Box::new(Restart { at, digest: plain })),
+            digest: time.map_or(plain, |time| Digest::of([plain.to_string(), time.to_string()])),
+            ..self.clone()
+        }
     }
 
     /// Of the object as JSON.
@@ -285,7 +343,7 @@ impl std::fmt::Debug for Manifest {
     }
 }
 
-fn identify(object: &Value) -> Result<ObjectId, String> {
+pub fn identify(object: &Value) -> Result<ObjectId, String> {
     if !object.is_object() {
         return Err("the document is not a Kubernetes object".into());
     }
@@ -325,6 +383,22 @@ fn identify(object: &Value) -> Result<ObjectId, String> {
 }
 
 const WAIT_FOR: &str = "mainstay.dev/wait-for";
+pub const RESTART_ANNOTATION: &str = "mainstay.dev/restart";
+pub const RUN_ON_ANNOTATION: &str = "mainstay.dev/run-on";
+/// A time and not a checksum, from which anyone who may read the workload could guess a secret.
+pub const RESTARTED_AT: [&str; 5] =
+    ["spec", "template", "metadata", "annotations", "mainstay.dev/restarted-at"];
+
+fn run_on(id: &ObjectId, annotations: &Value) -> Result<Option<RunOn>, &'static str> {
+    let Some(text) = annotations[RUN_ON_ANNOTATION].as_str() else { return Ok(None) };
+    let events: Vec<&str> = text.split(',').map(str::trim).collect();
+    if !id.is(JOB) {
+        return Err("is only for a Job");
+    } else if !events.iter().all(|event| ["install", "upgrade"].contains(event)) {
+        return Err("must be `install`, `upgrade` or `install,upgrade`");
+    }
+    Ok(Some(RunOn { install: events.contains(&"install"), upgrade: events.contains(&"upgrade") }))
+}
 
 fn annotation(name: &str) -> String {
     format!("metadata.annotations[{name}]")

@@ -62,7 +62,7 @@ fn patched(manifest: &Manifest, entry: &Override) -> Result<Manifest, String> {
     if patched.id != manifest.id {
         return Err("a patch cannot rename an object".into());
     }
-    patched.names_namespace = manifest.names_namespace;
+    (patched.names_namespace, patched.values) = (manifest.names_namespace, manifest.values);
     Ok(patched)
 }
 

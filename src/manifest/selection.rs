@@ -8,11 +8,12 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Inputs, Intent, LoadedRelease, Manifest, ParsedFiles,
+    Inputs, Intent, LoadedRelease, Manifest, ParsedFiles, images,
     overrides::Overrides,
     patch, pitfalls,
     prerequisites::doomed,
     problem::{Problem, Problems},
+    values,
 };
 use crate::{
     api::{cluster_version::ClusterVersionSpec, object_id::ObjectId, version::Version},
@@ -49,7 +50,7 @@ pub(super) fn select(parsed: ParsedFiles, inputs: &Inputs) -> Result<LoadedRelea
     let names = [&spec.desired_update.version, &parsed.metadata.version, &inputs.name];
     let version = names.into_iter().flatten().next().cloned();
     let major = version.as_ref().map_or("", Version::major);
-    let mut skipped = Vec::new();
+    let mut skipped = values::unused(&parsed.metadata, inputs);
     let mut manifests = parsed.manifests;
     let mut retain = |manifests: &mut Vec<Manifest>, cause: &dyn Fn(&Manifest) -> Option<String>| {
         manifests
@@ -96,6 +97,9 @@ pub(super) fn select(parsed: ParsedFiles, inputs: &Inputs) -> Result<LoadedRelea
         }
     }
     let repeated = drop_copies(&mut manifests);
+    if !spec.image_rewrites.is_empty() {
+        manifests.iter_mut().for_each(|manifest| images::rewrite(manifest, &spec.image_rewrites));
+    }
     skipped.extend(pitfalls::unheeded(&manifests));
     let (missed, own) =
         (pitfalls::missed_accounts(&manifests), pitfalls::own_cluster_version(&manifests, inputs.owner));

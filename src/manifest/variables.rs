@@ -1,88 +1,92 @@
 //! Fills `${name}` in parsed objects, so that a value can never change the structure around it.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use super::{
     builtin::{Schema, type_name},
     limits::Budget,
-    problem::{Problem, Problems},
+    values::Values,
     yaml,
 };
 use crate::util::digest::Digest;
 
-type Values = BTreeMap<String, Value>;
-
 pub struct Variables<'a> {
-    defaults: &'a Values,
-    given: &'a Values,
+    pub values: &'a Values,
+    /// These may go only into a Secret's data.
+    pub secret: &'a BTreeSet<String>,
+}
+
+/// What filling did to an object.
+pub struct Filled {
+    pub digest_before: Digest,
+    /// Of the values that went in, if any did.
+    pub values: Option<Digest>,
+}
+
+/// The state of filling one object.
+struct Walk<'a, 'b> {
+    variables: &'b Variables<'a>,
+    budget: &'b mut Budget,
+    may_take_secrets: bool,
+    used: BTreeSet<&'a str>,
 }
 
 fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "_.-".contains(character)
 }
 
-impl<'a> Variables<'a> {
-    pub fn new(defaults: &'a Values, given: &'a Values) -> Result<Self, Problems> {
-        let fault = |(name, default): (&String, &Value)| {
-            let value = given.get(name).filter(|value| !value.is_null()).unwrap_or(default);
-            let (expected, found) = (type_name(default), type_name(value));
-            let message = if name.is_empty() || !name.chars().all(is_name_character) {
-                format!("release-metadata: values: {name:?} may hold only letters, digits, `_`, `.` and `-`")
-            } else if default.is_null() {
-                format!("release-metadata: values: {name} needs a default")
-            } else if expected != found {
-                format!("spec.values.{name}: must be {expected} like its default, not {found}")
-            } else {
-                return None;
-            };
-            Some(Problem::general(message))
-        };
-        Problems::check(defaults.iter().filter_map(fault).collect()).map(|()| Self { defaults, given })
-    }
+pub fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(is_name_character)
+}
 
-    /// A line for each variable and its default.
-    pub fn declared(&self) -> Vec<String> {
-        self.defaults.iter().map(|(name, default)| format!("{name}={default}")).collect()
-    }
+/// The name of each `${name}` in the text, declared or not.
+pub fn references(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0)).filter(|name| is_name(name))
+}
 
-    /// Returns the digest that the object had before, if it has changed.
-    pub fn fill(&self, object: &mut Value, budget: &mut Budget) -> Result<Option<Digest>, String> {
-        if self.defaults.is_empty() {
-            return Ok(None);
+impl Variables<'_> {
+    /// `None` if the object stays as it is.
+    pub fn fill(&self, object: &mut Value, budget: &mut Budget) -> Result<Option<Filled>, String> {
+        let before = Some(&*object).filter(|_| !self.values.is_empty()).map(Value::to_string);
+        let Some(before) = before.filter(|text| text.contains("${")) else { return Ok(None) };
+        let (schema, is_secret) =
+            (Schema::of(object), object["apiVersion"] == "v1" && object["kind"] == "Secret");
+        let mut walk = Walk { variables: self, budget, may_take_secrets: false, used: BTreeSet::new() };
+        let mut changed = false;
+        for (key, field) in object.as_object_mut().into_iter().flatten() {
+            walk.may_take_secrets = is_secret && matches!(key.as_str(), "data" | "stringData");
+            changed |= walk.walk(field, schema.field(key), 1)?;
         }
-        let before = object.to_string();
-        let changed = self.walk(object, Schema::of(object), 0, budget)?;
-        Ok(changed.then(|| Digest::of([before])))
+        let used = walk.used.iter().filter_map(|name| Some(format!("{name}={}", self.values.get(*name)?)));
+        let values = (!walk.used.is_empty()).then(|| Digest::of(used));
+        Ok(changed.then(|| Filled { digest_before: Digest::of([before]), values }))
     }
+}
 
-    fn walk(
-        &self,
-        value: &mut Value,
-        schema: Schema,
-        depth: usize,
-        budget: &mut Budget,
-    ) -> Result<bool, String> {
+impl<'a> Walk<'a, '_> {
+    fn walk(&mut self, value: &mut Value, schema: Schema, depth: usize) -> Result<bool, String> {
         let mut changed = false;
         match value {
             Value::Object(map) => {
                 for (key, field) in map {
-                    changed |= self.walk(field, schema.field(key), depth + 1, budget)?;
+                    changed |= self.walk(field, schema.field(key), depth + 1)?;
                 }
             }
             Value::Array(items) => {
                 for item in items {
-                    changed |= self.walk(item, schema.items(), depth + 1, budget)?;
+                    changed |= self.walk(item, schema.items(), depth + 1)?;
                 }
             }
             Value::String(text) => {
                 let filled = match text.strip_prefix("${").and_then(|rest| self.reference(rest)) {
-                    Some((_, whole, "")) if !schema.is_text() => {
-                        yaml::measure(whole, depth, &mut |bytes| budget.add_alias(bytes))?;
+                    Some((name, whole, "")) if !schema.is_text() => {
+                        self.note_use(name)?;
+                        yaml::measure(whole, depth, &mut |bytes| self.budget.add_alias(bytes))?;
                         whole.clone()
                     }
-                    _ => self.interpolate(text, budget)?.into(),
+                    _ => self.interpolate(text)?.into(),
                 };
                 changed = std::mem::replace(value, filled) != *value;
             }
@@ -92,17 +96,23 @@ impl<'a> Variables<'a> {
     }
 
     /// The declared variable that follows a `${`, and the text after its `}`.
-    fn reference<'t>(&self, text: &'t str) -> Option<(&'t str, &'a Value, &'t str)> {
+    fn reference<'t>(&self, text: &'t str) -> Option<(&'a str, &'a Value, &'t str)> {
         let (name, rest) = text.split_at(text.find(|character| !is_name_character(character))?);
-        let default = self.defaults.get(name)?;
-        Some((
-            name,
-            self.given.get(name).filter(|value| !value.is_null()).unwrap_or(default),
-            rest.strip_prefix('}')?,
-        ))
+        let (name, value) = self.variables.values.get_key_value(name)?;
+        Some((name, value, rest.strip_prefix('}')?))
     }
 
-    fn interpolate(&self, mut text: &str, budget: &mut Budget) -> Result<String, String> {
+    fn note_use(&mut self, name: &'a str) -> Result<(), String> {
+        if !self.may_take_secrets && self.variables.secret.contains(name) {
+            return Err(format!(
+                "${{{name}}} is a secret value, so it may only go into the data of a Secret"
+            ));
+        }
+        self.used.insert(name);
+        Ok(())
+    }
+
+    fn interpolate(&mut self, mut text: &str) -> Result<String, String> {
         let mut filled = String::new();
         while let Some((before, after)) = text.split_once("${") {
             filled.push_str(before);
@@ -114,9 +124,10 @@ impl<'a> Variables<'a> {
                 Some((name, value @ (Value::Array(_) | Value::Object(_)), _)) => {
                     return Err(format!("${{{name}}} is {}, which cannot stand in text", type_name(value)));
                 }
-                Some((_, value, rest)) => {
+                Some((name, value, rest)) => {
+                    self.note_use(name)?;
                     let shown = value.as_str().map_or_else(|| value.to_string(), String::from);
-                    budget.add_alias(shown.len())?;
+                    self.budget.add_alias(shown.len())?;
                     filled.push_str(&shown);
                     text = rest;
                 }
@@ -133,9 +144,9 @@ mod tests {
     use super::*;
 
     fn fill(given: Value, mut object: Value) -> Result<Value, String> {
-        let defaults = from_value(json!({"n": 2, "s": "x", "list": [1], "big": ""})).unwrap();
-        let given = from_value(given).unwrap();
-        let variables = Variables::new(&defaults, &given).map_err(|problems| problems.to_string())?;
+        let mut values: Values = from_value(json!({"n": 2, "s": "x", "list": [1], "token": "t"})).unwrap();
+        values.extend(from_value::<Values>(given).unwrap());
+        let variables = Variables { values: &values, secret: &["token".into()].into() };
         variables.fill(&mut object, &mut Budget::default()).map(|_| object)
     }
 
@@ -159,7 +170,17 @@ mod tests {
     #[test]
     fn misuse_is_named() {
         for (given, object, expected) in [
-            (json!({"s": 1.10}), json!({}), "spec.values.s: must be a string like its default, not a number"),
+            (
+                json!({}),
+                json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"a": "${token}"}}),
+                "only go into",
+            ),
+            (json!({}), json!({"apiVersion": "a/v1", "kind": "Secret", "data": "${token}"}), "only go into"),
+            (
+                json!({}),
+                json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a${token}"}}),
+                "only go into",
+            ),
             (json!({}), json!({"a": "x${list}"}), "${list} is a list, which cannot stand in text"),
             (json!({"big": "x".repeat(1 << 20)}), json!({"a": "${big}".repeat(99)}), "more than 64 MiB"),
         ] {

@@ -27,6 +27,7 @@ pub struct Reader<'a> {
     /// Of the document so far, without the items that have been put aside.
     weight: usize,
     anchors: HashMap<usize, Value>,
+    splits_lists: bool,
     items: Vec<Item<'a>>,
 }
 
@@ -46,7 +47,7 @@ pub struct Item<'a> {
 impl<'a> Reader<'a> {
     pub fn new(text: &'a str) -> Self {
         let parser = Parser::new_from_str(text);
-        Self { parser, line: 1, weight: 0, anchors: HashMap::new(), items: Vec::new() }
+        Self { parser, line: 1, weight: 0, anchors: HashMap::new(), splits_lists: true, items: Vec::new() }
     }
 
     pub fn next_document(&mut self, budget: &mut Budget) -> Result<Option<Parsed<'a>>, Fault> {
@@ -96,7 +97,9 @@ impl<'a> Reader<'a> {
         check_depth(depth)?;
         let (anchor, value) = match event {
             Event::Scalar(text, style, anchor, tag) => (anchor, tagged(&text, style, tag.as_deref())?),
-            Event::SequenceStart(_, 0, _) if is_items => (0, self.put_items_aside(depth, budget)?),
+            Event::SequenceStart(_, 0, _) if is_items && self.splits_lists => {
+                (0, self.put_items_aside(depth, budget)?)
+            }
             Event::SequenceStart(_, anchor, _) => (anchor, self.sequence(depth, budget)?),
             Event::MappingStart(_, anchor, _) => (anchor, self.mapping(depth, budget)?),
             Event::Alias(anchor) => {
@@ -179,6 +182,12 @@ impl<'a> Reader<'a> {
             }
         }
     }
+}
+
+/// The first document as one value, whatever it is.
+pub fn value(text: &str, budget: &mut Budget) -> Result<Value, String> {
+    let mut reader = Reader { splits_lists: false, ..Reader::new(text) };
+    Ok(reader.document(budget)?.map(|parsed| parsed.value).unwrap_or_default())
 }
 
 fn check_depth(depth: usize) -> Result<(), String> {

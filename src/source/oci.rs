@@ -2,6 +2,7 @@
 
 mod authorization;
 mod bundle;
+pub mod copy;
 pub mod cosign;
 pub mod credentials;
 mod image_manifest;
@@ -17,7 +18,10 @@ use std::path::PathBuf;
 
 pub use oci_spec::distribution::Reference;
 
-use crate::util::text::{elide, printable};
+use crate::{
+    manifest::images,
+    util::text::{elide, printable},
+};
 
 /// On a pushed image's manifest, and so under its signature.
 const VERSION_ANNOTATION: &str = "dev.mainstay.version";
@@ -53,14 +57,15 @@ pub fn parse(image: &str) -> Result<Reference, String> {
 }
 
 impl Settings {
+    pub fn is_insecure(&self, host: &str) -> bool {
+        self.insecure_registry.iter().any(|insecure| insecure == host)
+    }
+
     /// Where to look for an image: its mirrors in the order given, and then where it says.
     fn locations(&self, image: &Reference) -> Vec<Reference> {
         let whole = image.whole();
-        let mirrored = |(source, mirror): &(String, String)| {
-            let boundaries = if source.contains('/') { &['/', ':', '@'][..] } else { &['/'] };
-            let rest = whole.strip_prefix(source).filter(|rest| rest.starts_with(boundaries))?;
-            parse(&format!("{mirror}{rest}")).ok()
-        };
+        let mirrored =
+            |(source, mirror): &(String, String)| parse(&images::moved(&whole, source, mirror)?).ok();
         self.registry_mirror.iter().filter_map(mirrored).chain([image.clone()]).collect()
     }
 }

@@ -3,32 +3,40 @@
 use std::{error::Error, io, path::Path, time::Duration};
 
 use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
+use hyper::body::Bytes;
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
-use reqwest::{Certificate, Client, RequestBuilder, Response};
+use reqwest::{Certificate, Client, ClientBuilder, RequestBuilder, Response};
 
 use super::{
     backoff,
     text::{cause, elide, printable},
 };
 
+pub const CUT_SHORT: &str = "the answer was cut short";
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// For each read, so that a large download may take longer.
 const SILENCE_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Trusts the system's authorities and those in the file, and honours the proxy variables.
 pub fn client(ca_file: Option<&Path>) -> Result<Client, String> {
+    builder(ca_file)?.read_timeout(SILENCE_DEADLINE).build().map_err(describe)
+}
+
+/// For a long upload, which reqwest would count as silence. Each request must bring its own deadline.
+pub fn uploading_client(ca_file: Option<&Path>) -> Result<Client, String> {
+    builder(ca_file)?.build().map_err(describe)
+}
+
+fn builder(ca_file: Option<&Path>) -> Result<ClientBuilder, String> {
     #[expect(deprecated, reason = "ring is the one provider, and reqwest needs it installed")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let authorities =
         ca_file.map(|path| read_authorities(path).map_err(|why| format!("{}: {why}", path.display())));
-    Client::builder()
+    Ok(Client::builder()
         .user_agent(concat!("mainstay/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_DEADLINE)
-        .read_timeout(SILENCE_DEADLINE)
         .referer(false)
-        .tls_certs_merge(authorities.transpose()?.unwrap_or_default())
-        .build()
-        .map_err(describe)
+        .tls_certs_merge(authorities.transpose()?.unwrap_or_default()))
 }
 
 fn read_authorities(path: &Path) -> Result<Vec<Certificate>, String> {
@@ -84,10 +92,19 @@ pub fn describe(error: reqwest::Error) -> String {
     elide(&printable(&cause(&error.without_url())), 300)
 }
 
+/// The next part of a body. Whoever can start over may do so after an error that has [`CUT_SHORT`].
+pub async fn chunk(response: &mut Response) -> Result<Option<Bytes>, String> {
+    let explain = |error: reqwest::Error| match error.is_timeout() {
+        true => describe(error),
+        false => format!("{CUT_SHORT}: {}", describe(error)),
+    };
+    response.chunk().await.map_err(explain)
+}
+
 /// The whole body, unless it is larger than the limit.
 pub async fn read(mut response: Response, limit: usize) -> Result<Vec<u8>, String> {
     let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(describe)? {
+    while let Some(chunk) = chunk(&mut response).await? {
         if body.len() + chunk.len() > limit {
             return Err(format!("the answer is larger than {} MiB", limit >> 20));
         }

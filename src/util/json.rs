@@ -7,6 +7,7 @@ use serde_json::Value;
 pub trait Json {
     fn text(&self) -> &str;
     fn items(&self) -> &[Value];
+    fn at(&self, path: &[&str]) -> &Value;
     /// The UID of the owner that controls this object.
     fn controller_uid(&self) -> &str;
     /// The list at a JSON pointer.
@@ -21,9 +22,13 @@ pub trait Json {
 
 impl Json for Value {
     fn append(&mut self, path: &[&str], item: Value) {
-        let mut items = path.iter().fold(&*self, |value, key| &value[key]).items().to_vec();
+        let mut items = self.at(path).items().to_vec();
         items.push(item);
         self.set(path, items.into());
+    }
+
+    fn at(&self, path: &[&str]) -> &Value {
+        path.iter().fold(self, |value, key| &value[key])
     }
 
     fn controller_uid(&self) -> &str {
@@ -57,6 +62,16 @@ impl Json for Value {
         }
         *place = value;
     }
+}
+
+pub fn pointer_steps(pointer: &str) -> Vec<String> {
+    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
+}
+
+/// Of the list's item that a step names, by its `name` or its position.
+pub fn position(list: &Value, step: &str) -> Option<usize> {
+    let named = list.items().iter().position(|item| item["name"] == step);
+    named.or_else(|| step.parse().ok().filter(|index| *index < list.items().len()))
 }
 
 /// Whether two values differ only in members that are empty or zero, which Go clients add and drop.

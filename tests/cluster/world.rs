@@ -193,7 +193,9 @@ impl World {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", &self.scratch.path);
         command.env("KUBECONFIG", &self.plane().kubeconfig).env("MAINSTAY_RELEASE_DIR", &self.scratch.path);
+        let authorities = Some(self.scratch.path.join("trusted.crt")).filter(|file| file.exists());
         command
+            .envs(authorities.map(|file| ("SSL_CERT_FILE", file)))
             .env("MAINSTAY_RELEASE_QUIET_PERIOD", "0s")
             .env("COSIGN_PASSWORD", "")
             .current_dir(&self.scratch.path);

@@ -2,6 +2,7 @@
 
 mod daemon_sets;
 mod deployments;
+mod from_helm;
 mod jobs;
 mod pruning;
 mod stateful_sets;

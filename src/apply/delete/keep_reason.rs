@@ -9,6 +9,13 @@ use crate::{
 };
 
 pub const TERMINATING: &str = "is deleted and waits for its finalizers";
+const UNTIL_FREE: &str = "; it goes once it is free";
+const UNTIL_NAMED: &str = ", so only a delete manifest removes it";
+
+/// A reason without its word on what comes next, for when the release is no longer held.
+pub fn without_outlook(reason: &str) -> &str {
+    reason.trim_end_matches(UNTIL_FREE).trim_end_matches(UNTIL_NAMED)
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum KeepReason {
@@ -54,7 +61,7 @@ impl fmt::Display for KeepReason {
                 format!("deleting it would take {object} of ClusterVersion {release}")
             }
             Self::HandedOver(release) => format!("was left for ClusterVersion {release} to take over"),
-            Self::HoldsData => "holds data, so only a delete manifest removes it".into(),
+            Self::HoldsData => format!("holds data{UNTIL_NAMED}"),
             Self::OwnsData(dependent) => format!("deleting it would take {dependent}"),
             Self::HoldsMarked(object) => format!("deleting it would take {object}, which is marked to keep"),
             Self::ForeignKeys(keys) => {
@@ -71,7 +78,7 @@ impl fmt::Display for KeepReason {
                 format!("its running pods cannot take the new claim {name}; scale it to 0 first")
             }
             Self::Earlier(text) => text.clone(),
-            Self::InUse(Use { user, .. }) => format!("{user} still uses it; it goes once it is free"),
+            Self::InUse(Use { user, .. }) => format!("{user} still uses it{UNTIL_FREE}"),
             Self::AwaitsFinalizer(other) => format!("it goes once {other} has finished finalizing"),
         };
         formatter.write_str(&printable(&text))

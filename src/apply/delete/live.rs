@@ -11,6 +11,7 @@ use crate::{
     },
     apply::{managed_fields::ownership::Ownership, secret_keys},
     manifest::keep,
+    manifest::pod_spec::pod_spec,
     util::json::Json,
 };
 
@@ -112,7 +113,7 @@ impl Live {
                 Vec::new()
             },
             defines: pair(&spec["group"], &spec["names"]["kind"]).filter(|_| id.is(CRD)),
-            account: users::pod_spec(id.group_kind(), object).map(|pod| users::account(id.namespace(), pod)),
+            account: pod_spec(id.group_kind(), object).map(|pod| users::account(id.namespace(), pod)),
             role: id.is_binding().then(|| role(&id, &object["roleRef"])),
             subjects: object["subjects"]
                 .items()

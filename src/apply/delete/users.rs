@@ -17,7 +17,10 @@ use serde_json::Value;
 use crate::{
     api::object_id::{CLAIM, CONFIG_MAP, GroupKind, JOB, ObjectId, POD, SECRET, SERVICE_ACCOUNT},
     k8s::{client::Client, discovery::Resource, error::ApiError},
-    manifest::{Intent, Manifest},
+    manifest::{
+        Intent, Manifest,
+        pod_spec::{configuration, pod_spec},
+    },
     util::json::Json,
 };
 
@@ -113,17 +116,6 @@ impl Users {
     }
 }
 
-pub fn pod_spec<'a>(kind: GroupKind, object: &'a Value) -> Option<&'a Value> {
-    match kind {
-        POD => Some(&object["spec"]),
-        ("apps", "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet") | JOB => {
-            Some(&object["spec"]["template"]["spec"])
-        }
-        ("batch", "CronJob") => Some(&object["spec"]["jobTemplate"]["spec"]["template"]["spec"]),
-        _ => None,
-    }
-}
-
 pub fn account(namespace: &str, pod: &Value) -> ObjectId {
     let name = pod["serviceAccountName"].as_str().filter(|name| !name.is_empty());
     ObjectId::new(SERVICE_ACCOUNT, namespace, name.unwrap_or("default"))
@@ -150,37 +142,10 @@ pub fn used_by(user: &ObjectId, object: &Value) -> Vec<ObjectId> {
         named.push((RESOURCE_CLAIM, &claim["resourceClaimName"]));
         named.push((RESOURCE_CLAIM_TEMPLATE, &claim["resourceClaimTemplateName"]));
     }
-    for container in
-        ["containers", "initContainers", "ephemeralContainers"].iter().flat_map(|key| pod[key].items())
-    {
-        for source in container["envFrom"].items() {
-            named.extend([
-                (CONFIG_MAP, &source["configMapRef"]["name"]),
-                (SECRET, &source["secretRef"]["name"]),
-            ]);
-        }
-        for source in container["env"].items().iter().map(|variable| &variable["valueFrom"]) {
-            named.extend([
-                (CONFIG_MAP, &source["configMapKeyRef"]["name"]),
-                (SECRET, &source["secretKeyRef"]["name"]),
-            ]);
-        }
-    }
-    for volume in pod["volumes"].items() {
-        named.push((CLAIM, &volume["persistentVolumeClaim"]["claimName"]));
-        for source in volume["projected"]["sources"].items().iter().chain([volume]) {
-            named.extend([(CONFIG_MAP, &source["configMap"]["name"]), (SECRET, &source["secret"]["name"])]);
-        }
-        // `secret`, `csi` and the in-tree storage drivers each name a Secret in one of these ways.
-        for driver in volume.as_object().into_iter().flat_map(|volume| volume.values()) {
-            let secrets = [
-                &driver["secretName"],
-                &driver["secretRef"]["name"],
-                &driver["nodePublishSecretRef"]["name"],
-            ];
-            named.extend(secrets.map(|name| (SECRET, name)));
-        }
-    }
+    named.extend(configuration(pod));
+    named.extend(
+        pod["volumes"].items().iter().map(|volume| (CLAIM, &volume["persistentVolumeClaim"]["claimName"])),
+    );
     let identify = |(kind, name): (GroupKind, &Value)| {
         let namespace = if matches!(kind, PRIORITY_CLASS | RUNTIME_CLASS) { "" } else { user.namespace() };
         Some(ObjectId::new(kind, namespace, name.as_str()?))

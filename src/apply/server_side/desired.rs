@@ -18,6 +18,7 @@ use crate::{
         request::{ApplyRequest, Autoscaler},
     },
     k8s::error::{ApiError, Class},
+    manifest::object::RESTARTED_AT,
     util::json::Json,
 };
 
@@ -46,6 +47,10 @@ pub async fn object_over(
         is_autoscaled = autoscaler.is_some() || is_handed_over;
     }
     rules::fit(&mut desired, &Subject { kind: id.group_kind(), live, ownership, is_autoscaled });
+    // Dropping the time of an earlier holder's restart would be another restart.
+    if desired.at(&RESTARTED_AT).is_null() && live.at(&RESTARTED_AT).is_string() {
+        desired.set(&RESTARTED_AT, live.at(&RESTARTED_AT).clone());
+    }
     for pointer in &request.policy.options.ignored_fields {
         ignored_fields::keep_live(&mut desired, live, pointer);
     }

@@ -2,27 +2,21 @@
 
 use serde_json::Value;
 
-use crate::util::json::Json;
+use crate::util::json::{pointer_steps, position};
 
 /// Gives the field at a JSON pointer its live value, or removes it if the live object lacks it.
 /// Merely omitting it would make the apply delete it.
 pub fn keep_live(desired: &mut Value, live: &Value, pointer: &str) {
-    let steps: Vec<String> =
-        pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect();
-    copy(desired, live, &steps);
+    copy(desired, live, &pointer_steps(pointer));
 }
 
 fn copy(desired: &mut Value, live: &Value, steps: &[String]) {
     let Some((step, rest)) = steps.split_first() else { return };
-    let position = |list: &Value| {
-        let named = list.items().iter().position(|item| item["name"] == **step);
-        named.or_else(|| step.parse().ok().filter(|index| *index < list.items().len()))
-    };
-    let source = position(live).map_or_else(|| live.get(step), |index| live.get(index));
+    let source = position(live, step).map_or_else(|| live.get(step), |index| live.get(index));
     if desired.is_null() && source.is_some() {
         *desired = if live.is_array() { Value::Array(Vec::new()) } else { Value::Object(Default::default()) };
     }
-    let index = position(desired);
+    let index = position(desired, step);
     match (desired, source, rest.is_empty()) {
         (Value::Object(map), Some(value), true) => drop(map.insert(step.clone(), value.clone())),
         (Value::Object(map), None, true) => drop(map.remove(step)),

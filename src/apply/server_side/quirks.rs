@@ -6,11 +6,15 @@ use crate::{
     api::object_id::{ObjectId, SERVICE},
     apply::{cached_object::CachedObject, managed_fields::ownership::Ownership},
     k8s::error::{ApiError, Class},
+    manifest::object::RESTARTED_AT,
     util::json::Json,
 };
 
 /// Whether the write changes a field that takes a closer look than the cache gives.
 pub fn may_apply(desired: &Value, live: &CachedObject) -> bool {
+    if live.was_restarted && desired.at(&RESTARTED_AT).is_null() {
+        return true;
+    }
     let (stated, live) = (&desired["spec"], live.status_view());
     let is_rescaled = stated["replicas"] != live["spec"]["replicas"]
         && !(stated["replicas"].is_null() && live["spec"]["replicas"] == 1);

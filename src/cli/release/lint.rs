@@ -1,11 +1,12 @@
 //! `mainstay release lint`.
 
-use std::{collections::BTreeMap, io::Write, path::PathBuf, process::ExitCode, time::Duration};
+use std::{collections::BTreeMap, io::Write, path::PathBuf, time::Duration};
 
 use serde_json::Value;
 
 use crate::{
     api::cluster_version::{Capabilities, ClusterVersionSpec},
+    cli::table,
     manifest,
     manifest::{Inputs, Intent, LoadedRelease, prerequisites::out_of_order, problem::Problems},
     source::folder,
@@ -42,31 +43,25 @@ pub struct Arguments {
     set: Vec<(String, Value)>,
 }
 
-fn assignment(text: &str) -> Result<(String, Value), String> {
+pub fn assignment(text: &str) -> Result<(String, Value), String> {
     let (name, value) = text.split_once('=').ok_or("must look like replicas=3")?;
     Ok((name.into(), serde_saphyr::from_str(value).map_err(|error| error.to_string())?))
 }
 
-pub fn refuse(problems: &Problems) -> anyhow::Result<ExitCode> {
-    let mut errors = std::io::stderr().lock();
-    problems.all().iter().try_for_each(|problem| writeln!(errors, "{problem}"))?;
-    writeln!(errors, "Refused: {}", counted(problems.all().len(), "problem"))?;
-    Ok(ExitCode::FAILURE)
+pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    let list_objects = arguments.objects;
+    describe(&load(arguments)?, list_objects)
 }
 
-pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let list_objects = arguments.objects;
+pub fn describe(release: &LoadedRelease, list_objects: bool) -> anyhow::Result<()> {
     let mut out = std::io::stdout().lock();
-    let release = match load(arguments) {
-        Ok(release) => release,
-        Err(problems) => return refuse(&problems),
-    };
     let stages: Vec<_> = release.manifests.chunk_by(|left, right| left.stage == right.stage).collect();
     let mut rows = Vec::new();
     if list_objects {
         rows.push(["STAGE", "OBJECT", "ACTION", "FILE", "DIGEST"].map(String::from).into());
         for manifest in &release.manifests {
             let action = match manifest.intent {
+                Intent::Hold if manifest.run_on.is_some() => "hook",
                 Intent::Hold => "hold",
                 Intent::CreateOnly => "create-only",
                 Intent::Delete => "delete",
@@ -84,7 +79,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
             rows.push(vec![manifests[0].stage.to_string(), manifests.len().to_string(), kinds]);
         }
     }
-    write!(out, "{}", super::table(&rows, "")?)?;
+    write!(out, "{}", table(&rows, "")?)?;
     release.skipped.iter().try_for_each(|skipped| writeln!(out, "skipped: {skipped}"))?;
     for (manifest, needed) in out_of_order(&release.manifests) {
         let message = format!(
@@ -99,7 +94,7 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         counted(release.manifests.len(), "object"),
         counted(stages.len(), "stage")
     )?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn load(arguments: Arguments) -> Result<LoadedRelease, Problems> {

@@ -1,4 +1,4 @@
-//! Decides whether to accept the requested release. Writes nothing.
+//! Decides whether to accept the requested release. It writes nothing but a copy of the release's files.
 
 pub mod dry_run;
 pub mod fetch;
@@ -23,7 +23,9 @@ use request::{Place, UpdateRequest};
 use super::{
     cache::Informer,
     context::Context,
-    inventory::{Findings, Inventory, Origin, Progress, Release},
+    inventory::{
+        Findings, Inventory, Origin, Progress, Release, restarts, source_copy, source_copy::SourceCopy,
+    },
     prune::{Pruned, Pruner},
 };
 use crate::{
@@ -32,7 +34,8 @@ use crate::{
         condition::wall_clock,
         object_id::ObjectId,
     },
-    manifest::{self, Intent, metadata::Removal, overrides::Overrides, problem::Problem},
+    k8s::server_version,
+    manifest::{self, Intent, metadata::ObjectMatch, overrides::Overrides, problem::Problem},
     source::oci::cosign::Keys,
     util::text::{counted, some_of},
 };
@@ -47,8 +50,9 @@ pub struct NewRelease {
     pub candidate: Release,
     /// What was left out, each with its cause.
     pub skipped: Vec<Problem>,
-    removes: Vec<Removal>,
+    removes: Vec<ObjectMatch>,
     waived_risks: Vec<String>,
+    copy: Option<SourceCopy>,
 }
 
 pub enum Checked {
@@ -96,6 +100,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
             RejectionReason::Paused.because("it passes every check, and waits until spec.paused is unset")
         );
     }
+    store_copy(&context, &request, &new).await;
     let NewRelease { candidate, skipped, waived_risks, .. } = new;
     let mut findings = std::mem::take(&mut report.findings);
     findings.waived.extend(waived_risks);
@@ -121,6 +126,18 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
         informers: report.informers,
         remarks,
     })
+}
+
+/// The copy only spares a later fetch, so a failure refuses nothing.
+async fn store_copy(context: &Context, request: &UpdateRequest, new: &NewRelease) {
+    let Some((copy, owner)) = new.copy.as_ref().zip(request.owner.as_ref()) else { return };
+    let key = |release: &Release| source_copy::key(&release.version, release.source, &release.origin);
+    let held =
+        request.inventory.iter().flat_map(|held| held.accepted().into_iter().chain(held.last_completed()));
+    let others: Vec<_> = held.map(|release| key(&release)).collect();
+    if let Err(error) = copy.save(context, owner, key(&new.candidate), others.into_iter()).await {
+        tracing::warn!(%error, "cannot store a copy of the release's files");
+    }
 }
 
 /// The inventory as it would be, were the candidate accepted now.
@@ -213,15 +230,17 @@ pub fn is_trusted(spec: &ClusterVersionSpec, origin: &Origin) -> bool {
 pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, Rejection> {
     manifest::check_spec(&request.spec).map_err(|problems| RejectionReason::LoadPayload.listing(problems))?;
     let place = fetch::locate(context, request).await?;
-    let new = match recall(request, &place) {
+    let mut new = match recall(request, &place) {
         Some(candidate) => {
-            NewRelease { candidate, skipped: Vec::new(), removes: Vec::new(), waived_risks: Vec::new() }
+            let (skipped, removes, waived_risks, copy) = Default::default();
+            NewRelease { candidate, skipped, removes, waived_risks, copy }
         }
         None => read(context, request, place).await?,
     };
-    let Some(Inventory { progress, contents }) = &request.inventory else {
+    let Some(held @ Inventory { progress, contents }) = &request.inventory else {
         return Ok(Loaded::New(Box::new(new)));
     };
+    restarts::mark(&mut new.candidate.manifests, held, jiff::Timestamp::now());
     let candidate = &new.candidate;
     if (&progress.version, &progress.origin.image, progress.selected)
         == (&candidate.version, &candidate.origin.image, candidate.selected())
@@ -250,11 +269,21 @@ fn recall(request: &UpdateRequest, place: &Place) -> Option<Release> {
 }
 
 async fn read(context: &Context, request: &UpdateRequest, place: Place) -> Result<NewRelease, Rejection> {
-    let Fetched { release, version, origin } =
+    let Fetched { release, version, origin, copy } =
         fetch::load(context, request, place, keys(&request.spec)?.as_ref()).await?;
     versions::check(&request.history, &version, release.metadata.previous.as_deref().unwrap_or_default())
         .or_else(|why| request.unless_forced(why))?;
     let waived_risks = request.check_risks(&version)?;
+    // Once the cluster has left the range, the held release must still take new values, and the way back work.
+    let has_run_here = request.history.first().is_some_and(|current| current.version == version)
+        || versions::is_rollback(&request.history, &version);
+    if let Some(range) = release.metadata.kube_version.as_ref().filter(|_| !has_run_here) {
+        let running = server_version::read(&context.client).await?;
+        if !range.has(&running) {
+            request
+                .unless_forced(format_args!("it needs Kubernetes {range}, and the cluster runs {running}"))?;
+        }
+    }
     origin.image.iter().try_for_each(|image| request.check_image(image, &version))?;
 
     let declared_before = request.inventory.iter().flat_map(|inventory| &inventory.progress.variables);
@@ -267,12 +296,14 @@ async fn read(context: &Context, request: &UpdateRequest, place: Place) -> Resul
         known_capabilities: release.known_capabilities,
         enabled_capabilities: release.enabled_capabilities,
         health_checks: release.metadata.health_checks,
+        kube_version: release.metadata.kube_version,
     };
     Ok(NewRelease {
         candidate,
         skipped: release.skipped,
         removes: release.metadata.removes.unwrap_or_default(),
         waived_risks,
+        copy,
     })
 }
 

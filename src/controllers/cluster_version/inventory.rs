@@ -4,9 +4,12 @@
 mod before_rollout;
 mod dropped;
 pub mod history;
+mod hooks;
 mod migration;
 mod progress;
+pub mod restarts;
 pub mod retained;
+pub mod source_copy;
 pub mod store;
 
 use std::{
@@ -27,7 +30,7 @@ use crate::{
         version::Version,
     },
     apply::delete::{Cause, retention::Retention},
-    manifest::{Intent, Manifest, overrides::Overrides, stage::Stage},
+    manifest::{Intent, Manifest, kube_version::KubeVersions, overrides::Overrides, stage::Stage},
     util::digest::Digest,
 };
 
@@ -74,15 +77,34 @@ pub struct Release {
     pub enabled_capabilities: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub health_checks: Vec<HealthCheck>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kube_version: Option<KubeVersions>,
 }
 
 impl Release {
+    /// With no version or origin.
+    pub fn of(manifests: Vec<Arc<Manifest>>) -> Self {
+        let (version, origin, variables, known_capabilities, enabled_capabilities) = Default::default();
+        Self {
+            version,
+            source: Digest::of([""]),
+            origin,
+            variables,
+            manifests,
+            known_capabilities,
+            enabled_capabilities,
+            health_checks: Vec::new(),
+            kube_version: None,
+        }
+    }
+
     pub fn selected(&self) -> Digest {
         let manifests = self.manifests.iter();
         let mut parts: Vec<String> =
             manifests.map(|manifest| format!("{} {}", manifest.stage, manifest.digest)).collect();
         parts.sort();
         parts.extend(self.health_checks.iter().map(|check| serde_json::json!(check).to_string()));
+        parts.extend(self.kube_version.iter().map(ToString::to_string));
         Digest::of(parts.iter().chain(&self.enabled_capabilities))
     }
 }
@@ -132,6 +154,7 @@ impl Inventory {
             known_capabilities,
             enabled_capabilities,
             health_checks,
+            kube_version,
         } = candidate;
         let fallback = previous.and_then(Self::last_completed);
         let going_back = history::is_going_back(history, &version);
@@ -177,6 +200,7 @@ impl Inventory {
         }
         let spent = spent(previous, &held_before, &contents.target, going_back, findings);
         contents.adopted = Some(adopted(previous, findings));
+        let due_hooks = hooks::due(previous, &contents, findings, going_back);
         let previous = previous.map(|previous| &previous.progress);
         let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
         // A release has taken the object again, which ends what a delete manifest began.
@@ -230,6 +254,8 @@ impl Inventory {
             unwritten: BTreeSet::new(),
             amendments: 0,
             health_checks,
+            kube_version,
+            due_hooks,
             history: Vec::new(),
         };
         Self::new(progress, contents)
@@ -249,6 +275,7 @@ impl Inventory {
             known_capabilities,
             enabled_capabilities,
             health_checks: self.progress.health_checks.clone(),
+            kube_version: self.progress.kube_version.clone(),
         })
     }
 
@@ -264,9 +291,10 @@ impl Inventory {
     }
 
     pub fn rolled_back(&self, reason: String, history: &[HistoryEntry], now: Timestamp) -> Option<Self> {
-        let fallback = Release { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
+        let mut fallback = Release { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
+        restarts::mark(&mut fallback.manifests, self, now);
         let mut back = Self::accept(Some(self), fallback, history, &Findings::default(), now);
-        back.progress.had_pods.clear();
+        (back.progress.had_pods, back.progress.due_hooks) = Default::default();
         // The spec still asks for the release that failed first.
         let asked = self.progress.given_up().map_or(&self.progress.origin, |(_, failed)| failed);
         let failed = Origin { shaping: self.progress.origin.shaping, ..asked.clone() };
@@ -472,16 +500,7 @@ mod tests {
                 (format!("{stage}-x/{name}.yaml"), text)
             })
             .collect();
-        Release {
-            version: "1".into(),
-            source: Digest::of([""]),
-            manifests: select_files(&files).unwrap().manifests,
-            origin: Origin::default(),
-            variables: [].into(),
-            known_capabilities: [].into(),
-            enabled_capabilities: [].into(),
-            health_checks: Vec::new(),
-        }
+        Release { version: "1".into(), ..Release::of(select_files(&files).unwrap().manifests) }
     }
 
     proptest! {

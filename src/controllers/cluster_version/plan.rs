@@ -26,6 +26,7 @@ use super::{
     context::Context,
     inventory::{Inventory, store::Store},
     sync::blocker::BlockerReason,
+    values_from,
 };
 use crate::{
     api::{
@@ -90,6 +91,8 @@ pub struct Change {
     pub outcome: &'static str,
     pub file: String,
     pub restarts: bool,
+    /// Nothing changes but that it gets mainstay's label.
+    pub only_label: bool,
     /// Why no dry run could tell; the rest is then a guess.
     pub unchecked: Option<String>,
     pub diff: Option<String>,
@@ -127,13 +130,7 @@ pub async fn plan(
     draft: Option<PathBuf>,
     waive: Vec<String>,
 ) -> Result<Plan, Rejection> {
-    let mut inventory = None;
-    context.owners.announce(&name.into(), 0);
-    context.owners.mark_restored(name);
-    for object in all {
-        let loaded = restore(&context, object).await?;
-        inventory = inventory.or(loaded.filter(|_| object.name_any() == name));
-    }
+    let mut inventory = restore_all(&context, all, name).await?;
     let status = all
         .iter()
         .find(|object| object.name_any() == name)
@@ -153,17 +150,22 @@ pub async fn plan(
         .extend(status.holds.iter().map(|hold| format!("on hold, so a stage that changes it waits: {hold}")));
     // Here `force` always counts as set anew; no stored generation is negative.
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
-    let request = UpdateRequest {
-        name: name.into(),
-        generation: -1,
-        spec,
-        inventory,
-        history: status.history,
-        updates: status.updates,
-        draft,
-        waive,
+    let verdict = async {
+        let request = UpdateRequest {
+            name: name.into(),
+            generation: -1,
+            external_values: values_from::read(&context, &spec).await?,
+            spec,
+            inventory,
+            history: status.history,
+            updates: status.updates,
+            owner: None,
+            draft,
+            waive,
+        };
+        foresee(context, &request, &status.blockers, &mut plan).await
     };
-    match foresee(context, &request, &status.blockers, &mut plan).await {
+    match verdict.await {
         // What this machine cannot reach, the operator may.
         Err(rejection)
             if matches!(
@@ -178,6 +180,22 @@ pub async fn plan(
             ..plan
         }),
     }
+}
+
+/// Learns which release has which object, and returns the inventory of the one with that name.
+pub(super) async fn restore_all(
+    context: &Arc<Context>,
+    all: &[ClusterVersion],
+    name: &str,
+) -> Result<Option<Inventory>, Rejection> {
+    let mut inventory = None;
+    context.owners.announce(&name.into(), 0);
+    context.owners.mark_restored(name);
+    for object in all {
+        let loaded = restore(context, object).await?;
+        inventory = inventory.or(loaded.filter(|_| object.name_any() == name));
+    }
+    Ok(inventory)
 }
 
 async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Option<Inventory>, Rejection> {
@@ -242,6 +260,20 @@ async fn foresee(
     for DryRunResult { manifest, warnings, .. } in &report.results {
         plan.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", manifest.id)));
     }
+    // Only the dry runs tell an adoption, and its hooks, from an install.
+    let accepted = new.as_ref().map(|new| {
+        Inventory::accept(
+            held,
+            new.candidate.clone(),
+            &request.history,
+            &report.findings,
+            proposed.progress.started,
+        )
+    });
+    let progress = &accepted.as_ref().unwrap_or(&proposed).progress;
+    report.results.retain(|found| {
+        !progress.skips_hook(&found.manifest) || matches!(found.finding, Some(DryRunFinding::Fault(_)))
+    });
     plan.stages = stages(&proposed, &report, &held.map(Inventory::taken).unwrap_or_default());
     if proposed.contents.target.iter().any(|manifest| manifest.id.is_workload()) {
         plan.warnings.extend(lost_nodes(&context).await);
@@ -323,7 +355,7 @@ fn stages(proposed: &Inventory, report: &Report, taken: &HashSet<&ObjectId>) -> 
 }
 
 fn change(
-    DryRunResult { manifest, outcome, diff, restarts_pods, finding, .. }: &DryRunResult,
+    DryRunResult { manifest, outcome, diff, restarts_pods, only_label, finding, .. }: &DryRunResult,
     taken: &HashSet<&ObjectId>,
 ) -> Option<Change> {
     let (word, unchecked) = match (outcome, finding) {
@@ -344,6 +376,7 @@ fn change(
         outcome: word,
         file: manifest.origin(),
         restarts: *restarts_pods,
+        only_label: *only_label && word == "adopted",
         unchecked,
         diff: diff.clone(),
     })

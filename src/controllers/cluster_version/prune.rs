@@ -165,8 +165,9 @@ impl Pruner {
             let request = DeleteRequest { finalizing: awaited.clone(), ..request };
             (deleter.delete(&request, live.clone()).await, request.cause, live)
         });
-        let results: Vec<(_, Cause, Live)> =
+        let mut results: Vec<(_, Cause, Live)> =
             deletions.buffer_unordered(self.context.settings.concurrency.into()).collect().await;
+        results.sort_by(|(.., left), (.., right)| left.id.cmp(&right.id));
         if results.iter().any(|(result, ..)| {
             matches!(result, Ok(Deletion { stays: Some(KeepReason::AwaitsFinalizer(_)), .. }))
         }) {

@@ -41,11 +41,12 @@ use super::{
     rollout::{self, Cause, Effect, Rollout, Transition},
     status::{Situation, publish::publish, report},
     sync::{Tracker, blocker::BlockerReason},
+    values_from,
 };
 use crate::{
     api::cluster_version::{CRD_SCHEMA_CHECK, ClusterVersion, HistoryEntry},
     apply::request::Applied,
-    k8s::{error::Class, events::Event},
+    k8s::{error::Class, events::Event, server_version},
     manifest::overrides::Overrides,
     source,
     util::task::Task,
@@ -70,6 +71,9 @@ pub struct Reconciler {
     prune_task: PruneTask,
     storage: Storage,
     channel: Channel,
+    values: values_from::Follower,
+    /// While the release has a `kubeVersion`.
+    server_version: Option<server_version::Follower>,
     summary: Summary,
 }
 
@@ -97,6 +101,8 @@ impl Reconciler {
             prune_task: PruneTask::new(),
             storage: Storage::new(Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default())),
             channel: Channel::new(&object, &status, channels, context.settings.registry.ca_file.clone()),
+            values: values_from::Follower::new(&context, &object.spec.values_from),
+            server_version: None,
             summary: Summary::new(status),
             context,
             reporter,
@@ -137,6 +143,8 @@ impl Reconciler {
                         self.tell_acceptance(machine::Event::OfferChanged);
                     }
                 }
+                () = self.values.changed() => self.check_anew(),
+                Some(()) = OptionFuture::from(self.server_version.as_mut().map(server_version::Follower::changed)) => {}
                 Ok(()) = owners.changed() => self.on_owners(),
                 Some(()) = timer => {}
             }
@@ -165,7 +173,7 @@ impl Reconciler {
             self.tell_rollout(rollout::Event::Tick);
         }
         // A check needs the inventory as it is stored, and the channel may have the image or know of a risk.
-        if self.storage.is_idle() && self.channel.follower.is_informed() {
+        if self.storage.is_idle() && self.channel.follower.is_informed() && self.values.is_informed() {
             self.tell_acceptance(machine::Event::MayCheck);
         }
         self.storage.tidy(now);
@@ -184,25 +192,30 @@ impl Reconciler {
 
     fn tell_acceptance(&mut self, event: machine::Event) {
         match self.acceptance.step(event, Instant::now()) {
-            Some(machine::Effect::StartCheck) => {
-                let request = UpdateRequest {
-                    name: self.reporter.name.clone(),
-                    generation: self.generation(),
-                    spec: self.object.spec.clone(),
-                    inventory: self.inventory.clone(),
-                    history: self.history.clone(),
-                    updates: self.channel.follower.offer().updates,
-                    draft: None,
-                    waive: Vec::new(),
-                };
-                self.check = Task::spawn(acceptance::check(self.context.clone(), request));
-            }
+            Some(machine::Effect::StartCheck) => self.start_check(),
             Some(machine::Effect::Decided) => {
                 self.context.owners.mark_checked(&self.reporter.name, self.generation())
             }
             Some(machine::Effect::Postponed(error)) => tracing::warn!(%error, "cannot check the release yet"),
             None => {}
         }
+    }
+
+    fn start_check(&mut self) {
+        let request = self.values.current().map(|external_values| UpdateRequest {
+            name: self.reporter.name.clone(),
+            generation: self.generation(),
+            spec: self.object.spec.clone(),
+            external_values,
+            inventory: self.inventory.clone(),
+            history: self.history.clone(),
+            updates: self.channel.follower.offer().updates,
+            owner: self.object.owner_ref(&()),
+            draft: None,
+            waive: Vec::new(),
+        });
+        let context = self.context.clone();
+        self.check = Task::spawn(async { acceptance::check(context, request?).await });
     }
 
     fn tell_rollout(&mut self, event: rollout::Event) {
@@ -248,6 +261,9 @@ impl Reconciler {
     fn on_spec(&mut self, object: Arc<ClusterVersion>) {
         if object.metadata.generation != self.object.metadata.generation {
             (self.overrides, self.object) = (Overrides::new(&object.spec.overrides), object);
+            if self.values.sources != self.object.spec.values_from {
+                self.values = values_from::Follower::new(&self.context, &self.object.spec.values_from);
+            }
             self.check_anew();
             self.follow_inventory();
         }
@@ -424,6 +440,12 @@ impl Reconciler {
         self.channel
             .aim(&self.object.spec, self.inventory.as_ref().map(|inventory| &*inventory.progress.version));
         let Some(inventory) = &self.inventory else { return };
+        let follow_server = || server_version::Follower::new(self.context.client.clone());
+        self.server_version = inventory
+            .progress
+            .kube_version
+            .as_ref()
+            .map(|_| self.server_version.take().unwrap_or_else(follow_server));
         history::record(&mut self.history, inventory.progress.history_entry());
         history::explain_interruption(&mut self.history, &inventory.progress);
         self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
@@ -469,6 +491,7 @@ impl Reconciler {
             verdict,
             offer: self.channel.follower.offer(),
             not_upgradeable: &self.tracker.not_upgradeable,
+            server_version: self.server_version.as_ref().and_then(server_version::Follower::latest),
             left: &self.tracker.left,
             foreign_keys: &self.tracker.foreign_keys,
             unmatched_overrides: &self.unmatched_overrides,

@@ -38,6 +38,7 @@ pub struct Situation<'a> {
     pub verdict: &'a Result<String, Rejection>,
     pub offer: Offer,
     pub not_upgradeable: &'a BTreeMap<ObjectId, Box<str>>,
+    pub server_version: Option<semver::Version>,
     /// See the fields of `Tracker`.
     pub left: &'a BTreeMap<ObjectId, String>,
     pub foreign_keys: &'a BTreeMap<ObjectId, Box<str>>,
@@ -214,6 +215,10 @@ impl Situation<'_> {
                 "A rollout is under way, and a new target would interrupt it".into(),
             ));
         }
+        let range = self.inventory.and_then(|inventory| inventory.progress.kube_version.as_ref());
+        let objection =
+            range.zip(self.server_version.as_ref()).and_then(|(range, running)| range.objection(running));
+        reasons.extend(objection.map(|message| ("KubernetesVersion", message)));
         if self.overrides.has_unmanaged() {
             reasons.push((
                 "ClusterVersionOverrides",
@@ -226,7 +231,7 @@ impl Situation<'_> {
             _ => finding(
                 false,
                 "MultipleReasons",
-                some_of(reasons.iter().map(|(_, message)| message), 3, ". "),
+                some_of(reasons.iter().map(|(_, message)| message), 4, ". "),
             ),
         }
     }

@@ -37,6 +37,10 @@ pub struct Pool {
     connections: Mutex<Option<(Arc<Session>, kube::Client)>>,
 }
 
+pub fn is_watch(request: &Request<Body>) -> bool {
+    request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"))
+}
+
 impl Pool {
     pub fn client(shared: &Arc<Shared>, pages: Arc<Pages>, deadline: Duration) -> kube::Client {
         let pool = Arc::new(Self { shared: shared.clone(), deadline, connections: Mutex::default() });
@@ -50,9 +54,7 @@ impl Pool {
     /// The deadline ends at the response's head, so it also covers the opening of a watch.
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let deadline = tokio::time::Instant::now() + self.deadline;
-        let is_watch =
-            request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
-        let verb = if is_watch { "WATCH".to_owned() } else { request.method().to_string() };
+        let verb = if is_watch(&request) { "WATCH".to_owned() } else { request.method().to_string() };
         let late = |_| Err(ApiError::new(Class::Unavailable, "the credential plugin has not answered"));
         let connected = timeout_at(deadline, self.connect()).await.unwrap_or_else(late);
         let (session, client) = connected.inspect_err(|_| self.record(&verb, Outcome::NoCredentials))?;

@@ -16,6 +16,7 @@ const OBJECTS: usize = 50_000;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct ImageManifest {
+    pub config: Option<Descriptor>,
     #[serde(deserialize_with = "null_as_empty")]
     pub layers: Vec<Descriptor>,
     #[serde(deserialize_with = "null_as_empty")]
@@ -32,6 +33,9 @@ pub struct Descriptor {
     pub artifact_type: String,
     digest: String,
     pub size: u64,
+    /// Where a layer is that registries do not hold.
+    #[serde(deserialize_with = "null_as_empty")]
+    pub urls: Vec<String>,
     #[serde(deserialize_with = "null_as_empty")]
     pub annotations: BTreeMap<String, String>,
     #[serde(deserialize_with = "null_as_empty")]

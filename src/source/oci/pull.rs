@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     manifest::SourceFile,
-    util::{digest::Digest, http_client, task::off_thread},
+    util::{backoff, digest::Digest, http_client, task::off_thread},
 };
 
 /// For each mirror.
@@ -35,11 +35,13 @@ pub struct Failure {
     /// Some registry has the image, with no signature that counts.
     pub untrusted: bool,
     pub message: String,
+    /// The longest that a registry has asked to be left alone.
+    pub retry_after: Duration,
 }
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        Self { untrusted: false, message }
+        Self { message, ..Self::default() }
     }
 }
 
@@ -50,24 +52,32 @@ pub async fn pull(
     image: &Reference,
     keys: Option<&Keys>,
 ) -> Result<Pulled, Failure> {
-    let (mut untrusted, mut messages) = (false, Vec::new());
+    let (mut all, mut messages) = (Failure::default(), Vec::new());
     for location in settings.locations(image) {
-        let attempt =
-            async { pull_from(Repository::open(settings, credentials, &location)?, image, keys).await };
+        let attempt = || async {
+            let mut repository = Repository::open(settings, credentials, &location)?;
+            let pulled = pull_from(&mut repository, image, keys).await;
+            pulled.map_err(|failure| Failure { retry_after: repository.retry_after, ..failure })
+        };
+        let is_cut_short = |failure: &Failure| failure.message.contains(http_client::CUT_SHORT);
+        let attempt = backoff::retry(attempt, |pulled| {
+            pulled.as_ref().is_err_and(is_cut_short).then_some(Duration::ZERO)
+        });
         let late = |_| Err(format!("it did not arrive in {} minutes", DEADLINE.as_secs() / 60).into());
         match tokio::time::timeout(DEADLINE, Box::pin(attempt)).await.unwrap_or_else(late) {
             Ok(pulled) => return Ok(pulled),
             Err(failure) => {
-                untrusted |= failure.untrusted;
+                all.untrusted |= failure.untrusted;
+                all.retry_after = all.retry_after.max(failure.retry_after);
                 messages.push(format!("{location}: {}", shown(&failure.message)));
             }
         }
     }
-    Err(Failure { untrusted, message: messages.join("; ") })
+    Err(Failure { message: messages.join("; "), ..all })
 }
 
 async fn pull_from(
-    mut repository: Repository<'_>,
+    repository: &mut Repository<'_>,
     image: &Reference,
     keys: Option<&Keys>,
 ) -> Result<Pulled, Failure> {
@@ -76,8 +86,8 @@ async fn pull_from(
     let (digest, mut manifest) = repository.manifest(name).await?.ok_or_else(absent)?;
     let mut signer = None;
     if let Some(keys) = keys {
-        let verified = cosign::verify(&mut repository, &digest, keys).await;
-        signer = Some(verified.map_err(|message| Failure { untrusted: true, message })?);
+        let verified = cosign::verify(repository, &digest, keys).await;
+        signer = Some(verified.map_err(|message| Failure { untrusted: true, ..message.into() })?);
     }
     for _ in 0..INDEX_DEPTH {
         let Some(entry) = manifest.entry_for(architecture()) else { break };
@@ -94,7 +104,7 @@ async fn pull_from(
     }
     let mut tree = Tree::default();
     for (layer, number) in layers.iter().zip(1..) {
-        tree = unpack(&mut repository, layer, tree).await.map_err(|why| format!("layer {number}: {why}"))?;
+        tree = unpack(repository, layer, tree).await.map_err(|why| format!("layer {number}: {why}"))?;
     }
     Ok(Pulled {
         image: image.clone_with_digest(digest).whole(),
@@ -125,7 +135,7 @@ async fn unpack(repository: &mut Repository<'_>, layer: &Descriptor, mut tree: T
         io::copy(&mut reader, &mut io::sink()).map(|_| tree)
     });
     let (mut hash, mut received) = (ring::digest::Context::new(&ring::digest::SHA256), 0);
-    while let Some(chunk) = response.chunk().await.map_err(http_client::describe)? {
+    while let Some(chunk) = http_client::chunk(&mut response).await? {
         hash.update(&chunk);
         received += chunk.len() as u64;
         if received > layer.size {

@@ -61,7 +61,7 @@ impl Image {
             let mut repository = Repository::open(settings, credentials, name)?;
             repository.put_blob(&self.layer).await?;
             repository.put_blob(&self.config).await?;
-            repository.put_manifest(tag, &self.manifest).await
+            repository.put_manifest(tag, IMAGE_MANIFEST, &self.manifest).await
         };
         upload.await.map_err(|why| shown(&why))?;
         Ok(name.clone_with_digest(sha256(&self.manifest)).whole())

@@ -3,8 +3,10 @@
 //! oci-client reads manifests, tokens and errors with no limit on their size, so a registry could
 //! exhaust the operator's memory. Here every read has one.
 
+use std::time::Duration;
+
 use reqwest::{
-    Client, Method, Response, StatusCode, Url,
+    Client, Method, RequestBuilder, Response, StatusCode, Url,
     header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LOCATION},
 };
 use serde::Deserialize;
@@ -17,6 +19,7 @@ use super::{
     sha256,
 };
 use crate::util::{
+    backoff::{Backoff, LONGEST_WAIT},
     http_client,
     http_client::describe,
     text::{elide, some_of},
@@ -27,9 +30,17 @@ const MANIFEST_TYPES: &str = "application/vnd.oci.image.manifest.v1+json, applic
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
 /// What the protocol asks registries to accept for a manifest.
 const DOCUMENT_BYTES: usize = 4 << 20;
+/// The most that a registry can hold up the operator's next pull.
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+const BLOB: &str = "application/octet-stream";
+/// In bytes a second.
+const SLOWEST_UPLOAD: u64 = 50_000;
+const UPLOAD_RETRY: Backoff = Backoff::new(300, 20);
+const UPLOAD_TRIES: u32 = 4;
 
 pub struct Repository<'a> {
     client: Client,
+    settings: &'a Settings,
     credentials: &'a Credentials,
     image: &'a Reference,
     /// Ends in `/v2/<repository>/`.
@@ -39,6 +50,16 @@ pub struct Repository<'a> {
     candidates: Option<Candidates>,
     /// The registry has accepted the credential in use.
     is_admitted: bool,
+    /// What its last refusal asked for.
+    pub retry_after: Duration,
+}
+
+/// A manifest or index as the registry has it.
+pub struct StoredManifest {
+    pub digest: String,
+    pub media_type: String,
+    pub bytes: Vec<u8>,
+    pub manifest: ImageManifest,
 }
 
 struct Request<'a> {
@@ -61,37 +82,44 @@ impl<'a> Request<'a> {
 
 impl<'a> Repository<'a> {
     pub fn open(
-        settings: &Settings,
+        settings: &'a Settings,
         credentials: &'a Credentials,
         image: &'a Reference,
     ) -> Result<Self, String> {
-        let is_insecure = settings.insecure_registry.iter().any(|host| host == image.registry());
-        let scheme = if is_insecure { "http" } else { "https" };
+        let scheme = if settings.is_insecure(image.registry()) { "http" } else { "https" };
         let base = format!("{scheme}://{}/v2/{}/", image.resolve_registry(), image.repository());
         let base = base.parse().map_err(|error| format!("{base}: {error}"))?;
         Ok(Self {
             client: http_client::client(settings.ca_file.as_deref())?,
+            settings,
             credentials,
             image,
             base,
             authorization: None,
             candidates: None,
             is_admitted: false,
+            retry_after: Duration::ZERO,
         })
     }
 
     /// A manifest or index by tag or digest, with its digest.
     pub async fn manifest(&mut self, name: &str) -> Result<Option<(String, ImageManifest)>, String> {
+        Ok(self.stored(name).await?.map(|stored| (stored.digest, stored.manifest)))
+    }
+
+    pub async fn stored(&mut self, name: &str) -> Result<Option<StoredManifest>, String> {
         let response = self.send(Request::get(self.url(&format!("manifests/{name}"))?)).await?;
         if response.status() == StatusCode::NOT_FOUND {
             return Ok(None);
         }
+        let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let media_type = media_type.unwrap_or(IMAGE_MANIFEST).to_owned();
         let bytes = http_client::read(self.successful(response).await?, DOCUMENT_BYTES).await?;
         let digest = sha256(&bytes);
         if name.contains(':') && name != digest {
             return Err(format!("the manifest does not match its digest {name}"));
         }
-        Ok(Some((digest, ImageManifest::parse(&bytes)?)))
+        Ok(Some(StoredManifest { manifest: ImageManifest::parse(&bytes)?, digest, media_type, bytes }))
     }
 
     /// The manifest that an entry of an index describes.
@@ -140,19 +168,56 @@ impl<'a> Repository<'a> {
     }
 
     async fn upload(&mut self, bytes: &[u8]) -> Result<Response, String> {
+        let location = self.start_upload(&sha256(bytes)).await?;
+        self.send(Request::write(Method::PUT, location, BLOB, bytes)).await
+    }
+
+    async fn start_upload(&mut self, digest: &str) -> Result<Url, String> {
         let start = self.url("blobs/uploads/")?;
         let started = self.send(Request::write(Method::POST, start.clone(), "text/plain", &[])).await?;
         let started = self.successful(started).await?;
         let location =
             started.headers().get(LOCATION).and_then(|value| start.join(value.to_str().ok()?).ok());
         let mut location = location.ok_or("the registry names no place to upload to")?;
-        location.query_pairs_mut().append_pair("digest", &sha256(bytes));
-        self.send(Request::write(Method::PUT, location, "application/octet-stream", bytes)).await
+        location.query_pairs_mut().append_pair("digest", digest);
+        Ok(location)
     }
 
-    pub async fn put_manifest(&mut self, tag: &str, bytes: &[u8]) -> Result<(), String> {
-        let url = self.url(&format!("manifests/{tag}"))?;
-        let response = self.send(Request::write(Method::PUT, url, IMAGE_MANIFEST, bytes)).await?;
+    /// Streams a blob here, unless it is here already. The registry checks it against its digest.
+    pub async fn copy_blob(&mut self, source: &mut Repository<'_>, blob: &Descriptor) -> Result<(), String> {
+        let (digest, mut failures) = (blob.digest()?, 0);
+        let probe = Request { method: Method::HEAD, ..Request::get(self.url(&format!("blobs/{digest}"))?) };
+        if self.send(probe).await?.status().is_success() {
+            return Ok(());
+        }
+        let client = http_client::uploading_client(self.settings.ca_file.as_deref())?;
+        let deadline = Duration::from_secs(60 + blob.size / SLOWEST_UPLOAD);
+        loop {
+            let (location, content) = (self.start_upload(digest).await?, source.blob(blob).await?);
+            let request = self.authorized(client.put(location.clone()), &location).timeout(deadline);
+            let sent = request
+                .header(CONTENT_TYPE, BLOB)
+                .header(CONTENT_LENGTH, blob.size)
+                .body(content)
+                .send()
+                .await;
+            let (may_pass, asked) = sent.as_ref().map_or((true, Duration::ZERO), |sent| {
+                (http_client::may_pass(sent.status()), http_client::retry_after(sent.headers()))
+            });
+            // A stream cannot be sent twice, so each try starts a new upload.
+            failures += 1;
+            if !may_pass || failures == UPLOAD_TRIES || asked > LONGEST_WAIT {
+                let sent = sent.map_err(|error| self.explain(error))?;
+                return self.successful(sent).await.map(drop);
+            }
+            tokio::time::sleep(UPLOAD_RETRY.wait(failures, asked)).await;
+        }
+    }
+
+    /// `name` is a tag, or the manifest's digest.
+    pub async fn put_manifest(&mut self, name: &str, media_type: &str, bytes: &[u8]) -> Result<(), String> {
+        let url = self.url(&format!("manifests/{name}"))?;
+        let response = self.send(Request::write(Method::PUT, url, media_type, bytes)).await?;
         self.successful(response).await.map(drop)
     }
 
@@ -209,26 +274,37 @@ impl<'a> Repository<'a> {
                     .header(CONTENT_LENGTH, bytes.len())
                     .body(bytes.to_vec());
             }
-            // An upload may go to another host, which must not get the password.
-            match self.authorization.as_ref().filter(|_| url.origin() == self.base.origin()) {
-                Some(authorization) => request.header(AUTHORIZATION, authorization),
-                None => request,
-            }
+            self.authorized(request, url)
         };
         http_client::send_while(build, *may_pass).await.map_err(|error| self.explain(error))
     }
 
-    async fn successful(&self, response: Response) -> Result<Response, String> {
+    /// An upload may go to another host, which must not get the password.
+    fn authorized(&self, request: RequestBuilder, url: &Url) -> RequestBuilder {
+        match self.authorization.as_ref().filter(|_| url.origin() == self.base.origin()) {
+            Some(authorization) => request.header(AUTHORIZATION, authorization),
+            None => request,
+        }
+    }
+
+    async fn successful(&mut self, response: Response) -> Result<Response, String> {
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
+        self.retry_after = http_client::retry_after(response.headers()).min(LONGEST_PAUSE);
         let body = http_client::read(response, DOCUMENT_BYTES).await.unwrap_or_default();
         let answer: ErrorResponse = serde_json::from_slice(&body).unwrap_or_default();
         let message = answer.errors.first().and_then(|error| error.message.as_deref());
         let said = elide(message.unwrap_or_default(), 200);
         let why = format!("the registry answered {status}{}{said}", if said.is_empty() { "" } else { ": " });
-        Err(if matches!(status.as_u16(), 401 | 403) { self.with_faults(why) } else { why })
+        Err(match status.as_u16() {
+            401 | 403 => self.with_faults(why),
+            _ if self.retry_after > LONGEST_WAIT => {
+                format!("{why}; it asks for a long wait before the next try")
+            }
+            _ => why,
+        })
     }
 
     /// Adds what went wrong in looking for credentials.

@@ -236,3 +236,26 @@ fn loose_files_and_a_folder_are_the_same_release_and_names_are_escaped() {
     let registry = artifact(vec![("../\u{1b}]0;x\u{7}.yaml", b"a: b".into())]);
     plan(&w, &registry.address.to_string(), "1", json!({}), 2, &["../\\u{1b}]0;x\\u{7}.yaml leads outside"]);
 }
+
+#[test]
+fn a_pull_that_is_cut_short_starts_over_and_a_broken_login_file_is_named() {
+    let (registry, w) = (Registry::crane(), World::new());
+    registry.push(&w, "1", &[&w.marker("map")]);
+    let mut to_cut = vec!["/blobs/", "/manifests/"];
+    let front = Front::of(&registry, move |head| {
+        to_cut.pop_if(|part| head.uri.path().contains(*part))?;
+        let parts = futures::StreamExt::then(
+            futures::stream::iter([Ok("{"), Err(std::io::Error::other("cut"))]),
+            async |part| {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                part
+            },
+        );
+        Some(axum::body::Body::from_stream(parts).into_response())
+    });
+    plan(&w, &front.host, "1", json!({}), 0, &["/map"]);
+
+    let locked = Front::of(&registry, |_| Some(StatusCode::UNAUTHORIZED.into_response()));
+    w.scratch.write(".docker/config.json", "{\n\"auths\": {},}");
+    plan(&w, &locked.host, "1", json!({}), 2, &["config.json is not valid JSON at line 2"]);
+}

@@ -4,6 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 
 use super::{
+    is_trusted,
     rejection::{
         Rejection,
         RejectionReason::{LoadPayload, RetrievePayload, VerifyPayloadVersion, VerifySignature},
@@ -14,11 +15,11 @@ use crate::{
     api::version::Version,
     controllers::cluster_version::{
         context::Context,
-        inventory::{Inventory, Origin},
+        inventory::{Inventory, Origin, Progress, source_copy, source_copy::SourceCopy},
     },
     k8s::discovery::Resource,
     manifest,
-    manifest::{Inputs, LoadedRelease, SourceFile},
+    manifest::{Inputs, LoadedRelease, SourceFile, metadata::Metadata},
     source::{
         folder, oci,
         oci::{cosign::Keys, credentials::Credentials, pull::pull},
@@ -30,6 +31,8 @@ pub struct Fetched {
     pub release: LoadedRelease,
     pub version: Version,
     pub origin: Origin,
+    /// To be stored, if the release has variables.
+    pub copy: Option<SourceCopy>,
 }
 
 pub async fn locate(context: &Context, request: &UpdateRequest) -> Result<Place, Rejection> {
@@ -45,7 +48,13 @@ pub async fn locate(context: &Context, request: &UpdateRequest) -> Result<Place,
     let find = move || requested.and_then(|version| folder::find(&parent, &version));
     let found = off_thread(find).await.map_err(crashed)?;
     let exists = found.is_some();
-    request.locate(found.unwrap_or(expected), exists)
+    let is_accepted = |held: &Inventory| held.progress.origin.requested == request.origin().requested;
+    match request.locate(found.unwrap_or(expected), exists) {
+        Err(absent) if request.owner.is_none() && request.inventory.as_ref().is_some_and(is_accepted) => {
+            Ok(Place::Accepted(absent))
+        }
+        place => place,
+    }
 }
 
 pub async fn load(
@@ -55,19 +64,27 @@ pub async fn load(
     keys: Option<&Keys>,
 ) -> Result<Fetched, Rejection> {
     let mut origin = request.origin();
-    let (files, pushed_as, name) = match place {
-        Place::Folder(root) => {
+    let stored = stored_files(context, request, &place).await;
+    let is_to_be_stored = stored.is_none() && request.owner.is_some();
+    let (files, pushed_as, name) = match (stored, place) {
+        (Some((files, accepted)), _) => {
+            (origin.image, origin.signer) = (accepted.origin.image.clone(), accepted.origin.signer);
+            (files, Some(accepted.version.clone()), None)
+        }
+        (None, Place::Accepted(absent)) => return Err(absent),
+        (None, Place::Folder(root)) => {
             let (name, quiet) = (folder::name(&root), context.settings.release_quiet_period);
             let read =
                 move || folder::read(&root, quiet).map_err(|problems| RetrievePayload.listing(problems));
             (off_thread(read).await.map_err(crashed)??, None, name)
         }
-        Place::Image(image) => {
+        (None, Place::Image(image)) => {
             let image = oci::parse(&image).map_err(|why| RetrievePayload.because(why))?;
             let credentials = credentials(context, request).await?;
             let pulled =
                 pull(&context.settings.registry, &credentials, &image, keys).await.map_err(|failure| {
-                    if failure.untrusted { VerifySignature } else { RetrievePayload }.because(failure.message)
+                    let reason = if failure.untrusted { VerifySignature } else { RetrievePayload };
+                    Rejection { retry_after: failure.retry_after, ..reason.because(failure.message) }
                 })?;
             (origin.image, origin.signer) = (Some(pulled.image), pulled.signer);
             // The pinned name has no tag any more.
@@ -78,7 +95,9 @@ pub async fn load(
             (pulled.files, pulled.version.as_deref().map(Version::from), name)
         }
     };
-    let release = parse(context, request, files, origin.image.clone(), pushed_as.clone().or(name)).await?;
+    let (release, copy) =
+        parse(context, request, files, origin.image.clone(), pushed_as.clone().or(name), is_to_be_stored)
+            .await?;
     let version = release.version.clone().filter(Version::is_valid);
     let version = version
         .ok_or_else(|| VerifyPayloadVersion.because("it names no valid version; give one in the request"))?;
@@ -88,7 +107,29 @@ pub async fn load(
                 .because(format!("{speaker} says that this is version {:?}", &**declared)));
         }
     }
-    Ok(Fetched { release, version, origin })
+    Ok(Fetched { release, version, origin, copy })
+}
+
+/// The copy of the accepted release, if that is what the place holds.
+async fn stored_files<'a>(
+    context: &Context,
+    request: &'a UpdateRequest,
+    place: &Place,
+) -> Option<(Vec<SourceFile>, &'a Progress)> {
+    let accepted = &request.inventory.as_ref()?.progress;
+    let is_same = match place {
+        Place::Folder(_) => false,
+        Place::Image(image) => accepted.origin.image.as_ref() == Some(image),
+        Place::Accepted(_) => true,
+    };
+    let is_wanted =
+        request.spec.desired_update.version.as_ref().is_none_or(|wanted| *wanted == accepted.version);
+    if !is_same || !is_wanted || accepted.variables.is_empty() || !is_trusted(&request.spec, &accepted.origin)
+    {
+        return None;
+    }
+    let key = source_copy::key(&accepted.version, accepted.source, &accepted.origin);
+    Some((source_copy::load(context, &request.name, key).await?, accepted))
 }
 
 async fn parse(
@@ -97,9 +138,11 @@ async fn parse(
     files: Vec<SourceFile>,
     image: Option<String>,
     name: Option<Version>,
-) -> Result<LoadedRelease, Rejection> {
+    is_to_be_stored: bool,
+) -> Result<(LoadedRelease, Option<SourceCopy>), Rejection> {
     let mapper = context.discovery.refresh().await?;
     let (spec, inventory, owner) = (request.spec.clone(), request.inventory.clone(), request.name.clone());
+    let external_values = request.external_values.clone();
     let share = context.budgets.for_parsing(&files).await;
     off_thread(move || {
         let _share = share;
@@ -108,6 +151,7 @@ async fn parse(
             .map(|held| (held.progress.enabled_capabilities, held.progress.variables))
             .unwrap_or_default();
         let inputs = Inputs {
+            external_values: Some(&external_values),
             image: image.as_deref(),
             owner: Some(&owner),
             name,
@@ -117,7 +161,9 @@ async fn parse(
             variables,
             ..Inputs::offline(&spec)
         };
-        manifest::load(files, &inputs).map_err(|problems| LoadPayload.listing(problems))
+        let is_worth_storing = is_to_be_stored && !Metadata::read(&files, &mut Vec::new()).values.is_empty();
+        let copy = is_worth_storing.then(|| SourceCopy::of(&files)).flatten();
+        Ok((manifest::load(files, &inputs).map_err(|problems| LoadPayload.listing(problems))?, copy))
     })
     .await
     .map_err(crashed)?

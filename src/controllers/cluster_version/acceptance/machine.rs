@@ -114,7 +114,7 @@ impl Acceptance {
     }
 
     fn reject(&mut self, rejection: Rejection, now: Instant) -> Effect {
-        let failures = self.retry.fail(now);
+        let failures = self.retry.fail(now + rejection.retry_after);
         self.state = if rejection.reason.is_lasting() { State::Rejected } else { State::Waiting };
         if rejection.reason == RejectionReason::ClusterUnavailable && failures < UNAVAILABLE_TRIES {
             return Effect::Postponed(rejection);
@@ -142,6 +142,10 @@ mod tests {
             "lose" => Event::NotStored(LoadPayload.because("lost")),
             "blink" => Event::Failed(ClusterUnavailable.because("blink")),
             "conflict" => Event::Failed(OwnershipConflict.because("conflict")),
+            "throttle" => Event::Failed(Rejection {
+                retry_after: Duration::from_secs(45),
+                ..RetrievePayload.because("later")
+            }),
             "paused" => Event::Failed(Paused.because("paused")),
             _ => Event::Failed(LoadPayload.because("broken")),
         }
@@ -169,6 +173,8 @@ mod tests {
             ("lose", "", true),
             ("tick broken wait", "broken", true),
             ("tick broken wait tick pass", "broken", false),
+            ("tick throttle wait", "later", false),
+            ("tick throttle wait wait", "later", true),
             ("tick broken offer", "broken", true),
             ("tick broken owners", "broken", false),
             ("tick conflict owners", "conflict", true),

@@ -70,6 +70,7 @@ pub struct DryRunResult {
     /// As text, since the trees of a whole release would not fit in memory.
     pub diff: Option<String>,
     pub restarts_pods: bool,
+    pub only_label: bool,
     pub finding: Option<DryRunFinding>,
     pub retention: Option<Retention>,
     pub lost_fields: Option<String>,
@@ -88,6 +89,7 @@ impl DryRunResult {
         let is_replaced = outcome == Some(Outcome::Replaced);
         Self {
             restarts_pods: diff.as_ref().is_some_and(|diff| diff.restarts_pods(&manifest.id, is_replaced)),
+            only_label: diff.as_ref().is_some_and(|diff| diff.only_adds_marks()),
             diff: diff.map(|diff| diff.unified(&manifest.id)),
             manifest,
             outcome,

@@ -7,7 +7,7 @@ use crate::{
         cluster_version::PRUNE_CHECK,
         object_id::{NAMESPACE, ObjectId},
     },
-    manifest::{Intent, Manifest, metadata::Removal},
+    manifest::{Intent, Manifest, metadata::ObjectMatch},
     util::text::{counted, some_of},
 };
 
@@ -18,7 +18,7 @@ const FEW: usize = 10;
 pub fn check<'a>(
     before: &[Arc<Manifest>],
     target: &[Arc<Manifest>],
-    removes: &[Removal],
+    removes: &[ObjectMatch],
     pruned: impl IntoIterator<Item = &'a ObjectId>,
 ) -> Result<(), String> {
     let (had, has, deletes) = (ids(before, false), ids(target, false), ids(target, true));

@@ -1,5 +1,7 @@
 //! Why the requested release was not accepted.
 
+use std::time::Duration;
+
 use crate::{k8s::error::ApiError, manifest::problem::Problems, util::text::some_of};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -7,6 +9,8 @@ use crate::{k8s::error::ApiError, manifest::problem::Problems, util::text::some_
 pub struct Rejection {
     pub reason: RejectionReason,
     pub problems: Vec<String>,
+    /// What a server has asked for.
+    pub retry_after: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,11 +45,11 @@ impl RejectionReason {
     }
 
     pub fn because(self, problem: impl Into<String>) -> Rejection {
-        Rejection { reason: self, problems: vec![problem.into()] }
+        Rejection { reason: self, problems: vec![problem.into()], retry_after: Duration::ZERO }
     }
 
     pub fn listing(self, problems: Problems) -> Rejection {
-        Rejection { reason: self, problems: problems.all().iter().map(ToString::to_string).collect() }
+        Rejection { problems: problems.all().iter().map(ToString::to_string).collect(), ..self.because("") }
     }
 
     /// Only a change of the spec can end it.
@@ -56,6 +60,9 @@ impl RejectionReason {
 
 impl From<ApiError> for Rejection {
     fn from(error: ApiError) -> Self {
-        RejectionReason::ClusterUnavailable.because(error.to_string())
+        Self {
+            retry_after: error.retry_after,
+            ..RejectionReason::ClusterUnavailable.because(error.to_string())
+        }
     }
 }

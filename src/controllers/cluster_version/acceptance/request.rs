@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
 use super::rejection::{Rejection, RejectionReason};
@@ -11,7 +12,7 @@ use crate::{
         version::Version,
     },
     controllers::cluster_version::inventory::{Inventory, Origin},
-    manifest::overrides::Overrides,
+    manifest::{overrides::Overrides, values::ExternalValues},
     util::digest::Digest,
 };
 
@@ -20,9 +21,13 @@ pub struct UpdateRequest {
     pub name: Arc<str>,
     pub generation: i64,
     pub spec: ClusterVersionSpec,
+    /// What `spec.valuesFrom` holds.
+    pub external_values: Arc<ExternalValues>,
     pub inventory: Option<Inventory>,
     pub history: Vec<HistoryEntry>,
     pub updates: Updates,
+    /// The ClusterVersion. A plan has none, since it stores nothing.
+    pub owner: Option<OwnerReference>,
     /// A folder to preview in place of what the spec names.
     pub draft: Option<PathBuf>,
     /// Checks to preview as waived, whichever version is found.
@@ -32,6 +37,8 @@ pub struct UpdateRequest {
 pub enum Place {
     Folder(PathBuf),
     Image(String),
+    /// The accepted release, whose folder is not on this machine.
+    Accepted(Rejection),
 }
 
 /// Of what is asked for, forced or not.
@@ -102,11 +109,14 @@ impl UpdateRequest {
     /// The origin of whatever this request finds, before an image is known.
     pub fn origin(&self) -> Origin {
         let spec = &self.spec;
-
         let selectors = json!([spec.capabilities, spec.profile, spec.feature_set, spec.feature_gates]);
         let shaping = json!([selectors, spec.values, Overrides::new(&spec.overrides).patches()]).to_string();
+        let rewrites = spec.image_rewrites.iter().map(|rewrite| json!(rewrite).to_string());
+        let external = self.external_values.iter().map(|(key, value)| {
+            Digest::of([key.as_bytes(), &value.bytes, &[value.is_secret.into()]]).to_string()
+        });
         Origin {
-            shaping: Some(Digest::of([shaping])),
+            shaping: Some(Digest::of([shaping].into_iter().chain(rewrites).chain(external))),
             requested: Some(digest(&spec.desired_update)),
             ..Origin::default()
         }

@@ -13,7 +13,7 @@ use crate::{
         object_id::ObjectId,
         version::Version,
     },
-    manifest::stage::Stage,
+    manifest::{Manifest, kube_version::KubeVersions, stage::Stage},
     util::digest::Digest,
 };
 
@@ -101,6 +101,11 @@ pub struct Progress {
     /// The release's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub health_checks: Vec<HealthCheck>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kube_version: Option<KubeVersions>,
+    /// The hooks that this rollout runs. The others are left as they are.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub due_hooks: BTreeSet<ObjectId>,
     /// As it was before the latest step.
     #[serde(default)]
     pub history: Vec<HistoryEntry>,
@@ -137,6 +142,10 @@ impl Progress {
     /// Whether the object's delete manifest is yet to act in this rollout.
     pub fn deletes(&self, id: &ObjectId) -> bool {
         self.upgrade && !self.repeat && !self.going_back && !self.spent.contains(id)
+    }
+
+    pub fn skips_hook(&self, manifest: &Manifest) -> bool {
+        manifest.run_on.is_some() && !self.due_hooks.contains(&manifest.id)
     }
 
     /// Whether the move returns to an earlier release, whatever the order of their versions.

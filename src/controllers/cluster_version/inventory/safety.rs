@@ -68,12 +68,7 @@ fn candidate(version: usize, release: &Layout) -> Release {
     Release {
         version: version.to_string().as_str().into(),
         source: release.digest,
-        origin: Origin::default(),
-        variables: [].into(),
-        manifests: release.manifests,
-        known_capabilities: [].into(),
-        enabled_capabilities: [].into(),
-        health_checks: Vec::new(),
+        ..Release::of(release.manifests)
     }
 }
 

@@ -34,7 +34,7 @@ const FORMAT_ANNOTATION: &str = "mainstay.dev/format";
 pub const INVENTORY_LABEL: &str = "mainstay.dev/inventory";
 const CONTENTS_LABEL: &str = "mainstay.dev/contents";
 /// A Secret holds 1 MiB.
-const PART_BYTES: usize = 900 << 10;
+pub(super) const PART_BYTES: usize = 900 << 10;
 /// Earlier versions of mainstay took releases of 128 MiB, and their inventories must still open.
 const UNPACKED_BYTES: u64 = 1 << 30;
 
@@ -249,18 +249,7 @@ impl Store {
     }
 
     async fn put(&mut self, name: &str, labels: Value, bytes: &[u8]) -> Result<(), ApiError> {
-        let secret = json!({
-            "apiVersion": "v1",
-            "kind": "Secret",
-            "type": INVENTORY_LABEL,
-            "metadata": {
-                "name": name,
-                "labels": labels,
-                "annotations": {FORMAT_ANNOTATION: FORMAT},
-                "ownerReferences": [self.owner],
-            },
-            "data": {"data": BASE64_STANDARD.encode(bytes)},
-        });
+        let secret = secret(name, labels, &self.owner, bytes);
         let (lists, client) = (self.informer.lists(), &self.context.client);
         let stored =
             client.creating_namespace(&self.context.namespace, || self.secrets.apply(name, &secret)).await?.1;
@@ -285,12 +274,27 @@ fn fault(why: impl ToString) -> ApiError {
     ApiError::new(Class::ServerFault, why.to_string())
 }
 
-fn data(secret: &Value) -> Vec<u8> {
+pub(super) fn secret(name: &str, labels: Value, owner: &OwnerReference, bytes: &[u8]) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "type": INVENTORY_LABEL,
+        "metadata": {
+            "name": name,
+            "labels": labels,
+            "annotations": {FORMAT_ANNOTATION: FORMAT},
+            "ownerReferences": [owner],
+        },
+        "data": {"data": BASE64_STANDARD.encode(bytes)},
+    })
+}
+
+pub(super) fn data(secret: &Value) -> Vec<u8> {
     BASE64_STANDARD.decode(secret["data"]["data"].text()).unwrap_or_default()
 }
 
 /// Growing would copy what has been packed so far, while room that is never used costs nothing.
-fn pack(value: &impl Serialize, room: usize) -> Result<Vec<u8>, ApiError> {
+pub(super) fn pack(value: &impl Serialize, room: usize) -> Result<Vec<u8>, ApiError> {
     let write = || {
         let mut writer =
             std::io::BufWriter::new(GzEncoder::new(Vec::with_capacity(room), Compression::new(3)));
@@ -300,6 +304,6 @@ fn pack(value: &impl Serialize, room: usize) -> Result<Vec<u8>, ApiError> {
     write().map_err(|error: std::io::Error| fault(error))
 }
 
-fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+pub(super) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(bytes).take(UNPACKED_BYTES))).ok()
 }

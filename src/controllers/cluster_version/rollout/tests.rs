@@ -124,12 +124,7 @@ impl Model {
                 let release = Box::new(Release {
                     version: self.requests.to_string().as_str().into(),
                     source: loaded.digest,
-                    origin: Origin::default(),
-                    variables: [].into(),
-                    manifests: loaded.manifests,
-                    known_capabilities: [].into(),
-                    enabled_capabilities: [].into(),
-                    health_checks: Vec::new(),
+                    ..Release::of(loaded.manifests)
                 });
                 self.step(Event::Accepted { release, findings: &Findings::default(), remarks: "" }, start)
             }

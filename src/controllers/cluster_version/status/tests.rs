@@ -46,12 +46,7 @@ fn status_after(previous: &ClusterVersionStatus, second: i64, facts: &[Fact]) ->
     let release = Release {
         version: "2.0.0".into(),
         source: Digest::of(["source"]),
-        origin: Default::default(),
-        variables: Default::default(),
-        manifests: select_files(&files).unwrap().manifests,
-        known_capabilities: Default::default(),
-        enabled_capabilities: Default::default(),
-        health_checks: Vec::new(),
+        ..Release::of(select_files(&files).unwrap().manifests)
     };
     let mut inventory = Inventory::accept(None, release, &[], &Findings::default(), Timestamp::UNIX_EPOCH);
     let progress = &mut inventory.progress;
@@ -92,6 +87,7 @@ fn status_after(previous: &ClusterVersionStatus, second: i64, facts: &[Fact]) ->
         verdict: &verdict,
         offer: Offer { retrieved: finding(false, "NoChannel", ""), updates: Default::default() },
         not_upgradeable: &objections,
+        server_version: None,
         left: &BTreeMap::new(),
         foreign_keys: &foreign_keys,
         unmatched_overrides: &unmatched,

@@ -178,6 +178,7 @@ impl ObjectState {
     pub fn is_inert(&self, progress: &Progress) -> bool {
         let Manifest { id, stage, intent, unwanted_hook, .. } = &*self.manifest;
         unwanted_hook.is_some()
+            || progress.skips_hook(&self.manifest)
             || (*intent == Intent::Delete
                 && !(progress.deletes(id) && progress.phase == Phase::Applying(*stage)))
     }

@@ -1,5 +1,6 @@
 //! The rule for Jobs: each distinct spec runs once, in its stage. How it ended is stored, and outlives the object.
-//! One that failed runs again in the next rollout, or when someone deletes it.
+//! One that failed runs again in the next rollout, or when someone deletes it. A hook runs in each rollout
+//! that it is due in.
 
 use super::{Inputs, ObjectState};
 use crate::{apply::health::Health, controllers::cluster_version::inventory::Run, manifest::Intent};
@@ -11,7 +12,7 @@ pub struct JobState<'a> {
     pub unrecorded_end: Option<Run>,
     /// Its stored end, after which it is never created again.
     pub ended: Option<&'a Run>,
-    /// The UID of the live Job, if it failed in an earlier rollout and must make way.
+    /// The UID of the live Job, if it ended in an earlier rollout and must make way.
     pub discard: Option<&'a str>,
     /// With its TTL it could vanish, result and all, while mainstay is down.
     pub withhold_ttl: bool,
@@ -23,13 +24,13 @@ impl ObjectState {
         if self.manifest.run.is_none() {
             return JobState::default();
         }
-        let (ended, failed_uid) = self.last_run(inputs);
+        let (ended, earlier_uid) = self.last_run(inputs);
         JobState {
             unrecorded_end: self
                 .unrecorded_end(inputs)
-                .filter(|run| ended.is_none() && failed_uid != Some(&*run.uid)),
+                .filter(|run| ended.is_none() && earlier_uid != Some(&*run.uid)),
             ended,
-            discard: failed_uid.filter(|uid| inputs.live.is_some_and(|live| *live.uid == **uid)),
+            discard: earlier_uid.filter(|uid| inputs.live.is_some_and(|live| *live.uid == **uid)),
             withhold_ttl: ended.is_none() && self.manifest.intent == Intent::Hold,
             awaits_its_stage: !self.stage_started,
         }
@@ -43,10 +44,11 @@ impl ObjectState {
         }
     }
 
-    /// The recorded end of this Job, if it still counts, and the UID of a failed Job to run again.
+    /// The recorded end of this Job, if it still counts, and the UID of an ended Job to run again.
     pub(super) fn last_run<'a>(&self, inputs: &Inputs<'a>) -> (Option<&'a Run>, Option<&'a str>) {
         let Some(run) = inputs.progress.runs.get(&self.manifest.id) else { return (None, None) };
-        if run.failure.is_some() && run.serial != inputs.progress.serial {
+        let runs_anew = run.failure.is_some() || inputs.progress.due_hooks.contains(&self.manifest.id);
+        if runs_anew && run.serial != inputs.progress.serial {
             return (None, Some(&run.uid));
         }
         // Deleting a failed Job asks for another try, unless its TTL may have done the deleting.

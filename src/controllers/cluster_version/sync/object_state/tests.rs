@@ -85,12 +85,7 @@ impl World {
         let release = Release {
             version: "1.0.0".into(),
             source: Digest::of([text]),
-            origin: Default::default(),
-            variables: Default::default(),
-            manifests: vec![manifest(text)],
-            known_capabilities: Default::default(),
-            enabled_capabilities: Default::default(),
-            health_checks: Vec::new(),
+            ..Release::of(vec![manifest(text)])
         };
         let mut world = Self {
             state: ObjectState::new(desired(manifest(text), true, true)),

@@ -1,0 +1,81 @@
+//! `mainstay uninstall`.
+
+use serde_json::json;
+
+use crate::{
+    cluster::world::World,
+    objects::{With, cluster_object},
+};
+
+#[test]
+fn it_shows_first_keeps_what_the_guards_keep_and_can_be_run_again() {
+    let w = World::disposable();
+    let (map, widget, service) = (w.marker("settings"), w.widget("own", json!({})), w.service("hook"));
+    let reads = json!({"envFrom": [{"configMapRef": {"name": "settings"}}]});
+    let (first, second) = (w.deployment("first").with_container(reads), w.deployment("second"));
+    let kept = [
+        w.widget_crd(),
+        w.claim("data"),
+        w.marker("marked").annotated("mainstay.dev/keep", "true"),
+        w.marker("borrowed"),
+    ];
+    w.release()
+        .begin("1", &[&[&kept[0], &kept[1], &kept[2], &kept[3], &map, &service, &first], &[&second, &widget]])
+        .ready();
+    w.api.create_as(
+        "user",
+        &w.deployment("others").with_container(json!({"envFrom": [{"configMapRef": {"name": "borrowed"}}]})),
+    );
+    let hook = json!({"name": "a.example.com", "sideEffects": "None", "admissionReviewVersions": ["v1"], "clientConfig": {"service": {"namespace": w.ns, "name": "hook"}}});
+    w.api.create_as(
+        "controller",
+        &cluster_object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "made")
+            .with(json!({"webhooks": [hook]})),
+    );
+    w.api.patch_as("controller", &widget, &json!({"metadata": {"finalizers": ["example.com/slow"]}}));
+
+    let uninstall =
+        |flags: &str, code, texts: &[&str]| w.says(&format!("uninstall {} {flags}", w.ns), code, texts);
+    let shown = uninstall(
+        "--dry-run",
+        0,
+        &[
+            "Uninstall: 5 deleted, 4 kept",
+            "/data: holds data",
+            "/others still uses it",
+            "made stays and calls Service",
+        ],
+    );
+    assert!(
+        ["Widget", "/second", "/first", "/settings"].map(|name| shown.find(name).unwrap()).is_sorted(),
+        "{shown}"
+    );
+    uninstall("--timeout 1s", 2, &["give --yes"]);
+    assert!(w.api.get(&widget)["metadata"]["deletionTimestamp"].is_null());
+
+    uninstall("--yes --timeout 1s", 1, &["example.com/slow", "stays paused"]);
+    assert!(w.api.exists(&first), "the controller goes only after its resources");
+    std::thread::scope(|scope| {
+        let again = scope.spawn(|| uninstall("--yes", 0, &["Removed ClusterVersion"]));
+        w.api.patch_as("controller", &widget, &json!({"metadata": {"finalizers": null}}));
+        again.join().unwrap()
+    });
+    assert!(
+        [&map, &widget, &service, &first, &second, &w.release().object]
+            .iter()
+            .all(|object| !w.api.exists(object))
+    );
+    assert!(kept.iter().all(|object| w.api.exists(object)));
+}
+
+#[test]
+fn what_an_unfinished_install_adopted_stays() {
+    let w = World::new();
+    let (adopted, made) = (w.marker("adopted"), w.marker("made"));
+    w.api.create_as("user", &adopted);
+    w.release()
+        .begin("1", &[&[&adopted, &made], &[&w.deployment("web").with_container(json!({"image": "broken"}))]])
+        .waits_for(&["stage 2"]);
+    w.says(&format!("uninstall {} --yes", w.ns), 0, &["/adopted: was adopted"]);
+    assert!(w.api.exists(&adopted) && !w.api.exists(&made));
+}
