@@ -112,7 +112,10 @@ fn aliases_cannot_take_a_release_past_its_size() {
 fn endless_and_huge_input_is_refused() {
     for command in ["admit", "plan"] {
         let output = mainstay("unused".as_ref(), &[command, "-f", "/dev/zero"]);
-        assert_eq!(String::from_utf8_lossy(&output.stderr), "error: /dev/zero: larger than 32 MiB\n");
+        assert_eq!(
+            String::from_utf8_lossy(&output.stderr),
+            "error: cannot read /dev/zero: larger than 32 MiB\n"
+        );
     }
     let many = shop().widget("w", json!({"list": small_maps(30_000)})).to_string().repeat(9);
     says(ADMIT, ("a.json", &many), 2, "a.json: the objects given take more than 192 MiB once parsed");

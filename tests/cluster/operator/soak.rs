@@ -224,7 +224,10 @@ impl Rig {
                 && self.replicas.iter().filter(|replica| replica.operator.leads()).count() == 1
         });
         eventually("the inventory and the certificates are whole", || {
-            let secrets = w.api.read("/api/v1/namespaces/mainstay-system/secrets");
+            let secrets =
+                w.api.read("/api/v1/namespaces/mainstay-system/secrets?labelSelector=!mainstay.dev/source");
+            let copies = w.api.read("/api/v1/secrets?labelSelector=mainstay.dev/source");
+            assert!(copies["items"].items().len() <= 3, "outdated copies are left");
             secrets["items"].items().len() == 3 && !secrets.to_string().contains("\"anVuaw==\"")
         });
         assert_eq!(self.ledger.lock().violations, [""; 0]);

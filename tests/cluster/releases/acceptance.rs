@@ -35,7 +35,10 @@ fn bad_releases_are_refused_alike_by_the_operator_and_by_lint() {
             vec!["b.yaml:4: invalid YAML", "c.json:2: invalid JSON"],
         ),
         (
-            vec![("a.json", early.clone()), ("b.yaml", format!("# again\n{early}"))],
+            vec![
+                ("a.json", early.clone()),
+                ("b.yaml", format!("# again\n{}", w.config_map("early", json!({"other": "data"})))),
+            ],
             vec!["b.yaml:2: ConfigMap", "already defined at a.json:1"],
         ),
         (

@@ -47,7 +47,8 @@ fn a_new_pod_must_settle_and_a_change_that_starts_none_waits_for_nothing() {
     release
         .begin("3", &[&[&web.with_container(json!({"image": "app:3"}))], &[&later("3")]])
         .waits_for(&["3600 s"]);
-    assert_eq!((pod_watches(), version_of(&w, "later")), (1, json!("2")));
+    eventually("its pods are watched", || pod_watches() == 1);
+    assert_eq!(version_of(&w, "later"), "2");
 }
 
 #[test]

@@ -34,8 +34,8 @@ use crate::{
 
 /// Each watch takes a connection, so the further workloads of a namespace share one of all its pods.
 const POD_WATCHES_IN_A_NAMESPACE: usize = 3;
-/// No pod starts in less, and a gate that waits for none has opened by then.
-const POD_WATCH_DELAY: Duration = Duration::from_millis(250);
+/// A gate that the list alone opens has let go by then. Any longer, and pods would lag behind their workload's status.
+const POD_WATCH_DELAY: Duration = Duration::from_millis(10);
 
 /// Why there is no answer: the watch's error, or none while it lists.
 type Pending = Option<String>;

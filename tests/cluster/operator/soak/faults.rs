@@ -59,7 +59,11 @@ pub const FAULTS: &[Fault] = &[
         rig.damage(&path(&lease()), json!({"spec": {"holderIdentity": holder}}))
     }),
     ("inventory damaged", |rig| {
-        let secrets = rig.w.api.read("/api/v1/secrets?labelSelector=mainstay.dev/inventory")["items"].take();
+        let secrets = rig
+            .w
+            .api
+            .read("/api/v1/secrets?labelSelector=mainstay.dev/inventory,!mainstay.dev/source")["items"]
+            .take();
         let secret = rig.rng.choice(secrets.as_array().unwrap()).unwrap()["metadata"]["name"]
             .as_str()
             .unwrap()

@@ -93,6 +93,13 @@ impl ObjectState {
         let status_view = live.status_view();
         let subject = self.subject(&status_view, expects, inputs);
         let reacts_until = self.moved_at.map(|time| time + subject.settle).filter(|time| inputs.now < *time);
+        // Until the watch shows that deletion, it is behind the status that it would be judged with.
+        let mut pods = subject.observed.iter().flat_map(|observed| &observed.pods);
+        if let Some((pod, _)) =
+            pods.find(|(pod, _)| self.deleted_pod.as_ref() == Some(&pod.uid) && !pod.terminating)
+        {
+            return Health::Waiting(format!("pod {} is being replaced", pod.name));
+        }
         let health = match (reacts_until, rule) {
             (Some(time), _)
                 if is_custom && self.changed && inputs.gate.has_status && !health::has_reacted(&subject) =>
