@@ -69,14 +69,14 @@ fn job(hook: &Object, events: [&str; 2]) -> Value {
 /// mainstay records how a Job ended, and can run it again.
 fn job_for_pod(pod: &Value) -> Value {
     let (metadata, mut spec) = (&pod["metadata"], pod["spec"].clone());
-    let mut attempts = json!({});
+    let mut job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata});
     if spec["restartPolicy"] != "OnFailure" {
         spec.set(&["restartPolicy"], "Never".into());
-        attempts = json!({"backoffLimit": 0});
+        job.set(&["spec", "backoffLimit"], 0.into());
     }
     let of_pods = json!({"labels": metadata["labels"], "annotations": metadata["annotations"]});
-    attempts.set(&["template"], json!({"metadata": of_pods, "spec": spec}));
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": attempts})
+    job.set(&["spec", "template"], json!({"metadata": of_pods, "spec": spec}));
+    job
 }
 
 #[cfg(test)]

@@ -93,65 +93,57 @@ impl Job<'_> {
         vec![self.file.problem(self.index, field, message)]
     }
 
-    /// The second render is that of an upgrade. Only if they differ does it take a third to tell why.
+    /// Most charts render an upgrade as they do an install, which also shows that nothing in them is random.
     async fn chart(&self, chart: &Chart) -> Result<Rendered, Faults> {
-        let failed = |why: String| self.fault("helm", why);
-        let template = Template::prepare(self.file, (self.component, chart), self.downloads, self.scratch)
-            .await
-            .map_err(failed)?;
-        let meant: BTreeSet<&str> = references(&template.values).collect();
-        let read = |bytes: &[u8]| self.parse("helm template", bytes, |name| meant.contains(name));
-        let (install, upgrade) = tokio::join!(template.render(false), template.render(true));
-        let install = install.map_err(failed)?;
-        let mut objects = read(&install)?;
-        if upgrade.as_ref().is_ok_and(|upgrade| *upgrade == install) {
-            return Ok(Rendered { objects: self.customize(objects)?, notes: Vec::new() });
-        }
-        let upgrade = upgrade.map_err(failed).and_then(|bytes| read(&bytes));
-        let known: BTreeSet<_> = objects.iter().map(|object| object.id.clone()).collect();
-        let is_upgrade_hook = |object: &&Object| {
-            !known.contains(&object.id) && object.is_hook_for(&["pre-upgrade", "post-upgrade"])
-        };
-        let hooks: Vec<Object> = upgrade.iter().flatten().filter(is_upgrade_hook).cloned().collect();
-        objects.extend(hooks.clone());
-        let objects = self.customize(objects)?;
+        let template =
+            Template::prepare(self.file, (self.component, chart), self.downloads, self.scratch).await;
+        let template = template.map_err(|why| self.fault("helm", why))?;
+        let (mut objects, upgrade) = self.install_and_upgrade(&template).await?;
+        objects = self.customize(objects)?;
+        let Some(upgrade) = upgrade else { return Ok(Rendered { objects, notes: Vec::new() }) };
 
-        let upgrade = upgrade.map(|mut upgrade| {
-            let is_install_hook = |object: &&Object| object.is_hook_for(&["pre-install", "post-install"]);
-            let present: BTreeSet<_> = upgrade.iter().map(|object| object.id.clone()).collect();
-            upgrade.extend(
-                objects
-                    .iter()
-                    .filter(is_install_hook)
-                    .filter(|object| !present.contains(&object.id))
-                    .cloned(),
-            );
-            self.differences(&objects, upgrade)
-        });
-        let note = match upgrade {
-            Ok(differences) if differences.is_empty() => return Ok(Rendered { objects, notes: Vec::new() }),
-            Ok(differences) => format!(
-                "it is rendered as for an install, and Helm's upgrade would differ in {}",
-                some_of(differences, 3, "; ")
-            ),
-            Err(faults) => format!("it is rendered as for an install only: {}", Problem::messages(&faults)),
-        };
-        let again = [read(&template.render(false).await.map_err(failed)?)?, hooks].concat();
-        let unstable = self.differences(&objects, again);
-        if unstable.is_empty() {
-            return Ok(Rendered { objects, notes: vec![note] });
+        let (mut again, _) = self.install_and_upgrade(&template).await?;
+        bind::apply(self.component, &mut again);
+        let unstable = shape::differences(&objects, &again);
+        if !unstable.is_empty() {
+            let refuse =
+                |what| self.fault("helm", format_args!("{what} differs between two renders, {WAYS_OUT}"));
+            return Err(unstable.into_iter().flat_map(refuse).collect());
         }
-        Err(unstable
-            .iter()
-            .flat_map(|what| {
-                self.fault("helm", format_args!("{what} differs between two renders, {WAYS_OUT}"))
-            })
-            .collect())
+        let note = match upgrade {
+            Err(faults) => {
+                Some(format!("it is rendered as for an install only: {}", Problem::messages(&faults)))
+            }
+            Ok(mut upgrade) => {
+                bind::apply(self.component, &mut upgrade);
+                upgrade.extend(hooks_beyond(&upgrade, &objects, ["pre-install", "post-install"]));
+                let differences = shape::differences(&objects, &upgrade);
+                let listed = some_of(&differences, 3, "; ");
+                differences.first().map(|_| {
+                    format!("it is rendered as for an install, and Helm's upgrade would differ in {listed}")
+                })
+            }
+        };
+        Ok(Rendered { objects, notes: note.into_iter().collect() })
     }
 
-    fn differences(&self, customized: &[Object], mut other: Vec<Object>) -> Vec<String> {
-        bind::apply(self.component, &mut other);
-        shape::differences(customized, &other)
+    /// The objects of an install with the hooks of an upgrade, and the whole upgrade unless it is the same.
+    async fn install_and_upgrade(
+        &self,
+        template: &Template,
+    ) -> Result<(Vec<Object>, Option<Result<Vec<Object>, Faults>>), Faults> {
+        let meant: BTreeSet<&str> = references(&template.values).collect();
+        let read = |rendered: Result<Vec<u8>, String>| {
+            self.parse("helm template", &rendered.map_err(|why| self.fault("helm", why))?, |name| {
+                meant.contains(name)
+            })
+        };
+        let (install, upgrade) = tokio::join!(template.render(false), template.render(true));
+        let (upgrade, mut objects) = ((upgrade != install).then(|| read(upgrade)), read(install)?);
+        if let Some(Ok(upgrade)) = &upgrade {
+            objects.extend(hooks_beyond(&objects, upgrade, ["pre-upgrade", "post-upgrade"]));
+        }
+        Ok((objects, upgrade))
     }
 
     async fn kustomization(&self, folder: &str) -> Result<Vec<Object>, Faults> {
@@ -238,4 +230,14 @@ impl Job<'_> {
             faults.into_iter().flat_map(|(field, fault)| self.fault(&field, fault)).collect();
         if faults.is_empty() { Ok(objects) } else { Err(faults) }
     }
+}
+
+/// The hooks for those events that `other` has and `known` lacks.
+fn hooks_beyond(known: &[Object], other: &[Object], events: [&str; 2]) -> Vec<Object> {
+    let known: BTreeSet<_> = known.iter().map(|object| &object.id).collect();
+    other
+        .iter()
+        .filter(|object| !known.contains(&object.id) && object.is_hook_for(&events))
+        .cloned()
+        .collect()
 }

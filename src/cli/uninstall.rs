@@ -113,7 +113,7 @@ async fn describe(uninstall: &Uninstall, name: &str, client: &Client) -> anyhow:
     for (webhook, service) in stranded {
         writeln!(
             out,
-            "{CHANGED}warning:{CHANGED:#} {webhook} stays and calls {service}, which goes; delete it too, or it may refuse requests"
+            "{CHANGED}warning:{CHANGED:#} {webhook} stays and calls {service}, which goes; requests that need it will fail"
         )?;
     }
     Ok(())

@@ -131,11 +131,11 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
 /// The copy only spares a later fetch, so a failure refuses nothing.
 async fn store_copy(context: &Context, request: &UpdateRequest, new: &NewRelease) {
     let Some((copy, owner)) = new.copy.as_ref().zip(request.owner.as_ref()) else { return };
-    let key = |release: &Release| source_copy::key(&release.version, release.source, &release.origin);
     let held =
         request.inventory.iter().flat_map(|held| held.accepted().into_iter().chain(held.last_completed()));
-    let others: Vec<_> = held.map(|release| key(&release)).collect();
-    if let Err(error) = copy.save(context, owner, key(&new.candidate), others.into_iter()).await {
+    let others: Vec<_> = held.map(|release| source_copy::key(&release)).collect();
+    if let Err(error) = copy.save(context, owner, source_copy::key(&new.candidate), others.into_iter()).await
+    {
         tracing::warn!(%error, "cannot store a copy of the release's files");
     }
 }

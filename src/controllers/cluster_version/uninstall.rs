@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    future::ready,
     sync::Arc,
     time::Duration,
 };
@@ -10,6 +11,7 @@ use futures::TryStreamExt;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::ResourceExt;
 use serde_json::Value;
 
@@ -111,26 +113,28 @@ impl Uninstall {
         let _ = tokio::time::timeout(RECHECK, changed).await;
     }
 
-    /// The webhook configurations that stay, each with a Service that it calls and that goes.
+    /// The webhook configurations and CRDs that stay, each with a Service that it calls and that goes.
     pub async fn stranded_webhooks(&self) -> Result<BTreeMap<ObjectId, ObjectId>, ApiError> {
         let mut stranded = BTreeMap::new();
-        for resource in
-            [Resource::of::<MutatingWebhookConfiguration>(), Resource::of::<ValidatingWebhookConfiguration>()]
-        {
-            for configuration in
-                self.context.client.api(&resource, "").list().try_collect::<Vec<Value>>().await?
-            {
-                let id = ObjectId::of(resource.group_kind(), &configuration);
-                let services =
-                    configuration["webhooks"].items().iter().map(|hook| &hook["clientConfig"]["service"]);
-                let mut services = services.map(|service| {
+        for resource in [
+            Resource::of::<MutatingWebhookConfiguration>(),
+            Resource::of::<ValidatingWebhookConfiguration>(),
+            Resource::of::<CustomResourceDefinition>(),
+        ] {
+            let note = |caller: Value| {
+                let id = ObjectId::of(resource.group_kind(), &caller);
+                let hooks =
+                    caller["webhooks"].items().iter().chain([&caller["spec"]["conversion"]["webhook"]]);
+                let mut services = hooks.map(|hook| &hook["clientConfig"]["service"]).map(|service| {
                     ObjectId::new(SERVICE, service["namespace"].text(), service["name"].text())
                 });
                 let lost = services
                     .find(|service| self.going.contains(service))
                     .filter(|_| !self.going.contains(&id));
                 stranded.extend(lost.map(|service| (id, service)));
-            }
+                ready(Ok(()))
+            };
+            self.context.client.api(&resource, "").list().try_for_each(note).await?;
         }
         Ok(stranded)
     }

@@ -15,7 +15,7 @@ use crate::{
     api::version::Version,
     controllers::cluster_version::{
         context::Context,
-        inventory::{Inventory, Origin, Progress, source_copy, source_copy::SourceCopy},
+        inventory::{Inventory, Origin, Release, source_copy, source_copy::SourceCopy},
     },
     k8s::discovery::Resource,
     manifest,
@@ -68,8 +68,8 @@ pub async fn load(
     let is_to_be_stored = stored.is_none() && request.owner.is_some();
     let (files, pushed_as, name) = match (stored, place) {
         (Some((files, accepted)), _) => {
-            (origin.image, origin.signer) = (accepted.origin.image.clone(), accepted.origin.signer);
-            (files, Some(accepted.version.clone()), None)
+            (origin.image, origin.signer) = (accepted.origin.image, accepted.origin.signer);
+            (files, Some(accepted.version), None)
         }
         (None, Place::Accepted(absent)) => return Err(absent),
         (None, Place::Folder(root)) => {
@@ -110,26 +110,25 @@ pub async fn load(
     Ok(Fetched { release, version, origin, copy })
 }
 
-/// The copy of the accepted release, if that is what the place holds.
-async fn stored_files<'a>(
+/// The copy of the accepted or the last completed release, if that is what the place holds.
+async fn stored_files(
     context: &Context,
-    request: &'a UpdateRequest,
+    request: &UpdateRequest,
     place: &Place,
-) -> Option<(Vec<SourceFile>, &'a Progress)> {
-    let accepted = &request.inventory.as_ref()?.progress;
-    let is_same = match place {
-        Place::Folder(_) => false,
-        Place::Image(image) => accepted.origin.image.as_ref() == Some(image),
-        Place::Accepted(_) => true,
+) -> Option<(Vec<SourceFile>, Release)> {
+    let inventory = request.inventory.as_ref().filter(|held| !held.progress.variables.is_empty())?;
+    let is_wanted = |Release { version, origin, .. }: &Release| {
+        let is_there = match place {
+            Place::Folder(_) => false,
+            Place::Image(image) => origin.image.as_ref() == Some(image),
+            Place::Accepted(_) => *version == inventory.progress.version,
+        };
+        is_there
+            && request.spec.desired_update.version.as_ref().is_none_or(|wanted| wanted == version)
+            && is_trusted(&request.spec, origin)
     };
-    let is_wanted =
-        request.spec.desired_update.version.as_ref().is_none_or(|wanted| *wanted == accepted.version);
-    if !is_same || !is_wanted || accepted.variables.is_empty() || !is_trusted(&request.spec, &accepted.origin)
-    {
-        return None;
-    }
-    let key = source_copy::key(&accepted.version, accepted.source, &accepted.origin);
-    Some((source_copy::load(context, &request.name, key).await?, accepted))
+    let known = inventory.accepted().into_iter().chain(inventory.last_completed()).find(is_wanted)?;
+    Some((source_copy::load(context, &request.name, source_copy::key(&known)).await?, known))
 }
 
 async fn parse(

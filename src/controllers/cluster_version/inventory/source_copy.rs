@@ -9,11 +9,10 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Owne
 use serde_json::{Value, json};
 
 use super::{
-    Origin,
+    Release,
     store::{INVENTORY_LABEL, PART_BYTES, data, pack, secret, unpack},
 };
 use crate::{
-    api::version::Version,
     controllers::cluster_version::context::Context,
     k8s::{discovery::Resource, dynamic_api::DynamicApi, error::ApiError},
     manifest::{SourceFile, decode},
@@ -25,7 +24,7 @@ const SOURCE_LABEL: &str = "mainstay.dev/source";
 /// The files as text, gzipped.
 pub struct SourceCopy(Vec<u8>);
 
-pub fn key(version: &Version, source: Digest, origin: &Origin) -> Digest {
+pub fn key(Release { version, source, origin, .. }: &Release) -> Digest {
     Digest::of([&**version, &source.to_string(), origin.image.as_deref().unwrap_or_default()])
 }
 
