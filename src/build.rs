@@ -17,18 +17,23 @@ pub mod release_file;
 mod render;
 mod shape;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use lock::Lock;
 use release_file::ReleaseFile;
 use render::Renderer;
+use serde_json::Value;
 
 use crate::{
     api::cluster_version::ClusterVersionSpec,
     manifest::{
         self, Inputs, LoadedRelease, SourceFile,
         problem::{Problem, Problems},
+        variables::references,
     },
     source::oci,
     util::task::joined,
@@ -80,9 +85,36 @@ pub async fn build(
             staged.into_iter().map(|(stage, objects)| (format!("{stage}-{}.yaml", component.name), objects)),
         );
     }
+    notes.extend(unused_variables(&file, stages.values_mut().flatten())?);
     let files = output::files(&file.metadata, stages)?;
-    let release = check(&files)?;
+    // The files are not written then, so their lines would mislead.
+    let release = check(&files).map_err(Problems::without_lines)?;
     Ok(Built { files, release, lock: renderer.used_pins(), notes })
+}
+
+/// A note for each. With a near spelling in its place, that text would be published as the value.
+fn unused_variables<'a>(
+    file: &ReleaseFile,
+    objects: impl Iterator<Item = &'a mut Value>,
+) -> Result<Vec<String>, Problems> {
+    let (declared, mut written) = (&file.metadata.values, BTreeSet::new());
+    let mut note = |text: &str| written.extend(references(text).map(String::from));
+    file.metadata.namespace.iter().for_each(|text| note(text));
+    for object in objects.filter(|_| !declared.is_empty()) {
+        shape::decoded_data(object).iter().for_each(|(_, text)| note(text));
+        shape::for_each_text(object, &mut |text| note(text));
+    }
+    let (mut notes, mut problems) = (Vec::new(), Vec::new());
+    for name in declared.keys().filter(|name| !written.contains(*name)) {
+        let is_near =
+            |other: &&String| !declared.contains_key(*other) && strsim::jaro_winkler(other, name) > 0.9;
+        match written.iter().find(is_near) {
+            Some(typo) => problems
+                .push(file.problem_with_value(name, format!("no object uses it, and one has ${{{typo}}}"))),
+            None => notes.push(format!("no object uses the variable {name}")),
+        }
+    }
+    Problems::check(problems).map(|()| notes)
 }
 
 fn check(files: &[SourceFile]) -> Result<LoadedRelease, Problems> {

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use super::managed_fields::ownership::Ownership;
+use super::managed_fields::{field_set::Path, ownership::Ownership};
 use crate::util::json::Json;
 
 /// The keys whose values mainstay did not write.
@@ -22,6 +22,12 @@ fn is_ours(key: &str, ownership: &Ownership) -> bool {
 fn is_blank(encoded: &Value) -> bool {
     let bytes = BASE64_STANDARD.decode(encoded.text().replace(['\r', '\n'], ""));
     bytes.is_ok_and(|bytes| bytes.trim_ascii().is_empty())
+}
+
+/// Where an earlier apply of `stringData` is recorded for the keys that the manifest has a value for.
+pub fn folded_paths(desired: &Value) -> Vec<Path> {
+    let stated = desired["data"].as_object().into_iter().flatten().filter(|(_, value)| !is_blank(value));
+    stated.map(|(key, _)| vec!["f:stringData".into(), format!("f:{key}")]).collect()
 }
 
 /// Changes a manifest so that applying it neither blanks nor removes a foreign key.

@@ -71,7 +71,13 @@ fn descend(value: &mut Value, schema: Schema, steps: &[String], template: String
         *value = template.into();
         return Ok(());
     };
-    if let Some(index) = position(value, step) {
+    // Any key is right in these.
+    if let ("annotations" | "labels" | "nodeSelector", [key]) = (step.as_str(), rest)
+        && (schema.lists(step) || value[step].is_object())
+    {
+        value.set(&[step, key], template.into());
+        Ok(())
+    } else if let Some(index) = position(value, step) {
         descend(&mut value[index], schema.items(), rest, template)
     } else if value.get(step).is_some() || (schema.lists(step) && (value.is_object() || value.is_null())) {
         descend(&mut value[step], schema.field(step), rest, template)
@@ -123,6 +129,7 @@ mod tests {
                 "n",
                 r#"no match at "ap"; the nearest is app"#,
             ),
+            ("Deployment", "/metadata/annotations/a.io~1b", "n", r#""annotations":{"a.io/b":"${n}"}"#),
             ("Deployment", "/spec/replica", "n", r#"no match at "replica""#),
             ("Deployment", "/spec/template/spec/containers/app/args/0/x", "n", r#"no match at "x""#),
             ("Deployment", "spec/replicas", "n", "must start with"),

@@ -5,6 +5,7 @@ mod secrets;
 use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use secrets::Evidence;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -77,11 +78,12 @@ impl Record {
 
     /// The network goes first, then what brings CRDs or webhooks, then the rest. Also returns the API versions
     /// of others' kinds that it has, which a chart may render only if it is told that they are served.
-    fn needs(&self) -> (u64, Vec<String>) {
+    fn needs(&self, evidence: &mut Evidence) -> (u64, Vec<String>) {
         let (mut stage, mut used, mut defined) = (30, BTreeSet::new(), BTreeSet::new());
         let _ = documents("manifest", &self.manifest, &mut limits::Budget::default(), |document| {
             let (object, api_version) = (&document.value, document.value["apiVersion"].text());
             let kind = (split_api_version(api_version).0, object["kind"].text());
+            evidence.add(kind, object);
             let volumes = object["spec"]["template"]["spec"]["volumes"].items();
             if kind == DAEMON_SET
                 && volumes.iter().any(|volume| volume["hostPath"]["path"].text().contains("/cni/"))
@@ -136,8 +138,9 @@ pub fn draft(
         let name =
             if is_shared { format!("{}-{}", record.namespace, record.name) } else { record.name.clone() }
                 .replace('.', "-");
+        let mut evidence = Evidence::default();
         let ((stage, api_versions), ChartMetadata { name: chart, version }) =
-            (record.needs(), record.chart.metadata);
+            (record.needs(&mut evidence), record.chart.metadata);
         if place.is_none() {
             advice
                 .push(format!("{name}: fill in `repo`, or give `chart` as a folder or an oci:// reference"));
@@ -148,7 +151,7 @@ pub fn draft(
             path => (path, None, None),
         };
         let mut values = record.config;
-        for (variable, path) in secrets::replace(&mut values, &name) {
+        for (variable, path) in secrets::replace(&mut values, &name, &evidence) {
             advice.push(format!(
                 "{name}: {path} looks secret, so it is left out; put it in a Secret under the key {variable}"
             ));

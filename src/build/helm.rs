@@ -21,10 +21,13 @@ use crate::{
 const INSTALL: &str = "helm is not on the PATH; install Helm 3.13 or later";
 
 /// All that `helm template` is given.
+#[derive(Clone)]
 pub struct Template {
-    arguments: Vec<std::ffi::OsString>,
-    /// The text of all the values that the author gave.
-    pub values: String,
+    flags: Vec<String>,
+    release_name: String,
+    chart: PathBuf,
+    /// The name and text of each file of values, in order.
+    values: Vec<(String, String)>,
 }
 
 pub async fn run(command: Command) -> Result<Vec<u8>, String> {
@@ -39,30 +42,28 @@ impl Template {
         downloads: &Downloads,
         scratch: &Path,
     ) -> Result<Self, String> {
-        let write = |name: String, bytes: &[u8]| {
-            let path = scratch.join(name);
-            std::fs::write(&path, bytes)
-                .map(|()| path)
-                .map_err(|error| format!("{}: {error}", scratch.display()))
-        };
         let location = match remote_name(chart) {
             Some(source) => {
                 let version =
                     downloads.pin(&source).and_then(|pin| pin.version.as_ref()).or(chart.version.as_ref());
                 write(
-                    "chart.tgz".into(),
+                    scratch,
+                    "chart.tgz",
                     &downloads.get(&source, pull(chart, version, downloads, scratch)).await?,
                 )?
             }
             None => local(&file.folder, chart)?,
         };
-        let mut texts = Vec::new();
+        let mut values = Vec::new();
         for name in &chart.values_files {
             let bytes =
                 read(&file.folder.join(name), limits::BYTES).map_err(|error| format!("{name}: {error}"))?;
-            texts.push(decode(name, &bytes).map_err(|problem| problem.to_string())?.into_owned());
+            values.push((
+                name.clone(),
+                decode(name, &bytes).map_err(|problem| problem.to_string())?.into_owned(),
+            ));
         }
-        texts.push(value_to_yaml(&Value::Object(chart.values.clone()))?);
+        values.push(("values".into(), value_to_yaml(&Value::Object(chart.values.clone()))?));
 
         let mut flags = vec![
             "--include-crds".to_owned(),
@@ -82,23 +83,43 @@ impl Template {
                 .chain(chart.api_versions.clone())
                 .map(|api| format!("--api-versions={api}")),
         );
-        for (index, text) in texts.iter().enumerate() {
-            let name =
-                chart.values_files.get(index).and_then(|name| name.rsplit('/').next()).unwrap_or("values");
-            // The name is for Helm's messages, and the flag splits at commas.
-            let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
-            flags.push(format!("--values={}", write(format!("{index}-{name}"), text.as_bytes())?.display()));
+        let release_name = chart.release_name.as_ref().unwrap_or(&component.name).clone();
+        Ok(Self { flags, release_name, chart: location, values })
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &str> {
+        self.values.iter().map(|(_, text)| text.as_str())
+    }
+
+    pub fn with_values(&self, change: impl Fn(&str) -> String) -> Self {
+        Self {
+            values: self.values.iter().map(|(name, text)| (name.clone(), change(text))).collect(),
+            ..self.clone()
         }
-        flags.extend(["--".into(), chart.release_name.as_ref().unwrap_or(&component.name).clone()]);
-        let arguments = flags.into_iter().map(Into::into).chain([location.into()]).collect();
-        Ok(Self { arguments, values: texts.concat() })
     }
 
     pub async fn render(&self, is_upgrade: bool) -> Result<Vec<u8>, String> {
+        let scratch =
+            tempfile::tempdir().map_err(|error| format!("cannot make a temporary folder: {error}"))?;
         let mut command = Command::new("helm");
-        command.arg("template").args(is_upgrade.then_some("--is-upgrade")).args(&self.arguments);
+        command.env("TZ", "UTC").arg("template").args(is_upgrade.then_some("--is-upgrade")).args(&self.flags);
+        for (index, (name, text)) in self.values.iter().enumerate() {
+            // The name is for Helm's messages, and the flag splits at commas.
+            let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+            command.arg("--values").arg(write(
+                scratch.path(),
+                &format!("{index}-{name:.100}"),
+                text.as_bytes(),
+            )?);
+        }
+        command.args(["--", &self.release_name]).arg(&self.chart);
         run(command).await
     }
+}
+
+fn write(folder: &Path, name: &str, bytes: &[u8]) -> Result<PathBuf, String> {
+    let path = folder.join(name);
+    std::fs::write(&path, bytes).map(|()| path).map_err(|error| format!("{}: {error}", folder.display()))
 }
 
 /// How the lock file names a chart that must be fetched.

@@ -15,7 +15,7 @@ use crate::{
         settings_file::SettingsFile,
         variables::references,
     },
-    util::text::nearest,
+    util::{json::null_as_empty, text::nearest},
 };
 
 pub struct ReleaseFile {
@@ -91,7 +91,7 @@ pub struct Chart {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub values_files: Vec<String>,
     /// The chart's values. They win over `valuesFiles`.
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Map::is_empty")]
     pub values: Map<String, Value>,
 }
 
@@ -161,6 +161,10 @@ impl ReleaseFile {
         let path: Vec<&str> =
             ["components", &position].into_iter().chain(field.split_terminator('.')).collect();
         self.written.problem(&path, format!("{name}: {message}"))
+    }
+
+    pub fn problem_with_value(&self, name: &str, message: String) -> Problem {
+        self.written.problem(&["values", name], format!("values: {name}: {message}"))
     }
 
     fn faults(&self, index: usize, component: &Component) -> Vec<(String, String)> {

@@ -1,6 +1,8 @@
 //! Turns one component into objects.
 
-use std::{collections::BTreeSet, path::Path, sync::Arc, time::Duration};
+mod chart;
+
+use std::{path::Path, sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -8,10 +10,9 @@ use tempfile::TempDir;
 use super::{
     bind,
     downloads::{Downloads, public},
-    helm::Template,
     kustomize,
     lock::Lock,
-    release_file::{Chart, Component, ReleaseFile},
+    release_file::{Component, ReleaseFile},
     shape::{self, Object},
 };
 use crate::{
@@ -20,14 +21,10 @@ use crate::{
         metadata::is_manifest_file,
         object::identify,
         problem::{Problem, Problems},
-        variables::references,
     },
     source::{folder, oci},
     util::{file, text::some_of},
 };
-
-const WAYS_OUT: &str = "so every cluster would share what is published. Have the chart use a Secret that exists or \
-    that the cluster makes, `bind` the field to one of secretValues, or `exclude` the object";
 
 pub struct Renderer {
     file: Arc<ReleaseFile>,
@@ -91,59 +88,6 @@ impl Renderer {
 impl Job<'_> {
     fn fault(&self, field: &str, message: impl std::fmt::Display) -> Faults {
         vec![self.file.problem(self.index, field, message)]
-    }
-
-    /// Most charts render an upgrade as they do an install, which also shows that nothing in them is random.
-    async fn chart(&self, chart: &Chart) -> Result<Rendered, Faults> {
-        let template =
-            Template::prepare(self.file, (self.component, chart), self.downloads, self.scratch).await;
-        let template = template.map_err(|why| self.fault("helm", why))?;
-        let (mut objects, upgrade) = self.install_and_upgrade(&template).await?;
-        objects = self.customize(objects)?;
-        let Some(upgrade) = upgrade else { return Ok(Rendered { objects, notes: Vec::new() }) };
-
-        let (mut again, _) = self.install_and_upgrade(&template).await?;
-        bind::apply(self.component, &mut again);
-        let unstable = shape::differences(&objects, &again);
-        if !unstable.is_empty() {
-            let refuse =
-                |what| self.fault("helm", format_args!("{what} differs between two renders, {WAYS_OUT}"));
-            return Err(unstable.into_iter().flat_map(refuse).collect());
-        }
-        let note = match upgrade {
-            Err(faults) => {
-                Some(format!("it is rendered as for an install only: {}", Problem::messages(&faults)))
-            }
-            Ok(mut upgrade) => {
-                bind::apply(self.component, &mut upgrade);
-                upgrade.extend(hooks_beyond(&upgrade, &objects, ["pre-install", "post-install"]));
-                let differences = shape::differences(&objects, &upgrade);
-                let listed = some_of(&differences, 3, "; ");
-                differences.first().map(|_| {
-                    format!("it is rendered as for an install, and Helm's upgrade would differ in {listed}")
-                })
-            }
-        };
-        Ok(Rendered { objects, notes: note.into_iter().collect() })
-    }
-
-    /// The objects of an install with the hooks of an upgrade, and the whole upgrade unless it is the same.
-    async fn install_and_upgrade(
-        &self,
-        template: &Template,
-    ) -> Result<(Vec<Object>, Option<Result<Vec<Object>, Faults>>), Faults> {
-        let meant: BTreeSet<&str> = references(&template.values).collect();
-        let read = |rendered: Result<Vec<u8>, String>| {
-            self.parse("helm template", &rendered.map_err(|why| self.fault("helm", why))?, |name| {
-                meant.contains(name)
-            })
-        };
-        let (install, upgrade) = tokio::join!(template.render(false), template.render(true));
-        let (upgrade, mut objects) = ((upgrade != install).then(|| read(upgrade)), read(install)?);
-        if let Some(Ok(upgrade)) = &upgrade {
-            objects.extend(hooks_beyond(&objects, upgrade, ["pre-upgrade", "post-upgrade"]));
-        }
-        Ok((objects, upgrade))
     }
 
     async fn kustomization(&self, folder: &str) -> Result<Vec<Object>, Faults> {
@@ -230,14 +174,4 @@ impl Job<'_> {
             faults.into_iter().flat_map(|(field, fault)| self.fault(&field, fault)).collect();
         if faults.is_empty() { Ok(objects) } else { Err(faults) }
     }
-}
-
-/// The hooks for those events that `other` has and `known` lacks.
-fn hooks_beyond(known: &[Object], other: &[Object], events: [&str; 2]) -> Vec<Object> {
-    let known: BTreeSet<_> = known.iter().map(|object| &object.id).collect();
-    other
-        .iter()
-        .filter(|object| !known.contains(&object.id) && object.is_hook_for(&events))
-        .cloned()
-        .collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::release_file::Component;
@@ -42,34 +43,70 @@ pub fn is_in_crds_folder(source: &str) -> bool {
     steps.find(|step| *step != "charts") == Some("crds")
 }
 
-/// Keeps `${name}` literal for each of these variables.
-pub fn escape(value: &mut Value, names: &[&str]) {
+/// Visits each string that may have a variable in it.
+pub fn for_each_text(value: &mut Value, visit: &mut impl FnMut(&mut String)) {
     match value {
-        _ if names.is_empty() => {}
-        Value::Object(map) => map.values_mut().for_each(|field| escape(field, names)),
-        Value::Array(items) => items.iter_mut().for_each(|item| escape(item, names)),
-        Value::String(text) if text.contains("${") => {
-            for reference in names.iter().map(|name| format!("${{{name}}}")) {
-                *text = text.replace(&reference, &format!("${reference}"));
-            }
-        }
+        Value::Object(map) => map.values_mut().for_each(|field| for_each_text(field, visit)),
+        Value::Array(items) => items.iter_mut().for_each(|item| for_each_text(item, visit)),
+        Value::String(text) if text.contains("${") => visit(text),
         _ => {}
     }
 }
 
+/// Keeps `${name}` literal for each of these variables.
+pub fn escape(value: &mut Value, names: &[&str]) {
+    for_each_text(value, &mut |text| {
+        for reference in names.iter().map(|name| format!("${{{name}}}")) {
+            *text = text.replace(&reference, &format!("${reference}"));
+        }
+    });
+}
+
+pub fn rename(text: &str, from: &[&str], to: &[&str]) -> String {
+    from.iter()
+        .zip(to)
+        .fold(text.into(), |text, (from, to)| text.replace(&format!("${{{from}}}"), &format!("${{{to}}}")))
+}
+
+/// The keys of a Secret's `data` that hold text, with that text. Kustomize breaks its base64 into lines.
+pub fn decoded_data(object: &Value) -> Vec<(String, String)> {
+    let data =
+        object["data"].as_object().filter(|_| object["apiVersion"] == "v1" && object["kind"] == "Secret");
+    let decode = |encoded: &Value| {
+        String::from_utf8(BASE64_STANDARD.decode(encoded.text().replace(['\r', '\n'], "")).ok()?).ok()
+    };
+    data.into_iter().flatten().filter_map(|(key, encoded)| Some((key.clone(), decode(encoded)?))).collect()
+}
+
 /// A chart that is given `${name}` for a password encodes that text, where it would never be filled in.
 pub fn uncover_variables(object: &mut Value, names: &[&str]) {
-    if object["apiVersion"] != "v1" || object["kind"] != "Secret" {
-        return;
-    }
-    for (key, encoded) in object["data"].as_object().cloned().unwrap_or_default() {
-        let text =
-            BASE64_STANDARD.decode(encoded.text()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        if let Some(text) = text.filter(|text| references(text).any(|name| names.contains(&name))) {
+    for (key, text) in decoded_data(object) {
+        if references(&text).any(|name| names.contains(&name)) {
             object.remove_at("/data", &key);
             object.set(&["stringData", &key], text.into());
         }
     }
+}
+
+pub fn drop_checksums(workload: &mut Value) {
+    if let Some(Value::Object(annotations)) = workload.pointer_mut("/spec/template/metadata/annotations") {
+        annotations.retain(|_, text| {
+            text.text().len() < 32 || !text.text().bytes().all(|byte| byte.is_ascii_hexdigit())
+        });
+    }
+}
+
+/// Whether today's date or the seconds since 1970 show anywhere but in a CRD.
+pub fn mentions_the_time(objects: &[Object], now: Timestamp) -> bool {
+    let signs = [
+        now.strftime("%Y-%m-%d").to_string(),
+        now.strftime("%Y%m%d").to_string(),
+        (now.as_second() / 10_000).to_string(),
+    ];
+    objects.iter().filter(|object| !object.id.is(CRD)).any(|Object { value, .. }| {
+        let mut texts = decoded_data(value).into_iter().map(|(_, text)| text).chain([value.to_string()]);
+        texts.any(|text| signs.iter().any(|sign| text.contains(sign)))
+    })
 }
 
 /// `Kind name: fields` for each object that is not the same in both. It never quotes a value.

@@ -61,9 +61,12 @@ fn walk(value: &mut Value, is_container: bool, replace: Replace) -> bool {
                 changed |= swap(&mut field["reference"], "", true, replace)
             }
             "args" | "command" if is_container => {
+                let mut follows_flag = false;
                 for argument in field.items_mut("") {
                     let flag = argument.text().split_inclusive('=').next().unwrap_or_default().to_owned();
-                    changed |= is_about_images(&flag) && swap(argument, &flag, false, replace);
+                    changed |= (follows_flag && swap(argument, "", false, replace))
+                        || (is_about_images(&flag) && swap(argument, &flag, false, replace));
+                    follows_flag = flag.starts_with('-') && !flag.ends_with('=') && is_about_images(&flag);
                 }
             }
             "env" if is_container => {
@@ -87,11 +90,10 @@ fn is_about_images(name: &str) -> bool {
 }
 
 /// Outside a container's own field, any word would pass for an image of Docker Hub. So there a name must
-/// have its registry, and a tag or digest.
+/// have a slash, and a tag or digest.
 fn swap(field: &mut Value, prefix: &str, is_certain: bool, replace: Replace) -> bool {
     let text = field.text().strip_prefix(prefix).unwrap_or_default();
-    let is_whole =
-        text.split_once('/').is_some_and(|(host, path)| host.contains(['.', ':']) && path.contains(':'));
+    let is_whole = text.split_once('/').is_some_and(|(_, path)| path.contains(':'));
     let Some(replaced) = text.parse().ok().filter(|_| is_certain || is_whole).and_then(replace) else {
         return false;
     };
@@ -117,8 +119,7 @@ mod tests {
         .map(|(from, to)| ImageRewrite { from: from.into(), to: to.into() });
         let container: fn(&str) -> Value =
             |image| json!({"template": {"spec": {"initContainers": [{"image": image}]}}});
-        let argument: fn(&str) -> Value =
-            |text| json!({"containers": [{"image": "a.example/a", "args": [text]}]});
+        let argument: fn(&str) -> Value = |text| json!({"containers": [{"image": "a.example/a", "args": text.split(' ').collect::<Vec<_>>()}]});
         let variable: fn(&str) -> Value = |text| json!({"containers": [{"image": "a.example/a", "env": [{"name": "RELATED_IMAGE", "value": text}]}]});
         let volume: fn(&str) -> Value = |image| json!({"volumes": [{"image": {"reference": image}}]});
         let field: fn(&str) -> Value = |image| json!({"image": image});
@@ -130,6 +131,8 @@ mod tests {
             (argument, "--solver-image=quay.io/a:1", "--solver-image=m.example/quay/a:1"),
             (argument, "--image-policy=always", "--image-policy=always"),
             (argument, "--url=quay.io/a:1", "--url=quay.io/a:1"),
+            (argument, "--engine-image a/b:1 --url a/b:1", "--engine-image m.example/hub/a/b:1 --url a/b:1"),
+            (variable, "a/b:1", "m.example/hub/a/b:1"),
             (variable, "quay.io/a:1", "m.example/quay/a:1"),
             (volume, "a/b:1", "m.example/hub/a/b:1"),
             (field, "quay.io/a:1", "m.example/quay/a:1"),

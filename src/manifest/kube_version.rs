@@ -21,7 +21,9 @@ impl TryFrom<String> for KubeVersions {
             .iter_mut()
             .filter(|bound| bound.op == Op::Caret && !text.contains('^'))
             .for_each(|bound| bound.op = Op::Exact);
-        Ok(Self(range))
+        let range = Self(range);
+        let has_any = range.lowest().is_some() || range.has(&Version::new(1, 0, 0));
+        has_any.then_some(range).ok_or("no version is in this range".into())
     }
 }
 
@@ -72,6 +74,11 @@ impl KubeVersions {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_empty_range_is_refused() {
+        assert!(KubeVersions::try_from(">=1.36, <1.30".to_owned()).is_err());
+    }
 
     #[test]
     fn a_range_says_whether_it_has_this_version_and_the_next_minor() {

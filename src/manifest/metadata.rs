@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{cluster_version::HealthCheck, names::is_dns_label, object_id::ObjectId, version::Version},
     util::{
-        json::Json,
+        json::{Json, null_as_empty},
         text::{nearest, some_of},
     },
 };
@@ -57,7 +57,7 @@ pub struct Metadata {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub capability_sets: BTreeMap<String, Vec<String>>,
     /// The release's variables and their defaults.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "BTreeMap::is_empty")]
     pub values: BTreeMap<String, Value>,
     /// The variables that each cluster must set. Their entries in `values` give only the type.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

@@ -60,6 +60,10 @@ impl Problems {
         if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
     }
 
+    pub fn without_lines(self) -> Self {
+        Self(self.0.into_iter().map(|problem| Problem { line: None, ..problem }).collect())
+    }
+
     pub fn all(&self) -> &[Problem] {
         &self.0
     }

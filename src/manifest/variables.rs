@@ -10,7 +10,7 @@ use super::{
     values::Values,
     yaml,
 };
-use crate::util::digest::Digest;
+use crate::util::{digest::Digest, json::Json};
 
 pub struct Variables<'a> {
     pub values: &'a Values,
@@ -54,10 +54,12 @@ impl Variables<'_> {
         let (schema, is_secret) =
             (Schema::of(object), object["apiVersion"] == "v1" && object["kind"] == "Secret");
         let mut walk = Walk { variables: self, budget, may_take_secrets: false, used: BTreeSet::new() };
+        let subject = format!("{} {}", object["kind"].text(), object["metadata"]["name"].text());
         let mut changed = false;
         for (key, field) in object.as_object_mut().into_iter().flatten() {
             walk.may_take_secrets = is_secret && matches!(key.as_str(), "data" | "stringData");
-            changed |= walk.walk(field, schema.field(key), 1)?;
+            changed |=
+                walk.walk(field, schema.field(key), 1).map_err(|fault| format!("{subject}: {key}{fault}"))?;
         }
         let used = walk.used.iter().filter_map(|name| Some(format!("{name}={}", self.values.get(*name)?)));
         let values = (!walk.used.is_empty()).then(|| Digest::of(used));
@@ -66,33 +68,42 @@ impl Variables<'_> {
 }
 
 impl<'a> Walk<'a, '_> {
+    /// A fault starts with the rest of the field's path.
     fn walk(&mut self, value: &mut Value, schema: Schema, depth: usize) -> Result<bool, String> {
         let mut changed = false;
         match value {
             Value::Object(map) => {
                 for (key, field) in map {
-                    changed |= self.walk(field, schema.field(key), depth + 1)?;
+                    changed |= self
+                        .walk(field, schema.field(key), depth + 1)
+                        .map_err(|fault| format!(".{key}{fault}"))?;
                 }
             }
             Value::Array(items) => {
-                for item in items {
-                    changed |= self.walk(item, schema.items(), depth + 1)?;
+                for (index, item) in items.iter_mut().enumerate() {
+                    changed |= self
+                        .walk(item, schema.items(), depth + 1)
+                        .map_err(|fault| format!("[{index}]{fault}"))?;
                 }
             }
             Value::String(text) => {
-                let filled = match text.strip_prefix("${").and_then(|rest| self.reference(rest)) {
-                    Some((name, whole, "")) if !schema.is_text() => {
-                        self.note_use(name)?;
-                        yaml::measure(whole, depth, &mut |bytes| self.budget.add_alias(bytes))?;
-                        whole.clone()
-                    }
-                    _ => self.interpolate(text)?.into(),
-                };
+                let filled = self.fill_text(text, schema, depth).map_err(|fault| format!(": {fault}"))?;
                 changed = std::mem::replace(value, filled) != *value;
             }
             _ => {}
         }
         Ok(changed)
+    }
+
+    fn fill_text(&mut self, text: &str, schema: Schema, depth: usize) -> Result<Value, String> {
+        match text.strip_prefix("${").and_then(|rest| self.reference(rest)) {
+            Some((name, whole, "")) if !schema.is_text() => {
+                self.note_use(name)?;
+                yaml::measure(whole, depth, &mut |bytes| self.budget.add_alias(bytes))?;
+                Ok(whole.clone())
+            }
+            _ => self.interpolate(text).map(Value::from),
+        }
     }
 
     /// The declared variable that follows a `${`, and the text after its `}`.
@@ -105,7 +116,7 @@ impl<'a> Walk<'a, '_> {
     fn note_use(&mut self, name: &'a str) -> Result<(), String> {
         if !self.may_take_secrets && self.variables.secret.contains(name) {
             return Err(format!(
-                "${{{name}}} is a secret value, so it may only go into the data of a Secret"
+                "${{{name}}} is a secret value, so it may only go into the data of a Secret; put it in one, and refer to that here"
             ));
         }
         self.used.insert(name);
@@ -181,7 +192,11 @@ mod tests {
                 json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a${token}"}}),
                 "only go into",
             ),
-            (json!({}), json!({"a": "x${list}"}), "${list} is a list, which cannot stand in text"),
+            (
+                json!({}),
+                json!({"kind": "A", "a": [{"b": "x${list}"}]}),
+                "A : a[0].b: ${list} is a list, which cannot stand in text",
+            ),
             (json!({"big": "x".repeat(1 << 20)}), json!({"a": "${big}".repeat(99)}), "more than 64 MiB"),
         ] {
             assert!(fill(given, object).unwrap_err().contains(expected), "{expected}");

@@ -304,3 +304,41 @@ fn committed_release_schema_is_current() {
         "{file} is stale; run `make generate`"
     );
 }
+
+#[test]
+fn what_a_chart_computes_from_chance_the_clock_or_a_variable_is_refused() {
+    let author = Author::new();
+    author.0.write("chart/Chart.yaml", "{apiVersion: v2, name: a, version: 1.0.0}");
+    let secret = |value: &str| {
+        format!(
+            "apiVersion: v1\nkind: Secret\nmetadata: {{name: a, annotations: {{helm.sh/hook: pre-upgrade}}}}\ndata: {{k: {{{{ {value} | b64enc }}}}}}\n"
+        )
+    };
+    let checksum = "---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {template: {metadata: {annotations: {sum: {{ sha256sum .Values.a }}}}}}";
+    for (template, given, code, expected) in [
+        (secret(".Values.a") + checksum, "u:${password}", 0, "OK"),
+        (secret("b64enc .Values.a"), "${password}", 1, "Secret a: /data/k is computed from a variable"),
+        (secret("urlquery .Values.a"), "${password}", 1, "Secret a: /data/k is computed from a variable"),
+        (secret(".Values.a"), "${pasword}", 1, "values: password: no object uses it, and one has ${pasword}"),
+        (secret(".Values.a"), "plain", 0, "note: no object uses the variable password"),
+        (secret("date \"2006-01-02T15:04:05\" now"), "", 1, "Secret a: /data/k differs between two renders"),
+        (
+            format!("{{{{ if .Release.IsUpgrade }}}}\n{}{{{{ end }}}}", secret("randAlpha 9")),
+            "",
+            1,
+            "Secret a: /data/k differs",
+        ),
+    ] {
+        author.0.write("chart/templates/a.yaml", template);
+        let component = json!({"name": "a", "stage": 1, "helm": {"chart": "chart", "values": {"a": given}}});
+        author.builds(json!({"values": {"password": ""}, "components": [component]}), "", code, &[expected]);
+    }
+
+    author.0.write(
+        "base/kustomization.yaml",
+        format!("secretGenerator: [{{name: s, literals: ['url=${{password}}@{}']}}]", "x".repeat(80)),
+    );
+    let component = json!({"name": "a", "stage": 1, "kustomize": "base"});
+    author.builds(json!({"values": {"password": ""}, "components": [component]}), "", 0, &[]);
+    assert!(author.files()["1-a.yaml"].contains("${password}@x"));
+}

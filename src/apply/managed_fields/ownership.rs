@@ -266,6 +266,11 @@ impl Ownership {
         self.mark_adopted();
     }
 
+    /// For fields that the server does not store, and so never takes from their managers.
+    pub fn forget(&mut self, paths: &[Path]) {
+        self.take_from_others(paths);
+    }
+
     /// Stops treating these fields as additions.
     pub fn tolerate(&mut self, paths: &[Path]) {
         let moved = self.take_from_others(paths);

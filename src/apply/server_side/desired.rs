@@ -7,7 +7,10 @@ use serde_json::Value;
 
 use super::{ignored_fields, job};
 use crate::{
-    api::{RELEASE_LABEL, object_id::ObjectId},
+    api::{
+        RELEASE_LABEL,
+        object_id::{ObjectId, SECRET},
+    },
     apply::{
         Applier,
         cached_object::CachedObject,
@@ -16,6 +19,7 @@ use crate::{
             rules::{self, Subject, replicas},
         },
         request::{ApplyRequest, Autoscaler},
+        secret_keys,
     },
     k8s::error::{ApiError, Class},
     manifest::object::RESTARTED_AT,
@@ -66,6 +70,9 @@ pub fn ownership(request: &ApplyRequest, live: &Value, found: &Ownership, desire
         && found.has_written(&["metadata", "labels", RELEASE_LABEL]);
     let mut ownership = found.clone();
     if found.ours().is_empty() && !request.policy.held_before {
+        if request.manifest.id.is(SECRET) {
+            ownership.forget(&secret_keys::folded_paths(&request.manifest.object()));
+        }
         ownership.adopt(desired);
     } else if found.is_strangers() || is_handed_over {
         ownership.mark_adopted();

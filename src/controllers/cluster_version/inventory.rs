@@ -200,6 +200,7 @@ impl Inventory {
         }
         let spent = spent(previous, &held_before, &contents.target, going_back, findings);
         contents.adopted = Some(adopted(previous, findings));
+        let unfinished_hooks = previous.map(hooks::unfinished).unwrap_or_default();
         let due_hooks = hooks::due(previous, &contents, findings, going_back);
         let previous = previous.map(|previous| &previous.progress);
         let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
@@ -256,6 +257,7 @@ impl Inventory {
             health_checks,
             kube_version,
             due_hooks,
+            unfinished_hooks,
             history: Vec::new(),
         };
         Self::new(progress, contents)
@@ -293,11 +295,15 @@ impl Inventory {
     pub fn rolled_back(&self, reason: String, history: &[HistoryEntry], now: Timestamp) -> Option<Self> {
         let mut fallback = Release { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
         restarts::mark(&mut fallback.manifests, self, now);
+        // A credential that was rotated meanwhile may be revoked, so the held release gets one try with the new one.
+        let has_stale_values = fallback.version != self.progress.version
+            && fallback.origin.external != self.progress.origin.external;
         let mut back = Self::accept(Some(self), fallback, history, &Findings::default(), now);
         (back.progress.had_pods, back.progress.due_hooks) = Default::default();
         // The spec still asks for the release that failed first.
         let asked = self.progress.given_up().map_or(&self.progress.origin, |(_, failed)| failed);
-        let failed = Origin { shaping: self.progress.origin.shaping, ..asked.clone() };
+        let failed =
+            Origin { shaping: self.progress.origin.shaping.filter(|_| !has_stale_values), ..asked.clone() };
         (back.progress.upgrade, back.progress.going_back) = (self.progress.upgrade, true);
         back.progress.forced_generation = self.progress.forced_generation;
         back.progress.forced_request = self.progress.forced_request;
@@ -444,7 +450,7 @@ impl Inventory {
         let mut progress =
             Progress { phase: Phase::Completed, since: now, retained, ..self.progress.clone() };
         progress.runs.retain(|id, _| jobs.contains(id));
-        (progress.unhealthy_before, progress.had_pods) = Default::default();
+        (progress.unhealthy_before, progress.had_pods, progress.unfinished_hooks) = Default::default();
         let sources = &mut progress.completed_sources;
         sources.retain(|(version, _)| *version != progress.version);
         sources.push((progress.version.clone(), progress.source));

@@ -46,3 +46,20 @@ fn a_hook_runs_again_at_each_upgrade_of_its_component_and_never_on_the_way_back(
         .reaches("Progressing", "False", &[]);
     assert_eq!(ran(), [false; 3]);
 }
+
+#[test]
+fn a_rollback_removes_a_hook_that_has_yet_to_start() {
+    let w = World::new();
+    let hook = |image: &str| w.job("migrate", image).annotated("mainstay.dev/run-on", "upgrade");
+    for (version, image) in [("1", "image"), ("2", "broken")] {
+        let shop = w.config_map("shop", json!({"a": version}));
+        w.release().write(version, "1.pre1-shop.json", hook(image).to_string()).write(
+            version,
+            "1-shop.json",
+            shop.to_string(),
+        );
+    }
+    w.release().request("1").ready().request("2").waits_for(&["/migrate", "ImagePullBackOff"]);
+    w.release().request("1").ready();
+    assert!(!w.api.exists(&hook("")));
+}

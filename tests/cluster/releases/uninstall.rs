@@ -79,3 +79,14 @@ fn what_an_unfinished_install_adopted_stays() {
     w.says(&format!("uninstall {} --yes", w.ns), 0, &["/adopted: was adopted"]);
     assert!(w.api.exists(&adopted) && !w.api.exists(&made));
 }
+
+#[test]
+fn a_secret_that_helm_applied_as_text_is_the_releases_own() {
+    let w = World::new();
+    let (stated, blank) = (w.secret("stated", json!({"a": "x"})), w.secret("blank", json!({"a": "x"})));
+    w.api.apply_as("helm", &stated);
+    w.api.apply_as("helm", &blank);
+    w.rollout("1", &[&stated, &w.secret("blank", json!({"a": ""}))]);
+    w.says(&format!("uninstall {} --yes", w.ns), 0, &["/blank: has keys that mainstay did not write"]);
+    assert!(!w.api.exists(&stated) && w.api.get(&blank)["data"]["a"] == "eA==");
+}

@@ -159,3 +159,25 @@ fn a_release_says_which_kubernetes_it_runs_on() {
     );
     w.settle();
 }
+
+#[test]
+fn a_rollback_does_not_keep_a_secret_that_was_rotated_meanwhile() {
+    let w = World::new();
+    let ([secret, _], release, key) =
+        (sources(&w), w.release(), w.secret("key", json!({"token": "${token}"})));
+    w.api.create_as("user", &secret);
+    for (version, image) in [("1", "app"), ("2", "broken")] {
+        let web = w.deployment("web").with_container(json!({"image": image}));
+        release.write(version, "release-metadata", "values: {token: ''}").publish(version, &[&[&key, &web]]);
+    }
+    release
+        .set(json!({"desiredUpdate": {"version": "1"}, "valuesFrom": [{"secretRef": {"name": w.ns}}]}))
+        .ready();
+    release.request("2").waits_for(&["/web"]);
+    w.edit(&secret, json!({"stringData": {"token": "hunter3"}}));
+    let is_rotated = || w.api.get(&key)["data"]["token"] == "aHVudGVyMw==";
+    eventually("the token arrives", is_rotated);
+    release.set(json!({"autoRollback": true, "progressDeadlineSeconds": 3})).refused(&["RolledBack"]);
+    w.settle();
+    assert!(is_rotated() && release.history()[0] == "1 Completed", "{:?}", release.history());
+}

@@ -116,6 +116,7 @@ impl UpdateRequest {
             Digest::of([key.as_bytes(), &value.bytes, &[value.is_secret.into()]]).to_string()
         });
         Origin {
+            external: self.external_values.first_key_value().map(|_| Digest::of(external.clone())),
             shaping: Some(Digest::of([shaping].into_iter().chain(rewrites).chain(external))),
             requested: Some(digest(&spec.desired_update)),
             ..Origin::default()

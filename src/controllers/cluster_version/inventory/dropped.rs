@@ -92,6 +92,10 @@ impl Inventory {
                 .filter(|manifest| seen.insert(&manifest.id))
                 .map(from_manifest),
         );
+        let is_abandoned = |manifest: &&Arc<Manifest>| {
+            self.progress.unfinished_hooks.contains(&manifest.id) && self.progress.skips_hook(manifest)
+        };
+        dropped.extend(target.iter().filter(is_abandoned).map(from_manifest));
         dropped.extend(by_label.into_iter().filter(|(id, _)| seen.insert(id)).map(from_retention));
         dropped
     }

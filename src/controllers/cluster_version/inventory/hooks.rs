@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Contents, Findings, Inventory};
+use super::{Contents, Findings, Inventory, Phase};
 use crate::{
     api::object_id::ObjectId,
     manifest::{Intent, Manifest, Stage, prerequisites::Prerequisites, stage::component},
@@ -48,10 +48,20 @@ pub fn due(
     target().filter(is_due).map(|manifest| manifest.id.clone()).collect()
 }
 
+/// Left alone, a migration that could not start might yet run against the release that was gone back to.
+pub fn unfinished(previous: &Inventory) -> BTreeSet<ObjectId> {
+    let progress = &previous.progress;
+    let started = previous.contents.target.iter().filter(|manifest| previous.has_started(manifest.stage));
+    let started = started.map(|manifest| &manifest.id).filter(|id| progress.due_hooks.contains(id));
+    let has_ended = |id: &&ObjectId| progress.runs.get(*id).is_some_and(|run| run.serial == progress.serial);
+    let all = started.chain(&progress.unfinished_hooks).filter(|_| progress.phase != Phase::Completed);
+    all.filter(|id| !has_ended(id)).cloned().collect()
+}
+
 /// An interrupted rollout was to run it, and it has not succeeded since.
 fn is_owed(previous: Option<&Inventory>, id: &ObjectId) -> bool {
     previous.map(|previous| &previous.progress).is_some_and(|progress| {
-        progress.phase != super::Phase::Completed
+        progress.phase != Phase::Completed
             && progress.due_hooks.contains(id)
             && progress.runs.get(id).is_none_or(|run| run.serial != progress.serial || run.failure.is_some())
     })

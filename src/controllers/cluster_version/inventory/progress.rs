@@ -106,6 +106,9 @@ pub struct Progress {
     /// The hooks that this rollout runs. The others are left as they are.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub due_hooks: BTreeSet<ObjectId>,
+    /// The hooks that interrupted rollouts started, and that have not ended. Those that are not due are pruned.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unfinished_hooks: BTreeSet<ObjectId>,
     /// As it was before the latest step.
     #[serde(default)]
     pub history: Vec<HistoryEntry>,
@@ -122,6 +125,9 @@ pub struct Origin {
     pub requested: Option<Digest>,
     /// The digest of all else in the spec that shapes the manifests.
     pub shaping: Option<Digest>,
+    /// The digest of the part of that which `valuesFrom` gave, if it gave any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external: Option<Digest>,
 }
 
 impl Origin {
