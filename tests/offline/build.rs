@@ -342,3 +342,26 @@ fn what_a_chart_computes_from_chance_the_clock_or_a_variable_is_refused() {
     author.builds(json!({"values": {"password": ""}, "components": [component]}), "", 0, &[]);
     assert!(author.files()["1-a.yaml"].contains("${password}@x"));
 }
+
+#[test]
+fn the_lock_file_pins_a_remote_base() {
+    let (author, served) = (Author::new(), Arc::new(Mutex::new("first")));
+    let content = served.clone();
+    let site = Http::route(axum::Router::new().fallback(move || async move {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": *content.lock()}}).to_string()
+    }));
+    author.0.write("base/kustomization.yaml", format!("resources: ['http://{}/map.yaml']", site.address));
+    let build = |prefix: &str, code, text: &str| {
+        author.0.write("overlay/kustomization.yaml", format!("resources: [../base]\nnamePrefix: {prefix}"));
+        author.builds(
+            json!({"components": [{"name": "a", "stage": 1, "kustomize": "overlay"}]}),
+            "",
+            code,
+            &[text],
+        );
+    };
+    build("a-", 0, "OK");
+    build("b-", 0, "OK");
+    *served.lock() = "second";
+    build("b-", 1, "map.yaml is no longer what the lock file pins");
+}
