@@ -51,7 +51,7 @@ cnpg:
   namespace: cnpg-system
   # Where the plugin serves gRPC.
   port: 9090
-  # You provide the Secrets mainstay-plugin-server and mainstay-plugin-client. Without this or cert-manager, each `helm template` makes new ones.
+  # You provide the Secrets mainstay-plugin-server and mainstay-plugin-client. `helm template` needs this or cert-manager.
   existingSecrets: false
 
 certManager:

@@ -8,6 +8,10 @@ use crate::support::process::{Scratch, program, succeeds};
 
 /// Renders a copy of the chart's folder, as someone who vendors it would.
 fn render(values: Value) -> String {
+    with_helm(values, succeeds)
+}
+
+fn with_helm<T>(values: Value, run: fn(&mut Command) -> T) -> T {
     let scratch = Scratch::new();
     succeeds(
         Command::new("cp")
@@ -16,9 +20,7 @@ fn render(values: Value) -> String {
     );
     let mut helm = Command::new(program("helm"));
     helm.env_clear().env("HOME", &scratch.path).current_dir(&scratch.path);
-    succeeds(
-        helm.args(["template", "./mainstay", "-f"]).arg(scratch.write("values.json", values.to_string())),
-    )
+    run(helm.args(["template", "./mainstay", "-f"]).arg(scratch.write("values.json", values.to_string())))
 }
 
 #[test]
@@ -37,7 +39,12 @@ fn a_copy_has_the_crds_and_given_labels_replace_its_own() {
 }
 
 #[test]
-fn with_existing_secrets_every_render_is_the_same() {
+fn every_render_is_the_same_or_is_refused() {
+    let refused = with_helm(json!({"modules": ["cnpg"]}), |helm| helm.output().unwrap());
+    assert!(
+        !refused.status.success()
+            && String::from_utf8_lossy(&refused.stderr).contains("cnpg.existingSecrets")
+    );
     let values = json!({"modules": ["cnpg"], "cnpg": {"existingSecrets": true}});
     assert_eq!(render(values.clone()), render(values));
 }

@@ -51,6 +51,9 @@ spec:
 ---
 {{ include "mainstay.budget" (list . "mainstay-plugin" $namespace "plugin") }}
 {{- if not (or $values.cnpg.existingSecrets $values.certManager.enabled) }}
+{{- if not (lookup "v1" "Namespace" "" "kube-system") }}
+{{- fail "cnpg: with no cluster to ask, each render would replace the plugin's certificates; set certManager.enabled or cnpg.existingSecrets" }}
+{{- end }}
 {{- range list "mainstay-plugin-server" "mainstay-plugin-client" }}
 ---
 apiVersion: v1

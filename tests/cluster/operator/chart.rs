@@ -43,7 +43,7 @@ impl World {
         let modules: Vec<&str> = given("--enable=").unwrap_or("releases,subnets").split(',').collect();
         let rules = self.helm(
             "template -s templates/rbac.yaml",
-            json!({"modules": modules, "cni": given("--cni=").unwrap_or("none")}),
+            json!({"modules": modules, "cnpg": {"existingSecrets": true}, "cni": given("--cni=").unwrap_or("none")}),
         );
         self.api.apply_as("setup", &namespace(HOME));
         self.kubectl(&format!(
