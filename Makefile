@@ -1,4 +1,4 @@
-.PHONY: demo test test-nodes test-install test-image soak bench lint generate
+.PHONY: demo test test-nodes test-counterparts test-install test-image soak bench lint generate
 
 RUN := scripts/with-control-plane
 # Tests on upstream manifests are compiled in when the folder that holds them is named.
@@ -21,6 +21,10 @@ test-nodes:
 	@scripts/nodes/check-machine
 	@$(RUN) scripts/test-nodes "$(ONLY)" $(FEATURES)
 
+# PROGRAMS names the folder with the real programs. RECORD=1 rewrites tests/data/recorded/ from their answers.
+test-counterparts:
+	@MAINSTAY_RECORD=$(RECORD) $(RUN) scripts/test-counterparts "$(PROGRAMS)" "$(ONLY)" $(FEATURES)
+
 test-install test-image:
 	@$(RUN) scripts/$@
 
@@ -36,7 +40,7 @@ bench:
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- -D warnings
-	cargo clippy --locked --test nodes --all-features -- -D warnings
+	cargo clippy --locked --test nodes --test counterparts --all-features -- -D warnings
 	shellcheck .ci/run $$(find scripts -type f)
 
 # Rewrites crds/, src/manifest/builtin.json, the generated references, and the sample output in the docs.

@@ -1,0 +1,1 @@
+//! CloudNativePG's manager.

@@ -1,0 +1,1 @@
+//! The IPAMs of the CNI backends.
