@@ -46,28 +46,42 @@ spec:
                 description: >-
                   The value of `topology.kubernetes.io/zone` on the zone's nodes. With CCE, the
                   cloud's name for it.
+                maxLength: 63
                 type: string
               cidr:
                 description: The address range. Needed only where there is no pool or cloud to read it from.
+                maxLength: 64
+                pattern: ^\s*([0-9a-fA-F:.]+/[0-9]{1,3})?\s*$
                 type: string
               disabled:
                 description: Keeps new pods out of this subnet.
                 type: boolean
               exclusive:
-                description: Reserves the subnet for Fixed and Manual addresses.
+                description: Reserves the subnet for Fixed, Manual and Custom addresses.
                 type: boolean
               id:
                 description: "CCE: the subnet's id in the cloud. The default is the Subnet's own name."
                 type: string
               ipv6CIDR:
                 description: "CCE: the subnet's IPv6 range."
+                maxLength: 64
+                pattern: ^\s*([0-9a-fA-F:.]+/[0-9]{1,3})?\s*$
                 type: string
               name:
                 description: "CCE: the subnet's display name."
                 type: string
               pool:
                 description: The CNI's pool that this stands for. The default is the Subnet's own name.
+                maxLength: 253
                 type: string
+              reserved:
+                description: |-
+                  How many host addresses pods never get, beyond those that the pool itself leaves out. The default is 1
+                  with `--cni none`, for the gateway, and otherwise 0.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
               vpcId:
                 description: "CCE: the VPC that the subnet is in."
                 type: string

@@ -173,7 +173,8 @@ impl Parts {
                 .discovers_subnets()
                 .then(|| Cloud::new(options.cloud))
                 .transpose()
-                .map_err(Error::Settings)?;
+                .map_err(Error::Settings)?
+                .flatten();
             let context = subnets::controller::Context {
                 shared: subnets.clone(),
                 client: client.clone(),

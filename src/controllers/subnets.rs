@@ -1,10 +1,15 @@
 //! Subnets, and the PodSubnetTopologySpreads that place pods by them.
 
+mod addresses;
 mod affinity;
 pub mod cce;
+mod claims;
 pub mod cni;
 mod context;
 pub mod controller;
+mod edits;
+#[cfg(test)]
+mod fixtures;
 pub mod hooks;
 pub mod index;
 pub mod kinds;
@@ -12,7 +17,7 @@ pub mod offline;
 pub mod placement;
 mod reconcile;
 pub mod records;
-mod reservations;
+mod room;
 mod shared;
 mod status;
 mod triggers;
@@ -24,7 +29,9 @@ pub use shared::Shared;
 /// Upstream's keys, which CCE's IPAM and existing pod templates use.
 pub const SPREAD_ANNOTATION: &str = "cce.baidubce.com/PodSubnetTopologySpread";
 pub const OPT_OUT_ANNOTATION: &str = "cce.baidubce.com/DisablePodSubnetTopologySpreadScheduler";
-/// Ties a pinned pod to the admission that counted it.
+/// Keeps a pod from the scheduler until the leader has found it an address.
+pub const GATE: &str = "mainstay.dev/subnet";
+/// Ties a pod to the admission that counted it.
 pub const TICKET_ANNOTATION: &str = "mainstay.dev/admission";
 /// On a dry run of a PodSubnetTopologySpread, asks the pod hook to show that it is in force.
 pub const PROBE_ANNOTATION: &str = "mainstay.dev/probe";
@@ -38,6 +45,9 @@ pub struct Settings {
     /// The CNI whose address pools Subnets stand for
     #[arg(long, env = "MAINSTAY_CNI", default_value = "none", value_parser = cni::parser())]
     pub cni: &'static cni::Backend,
+    /// How many addresses Spiderpool gives out of one pool: its SPIDERPOOL_IPPOOL_MAX_ALLOCATED_IPS
+    #[arg(long, env = "MAINSTAY_SPIDERPOOL_MAX_ALLOCATED_IPS", default_value_t = cni::SPIDERPOOL_CAP, value_name = "COUNT")]
+    pub spiderpool_max_allocated_ips: u64,
     /// Match pods to PodSubnetTopologySpreads
     #[arg(
         long,
@@ -63,6 +73,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether pods get zone rules.
+    pub fn schedules(&self) -> bool {
+        self.enable_pod_subnet_topology_webhook && self.enable_pod_topology_scheduler_webhook
+    }
+
     pub fn requests_ip_resource(&self) -> bool {
         self.enable_pod_ip_resources_webhook.unwrap_or(self.cni.needs_ip_resource)
     }

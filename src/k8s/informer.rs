@@ -26,7 +26,7 @@ pub use set::{IfMissing, InformerSet};
 pub use single::Single;
 pub use sync_status::SyncStatus;
 use throttling::Throttling;
-use tokio::{task::JoinError, time::Instant};
+use tokio::{sync::watch, task::JoinError, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 pub use watched_kind::WatchedKind;
@@ -55,7 +55,10 @@ pub enum Change<T> {
 }
 
 /// A running watch. Dropping it ends the watch.
-pub struct Informer(AbortOnDropHandle<()>);
+pub struct Informer {
+    task: AbortOnDropHandle<()>,
+    served: watch::Receiver<Option<Arc<Resource>>>,
+}
 
 impl Informer {
     /// `reduce` picks what is kept of each object, which may lack `apiVersion`. `handle` must not block.
@@ -66,16 +69,28 @@ impl Informer {
         reduce: impl Fn(&Value) -> T + Send + 'static,
         handle: impl FnMut(Change<T>) + Send + 'static,
     ) -> Self {
+        Self::start_either(client, (resource, None), filter, reduce, handle)
+    }
+
+    /// Watches the second resource whenever the first is not served. Objects get the ids of the first.
+    fn start_either<T: Send + 'static>(
+        client: &Client,
+        (preferred, fallback): (Arc<Resource>, Option<Arc<Resource>>),
+        filter: Filter,
+        reduce: impl Fn(&Value) -> T + Send + 'static,
+        handle: impl FnMut(Change<T>) + Send + 'static,
+    ) -> Self {
         // An informer may outlive the work that started it.
-        let span = tracing::info_span!(parent: None, "watch", kind = resource.kind);
-        let (reduce, handle) = (Box::new(reduce), Box::new(handle));
-        let reflector = Reflector { client: client.clone(), resource, filter, reduce, handle };
-        Self(AbortOnDropHandle::new(tokio::spawn(reflector.run().instrument(span))))
+        let span = tracing::info_span!(parent: None, "watch", kind = preferred.kind);
+        let (reduce, handle, (listed, served)) = (Box::new(reduce), Box::new(handle), watch::channel(None));
+        let reflector =
+            Reflector { client: client.clone(), preferred, fallback, listed, filter, reduce, handle };
+        Self { task: AbortOnDropHandle::new(tokio::spawn(reflector.run().instrument(span))), served }
     }
 
     /// Ends only if `reduce` or `handle` panics.
     pub async fn crashed(&mut self) -> JoinError {
-        match (&mut self.0).await {
+        match (&mut self.task).await {
             Err(crash) => crash,
             Ok(()) => std::future::pending().await,
         }
@@ -84,7 +99,10 @@ impl Informer {
 
 struct Reflector<T> {
     client: Client,
-    resource: Arc<Resource>,
+    preferred: Arc<Resource>,
+    fallback: Option<Arc<Resource>>,
+    /// Which of the two was listed last.
+    listed: watch::Sender<Option<Arc<Resource>>>,
     filter: Filter,
     reduce: Box<dyn Fn(&Value) -> T + Send>,
     handle: Box<dyn FnMut(Change<T>) + Send>,
@@ -101,12 +119,16 @@ impl<T> Reflector<T> {
         let mut failures = 0u32;
         loop {
             let started = Instant::now();
-            let Failure { error, while_listing } = self.list_and_watch().await;
+            let mut failure = self.list_and_watch(self.preferred.clone()).await;
+            if let Some(fallback) = self.fallback.clone().filter(|_| failure.error.class == Class::NotFound) {
+                failure = self.list_and_watch(fallback).await;
+            }
+            let Failure { error, while_listing } = failure;
             let was_healthy = !while_listing && started.elapsed() > RETRY.after(u32::MAX);
             failures = if was_healthy { 1 } else { failures.saturating_add(1) };
             // Whoever watches knows whether a missing kind is news.
             if failures == FAILURES_UNTIL_WARNING && error.class != Class::NotFound {
-                tracing::warn!(kind = self.resource.kind, %error, "cannot watch; still trying");
+                tracing::warn!(kind = self.preferred.kind, %error, "cannot watch; still trying");
             }
             let wait = RETRY.wait(failures, error.retry_after);
             (self.handle)(Change::Failed(error));
@@ -114,8 +136,8 @@ impl<T> Reflector<T> {
         }
     }
 
-    async fn list_and_watch(&mut self) -> Failure {
-        let mut events = watcher::watcher(self.api(), self.config()).boxed();
+    async fn list_and_watch(&mut self, resource: Arc<Resource>) -> Failure {
+        let mut events = watcher::watcher(self.api(&resource), self.config()).boxed();
         // The watcher puts no limit on reading a page.
         let page_timeout = self.client.timeouts.request_timeout * 2;
         let (mut listing, mut throttling) = (None, Throttling::new(self.client.timeouts.watch_timeout));
@@ -127,11 +149,12 @@ impl<T> Reflector<T> {
             if matches!(event, Some(Ok(_))) {
                 throttling.end();
             }
-            let read = |raw: RawObject| (raw.id(&self.resource), (self.reduce)(&raw.parse(&self.resource)));
+            let read = |raw: RawObject| (raw.id(&self.preferred), (self.reduce)(&raw.parse(&resource)));
             match event {
                 Some(Ok(Event::Init)) => listing = Some(Vec::new()),
                 Some(Ok(Event::InitApply(raw))) => listing.get_or_insert_default().push(read(raw)),
                 Some(Ok(Event::InitDone)) => {
+                    self.listed.send_replace(Some(resource.clone()));
                     (self.handle)(Change::Listed(listing.take().unwrap_or_default()));
                     if !self.filter.watch_delay.is_zero() {
                         tokio::time::sleep(self.filter.watch_delay).await;
@@ -160,11 +183,11 @@ impl<T> Reflector<T> {
         Failure { error, while_listing: listing.is_some() }
     }
 
-    fn api(&self) -> Api<RawObject> {
+    fn api(&self, resource: &Arc<Resource>) -> Api<RawObject> {
         let client = self.client.watches.clone();
         match &self.filter.namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &self.resource),
-            None => Api::all_with(client, &self.resource),
+            Some(namespace) => Api::namespaced_with(client, namespace, resource),
+            None => Api::all_with(client, resource),
         }
     }
 

@@ -22,9 +22,10 @@ pub trait Json {
 
 impl Json for Value {
     fn append(&mut self, path: &[&str], item: Value) {
-        let mut items = self.at(path).items().to_vec();
-        items.push(item);
-        self.set(path, items.into());
+        match path.iter().try_fold(&mut *self, |value, key| value.get_mut(key)) {
+            Some(Value::Array(items)) => items.push(item),
+            _ => self.set(path, vec![item].into()),
+        }
     }
 
     fn at(&self, path: &[&str]) -> &Value {

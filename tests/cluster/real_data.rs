@@ -248,12 +248,17 @@ fn read(path: &str) -> Value {
 }
 
 fn cni_definition(name: &str) -> Value {
-    read(&format!("subnets/{}/{name}.yaml", if name.ends_with("cce.io") { "cce-v1alpha1" } else { "cni" }))
+    let folder = match name.split_once('.').unwrap().1 {
+        "cce.io" => "cce-v1alpha1",
+        "cce.baidubce.com" => "cce-v2",
+        _ => "cni",
+    };
+    read(&format!("subnets/{folder}/{name}.yaml"))
 }
 
 #[test]
 fn pools_of_calico() {
-    backends::check_calico(cni_definition);
+    backends::check_calico(cni_definition, "crd.projectcalico.org");
 }
 
 #[test]
@@ -274,6 +279,12 @@ fn pools_of_spiderpool() {
 #[test]
 fn subnets_of_cce() {
     cce::check_cce(cni_definition);
+}
+
+#[test]
+fn switching_over_from_cce() {
+    cce::drivers::check_v1(cni_definition);
+    cce::drivers::check_v2(cni_definition);
 }
 
 #[test]

@@ -2,6 +2,8 @@
 
 pub mod backends;
 pub mod cce;
+mod definitions;
+mod scarcity;
 
 use mainstay::util::json::Json;
 use serde_json::{Value, json};
@@ -30,9 +32,14 @@ pub fn required_zones(pod: &Value) -> Vec<&str> {
     terms(pod)[0]["matchExpressions"][0]["values"].items().iter().map(Json::text).collect()
 }
 
+/// The stand-in kubelet gives it no address.
+pub fn unstarted(pod: &Value) -> Value {
+    pod.with(json!({"spec": {"containers": [{"name": "app", "image": "broken"}]}}))
+}
+
 /// Creates a pod that no kubelet starts, and gives it an address.
 pub fn occupy(w: &World, pod: &Value, address: &str) {
-    let pod = pod.with(json!({"spec": {"containers": [{"name": "app", "image": "broken"}]}}));
+    let pod = unstarted(pod);
     eventually("the pod is created", || w.api.call("POST", &collection(&pod), "json", &pod).0 == 201);
     w.api.set_status(&pod, json!({"podIP": address, "podIPs": [{"ip": address}]}));
 }
@@ -40,7 +47,8 @@ pub fn occupy(w: &World, pod: &Value, address: &str) {
 #[test]
 fn status_follows_subnets_and_pods_and_then_goes_silent() {
     let w = World::hooked(&["--enable=subnets"]);
-    let (a, b) = (subnet("a", 0).with(json!({"spec": {"cidr": "10.0.0.0/30"}})), subnet("b", 1));
+    let (a, b) =
+        (subnet("a", 0).with(json!({"spec": {"cidr": "10.0.0.0/30", "reserved": 0}})), subnet("b", 1));
     let spread = w.spread("s", &["a", "b"]).with(json!({"spec": {"selector": {"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["other"]}]}}}));
     occupy(&w, &w.pod("before"), "10.1.0.9");
     let created = w.api.create_as("user", &spread);
@@ -71,9 +79,9 @@ fn status_follows_subnets_and_pods_and_then_goes_silent() {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ")
-            .contains("b b 10.1.0.0/24 253 true")
+            .contains("b b 10.1.0.0/24 252 true")
     });
-    assert_eq!(w.operator().metric("mainstay_subnet_free_addresses", "\"b\""), 253.0);
+    assert_eq!(w.operator().metric("mainstay_subnet_free_addresses", "\"b\""), 252.0);
     eventually("events tell of it", || {
         w.kubectl("get events -A").contains("SubnetHasNoMoreIP")
             && w.kubectl("get events").contains("NoMoreIP")
@@ -95,12 +103,11 @@ fn status_follows_subnets_and_pods_and_then_goes_silent() {
 #[test]
 fn the_api_server_passes_on_denials_and_warnings() {
     let w = World::hooked(&["--enable=subnets"]);
-    let bad =
-        w.spread("s", &["a"]).with(json!({"spec": {"maxSkew": 0, "subnets": {"a": {"type": "Manual"}}}}));
+    let bad = w.spread("s", &["a"]).with(json!({"spec": {"subnets": {"a": {"type": "Manual"}, "B": {}}}}));
     let create = || w.api.call("POST", &format!("{}?dryRun=All", collection(&bad)), "json", &bad);
     eventually("the hook is in force", || create().0 == 403);
     assert!(
-        ["spec.maxSkew", "--cni none cannot honour"]
+        ["spec.subnets[B]", "--cni none cannot honour"]
             .iter()
             .all(|text| create().1["message"].text().contains(text))
     );
@@ -116,13 +123,15 @@ fn the_api_server_passes_on_denials_and_warnings() {
 #[test]
 fn what_got_in_while_the_webhook_was_away_is_reported() {
     let mut w = World::disposable();
-    let (bad, good) =
-        (w.spread("bad", &["a"]).with(json!({"spec": {"maxSkew": 0}})), w.spread("good", &["a"]));
+    let (bad, good) = (
+        w.spread("bad", &["a"]).with(json!({"spec": {"strategy": {"type": "Fixed"}}})),
+        w.spread("good", &["a"]),
+    );
     let exempt = good.with(json!({"metadata": {"namespace": "kube-system"}}));
     for object in [&subnet("a", 0), &bad, &good, &exempt] {
         w.api.create_as("user", object);
     }
-    w.condition(&bad, "Ready", "False", &["InvalidSpec", "spec.maxSkew"]);
+    w.condition(&bad, "Ready", "False", &["InvalidSpec", "spec.strategy.type"]);
     w.condition(&exempt, "Ready", "False", &["ExemptNamespace"]);
     w.condition(&good, "Ready", "False", &["HookNotInForce", "not registered"]);
     // Registered, but at an address where nothing listens.

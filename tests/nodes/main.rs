@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod burst;
 mod cluster;
 mod parallel;
 mod scenario;

@@ -1,4 +1,5 @@
-//! Tests that disturb mainstay's own pods, and so run one at a time.
+//! Tests that disturb mainstay's own pods or the nodes' network, and so run one at a time.
 
 mod chart;
 mod failover;
+mod subnets;

@@ -149,8 +149,9 @@ fn full_and_disabled_subnets() {
     };
     assert_eq!(required_zones(&mutated(&pod(), &with(&full, None), &[])), ["b"]);
     let all_full = admit(&pod(), &with(&full, Some(&full)), &[]);
-    says(&all_full, "warnings", &["is full"]);
-    assert_eq!(required_zones(&all_full["object"]), ["a", "b"]);
+    says(&all_full, "warnings", &["is full", "scheduling gate"]);
+    let gate = json!({"spec": {"schedulingGates": [{"name": "mainstay.dev/subnet"}]}});
+    assert_eq!(all_full["object"], pod().annotated(SPREAD, "s").with(gate));
     says(
         &admit(&pod(), &with(&disabled, Some(&disabled)), &[]),
         "message",
@@ -200,7 +201,7 @@ fn a_pod_that_is_tied_to_a_node_gets_no_scheduling_rules() {
         assert_eq!(mutated(&tie("in-z"), &all, &["--cni=cilium"]), tie("in-z"));
         assert_eq!(
             mutated(&tie("in-a"), &all, &["--cni=cilium"]),
-            tie("in-a").annotated(SPREAD, "s").annotated("ipam.cilium.io/ip-pool", "a")
+            tie("in-a").annotated(SPREAD, "s").annotated("ipam.cilium.io/ipv4-pool", "a")
         );
     }
 }

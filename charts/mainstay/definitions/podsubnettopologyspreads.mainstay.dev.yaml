@@ -59,6 +59,7 @@ spec:
                 default: 1
                 description: The constraint's `maxSkew`; at least 1.
                 format: int32
+                minimum: 1.0
                 type: integer
               name:
                 description: >-
@@ -71,6 +72,7 @@ spec:
                   Where several select a pod, the highest priority wins, then the oldest, then
                   the first by name.
                 format: int32
+                minimum: 0.0
                 type: integer
               selector:
                 description: The pods to place. Without it, every pod of the namespace.
@@ -116,12 +118,81 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+                x-kubernetes-validations:
+                - message: must not be empty; omit it to select every pod
+                  rule: >-
+                    (has(self.matchLabels) && size(self.matchLabels) > 0) ||
+                    (has(self.matchExpressions) && size(self.matchExpressions) > 0)
+              strategy:
+                description: "CCE: how addresses are taken from all the subnets. It replaces what each subnet says of itself."
+                nullable: true
+                properties:
+                  enableReuseIPAddress:
+                    description: Gives a pod the address of the last pod of its name.
+                    type: boolean
+                  releaseStrategy:
+                    description: "When a kept address is given back: `TTL` (the default) or `Never`."
+                    enum:
+                    - TTL
+                    - Never
+                    type: string
+                  ttl:
+                    description: >-
+                      How long an address is kept after its pod has gone, such as `168h`, which is
+                      CCE's default.
+                    maxLength: 32
+                    pattern: ^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$
+                    type: string
+                  type:
+                    description: |-
+                      `Elastic` (any free address, the default), `Fixed` (one address for each pod name), `Manual`
+                      (any listed address) or `Custom` (any address of `custom`).
+                    enum:
+                    - Elastic
+                    - Fixed
+                    - Manual
+                    - Custom
+                    type: string
+                type: object
               subnets:
                 additionalProperties:
                   description: >-
                     How addresses are taken from one subnet. Only CCE supports anything but the
                     default.
                   properties:
+                    custom:
+                      description: Ranges that need not be CIDRs. Without any, type Custom takes the whole subnet.
+                      items:
+                        description: Ranges of one address family.
+                        properties:
+                          customIPRange:
+                            description: The ranges.
+                            items:
+                              description: Both ends belong to it.
+                              properties:
+                                end:
+                                  description: The last address.
+                                  type: string
+                                start:
+                                  description: The first address.
+                                  type: string
+                              required:
+                              - end
+                              - start
+                              type: object
+                            type: array
+                          family:
+                            default: "4"
+                            description: "`\"4\"` or `\"6\"`."
+                            enum:
+                            - "4"
+                            - "6"
+                            type: string
+                        type: object
+                      type: array
+                    enableReuseIPAddress:
+                      description: Gives a pod the address of the last pod of its name.
+                      type: boolean
                     ipv4:
                       description: Single IPv4 addresses.
                       items:
@@ -130,6 +201,8 @@ spec:
                     ipv4Range:
                       description: IPv4 CIDRs.
                       items:
+                        maxLength: 64
+                        pattern: ^\s*([0-9a-fA-F:.]+/[0-9]{1,3})?\s*$
                         type: string
                       type: array
                     ipv6:
@@ -140,25 +213,49 @@ spec:
                     ipv6Range:
                       description: IPv6 CIDRs.
                       items:
+                        maxLength: 64
+                        pattern: ^\s*([0-9a-fA-F:.]+/[0-9]{1,3})?\s*$
                         type: string
                       type: array
                     releaseStrategy:
-                      description: "When a Fixed address is given back: `TTL` (the default) or `Never`."
+                      description: "When a kept address is given back: `TTL` (the default) or `Never`."
+                      enum:
+                      - TTL
+                      - Never
+                      type: string
+                    ttl:
+                      description: >-
+                        How long an address is kept after its pod has gone, such as `168h`, which is
+                        CCE's default.
+                      maxLength: 32
+                      pattern: ^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$
                       type: string
                     type:
                       description: |-
-                        `Elastic` (any free address, the default), `Fixed` (one address for each pod name) or `Manual`
-                        (any listed address).
+                        `Elastic` (any free address, the default), `Fixed` (one address for each pod name), `Manual`
+                        (any listed address) or `Custom` (any address of `custom`).
+                      enum:
+                      - Elastic
+                      - Fixed
+                      - Manual
+                      - Custom
                       type: string
                   type: object
-                default: {}
                 description: The Subnets to use, by name.
+                maxProperties: 256
+                minProperties: 1
                 type: object
               whenUnsatisfiable:
                 default: DoNotSchedule
                 description: "The constraint's `whenUnsatisfiable`: `DoNotSchedule` or `ScheduleAnyway`."
+                enum:
+                - DoNotSchedule
+                - ScheduleAnyway
                 type: string
             type: object
+            x-kubernetes-validations:
+            - message: subnets is required
+              rule: has(self.subnets)
           status:
             description: The state of the listed subnets and of the selected pods.
             nullable: true
@@ -217,7 +314,7 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: "`Ready`: the pod hook is in force for this namespace and some subnet has a free address."
+                description: "`Ready`: the pod hook is in force for this namespace, some subnet has a free address, and no pod is stuck."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -283,6 +380,21 @@ spec:
                 description: Pods that the selector matches, even if they were not placed by this object.
                 format: int64
                 type: integer
+              stuckPods:
+                description: The oldest pods, up to 20, that cannot start for want of an address or a zone.
+                items:
+                  description: A pod that cannot start.
+                  properties:
+                    message:
+                      default: ""
+                      description: What it waits for.
+                      type: string
+                    name:
+                      default: ""
+                      description: The pod's name.
+                      type: string
+                  type: object
+                type: array
               unavailableSubnets:
                 additionalProperties:
                   description: One subnet as a PodSubnetTopologySpread sees it.

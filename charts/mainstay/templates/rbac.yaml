@@ -50,22 +50,27 @@ rules:
     verbs: [patch]
   # Where owner references are checked, a Table's children and CCE's copies need these.
   - {apiGroups: [mainstay.dev], resources: [podsubnettopologyspreadtables/finalizers, podsubnettopologyspreads/finalizers], verbs: [update]}
-  - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, nodes, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # Takes the scheduling gate off a pod.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- if eq .Values.cni "calico" }}
-  - {apiGroups: [crd.projectcalico.org], resources: [ippools, ipamblocks], verbs: [list, watch]}
+  - {apiGroups: [crd.projectcalico.org], resources: [ippools, ipamblocks, ipreservations, ipamconfigs], verbs: [list, watch]}
+  - {apiGroups: [projectcalico.org], resources: [ippools, ipamblocks, ipreservations, ipamconfigurations], verbs: [list, watch]}
   {{- else if eq .Values.cni "cilium" }}
-  - {apiGroups: [cilium.io], resources: [ciliumpodippools], verbs: [list, watch]}
+  - {apiGroups: [cilium.io], resources: [ciliumpodippools, ciliumnodes], verbs: [list, watch]}
   {{- else if eq .Values.cni "kube-ovn" }}
-  - {apiGroups: [kubeovn.io], resources: [subnets], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [kubeovn.io], resources: [subnets, ips, ippools], verbs: [list, watch]}
   {{- else if eq .Values.cni "spiderpool" }}
-  - {apiGroups: [spiderpool.spidernet.io], resources: [spiderippools], verbs: [list, watch]}
+  - {apiGroups: [spiderpool.spidernet.io], resources: [spiderippools, spiderreservedips], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
   {{- else if eq .Values.cni "cce" }}
   - {apiGroups: [mainstay.dev], resources: [subnets], verbs: [create, patch]}
-  - {apiGroups: [cce.io], resources: [subnets], verbs: [list, watch, create, update, patch]}
-  - {apiGroups: [cce.io], resources: [podsubnettopologyspreads], verbs: [list, watch, create, update]}
-  - {apiGroups: [cce.io], resources: [podsubnettopologyspreads/status], verbs: [patch]}
+  - {apiGroups: [cce.io, cce.baidubce.com], resources: [subnets], verbs: [list, watch, create, patch]}
+  - {apiGroups: [cce.io, cce.baidubce.com], resources: [podsubnettopologyspreads], verbs: [list, watch, create, update]}
+  - {apiGroups: [cce.io], resources: [workloadendpoints], verbs: [list, watch]}
+  - {apiGroups: [cce.baidubce.com], resources: [cceendpoints], verbs: [list, watch]}
   {{- end }}
   {{- end }}
   {{- if has "rancher" $modules }}

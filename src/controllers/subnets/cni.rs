@@ -1,7 +1,7 @@
 //! What each CNI reads from a pod, and how its pools show their capacity.
 
 mod calico;
-mod cce;
+pub(super) mod cce;
 mod cilium;
 mod kube_ovn;
 mod spiderpool;
@@ -10,8 +10,15 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::records::Record;
-use crate::k8s::informer;
+use super::{
+    addresses,
+    addresses::Span,
+    records::{BlockRules, Record},
+};
+use crate::{k8s::informer, util::json::Json};
+
+/// Spiderpool's default.
+pub const SPIDERPOOL_CAP: u64 = 5000;
 
 pub const BACKENDS: &[&Backend] =
     &[&NONE, &calico::BACKEND, &cilium::BACKEND, &kube_ovn::BACKEND, &spiderpool::BACKEND, &cce::BACKEND];
@@ -33,9 +40,9 @@ pub struct Backend {
     pub capacity: Capacity,
     /// The value that the nodes of a Subnet's zone are labelled with.
     pub zone_label: fn(&str) -> String,
-    /// Its IPAM can give pods the Fixed or Manual addresses that a PodSubnetTopologySpread lists.
+    /// Its IPAM can give pods the addresses that a PodSubnetTopologySpread lists, and keep them for later pods.
     pub honours_address_lists: bool,
-    /// Its IPAM reads copies of Subnets and PodSubnetTopologySpreads, which mainstay keeps in `cce.io`.
+    /// Its IPAM reads copies of Subnets and PodSubnetTopologySpreads, which mainstay keeps in CCE's API group.
     pub reads_mirrors: bool,
     /// Its nodes count addresses as an extended resource, which pods request unless a flag says otherwise.
     pub needs_ip_resource: bool,
@@ -43,7 +50,7 @@ pub struct Backend {
 
 /// Where a Subnet's range and free addresses come from.
 pub enum Capacity {
-    /// The CIDR in its spec, less the addresses of pods.
+    /// The CIDR in its spec, less the addresses of pods and nodes.
     StatedCidr,
     /// The CNI's pool objects.
     Pools(Pools),
@@ -52,13 +59,19 @@ pub enum Capacity {
 }
 
 pub struct Pools {
-    /// The pool kind first, then any kinds that record allocations.
+    /// The pool kind first, then the kinds that say what is given out or kept back, and to whom.
     pub sources: &'static [WatchedKind],
     /// The CNI assigns an address before the pod has a node, so the zone is chosen at creation.
     /// Otherwise the scheduler chooses, and the pool follows when the pod is bound.
     pub assigns_at_creation: bool,
-    /// A pool's use is counted from pod addresses, for want of any other record.
-    pub counts_pods: bool,
+    /// Two pools may have the same range, so an address counts only in the pool that gave it.
+    pub may_overlap: bool,
+    /// A pod names several pools, and the IPAM tries each.
+    pub falls_through: bool,
+    /// How nodes take blocks, unless the cluster says otherwise.
+    pub block_rules: BlockRules,
+    /// The annotation in which the CNI writes a pod's addresses, long before the kubelet reports them.
+    pub assigned: Option<&'static str>,
     /// Every annotation by which a pod can choose its pool or address.
     pub annotations: &'static [&'static str],
     /// The pools that a pod's annotations name: by an address, a CIDR or, last in the list, a name.
@@ -67,14 +80,29 @@ pub struct Pools {
     pub annotate: fn(&[&Usable]) -> Vec<(&'static str, String)>,
 }
 
+/// The backends with pools take from this whatever they do not set.
+const POOLS: Pools = Pools {
+    sources: &[],
+    assigns_at_creation: false,
+    may_overlap: false,
+    falls_through: false,
+    block_rules: BlockRules { may_borrow: false, most_per_node: u64::MAX },
+    assigned: None,
+    annotations: &[],
+    named_by: |_| Vec::new(),
+    annotate: |_| Vec::new(),
+};
+
 /// An enabled subnet.
 #[derive(Debug)]
 pub struct Usable<'a> {
+    pub name: &'a str,
     /// As nodes are labelled.
     pub zone: &'a str,
     pub pool: &'a str,
     pub cidrs: &'a [IpNet],
-    pub free: u64,
+    /// Below zero if more pods are on their way than it has addresses for.
+    pub free: i64,
 }
 
 impl Usable<'_> {
@@ -107,12 +135,14 @@ impl Backend {
         self.pools().is_some() && !self.pins()
     }
 
-    pub fn counts_pods(&self) -> bool {
-        match &self.capacity {
-            Capacity::StatedCidr => true,
-            Capacity::Pools(pools) => pools.counts_pods,
-            Capacity::Cloud => false,
-        }
+    /// The name under which a pool's addresses are counted: the same for all, unless they may overlap.
+    pub fn scope<'a>(&self, pool: &'a str) -> &'a str {
+        if self.pools().is_some_and(|pools| pools.may_overlap) { pool } else { "" }
+    }
+
+    /// The pools that a pod's annotations name.
+    pub fn named_by(&self, annotations: &Value) -> Vec<String> {
+        self.pools().map(|pools| (pools.named_by)(annotations)).unwrap_or_default()
     }
 
     /// The annotation with which a pod has chosen its own pool, if it has.
@@ -121,13 +151,18 @@ impl Backend {
     }
 }
 
-pub fn cidr(text: &str) -> Option<IpNet> {
-    text.trim().parse::<IpNet>().ok().map(|range| range.trunc())
+fn spans(list: &Value) -> impl Iterator<Item = Span> {
+    list.items().iter().filter_map(|text| addresses::parse(text.text()))
 }
 
-/// Saturates for large IPv6 ranges.
-pub fn size(range: &IpNet) -> u64 {
-    1u64.checked_shl((range.max_prefix_len() - range.prefix_len()).into()).unwrap_or(u64::MAX)
+fn is_deleted(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}
+
+/// Whether the object's status says `False` for this condition.
+fn denies(object: &Value, kind: &str) -> bool {
+    let conditions = object["status"]["conditions"].items();
+    conditions.iter().any(|condition| condition["type"] == kind && condition["status"] == "False")
 }
 
 /// The pools of each address family among these subnets.

@@ -1,28 +1,28 @@
-//! Everything known about subnets and their pods. The reconcilers and the admission rules read this
-//! one index; its counts follow each change, so that no admission walks the pods.
+//! Everything known about subnets and their pods. The reconcilers and the admission rules read this one index.
+
+mod supply;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    net::IpAddr,
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use ipnet::IpNet;
+pub use supply::BlockUse;
+use supply::{MOST, Measured, Supply};
 
 use super::{
-    ZONE_LABEL, cni,
-    cni::{Backend, Capacity, Usable, WatchedKind},
-    kinds::{NODE, SPREAD, SUBNET},
-    records::{Pool, Record, Spread},
-    reservations::{Reservation, Reservations},
+    ZONE_LABEL, claims,
+    claims::Claims,
+    cni::{Backend, Capacity, Usable, WatchedKind, cce::Driver},
+    kinds::{NODE, POD, SPREAD, SUBNET},
+    records::{BlockRules, Node, Pod, Pool, Record, Spread},
+    validation,
 };
 use crate::api::{
     object_id::ObjectId,
     subnet::{Subnet, SubnetStatus},
 };
-
-/// The largest count that every JSON reader gets right.
-const MOST: u64 = 1 << 53;
 
 pub struct Index {
     pub backend: &'static Backend,
@@ -30,17 +30,18 @@ pub struct Index {
     pub is_offline: bool,
     /// False until every kind has been listed.
     pub synced: bool,
-    pub reservations: Reservations,
+    pub claims: Claims,
+    pub supply: Supply,
+    pool_cap: u64,
+    driver: Driver,
+    block_rules: Option<BlockRules>,
     records: BTreeMap<ObjectId, Record>,
-    subnets: HashMap<String, Measured>,
-}
-
-struct Measured {
-    object: Arc<Subnet>,
-    pool: Option<Arc<Pool>>,
-    zone: String,
-    cidrs: Vec<IpNet>,
-    used: u64,
+    /// By zone and name.
+    nodes: HashMap<String, BTreeMap<String, Arc<Node>>>,
+    /// The pods that have mainstay's scheduling gate.
+    gated: BTreeSet<ObjectId>,
+    /// What is wrong with each PodSubnetTopologySpread that is invalid.
+    invalid: HashMap<ObjectId, String>,
 }
 
 pub fn pool_name(subnet: &Subnet) -> &str {
@@ -52,40 +53,54 @@ pub fn pool_name(subnet: &Subnet) -> &str {
 }
 
 impl Index {
-    pub fn new(backend: &'static Backend) -> Self {
+    /// `pool_cap` is the most that a capped pool gives out.
+    pub fn new(backend: &'static Backend, pool_cap: u64) -> Self {
         Self {
             backend,
             is_offline: false,
             synced: false,
-            reservations: Reservations::default(),
+            claims: Claims::default(),
+            supply: Supply::default(),
+            pool_cap,
+            driver: Driver::default(),
+            block_rules: None,
             records: BTreeMap::new(),
-            subnets: HashMap::new(),
+            nodes: HashMap::new(),
+            gated: BTreeSet::new(),
+            invalid: HashMap::new(),
         }
     }
 
     /// Stores or removes a record, and returns the one it replaces.
-    pub fn set(&mut self, id: &ObjectId, record: Option<Record>) -> Option<Record> {
-        let old = match record.clone() {
+    pub fn set(&mut self, id: &ObjectId, new: Option<Record>) -> Option<Record> {
+        let old = match new.clone() {
             Some(record) => self.records.insert(id.clone(), record),
             None => self.records.remove(id),
         };
-        for (record, change) in [(&old, -1), (&record, 1)] {
-            record.iter().for_each(|record| self.count(id, record, change));
-        }
-        match record.as_ref().or(old.as_ref()) {
-            Some(Record::Subnet(_)) => self.measure(id.name()),
-            Some(Record::Pool(_)) => {
-                let users =
-                    self.subnets.iter().filter(|(_, measured)| pool_name(&measured.object) == id.name());
-                users
-                    .map(|(name, _)| name.clone())
-                    .collect::<Vec<_>>()
-                    .iter()
-                    .for_each(|name| self.measure(name));
+        self.supply.change(id, old.as_ref(), new.as_ref());
+        match new.as_ref().or(old.as_ref()) {
+            Some(Record::Pod(_)) => {
+                self.track_pod(id, old.as_ref().and_then(as_pod), new.as_ref().and_then(as_pod))
             }
+            Some(Record::Node(_)) => self.track_node(id.name(), old.as_ref(), new.as_ref()),
+            Some(Record::Spread(_)) => self.validate(vec![id.clone()]),
+            Some(Record::Subnet(_)) => self.measure(id.name()),
+            Some(Record::Pool(_)) => self.measure_each(self.subnets_of_pool(id.name()).cloned().collect()),
+            Some(Record::Reserved(_)) => self.measure_each(self.supply.subnets.keys().cloned().collect()),
+            Some(Record::BlockRules(rules)) => self.block_rules = new.is_some().then_some(*rules),
             _ => {}
         }
         old
+    }
+
+    /// Which fields a PodSubnetTopologySpread may have depends on it.
+    pub fn set_driver(&mut self, driver: Driver) {
+        self.driver = driver;
+        self.validate(self.all(&SPREAD).map(|(id, _)| id.clone()).collect());
+    }
+
+    pub fn driver(&self) -> Driver {
+        self.driver
     }
 
     /// Makes these the only records of their kind.
@@ -98,51 +113,68 @@ impl Index {
         }
     }
 
-    fn count(&mut self, id: &ObjectId, record: &Record, change: i64) {
-        for (address, count) in addresses(record, self.backend) {
-            for measured in self.subnets.values_mut().filter(|measured| contains(&measured.cidrs, address)) {
-                measured.used = measured.used.saturating_add_signed(change * i64::from(count));
-            }
+    fn track_pod(&mut self, id: &ObjectId, old: Option<&Pod>, new: Option<&Pod>) {
+        for (pod, change) in [(old, -1), (new, 1)] {
+            pod.iter()
+                .for_each(|pod| self.claims.count(&claims::of_pod(id, pod, self.backend.pins()), change));
         }
-        let Record::Pod(pod) = record else { return };
-        let Some(placed) = &pod.placed else { return };
-        placed.ticket.iter().filter(|_| change > 0).for_each(|ticket| self.reservations.redeem(ticket));
-        if let Some((owner, pool)) = &placed.pinned {
-            let [namespace, spread, owner, pool] =
-                [id.namespace(), &placed.spread, owner, pool].map(String::from);
-            self.reservations.count(&Reservation { namespace, spread, owner, pool }, change);
+        self.claims.observe(old, new);
+        if new.and_then(|pod| pod.pending.as_ref()).is_some_and(|pending| pending.is_gated) {
+            self.gated.insert(id.clone());
+        } else {
+            self.gated.remove(id);
         }
     }
 
+    fn track_node(&mut self, name: &str, old: Option<&Record>, new: Option<&Record>) {
+        if let Some(Record::Node(node)) = old {
+            self.nodes.entry(zone(node).into()).or_default().remove(name);
+        }
+        if let Some(Record::Node(node)) = new {
+            self.nodes.entry(zone(node).into()).or_default().insert(name.into(), node.clone());
+        }
+    }
+
+    fn validate(&mut self, spreads: Vec<ObjectId>) {
+        for id in spreads {
+            let spread = self.spread(id.namespace(), id.name());
+            let errors = spread.map(|spread| validation::spread(id.name(), &spread.object.spec, self).errors);
+            match errors.filter(|errors| !errors.is_empty()) {
+                Some(errors) => self.invalid.insert(id, errors.to_string()),
+                None => self.invalid.remove(&id),
+            };
+        }
+    }
+
+    fn measure_each(&mut self, subnets: Vec<String>) {
+        subnets.iter().for_each(|name| self.measure(name));
+    }
+
     fn measure(&mut self, name: &str) {
-        let before = self.subnets.remove(name);
-        let Some(Record::Subnet(object)) = self.get(&SUBNET, "", name).cloned() else { return };
-        let pool = self.backend.pools().and_then(|pools| {
-            match self.get(pools.sources.first()?, "", pool_name(&object))? {
-                Record::Pool(pool) => Some(pool.clone()),
+        let judged_by =
+            |index: &Self| (index.subnet(name).map(|subnet| subnet.spec.clone()), index.cidrs(name).to_vec());
+        let before = judged_by(self);
+        if let Some(Record::Subnet(object)) = self.get(&SUBNET, "", name).cloned() {
+            let source = self.backend.pools().and_then(|pools| pools.sources.first());
+            let pool = match source.and_then(|source| self.get(source, "", pool_name(&object))) {
+                Some(Record::Pool(pool)) => Some(pool.clone()),
                 _ => None,
-            }
-        });
-        let stated = || {
-            [&object.spec.cidr, &object.spec.ipv6_cidr]
-                .into_iter()
-                .filter_map(|text| cni::cidr(text))
-                .collect()
-        };
-        let cidrs: Vec<IpNet> = pool.as_ref().map_or_else(stated, |pool| pool.cidrs.clone());
-        let used = before.filter(|before| before.cidrs == cidrs).map_or_else(
-            || {
-                let all = self.records.values().flat_map(|record| addresses(record, self.backend));
-                all.filter(|(address, _)| contains(&cidrs, *address)).map(|(_, count)| u64::from(count)).sum()
-            },
-            |before| before.used,
-        );
-        let zone = (self.backend.zone_label)(&object.spec.availability_zone);
-        self.subnets.insert(name.into(), Measured { object, pool, zone, cidrs, used });
+            };
+            self.supply.measure(name, object, pool, self.backend);
+        } else {
+            self.supply.subnets.remove(name);
+        }
+        if judged_by(self) != before {
+            self.validate(self.spreads_naming(name).collect());
+        }
     }
 
     pub fn get(&self, source: &WatchedKind, namespace: &str, name: &str) -> Option<&Record> {
         self.records.get(&source.id(namespace, name))
+    }
+
+    pub fn record(&self, id: &ObjectId) -> Option<&Record> {
+        self.records.get(id)
     }
 
     pub fn all(&self, source: &WatchedKind) -> impl Iterator<Item = (&ObjectId, &Record)> + use<'_> {
@@ -183,36 +215,81 @@ impl Index {
         if let Record::Spread(spread) = self.get(&SPREAD, namespace, name)? { Some(spread) } else { None }
     }
 
+    pub fn invalidity(&self, spread: &ObjectId) -> Option<&str> {
+        self.invalid.get(spread).map(String::as_str)
+    }
+
+    pub fn pod(&self, namespace: &str, name: &str) -> Option<&Arc<Pod>> {
+        if let Record::Pod(pod) = self.get(&POD, namespace, name)? { Some(pod) } else { None }
+    }
+
+    pub fn gated_in<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a ObjectId> {
+        self.gated.range(POD.id(namespace, "")..).take_while(move |id| id.namespace() == namespace)
+    }
+
+    pub fn namespaces_with_gated_pods(&self) -> impl Iterator<Item = &str> {
+        // The smallest name that sorts after a namespace.
+        let next =
+            |last: &&ObjectId| self.gated.range(POD.id(&format!("{}\0", last.namespace()), "")..).next();
+        std::iter::successors(self.gated.first(), next).map(ObjectId::namespace)
+    }
+
     /// `None` for an unknown node, and an empty zone for one with no label.
     pub fn zone_of(&self, node: &str) -> Option<&str> {
-        if let Record::Node(node) = self.get(&NODE, "", node)? {
-            Some(node.labels.get(ZONE_LABEL).unwrap_or_default())
-        } else {
-            None
-        }
+        if let Record::Node(node) = self.get(&NODE, "", node)? { Some(zone(node)) } else { None }
+    }
+
+    pub fn nodes_in(&self, zone: &str) -> impl Iterator<Item = (&str, &Node)> + Clone + use<'_> {
+        self.nodes.get(zone).into_iter().flatten().map(|(name, node)| (name.as_str(), &**node))
     }
 
     pub fn subnet(&self, name: &str) -> Option<&Arc<Subnet>> {
-        self.subnets.get(name).map(|measured| &measured.object)
+        self.supply.subnets.get(name).map(|measured| &measured.object)
+    }
+
+    pub fn subnets_of_pool<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a String> {
+        self.supply
+            .subnets
+            .iter()
+            .filter(move |(_, measured)| pool_name(&measured.object) == pool)
+            .map(|(name, _)| name)
+    }
+
+    pub fn pool(&self, subnet: &str) -> Option<&Pool> {
+        self.supply.subnets.get(subnet)?.pool.as_deref()
     }
 
     pub fn cidrs(&self, name: &str) -> &[IpNet] {
-        self.subnets.get(name).map_or(&[], |measured| &measured.cidrs)
+        self.supply.subnets.get(name).map_or(&[], |measured| &measured.cidrs)
     }
 
-    /// The zones of the Subnets that stand for a pool, which is given by name, CIDR or an address in it.
-    pub fn zones_of_pool(&self, pool: &str) -> Vec<&str> {
-        let address = pool.trim().parse().ok().or(cni::cidr(pool).map(|range| range.network()));
-        let stands_for = |measured: &&Measured| {
-            pool_name(&measured.object) == pool
-                || address.is_some_and(|address| contains(&measured.cidrs, address))
-        };
-        self.subnets
-            .values()
-            .filter(stands_for)
-            .map(|measured| measured.zone.as_str())
-            .filter(|zone| !zone.is_empty())
-            .collect()
+    pub fn block_rules(&self) -> Option<BlockRules> {
+        self.block_rules.or(self.backend.pools().map(|pools| pools.block_rules))
+    }
+
+    pub fn block_use(&self, subnet: &str, enough: u64) -> BlockUse<'_> {
+        self.supply
+            .subnets
+            .get(subnet)
+            .map(|measured| self.supply.block_use(measured, enough))
+            .unwrap_or_default()
+    }
+
+    /// Whether a name, a CIDR or an address in a pod's annotation means this subnet.
+    pub fn stands_for(&self, subnet: &str, named: &str) -> bool {
+        self.supply.subnets.get(subnet).is_some_and(|measured| self.supply.stands_for(measured, named))
+    }
+
+    /// The zones of the Subnets that stand for a pool.
+    pub fn zones_of_pool(&self, named: &str) -> Vec<&str> {
+        let subnets = self.supply.subnets.values().filter(|measured| self.supply.stands_for(measured, named));
+        subnets.map(|measured| measured.zone.as_str()).filter(|zone| !zone.is_empty()).collect()
+    }
+
+    /// The subnet, enabled or not, if the IPAM has one of its addresses under a pod's `namespace/name`.
+    pub fn kept_in(&self, subnet: &str, pod: &str) -> Option<Usable<'_>> {
+        let (name, measured) = self.supply.subnets.get_key_value(subnet)?;
+        self.supply.keeps(measured, pod).then(|| offer(name, measured, 0))
     }
 
     /// Free addresses, and why the subnet is not enabled if it is not.
@@ -224,30 +301,27 @@ impl Index {
             let fault = (!status.enable && status.reason != "Disabled").then_some(reason);
             (status.available_ip_num.max(0).unsigned_abs(), fault)
         });
+        let counted = |reserved: i64| {
+            measured
+                .free(self.pool_cap)
+                .saturating_sub(spec.reserved.unwrap_or(reserved).max(0).unsigned_abs())
+        };
         let (free, fault) = match (&self.backend.capacity, stored) {
             (_, Some(stored)) if self.is_offline => stored,
             (Capacity::Cloud, _) => stored.unwrap_or((0, Some("NotDescribed"))),
             (Capacity::Pools(_), _) => match &measured.pool {
-                Some(pool) => {
-                    (pool.free.saturating_sub(measured.used), pool.disabled.then_some("PoolDisabled"))
-                }
+                Some(pool) => (counted(0), pool.disabled.then_some("PoolDisabled")),
                 None => (0, Some("PoolNotFound")),
             },
-            (Capacity::StatedCidr, _) => match measured.cidrs.first() {
-                Some(range) => {
-                    // An IPv4 network's first and last addresses are not for hosts.
-                    let reserved = if range.addr().is_ipv4() && range.prefix_len() < 31 { 2 } else { 0 };
-                    (cni::size(range).saturating_sub(reserved + measured.used), None)
-                }
-                None => (0, Some("InvalidCIDR")),
-            },
+            // One address is the gateway's.
+            (Capacity::StatedCidr, _) => (counted(1), measured.cidrs.is_empty().then_some("InvalidCIDR")),
         };
         let no_zone = measured.zone.is_empty().then_some("NoZone");
         (free.min(MOST), spec.disabled.then_some("Disabled").or(fault).or(no_zone))
     }
 
     pub fn subnet_status(&self, name: &str) -> Option<SubnetStatus> {
-        let measured = self.subnets.get(name)?;
+        let measured = self.supply.subnets.get(name)?;
         let (free, fault) = self.capacity(measured);
         Some(SubnetStatus {
             enable: fault.is_none(),
@@ -259,27 +333,24 @@ impl Index {
         })
     }
 
-    /// The subnet if it is enabled, else why not.
+    /// The subnet if it is enabled, else why not. Pods that are on their way are not counted.
     pub fn usable(&self, name: &str) -> Result<Usable<'_>, &str> {
-        let measured = self.subnets.get(name).ok_or("NotFound")?;
-        let ((free, fault), pool) = (self.capacity(measured), pool_name(&measured.object));
-        let free = free.saturating_sub(self.reservations.promised(pool));
-        fault.map_or(Ok(Usable { zone: &measured.zone, pool, cidrs: &measured.cidrs, free }), Err)
+        let (name, measured) = self.supply.subnets.get_key_value(name).ok_or("NotFound")?;
+        let (free, fault) = self.capacity(measured);
+        fault.map_or(Ok(offer(name, measured, free as i64)), Err)
     }
 }
 
-pub fn contains(cidrs: &[IpNet], address: IpAddr) -> bool {
-    cidrs.iter().any(|range| range.contains(&address))
+fn offer<'a>(name: &'a str, measured: &'a Measured, free: i64) -> Usable<'a> {
+    Usable { name, zone: &measured.zone, pool: pool_name(&measured.object), cidrs: &measured.cidrs, free }
 }
 
-/// The addresses that a record uses up, each with a count.
-fn addresses<'a>(record: &'a Record, backend: &Backend) -> impl Iterator<Item = (IpAddr, u32)> + use<'a> {
-    let (pods, block) = match record {
-        Record::Pod(pod) if backend.counts_pods() => (&pod.addresses[..], None),
-        Record::Block(address, count) => (&[][..], Some((*address, *count))),
-        _ => (&[][..], None),
-    };
-    pods.iter().map(|address| (*address, 1)).chain(block)
+fn zone(node: &Node) -> &str {
+    node.labels.get(ZONE_LABEL).unwrap_or_default()
+}
+
+fn as_pod(record: &Record) -> Option<&Pod> {
+    if let Record::Pod(pod) = record { Some(pod) } else { None }
 }
 
 #[cfg(test)]

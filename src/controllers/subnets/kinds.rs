@@ -1,15 +1,14 @@
 //! The kinds that subnets depend on, and how each is reduced to a record.
 
-use std::net::IpAddr;
+mod pod;
 
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    OPT_OUT_ANNOTATION, SPREAD_ANNOTATION, TICKET_ANNOTATION,
-    affinity::tied_node,
-    cni::{Backend, WatchedKind},
-    records::{Node, Placed, Pod, Record, Spread},
+    ZONE_LABEL,
+    cni::{Backend, WatchedKind, cce},
+    records::{Node, Record, Spread, VolumeClaim},
 };
 use crate::{
     api::{
@@ -18,7 +17,7 @@ use crate::{
         subnet::Subnet,
     },
     k8s::selector::{Labels, Selector},
-    util::{digest::Digest, json::Json},
+    util::json::Json,
 };
 
 const OURS: &str = "mainstay.dev";
@@ -36,34 +35,30 @@ pub const TABLE: WatchedKind = WatchedKind::cluster(
     |object, _| Some(Record::Table(typed::<PodSubnetTopologySpreadTable>(object)?.into())),
 )
 .in_namespaces();
-pub const POD: WatchedKind = WatchedKind::cluster("", "v1", "Pod", "pods", pod).in_namespaces();
+pub const POD: WatchedKind = WatchedKind::cluster("", "v1", "Pod", "pods", pod::reduce).in_namespaces();
 pub const NODE: WatchedKind = WatchedKind::cluster("", "v1", "Node", "nodes", node);
 pub const CLAIM: WatchedKind =
     WatchedKind::cluster("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", |object, _| {
-        Some(Record::Claim(object["spec"]["volumeName"].as_str()?.into()))
+        let [volume, class] =
+            ["volumeName", "storageClassName"].map(|field| object["spec"][field].text().into());
+        Some(Record::VolumeClaim(VolumeClaim { volume, class }.into()))
     })
     .in_namespaces();
 pub const VOLUME: WatchedKind =
-    WatchedKind::cluster("", "v1", "PersistentVolume", "persistentvolumes", |object, _| {
-        Some(Record::Volume(Selector::of_node_terms(&object["spec"]["nodeAffinity"]["required"])?.into()))
+    WatchedKind::cluster("", "v1", "PersistentVolume", "persistentvolumes", volume);
+pub const STORAGE_CLASS: WatchedKind =
+    WatchedKind::cluster("storage.k8s.io", "v1", "StorageClass", "storageclasses", |object, _| {
+        (object["volumeBindingMode"] == "WaitForFirstConsumer").then_some(Record::LateBinding)
     });
-pub const CCE_SUBNET: WatchedKind =
-    WatchedKind::cluster("cce.io", "v1alpha1", "Subnet", "subnets", mirror).in_namespaces();
-pub const CCE_SPREAD: WatchedKind =
-    WatchedKind::cluster("cce.io", "v1alpha1", "PodSubnetTopologySpread", "podsubnettopologyspreads", mirror)
-        .in_namespaces();
 
 pub const OWN_KINDS: [WatchedKind; 3] = [SUBNET, SPREAD, TABLE];
 
 /// Watched only once a cluster has a Subnet or a PodSubnetTopologySpread.
 pub fn foreign_kinds(backend: &Backend) -> Vec<WatchedKind> {
-    let mut sources = vec![POD, NODE];
+    let mut sources = vec![POD, NODE, CLAIM, VOLUME, STORAGE_CLASS];
     sources.extend(backend.pools().iter().flat_map(|pools| pools.sources));
-    if backend.pins() {
-        sources.extend([CLAIM, VOLUME]);
-    }
     if backend.reads_mirrors {
-        sources.extend([CCE_SUBNET, CCE_SPREAD]);
+        sources.extend([cce::SUBNET, cce::SPREAD, cce::ENDPOINT]);
     }
     sources
 }
@@ -81,33 +76,18 @@ fn spread(object: &Value, _: &Backend) -> Option<Record> {
     Some(Record::Spread(Spread { object, selector }.into()))
 }
 
-fn pod(object: &Value, backend: &Backend) -> Option<Record> {
-    let (metadata, status) = (&object["metadata"], &object["status"]);
-    let annotations = &metadata["annotations"];
-    let is_networked =
-        object["spec"]["hostNetwork"] != true && !matches!(status["phase"].text(), "Succeeded" | "Failed");
-    let mut addresses: Vec<IpAddr> =
-        status["podIPs"].items().iter().filter_map(|entry| entry["ip"].text().parse().ok()).collect();
-    addresses.extend(status["podIP"].text().parse().ok().filter(|address| !addresses.contains(address)));
-    let pool = backend.pools().filter(|_| backend.pins() && metadata["deletionTimestamp"].is_null());
-    let placed = annotations[SPREAD_ANNOTATION].as_str().filter(|_| is_networked).map(|spread| Placed {
-        spread: spread.into(),
-        runs_anywhere: annotations.get(OPT_OUT_ANNOTATION).is_some() || tied_node(object).is_some(),
-        has_pool: backend.own_choice(annotations).is_some(),
-        pinned: pool
-            .and_then(|pools| (pools.named_by)(annotations).pop())
-            .map(|pool| (object.controller_uid().into(), pool.into())),
-        ticket: annotations[TICKET_ANNOTATION].as_str().map(Box::from),
-    });
-    let addresses = if is_networked { addresses.into() } else { Box::default() };
-    Some(Record::Pod(
-        Pod {
-            labels: Labels::of(object),
-            uid: Digest::of([metadata["uid"].text()]),
-            addresses,
-            placed: placed.map(Box::new),
-        }
-        .into(),
+/// Older volumes have their zones in a label, joined by two underscores.
+fn volume(object: &Value, _: &Backend) -> Option<Record> {
+    let labelled = || {
+        let labels = &object["metadata"]["labels"];
+        let zones =
+            labels[ZONE_LABEL].as_str().or(labels["failure-domain.beta.kubernetes.io/zone"].as_str())?;
+        let within =
+            json!({"key": ZONE_LABEL, "operator": "In", "values": zones.split("__").collect::<Vec<_>>()});
+        Selector::of_node_terms(&json!({"nodeSelectorTerms": [{"matchExpressions": [within]}]}))
+    };
+    Some(Record::Volume(
+        Selector::of_node_terms(&object["spec"]["nodeAffinity"]["required"]).or_else(labelled)?.into(),
     ))
 }
 
@@ -119,12 +99,7 @@ fn node(object: &Value, _: &Backend) -> Option<Record> {
     if object["spec"]["unschedulable"] == true {
         taints.push(["node.kubernetes.io/unschedulable", "", "NoSchedule"].map(String::from));
     }
-    Some(Record::Node(Node { labels: Labels::of(object), taints }.into()))
-}
-
-fn mirror(object: &Value, _: &Backend) -> Option<Record> {
-    let mut kept =
-        json!({"metadata": object["metadata"], "spec": object["spec"], "status": object["status"]});
-    kept.remove_at("/metadata", "managedFields");
-    Some(Record::Mirror(kept.into()))
+    let addresses = object["status"]["addresses"].items().iter();
+    let addresses = addresses.filter_map(|entry| entry["address"].text().parse().ok()).collect();
+    Some(Record::Node(Node { labels: Labels::of(object), taints, addresses }.into()))
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{
     Settings, Shared,
+    cni::{cce, cce::Driver},
     kinds::{OWN_KINDS, SPREAD, TABLE, foreign_kinds},
 };
 use crate::{
@@ -16,9 +17,12 @@ pub fn load(settings: Settings, namespace: String, state: &[Input]) -> Result<Sh
     let (backend, mut shared) = (settings.cni, Shared::new(settings, namespace));
     let index = shared.index.get_mut();
     (index.synced, index.is_offline) = (true, true);
+    if state.iter().any(|input| input.id.group_kind().0 == cce::V2) {
+        index.set_driver(Driver::V2);
+    }
     let kinds = [&OWN_KINDS[..], &foreign_kinds(backend)].concat();
     for Input { origin, id, object } in state {
-        let Some(watched) = kinds.iter().find(|watched| id.is(watched.kind)) else { continue };
+        let Some(watched) = kinds.iter().find(|watched| watched.covers(id)) else { continue };
         let record = (watched.reduce)(object, backend);
         if record.is_none() && watched.kind.0 == SPREAD.kind.0 {
             return Err(format!("{origin}: {id} does not fit its schema; admit it to see why"));

@@ -1,5 +1,6 @@
 //! One `reconcile` function for each kind. Each reads the index, and writes only what differs.
 
+pub mod gate;
 pub mod spread;
 pub mod subnet;
 pub mod table;

@@ -1,10 +1,12 @@
 //! What the index keeps of each object.
 
-use std::{net::IpAddr, sync::Arc};
+use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
 use ipnet::IpNet;
+use jiff::Timestamp;
 use serde_json::Value;
 
+use super::addresses::Ranges;
 use crate::{
     api::{
         spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable},
@@ -14,28 +16,31 @@ use crate::{
     util::digest::Digest,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Record {
     Subnet(Arc<Subnet>),
     Spread(Arc<Spread>),
     Table(Arc<PodSubnetTopologySpreadTable>),
     Pod(Arc<Pod>),
     Node(Arc<Node>),
+    Namespace(Labels),
     Pool(Arc<Pool>),
-    /// A number of addresses in use, and one of them.
-    Block(IpAddr, u32),
-    /// The name of a claim's volume.
-    Claim(Arc<str>),
+    Allocated(Arc<Allocated>),
+    Reserved(Arc<Reserved>),
+    BlockRules(BlockRules),
+    VolumeClaim(Arc<VolumeClaim>),
     /// The nodes that can reach a volume.
     Volume(Arc<[Selector]>),
+    /// A StorageClass that makes no volume until a pod has been scheduled.
+    LateBinding,
     /// One of CCE's own objects.
     Mirror(Arc<Value>),
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Spread {
     pub object: PodSubnetTopologySpread,
-    /// `None` if it is invalid, and so selects nothing.
+    /// `None` if it does not parse.
     pub selector: Option<Selector>,
 }
 
@@ -46,7 +51,10 @@ pub struct Pod {
     pub uid: Digest,
     /// Empty for a pod on the host's network, and once it has ended.
     pub addresses: Box<[IpAddr]>,
+    /// The pool of its addresses, where pools may overlap.
+    pub scope: Box<str>,
     pub placed: Option<Box<Placed>>,
+    pub pending: Option<Box<Pending>>,
 }
 
 /// What the pod hook left on a pod that has not ended.
@@ -56,23 +64,126 @@ pub struct Placed {
     /// It was given no zone rules, so it may be bound where there is no subnet.
     pub runs_anywhere: bool,
     pub has_pool: bool,
-    /// For a pinned pod that is not being deleted: its controller's UID and its pool.
-    pub pinned: Option<(Box<str>, Box<str>)>,
-    pub ticket: Option<Box<str>>,
+    /// The UID of its controller, if it has one.
+    pub owner: Box<str>,
+    /// The pool that it was pinned to at creation, unless it is being deleted.
+    pub pinned: Option<Box<str>>,
+    pub ticket: Option<Digest>,
 }
 
-#[derive(Debug)]
+/// A pod that lacks a node or an address.
+#[derive(Debug, PartialEq)]
+pub struct Pending {
+    /// Empty until it is bound.
+    pub node: Box<str>,
+    /// The pools that its annotations name.
+    pub pools: Vec<String>,
+    /// The zones in which it may yet be bound.
+    pub zones: Vec<String>,
+    /// It has mainstay's scheduling gate.
+    pub is_gated: bool,
+    /// Why it is not being scheduled, in the scheduler's words.
+    pub parked: Option<String>,
+    /// When it was bound or, until then, created.
+    pub since: Timestamp,
+    /// For an unbound pod that was placed, the fields that placement reads.
+    pub object: Option<Value>,
+}
+
+#[derive(Debug, PartialEq)]
 pub struct Node {
     pub labels: Labels,
     /// Key, value and effect of the taints that keep pods off.
     pub taints: Vec<[String; 3]>,
+    pub addresses: Box<[IpAddr]>,
 }
 
-/// A CNI's pool.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
+pub struct VolumeClaim {
+    /// Empty until it is bound.
+    pub volume: Box<str>,
+    pub class: Box<str>,
+}
+
+/// A CNI's pool. One with both families is measured by its first.
+#[derive(Debug, Default, PartialEq)]
 pub struct Pool {
     pub cidrs: Vec<IpNet>,
-    /// Free addresses before whatever mainstay counts itself.
-    pub free: u64,
+    /// The addresses that it hands out.
+    pub ranges: Ranges,
+    /// By the pool's own count, which may lag.
+    pub reported_free: Option<u64>,
+    pub reported_used: Option<u64>,
+    /// It gives out only so many, whatever its size.
+    pub is_capped: bool,
+    /// Pods that name no pool may draw from it.
+    pub is_default: bool,
+    /// What it lists as given out, and to which pods, as `namespace/name`.
+    pub allocated: Box<[IpAddr]>,
+    pub holders: HashSet<Box<str>>,
+    pub blocks: Option<Blocks>,
+    pub limits: Limits,
     pub disabled: bool,
+}
+
+/// How a pool is cut up among nodes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Blocks {
+    pub host_bits: u8,
+    /// Addresses of each block that no pod gets.
+    pub lost: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BlockRules {
+    /// With no block left to take, a node uses addresses of other nodes' blocks.
+    pub may_borrow: bool,
+    pub most_per_node: u64,
+}
+
+/// Whom a pool serves. What is empty limits nothing.
+#[derive(Debug, Default, PartialEq)]
+pub struct Limits {
+    pub namespaces: Limit,
+    pub nodes: Limit,
+    pub pods: Limit,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub enum Limit {
+    #[default]
+    Any,
+    Names(HashSet<String>),
+    Labelled(Selector),
+}
+
+impl Limit {
+    pub fn allows(&self, name: &str, labels: &Labels) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Names(names) => names.contains(name),
+            Self::Labelled(selector) => selector.matches(|key| labels.get(key)),
+        }
+    }
+}
+
+/// What an IPAM has given out.
+#[derive(Debug, Default, PartialEq)]
+pub struct Allocated {
+    pub addresses: Box<[IpAddr]>,
+    /// Set where pools may overlap.
+    pub pool: Box<str>,
+    /// The pod that has them, as `namespace/name`.
+    pub holder: Option<Box<str>>,
+    /// The first address of each block that is a node's.
+    pub blocks: Box<[IpAddr]>,
+    pub node: Box<str>,
+}
+
+/// Addresses that an IPAM keeps from ordinary pods.
+#[derive(Debug, PartialEq)]
+pub struct Reserved {
+    pub ranges: Ranges,
+    /// Set where pools may overlap.
+    pub pool: Box<str>,
 }

@@ -22,7 +22,7 @@ pub struct Shared {
 
 impl Shared {
     pub fn new(settings: Settings, namespace: String) -> Self {
-        let index = Mutex::new(Index::new(settings.cni));
+        let index = Mutex::new(Index::new(settings.cni, settings.spiderpool_max_allocated_ips));
         Self {
             settings,
             namespace,

@@ -1,21 +1,25 @@
 //! Derives a PodSubnetTopologySpread's status, and the events that a change of status deserves.
 
+mod stuck;
+
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use jiff::Timestamp;
+use stuck::Stuck;
 
 use super::{
-    index::{Index, contains},
+    addresses::contains,
+    index::Index,
     kinds::POD,
-    placement,
     records::{Pod, Record, Spread},
-    validation,
+    room::{Applicant, Zones, listed_free, serves},
 };
 use crate::{
     api::{
         condition::{Finding, finding},
         object_id::ObjectId,
-        spread::{SpreadStatus, SubnetUse},
+        spread::{Allocation, SpreadStatus, SubnetUse},
         subnet::SubnetStatus,
     },
     k8s::events::Event,
@@ -32,30 +36,32 @@ pub struct Snapshot {
     subnets: Vec<(SubnetUse, Vec<IpNet>)>,
     pods: Vec<(ObjectId, Arc<Pod>)>,
     has_room: bool,
+    pub stuck: Stuck,
     pub invalid: Option<Finding>,
 }
 
 impl Snapshot {
-    pub fn take(index: &Index, id: &ObjectId) -> Option<Self> {
+    /// `schedules` says whether pods get zone rules.
+    pub fn take(index: &Index, id: &ObjectId, schedules: bool, now: Timestamp) -> Option<Self> {
         let spread = index.spread(id.namespace(), id.name())?.clone();
-        let errors = validation::spread(id.name(), &spread.object.spec, index).errors;
-        let pods = index.within(&POD, id.namespace());
-        Some(Self {
-            id: id.clone(),
-            subnets: spread
-                .object
-                .spec
-                .subnets
-                .keys()
-                .map(|name| (subnet_use(index, name), index.cidrs(name).to_vec()))
-                .collect(),
-            pods: pods
+        let applicant = Applicant { namespace: id.namespace(), labels: None, owner: "" };
+        let subnet = |(name, allocation): (&String, _)| {
+            (subnet_use(index, name, allocation, applicant), index.cidrs(name).to_vec())
+        };
+        let pods: Vec<_> =
+            (index.within(&POD, id.namespace()))
                 .filter_map(|(id, record)| {
                     if let Record::Pod(pod) = record { Some((id.clone(), pod.clone())) } else { None }
                 })
-                .collect(),
-            has_room: placement::has_room(index, &spread),
-            invalid: (!errors.is_empty()).then(|| finding(false, "InvalidSpec", errors.to_string())),
+                .collect();
+        let placed = pods.iter().filter(|(_, pod)| has_placed(id.name(), pod));
+        Some(Self {
+            id: id.clone(),
+            subnets: spread.object.spec.subnets.iter().map(subnet).collect(),
+            has_room: Zones::unclaimed(index, &spread, applicant).have_room(),
+            stuck: Stuck::among(index, &spread, placed, schedules, now),
+            invalid: index.invalidity(id).map(|errors| finding(false, "InvalidSpec", errors.to_owned())),
+            pods,
             spread,
         })
     }
@@ -67,13 +73,18 @@ impl Snapshot {
             status.available_subnets.len(),
             counted(self.subnets.len(), "subnet")
         );
-        match (self.has_room, status.available_subnets.is_empty()) {
-            (true, _) => finding(true, "Ready", message),
-            (false, true) => finding(false, "NoAvailableSubnet", message),
-            (false, false) => {
-                finding(false, "NoAvailableSubnet", message + ", but no zone has room in each address family")
-            }
-        }
+        let (reason, lack) = match (self.has_room, status.available_subnets.is_empty()) {
+            (true, _) if status.stuck_pods.is_empty() => return finding(true, "Ready", message),
+            (true, _) => ("PodsStuck", ""),
+            (false, true) => ("NoAvailableSubnet", ""),
+            (false, false) => ("NoAvailableSubnet", ", but no node can get an address of each family"),
+        };
+        let stuck = match &status.stuck_pods[..] {
+            [] => String::new(),
+            [pod] => format!("; pod {} {}", pod.name, pod.message),
+            [pod, ..] => format!("; pod {} {}; status.stuckPods has more", pod.name, pod.message),
+        };
+        finding(false, reason, message + lack + &stuck)
     }
 
     /// Everything but the conditions.
@@ -85,6 +96,7 @@ impl Snapshot {
             observed_generation: object.metadata.generation,
             pod_matched_count: self.pods.iter().filter(|(_, pod)| selects(&self.spread, pod)).count() as i64,
             pod_affected_count: placed.len() as i64,
+            stuck_pods: self.stuck.pods.clone(),
             ..SpreadStatus::default()
         };
         for (subnet, cidrs) in &self.subnets {
@@ -121,17 +133,22 @@ pub fn has_placed(spread: &str, pod: &Pod) -> bool {
     pod.placed.as_ref().is_some_and(|placed| *placed.spread == *spread)
 }
 
-fn subnet_use(index: &Index, name: &str) -> SubnetUse {
-    let Some((subnet, status)) = index.subnet(name).zip(index.subnet_status(name)) else {
+fn subnet_use(index: &Index, name: &str, allocation: &Allocation, applicant: Applicant) -> SubnetUse {
+    let Some((subnet, mut status)) = index.subnet(name).zip(index.subnet_status(name)) else {
         return SubnetUse { id: name.into(), message: "is not found".into(), ..SubnetUse::default() };
     };
+    status.available_ip_num = status.available_ip_num.min(listed_free(index, allocation).unwrap_or(i64::MAX));
+    status.has_no_more_ip = status.available_ip_num == 0;
     SubnetUse {
         id: name.into(),
         name: subnet.spec.name.clone(),
         availability_zone: subnet.spec.availability_zone.clone(),
-        message: trouble(&status),
-        // CCE's IPAM reads this as one range.
-        cidr: if index.backend.reads_mirrors { subnet.spec.cidr.clone() } else { status.cidr },
+        message: if serves(index, name, applicant) {
+            trouble(&status)
+        } else {
+            "has a pool that is for other namespaces".into()
+        },
+        cidr: status.cidr,
         available_ip_num: status.available_ip_num,
         enable: status.enable,
         has_no_more_ip: status.has_no_more_ip,

@@ -6,8 +6,10 @@ use std::{
 };
 
 use super::{
+    cni::cce,
     index::Index,
-    kinds::{CCE_SUBNET, SPREAD, SUBNET, TABLE},
+    kinds::{SPREAD, SUBNET, TABLE},
+    reconcile::gate,
     records::Record,
     status::{has_placed, selects},
 };
@@ -59,12 +61,16 @@ impl Triggers {
             self.urgent.insert(id.clone());
             self.add_missing_subnets(index, record);
         }
+        self.add_gated_pods(index);
     }
 
     pub fn add_change(&mut self, index: &Index, id: &ObjectId, old: Option<&Record>, new: Option<&Record>) {
         let namespace = id.namespace();
+        if old == new && !matches!(new, Some(Record::Subnet(_) | Record::Spread(_))) {
+            return;
+        }
+        self.add_gated_pods(index);
         match (old, new) {
-            (Some(Record::Pod(old)), Some(Record::Pod(new))) if old == new => return,
             (Some(Record::Subnet(old)), Some(Record::Subnet(new))) => {
                 let state = |subnet: &Subnet| {
                     subnet.status.as_ref().map(|status| (status.enable, status.has_no_more_ip))
@@ -95,7 +101,15 @@ impl Triggers {
                     self.lazy.extend(concerned.map(|(id, _)| id.clone()));
                     self.recount |= !pod.addresses.is_empty();
                 }
-                Record::Pool(_) | Record::Block(..) => self.recount = true,
+                Record::Allocated(_) | Record::Reserved(_) | Record::Node(_) => self.recount = true,
+                Record::Pool(_) => {
+                    self.recount = true;
+                    // Whom a pool serves shows in no Subnet's status.
+                    self.lazy.extend(
+                        index.subnets_of_pool(id.name()).flat_map(|subnet| index.spreads_naming(subnet)),
+                    );
+                }
+                Record::Namespace(_) => self.lazy.extend(index.spreads(id.name()).map(|(id, _)| id.clone())),
                 Record::Subnet(_) => self.urgent.extend(index.spreads_naming(id.name()).chain([id.clone()])),
                 Record::Spread(_) => {
                     self.urgent.extend(tables_of(index, id).chain([id.clone()]));
@@ -103,11 +117,19 @@ impl Triggers {
                 }
                 Record::Table(_) => drop(self.urgent.insert(id.clone())),
                 Record::Mirror(_) => {
-                    let mirrored = if id.is(CCE_SUBNET.kind) { &SUBNET } else { &SPREAD };
+                    let mirrored = if id.is(cce::SUBNET.kind) { &SUBNET } else { &SPREAD };
                     self.lazy.insert(mirrored.id(namespace, id.name()));
                 }
-                Record::Node(_) | Record::Claim(_) | Record::Volume(_) => {}
+                Record::BlockRules(_) | Record::VolumeClaim(_) | Record::Volume(_) | Record::LateBinding => {}
             }
+        }
+    }
+
+    /// Almost any change may end a pod's wait, or change what it waits for.
+    fn add_gated_pods(&mut self, index: &Index) {
+        for namespace in index.namespaces_with_gated_pods() {
+            self.urgent.insert(gate::key(namespace));
+            self.lazy.extend(index.spreads(namespace).map(|(id, _)| id.clone()));
         }
     }
 
@@ -133,6 +155,7 @@ mod tests {
 
     use super::*;
     use crate::controllers::subnets::{
+        GATE,
         cni::{BACKENDS, WatchedKind},
         kinds::{NODE, POD},
     };
@@ -143,7 +166,7 @@ mod tests {
         /// The Subnets `a` and `b`, the spread `s` over `a` for pods with `app=shop`, and the Table `t`.
         fn new(cni: &str) -> Self {
             let backend = BACKENDS.iter().find(|backend| backend.name == cni).unwrap();
-            let mut rig = Self(Index::new(backend), Triggers::default());
+            let mut rig = Self(Index::new(backend, 5000), Triggers::default());
             rig.put(&SUBNET, "a", json!({"spec": {}}));
             rig.put(&SUBNET, "b", json!({"spec": {}}));
             rig.put(&SPREAD, "s", spread("a", 1));
@@ -159,7 +182,11 @@ mod tests {
         }
 
         fn due(&mut self, now: Instant) -> String {
-            self.1.take_due(&self.0, now).iter().map(ObjectId::name).collect()
+            self.1
+                .take_due(&self.0, now)
+                .iter()
+                .map(|id| if id.is(POD.kind) { "Pod" } else { id.name() })
+                .collect()
         }
     }
 
@@ -180,7 +207,8 @@ mod tests {
             ("none", POD, "p", pod("shop", ""), "", "s"),
             ("none", POD, "p", pod("other", "10.0.0.1"), "", "ab"),
             ("none", POD, "p", pod("other", ""), "", ""),
-            ("none", NODE, "n", json!({}), "", ""),
+            ("none", NODE, "n", json!({}), "", "ab"),
+            ("none", POD, "p", json!({"spec": {"schedulingGates": [{"name": GATE}]}}), "Pod", "s"),
         ] {
             let (mut rig, now) = (Rig::new(cni), Instant::now());
             rig.1.add_recount();

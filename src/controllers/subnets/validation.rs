@@ -1,13 +1,12 @@
 //! The rules for Subnets, PodSubnetTopologySpreads and Tables. The webhook denies by them, and the
 //! reconciler reports by them whatever got in while the webhook was away.
 
-use std::{collections::HashSet, net::IpAddr};
-
-use ipnet::IpNet;
+use std::collections::HashSet;
 
 use super::{
-    cni,
-    cni::Capacity,
+    addresses,
+    addresses::{Listed, Span},
+    cni::{Capacity, cce::Driver},
     index::{Index, pool_name},
     kinds::SUBNET,
 };
@@ -15,21 +14,18 @@ use crate::{
     api::{
         field_error::FieldErrors,
         names::{is_label_value, is_subdomain},
-        spread::{Allocation, SpreadSpec},
+        spread::{Allocation, MOST_ENTRIES, MOST_SUBNETS, SpreadSpec, Strategy},
         subnet::SubnetSpec,
     },
     k8s::selector::Selector,
 };
-
-const SUBNETS: usize = 256;
-const ENTRIES: usize = 1000;
 
 #[derive(Default)]
 pub struct Findings {
     pub errors: FieldErrors,
     pub warnings: Vec<String>,
     /// Every listed address or range, with its field.
-    addresses: Vec<(IpNet, String)>,
+    addresses: Vec<(Span, String)>,
 }
 
 pub fn subnet(name: &str, spec: &SubnetSpec, index: &Index) -> Findings {
@@ -45,11 +41,12 @@ pub fn subnet(name: &str, spec: &SubnetSpec, index: &Index) -> Findings {
     );
     for (path, text) in [("spec.cidr", &spec.cidr), ("spec.ipv6CIDR", &spec.ipv6_cidr)] {
         errors.check(
-            text.is_empty() || cni::cidr(text).is_some(),
+            text.is_empty() || addresses::cidr(text).is_some(),
             path,
             "must be a CIDR such as 10.1.0.0/24",
         );
     }
+    errors.check(spec.reserved.is_none_or(|count| count >= 0), "spec.reserved", "must not be negative");
     errors.check(spec.pool.is_empty() || is_subdomain(&spec.pool), "spec.pool", "must be an object's name");
     let pool = if spec.pool.is_empty() { name } else { &spec.pool };
     for (other, _) in index.all(&SUBNET).filter(|(id, _)| backend.pools().is_some() && id.name() != name) {
@@ -76,9 +73,13 @@ pub fn spread(name: &str, spec: &SpreadSpec, index: &Index) -> Findings {
 
 pub fn table(entries: &[SpreadSpec], index: &Index) -> Findings {
     let mut found = Findings::default();
-    found.errors.check((1..=ENTRIES).contains(&entries.len()), "spec", "must have from 1 to 1000 entries");
+    found.errors.check(
+        (1..=MOST_ENTRIES).contains(&entries.len()),
+        "spec",
+        "must have from 1 to 1000 entries",
+    );
     let mut names = HashSet::new();
-    for (position, entry) in entries.iter().enumerate().take(ENTRIES) {
+    for (position, entry) in entries.iter().enumerate().take(MOST_ENTRIES) {
         let path = format!("spec[{position}]");
         if !is_entry_name(&entry.name) {
             found.errors.add(&format!("{path}.name"), "must be a lower-case DNS name of 1 to 63 characters");
@@ -93,6 +94,19 @@ pub fn table(entries: &[SpreadSpec], index: &Index) -> Findings {
 
 pub fn is_entry_name(name: &str) -> bool {
     is_subdomain(name) && name.len() <= 63
+}
+
+/// Whether CCE takes such addresses only from a subnet that is set apart for them.
+pub fn needs_exclusive(strategy: &Strategy, driver: Driver) -> bool {
+    strategy.kind() != "Elastic" || (strategy.enable_reuse_ip_address && driver == Driver::V2)
+}
+
+/// In Go's notation, which has no days. A duration that Go cannot read would stop CCE's informer.
+pub fn ttl(text: &str) -> Option<std::time::Duration> {
+    let has_go_units = text
+        .split(|c: char| c.is_ascii_digit() || c == '.')
+        .all(|unit| matches!(unit, "" | "h" | "m" | "s" | "ms"));
+    humantime::parse_duration(text).ok().filter(|_| has_go_units && text.ends_with(['h', 'm', 's']))
 }
 
 impl Findings {
@@ -113,14 +127,15 @@ impl Findings {
             );
         }
         errors.check(
-            (1..=SUBNETS).contains(&spec.subnets.len()),
+            (1..=MOST_SUBNETS).contains(&spec.subnets.len()),
             &field("subnets"),
             "must name from 1 to 256 subnets",
         );
-        let kinds: HashSet<&str> = spec.subnets.values().map(Allocation::kind).collect();
+        let kinds: HashSet<&str> =
+            spec.subnets.values().map(|allocation| spec.strategy_of(allocation).kind()).collect();
         errors.check(kinds.len() <= 1, &field("subnets"), "must all have the same type");
         errors.check(
-            !kinds.contains("Fixed") || spec.subnets.len() == 1,
+            !kinds.contains("Fixed") || spec.subnets.len() == 1 || index.driver() == Driver::V2,
             &field("subnets"),
             "Fixed addresses must come from one subnet",
         );
@@ -135,39 +150,66 @@ impl Findings {
             &field("subnets"),
             "must all be in one VPC",
         );
-        for (name, allocation) in spec.subnets.iter().take(SUBNETS) {
-            self.allocation(name, allocation, &format!("{path}.subnets[{name}]"), index);
+        spec.strategy.iter().for_each(|strategy| self.strategy(strategy, &field("strategy"), index));
+        for (name, allocation) in spec.subnets.iter().take(MOST_SUBNETS) {
+            let path = format!("{path}.subnets[{name}]");
+            if spec.strategy.is_none() {
+                self.strategy(&allocation.strategy, &path, index);
+            }
+            self.subnet(name, spec.strategy_of(allocation), &path, index);
+            self.lists(allocation, spec.strategy_of(allocation), &path, name, index);
         }
     }
 
-    fn allocation(&mut self, name: &str, allocation: &Allocation, path: &str, index: &Index) {
-        let (field, kind) = (|name: &str| format!("{path}.{name}"), allocation.kind());
-        let (errors, listed) = (&mut self.errors, allocation.has_address_lists());
-        errors.check(is_subdomain(name), path, "is not a valid Subnet name");
-        if listed && !index.backend.honours_address_lists {
-            let cni = index.backend.name;
-            return errors.add(
+    fn strategy(&mut self, strategy: &Strategy, path: &str, index: &Index) {
+        let (field, kind, errors) =
+            (|name: &str| format!("{path}.{name}"), strategy.kind(), &mut self.errors);
+        let cni = index.backend.name;
+        match kind {
+            "Fixed" | "Manual" | "Custom" if !index.backend.honours_address_lists => errors.add(
                 &field("type"),
                 format!(
                     "{kind} address lists need CCE's IPAM, and --cni {cni} cannot honour them; use Elastic"
                 ),
+            ),
+            "Elastic" | "Fixed" | "Manual" | "Custom" => {}
+            _ => errors.add(&field("type"), "must be Elastic, Fixed, Manual or Custom"),
+        }
+        if strategy.enable_reuse_ip_address && !index.backend.honours_address_lists {
+            errors.add(
+                &field("enableReuseIPAddress"),
+                format!("needs CCE's IPAM, and --cni {cni} cannot honour it"),
             );
         }
-        errors.check(listed || kind == "Elastic", &field("type"), "must be Elastic, Fixed or Manual");
-        match allocation.release_strategy.as_str() {
+        match strategy.release_strategy.as_str() {
             "" | "TTL" => {}
-            "Never" => {
-                errors.check(kind == "Fixed", &field("releaseStrategy"), "may be Never only with type Fixed")
-            }
+            "Never" => errors.check(
+                kind == "Custom" || strategy.keeps_addresses(),
+                &field("releaseStrategy"),
+                "may be Never only where addresses are kept",
+            ),
             _ => errors.add(&field("releaseStrategy"), "must be TTL or Never"),
         }
-        if let Some(subnet) = index.subnet(name).filter(|subnet| subnet.spec.exclusive != listed) {
-            let need = if subnet.spec.exclusive {
-                "is exclusive, so it is for Fixed and Manual only"
-            } else {
-                "must have spec.exclusive set"
-            };
-            errors.add(path, format!("the Subnet {need}"));
+        errors.check(
+            strategy.ttl.is_empty() || ttl(&strategy.ttl).is_some(),
+            &field("ttl"),
+            "must be a duration such as 168h",
+        );
+    }
+
+    fn subnet(&mut self, name: &str, strategy: &Strategy, path: &str, index: &Index) {
+        self.errors.check(is_subdomain(name), path, "is not a valid Subnet name");
+        match index
+            .subnet(name)
+            .map(|subnet| (subnet.spec.exclusive, needs_exclusive(strategy, index.driver())))
+        {
+            Some((true, false)) => {
+                self.errors.add(path, "the Subnet is exclusive, so it is for Fixed, Manual and Custom only")
+            }
+            Some((false, true)) if index.backend.honours_address_lists => {
+                self.errors.add(path, "the Subnet must have spec.exclusive set")
+            }
+            _ => {}
         }
         match index.usable(name) {
             Err("NotFound") if index.backend.discovers_subnets() => {}
@@ -176,52 +218,63 @@ impl Findings {
             }
             _ => {}
         }
+    }
 
-        let Allocation { ipv4, ipv6, ipv4_range, ipv6_range, .. } = allocation;
-        let lists = [("ipv4", ipv4), ("ipv6", ipv6), ("ipv4Range", ipv4_range), ("ipv6Range", ipv6_range)];
-        errors.check(
-            !listed || lists.iter().any(|(_, list)| !list.is_empty()),
+    fn lists(
+        &mut self,
+        allocation: &Allocation,
+        strategy: &Strategy,
+        path: &str,
+        subnet: &str,
+        index: &Index,
+    ) {
+        let (listed, kind, is_v2) =
+            (addresses::listed(allocation), strategy.kind(), index.driver() == Driver::V2);
+        let needs_list = index.backend.honours_address_lists && !is_v2 && matches!(kind, "Fixed" | "Manual");
+        self.errors.check(
+            !needs_list || !listed.is_empty(),
             path,
             "needs ipv4, ipv6, ipv4Range or ipv6Range",
         );
-        for (list_name, list) in lists {
-            if !listed {
-                errors.check(list.is_empty(), &field(list_name), "is only for type Fixed or Manual");
-                continue;
-            }
-            let (is_range, is_ipv6, cidrs) =
-                (list_name.ends_with("Range"), list_name.starts_with("ipv6"), index.cidrs(name));
-            for (position, text) in list.iter().enumerate() {
-                let path = field(&format!("{list_name}[{position}]"));
-                let range =
-                    if is_range { cni::cidr(text) } else { text.parse::<IpAddr>().ok().map(IpNet::from) };
-                match range.filter(|range| range.addr().is_ipv6() == is_ipv6) {
-                    None => errors.add(
-                        &path,
-                        format!(
-                            "must be an IPv{} {}",
-                            if is_ipv6 { 6 } else { 4 },
-                            if is_range { "CIDR" } else { "address" }
-                        ),
-                    ),
-                    Some(range) if !cidrs.is_empty() && !cidrs.iter().any(|cidr| cidr.contains(&range)) => {
-                        errors.add(&path, "is outside the Subnet")
-                    }
-                    Some(range) => self.addresses.push((range, path)),
+        for Listed { field, is_ipv6, form, span } in listed {
+            let (list, _) = field.split_once('[').unwrap_or_default();
+            // Driver v2 has one kind of list, and v1 reads each with one type only.
+            let (is_read, readers) = match list {
+                _ if is_v2 => (needs_exclusive(strategy, Driver::V2), "addresses that are kept"),
+                "custom" => (kind == "Custom", "type Custom"),
+                _ => (matches!(kind, "Fixed" | "Manual"), "type Fixed or Manual"),
+            };
+            let (field, cidrs) = (format!("{path}.{field}"), index.cidrs(subnet));
+            let is_within = |span: &Span| {
+                cidrs
+                    .iter()
+                    .map(addresses::span)
+                    .any(|cidr| cidr.contains(span.start()) && cidr.contains(span.end()))
+            };
+            match span {
+                _ if !is_read => {
+                    return self.errors.add(&format!("{path}.{list}"), format!("is only for {readers}"));
                 }
+                None => {
+                    self.errors.add(&field, format!("must be an IPv{} {form}", if is_ipv6 { 6 } else { 4 }))
+                }
+                Some(span) if !cidrs.is_empty() && !is_within(&span) => {
+                    self.errors.add(&field, "is outside the Subnet")
+                }
+                Some(span) => self.addresses.push((span, field)),
             }
         }
     }
 
-    /// CIDRs nest or are apart, so in sorted order each need only be compared with the last outer one.
+    /// In sorted order, each need only be compared with the one that reaches furthest so far.
     fn overlaps(&mut self) {
-        self.addresses.sort_by_key(|(range, _)| *range);
-        let mut outer: Option<&(IpNet, String)> = None;
-        for listed in &self.addresses {
-            match outer.filter(|(range, _)| range.contains(&listed.0)) {
-                Some((_, path)) => self.errors.add(&listed.1, format!("overlaps {path}")),
-                None => outer = Some(listed),
+        self.addresses.sort_by_key(|(span, _)| (*span.start(), std::cmp::Reverse(*span.end())));
+        let mut furthest: Option<&(Span, String)> = None;
+        for listed @ (span, field) in &self.addresses {
+            if let Some((_, other)) = furthest.filter(|(other, _)| other.end() >= span.start()) {
+                self.errors.add(field, format!("overlaps {other}"));
             }
+            furthest = furthest.filter(|(other, _)| other.end() >= span.end()).or(Some(listed));
         }
     }
 }

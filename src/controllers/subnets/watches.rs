@@ -1,16 +1,22 @@
 //! Fills the index from the informers, on every replica, and queues what each change makes out of date.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::OptionFuture;
 use tokio::{sync::watch, time::MissedTickBehavior};
 
 use super::{
-    cni::WatchedKind,
+    claims,
+    claims::Ticket,
+    cni::{WatchedKind, cce, cce::Driver},
     context::Context,
     exempt_namespaces,
     index::Index,
-    kinds::{OWN_KINDS, SPREAD, SUBNET, TABLE, foreign_kinds},
+    kinds::{OWN_KINDS, POD, SPREAD, SUBNET, TABLE, foreign_kinds},
     records::Record,
     triggers::Triggers,
 };
@@ -25,10 +31,14 @@ use crate::{
     telemetry::probes::Part,
 };
 
+/// How often CCE's driver asks the cloud about a subnet.
+const DRIVER_INTERVAL: Duration = Duration::from_secs(20);
+
 pub struct Queues {
     pub subnets: Queue,
     pub spreads: Queue,
     pub tables: Queue,
+    pub gates: Queue,
 }
 
 impl Queues {
@@ -36,6 +46,7 @@ impl Queues {
         match id.group_kind() {
             kind if kind == SUBNET.kind => self.subnets.add(id),
             kind if kind == SPREAD.kind => self.spreads.add(id),
+            kind if kind == POD.kind => self.gates.add(id),
             _ => self.tables.add(id),
         }
     }
@@ -127,6 +138,9 @@ impl Watches {
                         "the API server does not serve this kind yet"
                     );
                 }
+                if let Some(served) = self.informers.served(kind).filter(|_| kind == cce::SPREAD.kind) {
+                    index.set_driver(if served.group == cce::V2 { Driver::V2 } else { Driver::V1 });
+                }
                 // What was deleted unseen is only in the index as it was.
                 self.triggers.add_everything(&index);
                 index.replace(&watched, records);
@@ -156,6 +170,20 @@ impl Watches {
 
     fn store(&mut self, index: &mut Index, id: &ObjectId, record: Option<Record>) {
         let old = index.set(id, record.clone());
+        // A cloud's count is some seconds old, so a pod that gets its address goes on claiming one for a while.
+        if let (Some(Record::Pod(old)), Some(Record::Pod(new))) = (&old, &record)
+            && index.backend.discovers_subnets()
+            && old.placed.is_some()
+            && old.addresses.len() < new.addresses.len()
+        {
+            let lag = self.context.cloud.as_ref().map_or(DRIVER_INTERVAL, |cloud| cloud.interval) * 2;
+            index.claims.expire(Instant::now());
+            index.claims.reserve(
+                Ticket::Addressed(new.uid),
+                claims::of_pod(id, old, false),
+                Instant::now() + lag,
+            );
+        }
         self.triggers.add_change(index, id, old.as_ref(), record.as_ref());
         if id.is(SPREAD.kind) && old.is_some() != record.is_some() {
             let is_first_or_last = index.spreads(id.namespace()).all(|(other, _)| other == id);

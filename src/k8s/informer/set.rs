@@ -1,13 +1,17 @@
 //! The informers of several kinds that feed one cache, and whether that cache has synced.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
 use super::{Change, Filter, Informer, SyncStatus, WatchedKind};
-use crate::{api::object_id::GroupKind, k8s::client::Client, telemetry::probes::Part};
+use crate::{
+    api::object_id::GroupKind,
+    k8s::{client::Client, discovery::Resource},
+    telemetry::probes::Part,
+};
 
 /// What it means that the API server does not serve a kind.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +26,7 @@ pub enum IfMissing {
 pub struct InformerSet<T> {
     client: Client,
     readiness: Part,
-    informers: Vec<Informer>,
+    informers: HashMap<GroupKind<'static>, Informer>,
     kinds: HashMap<GroupKind<'static>, KindStatus>,
     sender: mpsc::UnboundedSender<(GroupKind<'static>, Change<T>)>,
     changes: mpsc::UnboundedReceiver<(GroupKind<'static>, Change<T>)>,
@@ -32,7 +36,7 @@ impl<T: Send + 'static> InformerSet<T> {
     /// `readiness` is done once every kind has synced.
     pub fn new(client: Client, readiness: Part) -> Self {
         let (sender, changes) = mpsc::unbounded_channel();
-        Self { client, readiness, informers: Vec::new(), kinds: HashMap::new(), sender, changes }
+        Self { client, readiness, informers: HashMap::new(), kinds: HashMap::new(), sender, changes }
     }
 
     pub fn start(
@@ -44,7 +48,8 @@ impl<T: Send + 'static> InformerSet<T> {
     ) {
         let (kind, sender) = (watched.kind, self.sender.clone());
         let handle = move |change| drop(sender.send((kind, change)));
-        self.informers.push(Informer::start(&self.client, watched.resource(), filter, reduce, handle));
+        let resources = (watched.resource(), watched.fallback());
+        self.informers.insert(kind, Informer::start_either(&self.client, resources, filter, reduce, handle));
         self.kinds.insert(kind, KindStatus::new(if_missing));
     }
 
@@ -54,7 +59,7 @@ impl<T: Send + 'static> InformerSet<T> {
         if self.unsynced().next().is_none() {
             self.readiness.done();
         }
-        let mut crashes: FuturesUnordered<_> = self.informers.iter_mut().map(Informer::crashed).collect();
+        let mut crashes: FuturesUnordered<_> = self.informers.values_mut().map(Informer::crashed).collect();
         let (kind, change) = tokio::select! {
             biased;
             Some(next) = self.changes.recv() => next,
@@ -73,6 +78,11 @@ impl<T: Send + 'static> InformerSet<T> {
     /// The kinds that have been neither listed nor taken for empty.
     pub fn unsynced(&self) -> impl Iterator<Item = GroupKind<'static>> {
         self.kinds.iter().filter(|(_, status)| !status.has_synced).map(|(kind, _)| *kind)
+    }
+
+    /// The resource under which a kind was last listed.
+    pub fn served(&self, kind: GroupKind<'static>) -> Option<Arc<Resource>> {
+        self.informers.get(&kind)?.served.borrow().clone()
     }
 
     pub fn status(&self, kind: GroupKind<'static>) -> Option<&SyncStatus> {

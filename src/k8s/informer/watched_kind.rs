@@ -14,6 +14,8 @@ pub struct WatchedKind<Reduce> {
     plural: &'static str,
     pub namespaced: bool,
     pub reduce: Reduce,
+    /// Group, version, kind and plural.
+    fallback: Option<[&'static str; 4]>,
 }
 
 impl<Reduce: Copy> WatchedKind<Reduce> {
@@ -24,7 +26,7 @@ impl<Reduce: Copy> WatchedKind<Reduce> {
         plural: &'static str,
         reduce: Reduce,
     ) -> Self {
-        Self { kind: (group, kind), version, plural, namespaced: false, reduce }
+        Self { kind: (group, kind), version, plural, namespaced: false, reduce, fallback: None }
     }
 
     pub const fn in_namespaces(self) -> Self {
@@ -35,9 +37,32 @@ impl<Reduce: Copy> WatchedKind<Reduce> {
         ObjectId::new(self.kind, if self.namespaced { namespace } else { "" }, name)
     }
 
+    /// The names that the same objects have where this kind is not served.
+    pub const fn or(
+        self,
+        group: &'static str,
+        version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self { fallback: Some([group, version, kind, plural]), ..self }
+    }
+
+    /// Under either name.
+    pub fn covers(&self, id: &ObjectId) -> bool {
+        id.is(self.kind) || self.fallback.is_some_and(|[group, _, kind, _]| id.is((group, kind)))
+    }
+
     pub fn resource(&self) -> Arc<Resource> {
-        let (group, kind, version, plural) =
-            (self.kind.0.into(), self.kind.1.into(), self.version.into(), self.plural.into());
+        self.named([self.kind.0, self.version, self.kind.1, self.plural])
+    }
+
+    pub fn fallback(&self) -> Option<Arc<Resource>> {
+        self.fallback.map(|names| self.named(names))
+    }
+
+    fn named(&self, names: [&str; 4]) -> Arc<Resource> {
+        let [group, version, kind, plural] = names.map(String::from);
         Arc::new(Resource { group, version, kind, plural, namespaced: self.namespaced })
     }
 }

@@ -84,22 +84,30 @@ impl Scenario<'_> {
 /// A stand-in for a CRD, named like the file of the real one.
 pub fn lenient(name: &str) -> Value {
     let (plural, group) = name.split_once('.').unwrap();
-    let (kind, version) = match plural {
-        "ippools" => ("IPPool", "v1"),
-        "ipamblocks" => ("IPAMBlock", "v1"),
-        "ciliumpodippools" => ("CiliumPodIPPool", "v2alpha1"),
-        "spiderippools" => ("SpiderIPPool", "v2beta1"),
-        "subnets" if group == "kubeovn.io" => ("Subnet", "v1"),
-        "subnets" => ("Subnet", "v1alpha1"),
-        _ => ("PodSubnetTopologySpread", "v1alpha1"),
+    let (kind, version) = match (plural, group) {
+        ("ippools", "projectcalico.org") => ("IPPool", "v3"),
+        ("ipamblocks", "projectcalico.org") => ("IPAMBlock", "v3"),
+        ("ippools", _) => ("IPPool", "v1"),
+        ("ipamblocks", _) => ("IPAMBlock", "v1"),
+        ("ciliumpodippools", _) => ("CiliumPodIPPool", "v2"),
+        ("spiderippools", _) => ("SpiderIPPool", "v2beta1"),
+        ("subnets", "cce.io") => ("Subnet", "v1alpha1"),
+        ("subnets", _) => ("Subnet", "v1"),
+        (_, "cce.io") => ("PodSubnetTopologySpread", "v1alpha1"),
+        _ => ("PodSubnetTopologySpread", "v2"),
     };
     let version = crd_version(version, true).with(if name == "subnets.cce.io" {
         json!({"subresources": null})
     } else {
         json!({})
     });
-    crd(group, kind, plural, if group == "cce.io" { "Namespaced" } else { "Cluster" })
+    let is_namespaced = group == "cce.io" || kind == "PodSubnetTopologySpread";
+    crd(group, kind, plural, if is_namespaced { "Namespaced" } else { "Cluster" })
         .with(json!({"spec": {"versions": [version]}}))
+}
+
+fn api_version(crd: &Value) -> String {
+    format!("{}/{}", crd["spec"]["group"].text(), crd["spec"]["versions"][0]["name"].text())
 }
 
 pub type Definitions = fn(&str) -> Value;
@@ -145,7 +153,7 @@ fn none() {
     }
     let fill = || {
         w.edit(&subnet("c", 0), json!({"spec": {"cidr": "10.2.0.0/29"}}));
-        occupy_c(&w, 1..7);
+        occupy_c(&w, 2..7);
     };
     Scenario {
         label: str::to_owned,
@@ -156,11 +164,11 @@ fn none() {
     .run(&w);
 }
 
-pub fn check_calico(definitions: Definitions) {
+pub fn check_calico(definitions: Definitions, group: &str) {
+    let crds = ["ippools", "ipamblocks"].map(|plural| definitions(&format!("{plural}.{group}")));
     let object = |kind: &str, name: &str, spec: Value| {
-        cluster_object("crd.projectcalico.org/v1", kind, name).with(json!({"spec": spec}))
+        cluster_object(&api_version(&crds[0]), kind, name).with(json!({"spec": spec}))
     };
-    let crds = ["ippools.crd.projectcalico.org", "ipamblocks.crd.projectcalico.org"].map(definitions);
     let w = with_pools("calico", &crds, |zone, cidr| {
         object("IPPool", &format!("pool-{zone}"), json!({"cidr": cidr}))
     });
@@ -178,17 +186,18 @@ pub fn check_calico(definitions: Definitions) {
 }
 
 pub fn check_cilium(definitions: Definitions) {
+    let crd = definitions("ciliumpodippools.cilium.io");
     let pool = |zone: &str, cidr: String| {
-        cluster_object("cilium.io/v2alpha1", "CiliumPodIPPool", &format!("pool-{zone}"))
-            .with(json!({"spec": {"ipv4": {"cidrs": [cidr], "maskSize": 30}}}))
+        cluster_object(&api_version(&crd), "CiliumPodIPPool", &format!("pool-{zone}"))
+            .with(json!({"spec": {"ipv4": {"cidrs": [cidr], "maskSize": 27}}}))
     };
-    let w = with_pools("cilium", &[definitions("ciliumpodippools.cilium.io")], pool);
-    has_free(&w, "a", 256);
+    let w = with_pools("cilium", std::slice::from_ref(&crd), pool);
+    has_free(&w, "a", 240);
     let fill = || {
-        w.api.apply_as("user", &pool("c", "10.2.0.0/30".into()));
-        occupy_c(&w, 0..4);
+        w.api.apply_as("user", &pool("c", "10.2.0.0/27".into()));
+        occupy_c(&w, 1..31);
     };
-    let annotation = |zone: &str| ("ipam.cilium.io/ip-pool", format!("pool-{zone}"));
+    let annotation = |zone: &str| ("ipam.cilium.io/ipv4-pool", format!("pool-{zone}"));
     Scenario { label: str::to_owned, annotation, fill: &fill, disable: &|| disable_b(&w) }.run(&w);
 }
 
@@ -219,7 +228,7 @@ pub fn check_spiderpool(definitions: Definitions) {
 
 #[test]
 fn calico() {
-    check_calico(lenient);
+    check_calico(lenient, "projectcalico.org");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! CCE, against a loopback server that stands in for Baidu Cloud and checks each signature.
 
+pub mod drivers;
+
 use std::{collections::HashMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -126,18 +128,10 @@ pub fn check_cce(definitions: Definitions) {
 
     let (b, last) = (subnet("b", 1), w.spread("last", &[]));
     let mirror = mirror_of(&last);
-    let reasons =
-        || [&b, &mirror_of(&b)].map(|subnet| w.api.get(subnet)["status"]["reason"].text().to_owned());
-    eventually("both Subnets tell of the loss", || reasons() == ["NoSuchObject"; 2]);
+    eventually("the Subnet tells of the loss", || w.api.get(&b)["status"]["reason"] == "NoSuchObject");
     cloud.lock().add("b", "b", "10.1.0.0/24", 7);
-    eventually("it recovers", || {
-        reasons() == [""; 2] && w.api.get(&mirror)["status"]["availableSubnets"]["b"]["availableIPNum"] == 7
-    });
-    let read_by_ipam = w.api.get(&mirror)["status"]["availableSubnets"]["c"].take();
-    assert_eq!(
-        json!([read_by_ipam["availabilityZone"], read_by_ipam["hasNoMoreIP"]]),
-        json!(["cn-bj-c", true])
-    );
+    eventually("it recovers", || w.api.get(&last)["status"]["availableSubnets"]["b"]["availableIPNum"] == 7);
+    assert_eq!(w.api.get(&mirror_of(&b))["spec"]["availabilityZone"], "cn-bj-b");
 
     // What was last known stands while the cloud throttles.
     cloud.lock().faults = vec![(429, "RequestRateLimitExceeded"); 15];
@@ -174,23 +168,29 @@ fn a_wrong_key_is_reported_and_cces_own_objects_are_left_alone() {
 }
 
 #[test]
-fn a_subnet_inherits_its_switches_from_cce_and_its_copy_is_retired_with_it() {
+fn a_subnet_follows_cces_switches_but_not_one_that_mainstay_once_set() {
     let (w, cloud, _server) = start_signed(lenient);
-    cloud.lock().add("a", "a", "10.0.0.0/24", 9);
-    let (ours, theirs, spread) = (subnet("a", 0), mirror_of(&subnet("a", 0)), w.spread("s", &["a"]));
-    w.api.create_as("user", &theirs.with(json!({"spec": {"exclusive": true}, "status": {"enable": false}})));
-    w.api.create_as("user", &spread);
-    w.condition(&spread, "Ready", "False", &["is exclusive"]);
-    assert_eq!(
-        json!([w.api.get(&ours)["spec"]["disabled"], w.api.get(&theirs)["status"]["enable"]]),
-        json!([true, false])
-    );
-    eventually("it is described", || w.api.get(&ours)["status"]["availableIPNum"] == 9);
+    let theirs = |name: &str| mirror_of(&subnet(name, 0));
+    for (name, status) in [
+        ("a", json!({"enable": false})),
+        ("b", json!({"enable": false, "reason": "Disabled", "source": "mainstay"})),
+    ] {
+        cloud.lock().add(name, name, "10.0.0.0/24", 9);
+        w.api.create_as(
+            "user",
+            &theirs(name).with(json!({"spec": {"exclusive": name == "a"}, "status": status})),
+        );
+    }
+    w.api.create_as("user", &w.spread("s", &["a", "b"]));
+    w.condition(&w.spread("s", &[]), "Ready", "False", &["is exclusive"]);
+    let reason = |name: &str| w.api.get(&subnet(name, 0))["status"]["reason"].take();
+    eventually("only the administrator's switch counts", || {
+        reason("a") == "PoolDisabled" && w.api.get(&theirs("b"))["status"] == json!({"enable": true})
+    });
+    w.edit(&theirs("a"), json!({"status": {"enable": true}}));
+    eventually("both are enabled", || reason("a").is_null() && reason("b").is_null());
     cloud.lock().faults = vec![(403, "AccessDenied"); 1000];
-    w.edit(&ours, json!({"spec": {"disabled": null}}));
-    eventually("it is enabled though the cloud fails", || w.api.get(&theirs)["status"]["enable"] == true);
-    w.api.delete(&spread);
-    w.settle();
-    w.api.delete(&ours);
-    eventually("the copy is disabled", || w.api.get(&theirs)["status"]["reason"] == "Deleted");
+    w.edit(&subnet("b", 0), json!({"spec": {"disabled": true}}));
+    eventually("it is disabled though the cloud fails", || reason("b") == "Disabled");
+    assert_eq!(w.api.get(&theirs("b"))["status"], json!({"enable": true}));
 }

@@ -25,7 +25,7 @@ const ANSWER_BYTES: usize = 1 << 20;
 #[group(id = "cloud")]
 #[command(next_help_heading = "With --cni cce")]
 pub struct Settings {
-    /// The VPC API, such as https://bcc.bj.baidubce.com
+    /// The VPC API, such as https://bcc.bj.baidubce.com [default: read the driver's own Subnets]
     #[arg(long, env = "MAINSTAY_CCE_ENDPOINT")]
     cce_endpoint: Option<Uri>,
     /// The access key's id
@@ -67,18 +67,23 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    pub fn new(settings: Settings) -> Result<Self, String> {
-        let (Some(endpoint), Some(access), Some(secret)) =
-            (settings.cce_endpoint, settings.cce_access_key, settings.cce_secret_key)
-        else {
-            return Err(
-                "--cni cce needs --cce-endpoint, MAINSTAY_CCE_ACCESS_KEY and MAINSTAY_CCE_SECRET_KEY".into(),
-            );
-        };
+    /// `None` if nothing is set: the driver's own Subnets then tell what the cloud has.
+    pub fn new(settings: Settings) -> Result<Option<Self>, String> {
+        let (endpoint, access, secret) =
+            match (settings.cce_endpoint, settings.cce_access_key, settings.cce_secret_key) {
+                (Some(endpoint), Some(access), Some(secret)) => (endpoint, access, secret),
+                (None, None, None) => return Ok(None),
+                _ => {
+                    return Err(
+                        "--cce-endpoint, MAINSTAY_CCE_ACCESS_KEY and MAINSTAY_CCE_SECRET_KEY need each other"
+                            .into(),
+                    );
+                }
+            };
         let host =
             endpoint.authority().filter(|_| endpoint.scheme_str() == Some("https") && endpoint.path() == "/");
         let host = host.ok_or("--cce-endpoint must look like https://bcc.bj.baidubce.com")?.to_string();
-        Ok(Self {
+        Ok(Some(Self {
             client: http_client::client(settings.cce_ca_file.as_deref())?,
             host,
             // A key that was read from a file or a Secret often ends in a line feed.
@@ -86,7 +91,7 @@ impl Cloud {
             session_token: settings.cce_session_token.map(|token| token.trim().into()),
             interval: settings.cce_interval,
             recent: Mutex::default(),
-        })
+        }))
     }
 
     /// `None` if the cloud has no such subnet.

@@ -1,159 +1,193 @@
-//! Copies Subnets and PodSubnetTopologySpreads into `cce.io`, where CCE's IPAM reads them.
+//! Copies PodSubnetTopologySpreads into CCE's API group, where its IPAM reads them. The driver's own
+//! reconcilers cannot be turned off, so every status there is left to them.
 
 use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
+use super::{cloud::Described, dialect};
 use crate::{
     api::{
-        FIELD_MANAGER,
-        spread::{PodSubnetTopologySpread, SpreadStatus},
-        subnet::{SubnetSpec, SubnetStatus},
+        spread::{PodSubnetTopologySpread, SpreadSpec},
+        subnet::SubnetSpec,
     },
     controllers::subnets::{
-        cni::WatchedKind,
+        cni::{WatchedKind, cce, cce::Driver},
         context::Context,
-        kinds::{CCE_SPREAD, CCE_SUBNET},
+        index::Index,
         records::Record,
     },
-    k8s::error::{ApiError, Class},
-    util::json::Json,
+    k8s::{
+        dynamic_api::DynamicApi,
+        error::{ApiError, Class},
+    },
+    util::json::{Json, without_members},
 };
 
-/// The only namespace whose Subnets CCE reads.
-const SUBNET_NAMESPACE: &str = "default";
-const RETIRED: &str = "Deleted";
+/// On one of CCE's own PodSubnetTopologySpreads, lets mainstay's of the same name take it over in place.
+const ADOPT: &str = "mainstay.dev/adopt";
 
-fn stored(context: &Context, source: &WatchedKind, namespace: &str, name: &str) -> Option<Arc<Value>> {
-    if let Record::Mirror(object) = context.shared.index.lock().get(source, namespace, name)? {
-        Some(object.clone())
-    } else {
-        None
+/// Where the driver has one kind of object.
+struct Place {
+    driver: Driver,
+    api: DynamicApi,
+    /// The start of an object: its API version, kind and metadata.
+    head: Value,
+    live: Option<Arc<Value>>,
+}
+
+impl Place {
+    fn of(context: &Context, kind: &WatchedKind, namespace: &str, name: &str) -> Self {
+        let index = context.shared.index.lock();
+        let driver = index.driver();
+        let resource = kind.fallback().filter(|_| driver == Driver::V1).unwrap_or(kind.resource());
+        let head = json!({
+            "apiVersion": format!("{}/{}", resource.group, resource.version),
+            "kind": resource.kind,
+            "metadata": {"namespace": namespace, "name": name},
+        });
+        Self {
+            driver,
+            api: context.client.api(&resource, namespace),
+            head,
+            live: stored(&index, kind, namespace, name),
+        }
+    }
+
+    async fn create(&self, body: Value) -> Result<(), ApiError> {
+        let mut object = self.head.clone();
+        json_patch::merge(&mut object, &body);
+        match self.api.create(&object).await {
+            Err(error) if error.class == Class::NotFound => {
+                Err(error.with_advice("are the CRDs of CCE's driver installed?"))
+            }
+            other => other.map(drop),
+        }
     }
 }
 
-/// Creates the object, or replaces the body of the stored one. Returns what is then stored.
-async fn put(
-    context: &Context,
-    source: &WatchedKind,
-    live: Option<&Value>,
-    mut object: Value,
-) -> Result<Value, ApiError> {
-    object.set(&["apiVersion"], "cce.io/v1alpha1".into());
-    object.set(&["kind"], source.kind.1.into());
-    let objects = context.api(source, object["metadata"]["namespace"].text());
-    let written = match live {
-        None => objects.create(&object).await,
-        Some(live) => {
-            object.set(&["metadata"], live["metadata"].clone());
-            objects.update(live["metadata"]["name"].text(), &object).await
+fn stored(index: &Index, kind: &WatchedKind, namespace: &str, name: &str) -> Option<Arc<Value>> {
+    if let Record::Mirror(object) = index.get(kind, namespace, name)? { Some(object.clone()) } else { None }
+}
+
+fn subnet_namespace(index: &Index) -> &'static str {
+    if index.driver() == Driver::V1 { "default" } else { "" }
+}
+
+/// The driver's own Subnet.
+pub struct Theirs(Arc<Value>);
+
+impl Theirs {
+    pub fn find(index: &Index, name: &str) -> Option<Self> {
+        stored(index, &cce::SUBNET, subnet_namespace(index), name).map(Self)
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.0["spec"]["exclusive"] == true
+    }
+
+    /// An administrator disables it by editing its status.
+    pub fn is_disabled(&self) -> bool {
+        self.0["status"]["enable"] != true && !self.was_disabled_by_mainstay()
+    }
+
+    /// mainstay once wrote these reasons, and the driver would never take them back.
+    fn was_disabled_by_mainstay(&self) -> bool {
+        let status = &self.0["status"];
+        status["enable"] != true
+            && (status["source"] == "mainstay" || matches!(status["reason"].text(), "Disabled" | "Deleted"))
+    }
+
+    /// What the driver has from the cloud.
+    pub fn described(&self) -> Described {
+        let field = |name: &str| self.0["spec"][name].as_str().map(String::from);
+        Described {
+            name: field("name"),
+            zone_name: field("availabilityZone"),
+            cidr: field("cidr"),
+            ipv6_cidr: field("ipv6CIDR"),
+            vpc_id: field("vpcId"),
+            available_ip: self.0["status"]["availableIPNum"].as_i64(),
         }
+    }
+}
+
+/// Driver v1 makes a Subnet only in a webhook that may be off, and marks only a new one as exclusive.
+pub async fn subnet(context: &Context, name: &str, spec: &SubnetSpec, free: i64) -> Result<(), ApiError> {
+    let namespace = subnet_namespace(&context.shared.index.lock());
+    let place = Place::of(context, &cce::SUBNET, namespace, name);
+    let patch = match place.live.clone().map(Theirs) {
+        None if place.driver == Driver::V1 => {
+            let id = if spec.id.is_empty() { name } else { &spec.id };
+            let spec = json!({"id": id, "name": spec.name, "availabilityZone": spec.availability_zone, "cidr": spec.cidr, "exclusive": spec.exclusive});
+            let status = json!({"enable": true, "availableIPNum": free, "hasNoMoreIP": free == 0});
+            return place.create(json!({"spec": spec, "status": status})).await;
+        }
+        Some(theirs) if spec.exclusive && !theirs.is_exclusive() => json!({"spec": {"exclusive": true}}),
+        Some(theirs) if theirs.was_disabled_by_mainstay() => {
+            json!({"status": {"enable": true, "reason": null, "source": null}})
+        }
+        _ => return Ok(()),
     };
-    written.map_err(|error| {
-        if error.class == Class::NotFound {
-            error.with_advice("are CCE's cce.io CRDs installed?")
-        } else {
-            error
-        }
-    })
+    place.api.patch(name, &patch).await.map(drop)
 }
 
-/// Whether an administrator had made CCE's own Subnet exclusive, and whether they had disabled it.
-pub fn subnet_switches(context: &Context, name: &str) -> (bool, bool) {
-    stored(context, &CCE_SUBNET, SUBNET_NAMESPACE, name).map_or((false, false), |live| {
-        let status = &live["status"];
-        (
-            live["spec"]["exclusive"] == true,
-            status["enable"] != true && !matches!(status["reason"].text(), "NoSuchObject" | RETIRED),
-        )
-    })
-}
-
-/// Disables the copy of a deleted Subnet, whose count nothing refreshes any more.
-pub async fn retire_subnet(context: &Context, name: &str) -> Result<(), ApiError> {
-    let live = stored(context, &CCE_SUBNET, SUBNET_NAMESPACE, name);
-    if live.is_some_and(|live| live["status"]["source"] == FIELD_MANAGER && live["status"]["enable"] == true)
-    {
-        context
-            .api(&CCE_SUBNET, SUBNET_NAMESPACE)
-            .patch(name, &json!({"status": {"enable": false, "reason": RETIRED}}))
-            .await?;
-    }
-    Ok(())
-}
-
-pub async fn subnet(
-    context: &Context,
-    name: &str,
-    spec: &SubnetSpec,
-    status: &SubnetStatus,
-) -> Result<(), ApiError> {
-    let id = if spec.id.is_empty() { name } else { &spec.id };
-    let object = json!({
-        "metadata": {"namespace": SUBNET_NAMESPACE, "name": name},
-        "spec": {"id": id, "name": spec.name, "availabilityZone": spec.availability_zone, "cidr": spec.cidr, "exclusive": spec.exclusive},
-        "status": {"source": FIELD_MANAGER, "enable": status.enable, "reason": status.reason, "availableIPNum": status.available_ip_num, "hasNoMoreIP": status.has_no_more_ip},
-    });
-    let live = stored(context, &CCE_SUBNET, SUBNET_NAMESPACE, name);
-    if live.as_ref().is_none_or(|live| live["spec"] != object["spec"] || live["status"] != object["status"]) {
-        put(context, &CCE_SUBNET, live.as_deref(), object).await?;
-    }
-    Ok(())
-}
-
-pub async fn spread(
-    context: &Context,
-    ours: &PodSubnetTopologySpread,
-    status: &SpreadStatus,
-) -> Result<(), ApiError> {
+pub async fn spread(context: &Context, ours: &PodSubnetTopologySpread) -> Result<(), ApiError> {
     let (namespace, name) = (ours.namespace().unwrap_or_default(), ours.name_any());
-    let (spec, status) = (spread_spec(ours), spread_status(status));
-    let live = stored(context, &CCE_SPREAD, &namespace, &name);
-    let is_owner =
-        |owner: &Value| owner["apiVersion"].text().starts_with("mainstay.dev/") && owner["name"] == name;
-    let live = match live.as_deref() {
-        Some(live) if !live["metadata"]["ownerReferences"].items().iter().any(is_owner) => {
-            return Err(ApiError::new(
-                Class::Denied,
-                "A cce.io PodSubnetTopologySpread of this name is not mainstay's; delete it to switch over",
-            ));
-        }
-        Some(live) if live["spec"] == spec => live.clone(),
-        live => {
-            let metadata = json!({"namespace": namespace, "name": name, "ownerReferences": [ours.controller_owner_ref(&())]});
-            put(context, &CCE_SPREAD, live, json!({"metadata": metadata, "spec": spec})).await?
-        }
+    let place = Place::of(context, &cce::SPREAD, &namespace, &name);
+    let refusal = |why: String| ApiError::new(Class::Denied, why);
+    let spec = without_disabled(&context.shared.index.lock(), ours);
+    let spec = dialect::write(&name, &spec, place.driver).map_err(|why| refusal(why.into()))?;
+    let owner = json!(ours.controller_owner_ref(&()));
+    let Some(live) = place.live.as_deref() else {
+        return place.create(json!({"metadata": {"ownerReferences": [owner]}, "spec": spec})).await;
     };
-    if live["status"] != status {
-        context
-            .api(&CCE_SPREAD, &namespace)
-            .replace_status(&name, &live["metadata"]["resourceVersion"], &status)
-            .await?;
-    }
-    Ok(())
+    let Some(mut object) = revise(live, &spec, owner, place.driver).map_err(refusal)? else { return Ok(()) };
+    json_patch::merge(&mut object, &place.head);
+    place.api.update(&name, &without_members(&object, Value::is_null)).await.map(drop)
 }
 
-/// With every default spelt out as CCE's own reconciler would, so that neither rewrites it.
-fn spread_spec(ours: &PodSubnetTopologySpread) -> Value {
+/// The IPAM chooses among a zone's subnets by itself. One that keeps addresses stays, for the pods that have them.
+fn without_disabled(index: &Index, ours: &PodSubnetTopologySpread) -> SpreadSpec {
     let mut spec = ours.spec.clone();
-    spec.name = ours.name_any();
-    for allocation in spec.subnets.values_mut() {
-        allocation.kind = allocation.kind().into();
-        if allocation.release_strategy.is_empty() {
-            allocation.release_strategy = "TTL".into();
-        }
-    }
-    let mut spec = json!(spec);
-    let switch = spec.remove_at("", "enableIPAllocationStatus").unwrap_or_default();
-    // CCE's own spelling.
-    spec.set(&["nableIPAllocationStatus"], switch);
-    spec
+    spec.subnets.retain(|name, allocation| {
+        ours.spec.strategy_of(allocation).keeps_addresses()
+            || index.subnet(name).is_none_or(|subnet| !subnet.spec.disabled)
+    });
+    if spec.subnets.is_empty() { ours.spec.clone() } else { spec }
 }
 
-/// The IPAM must still find a full subnet, to give a Fixed pod its address back.
-fn spread_status(ours: &SpreadStatus) -> Value {
-    let mut status = SpreadStatus { observed_generation: None, conditions: Vec::new(), ..ours.clone() };
-    status.available_subnets.extend(status.unavailable_subnets.extract_if(.., |_, subnet| subnet.enable));
-    json!(status)
+/// The copy as it should be, or `None` if it is. An error says why it is not mainstay's to write.
+fn revise(live: &Value, spec: &Value, owner: Value, driver: Driver) -> Result<Option<Value>, String> {
+    let (metadata, differences) = (&live["metadata"], dialect::differences(&live["spec"], spec, driver));
+    let is_ours = |other: &Value| {
+        other["apiVersion"].text().starts_with("mainstay.dev/") && other["name"] == owner["name"]
+    };
+    let mut owners = metadata["ownerReferences"].items().to_vec();
+    if !owners.iter().any(is_ours) {
+        let has_parent = !live.controller_uid().is_empty()
+            || metadata["labels"].get("cce.baidubce.com/owner-by-reference").is_some();
+        let obstacle = if has_parent {
+            Some("it belongs to one of CCE's Tables or cluster-wide spreads".into())
+        } else if !differences.is_empty() {
+            Some(format!("it differs in {}", differences.join(", ")))
+        } else {
+            (metadata["annotations"][ADOPT] != "true")
+                .then(|| format!("annotate it with {ADOPT}=true to switch over"))
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(format!("CCE's PodSubnetTopologySpread of this name is not mainstay's; {obstacle}"));
+        }
+    } else if differences.is_empty() && owners.iter().any(|other| other["uid"] == owner["uid"]) {
+        return Ok(None);
+    }
+    owners.retain(|other| !is_ours(other));
+    owners.push(owner);
+    let mut revised = live.clone();
+    revised.set(&["metadata", "ownerReferences"], owners.into());
+    for (field, value) in spec.as_object().into_iter().flatten().filter(|_| !differences.is_empty()) {
+        revised.set(&["spec", field], value.clone());
+    }
+    Ok(Some(revised))
 }

@@ -3,13 +3,19 @@
 
 use serde_json::{Value, json};
 
-use super::{Backend, Capacity, NONE, Pools, WatchedKind, by_family, cidr, size};
+use super::{Backend, Capacity, NONE, POOLS, Pools, WatchedKind, by_family, denies, is_deleted, spans};
 use crate::{
-    controllers::subnets::records::{Pool, Record},
+    controllers::subnets::{
+        addresses::{Ranges, address, cidr, span},
+        records::{Allocated, BlockRules, Blocks, Pool, Record, Reserved},
+    },
     util::json::Json,
 };
 
+/// Calico itself uses the second group only where the first is not served.
 const GROUP: &str = "crd.projectcalico.org";
+const NATIVE: &str = "projectcalico.org";
+const BLOCKS_PER_NODE: u64 = 20;
 const IPV4: &str = "cni.projectcalico.org/ipv4pools";
 const IPV6: &str = "cni.projectcalico.org/ipv6pools";
 const ADDRESSES: &str = "cni.projectcalico.org/ipAddrs";
@@ -18,11 +24,30 @@ pub const BACKEND: Backend = Backend {
     name: "calico",
     capacity: Capacity::Pools(Pools {
         sources: &[
-            WatchedKind::cluster(GROUP, "v1", "IPPool", "ippools", pool),
-            WatchedKind::cluster(GROUP, "v1", "IPAMBlock", "ipamblocks", block),
+            WatchedKind::cluster(GROUP, "v1", "IPPool", "ippools", pool)
+                .or(NATIVE, "v3", "IPPool", "ippools"),
+            WatchedKind::cluster(GROUP, "v1", "IPAMBlock", "ipamblocks", block).or(
+                NATIVE,
+                "v3",
+                "IPAMBlock",
+                "ipamblocks",
+            ),
+            WatchedKind::cluster(GROUP, "v1", "IPReservation", "ipreservations", reservation).or(
+                NATIVE,
+                "v3",
+                "IPReservation",
+                "ipreservations",
+            ),
+            WatchedKind::cluster(GROUP, "v1", "IPAMConfig", "ipamconfigs", configuration).or(
+                NATIVE,
+                "v3",
+                "IPAMConfiguration",
+                "ipamconfigurations",
+            ),
         ],
-        assigns_at_creation: false,
-        counts_pods: false,
+        falls_through: true,
+        block_rules: BlockRules { may_borrow: true, most_per_node: BLOCKS_PER_NODE },
+        assigned: Some("cni.projectcalico.org/podIPs"),
         annotations: &[IPV4, IPV6, ADDRESSES, "cni.projectcalico.org/ipAddrsNoIpam"],
         named_by: |annotations| {
             let listed =
@@ -34,6 +59,7 @@ pub const BACKEND: Backend = Backend {
                 .map(|(ipv6, pools)| (if ipv6 { IPV6 } else { IPV4 }, json!(pools).to_string()))
                 .collect()
         },
+        ..POOLS
     }),
     ..NONE
 };
@@ -41,16 +67,40 @@ pub const BACKEND: Backend = Backend {
 fn pool(object: &Value, _: &Backend) -> Option<Record> {
     let (spec, range) = (&object["spec"], cidr(object["spec"]["cidr"].text())?);
     let uses = spec["allowedUses"].items();
-    let is_blocked = |condition: &Value| condition["type"] == "Allocatable" && condition["status"] == "False";
     let disabled = spec["disabled"] == true
-        || object["metadata"]["deletionTimestamp"].is_string()
-        || object["status"]["conditions"].items().iter().any(is_blocked)
+        || is_deleted(object)
+        || denies(object, "Allocatable")
         || (!uses.is_empty() && !uses.contains(&"Workload".into()));
-    Some(Record::Pool(Pool { cidrs: vec![range], free: size(&range), disabled }.into()))
+    let size = spec["blockSize"].as_u64().filter(|size| *size > 0).and_then(|size| u8::try_from(size).ok());
+    let host_bits = size.map_or(6, |size| range.max_prefix_len().saturating_sub(size));
+    let (ranges, blocks) = (Ranges::from_iter([span(&range)]), Some(Blocks { host_bits, lost: 0 }));
+    let is_default = spec["assignmentMode"] != "Manual";
+    Some(Record::Pool(
+        Pool { cidrs: vec![range], ranges, blocks, is_default, disabled, ..Pool::default() }.into(),
+    ))
 }
 
+/// An empty block counts as nobody's, since a node that finds no other takes it over.
 fn block(object: &Value, _: &Backend) -> Option<Record> {
-    let used =
-        object["spec"]["allocations"].items().iter().filter(|allocation| !allocation.is_null()).count();
-    Some(Record::Block(cidr(object["spec"]["cidr"].text())?.network(), used as u32))
+    let (spec, range) = (&object["spec"], cidr(object["spec"]["cidr"].text())?);
+    let used = span(&range).zip(spec["allocations"].items()).filter(|(_, allocation)| !allocation.is_null());
+    let addresses: Box<[_]> = used.map(|(number, _)| address(number)).collect();
+    let node = spec["affinity"].text().trim_start_matches("host:").into();
+    (!addresses.is_empty()).then(|| {
+        Record::Allocated(
+            Allocated { addresses, blocks: [range.network()].into(), node, ..Allocated::default() }.into(),
+        )
+    })
+}
+
+fn reservation(object: &Value, _: &Backend) -> Option<Record> {
+    let ranges = spans(&object["spec"]["reservedCIDRs"]).collect();
+    Some(Record::Reserved(Reserved { ranges, pool: Box::default() }.into()))
+}
+
+fn configuration(object: &Value, _: &Backend) -> Option<Record> {
+    let spec = &object["spec"];
+    let most_per_node = spec["maxBlocksPerHost"].as_u64().filter(|most| *most > 0).unwrap_or(BLOCKS_PER_NODE);
+    let rules = BlockRules { may_borrow: spec["strictAffinity"] != true, most_per_node };
+    (object["metadata"]["name"] == "default").then_some(Record::BlockRules(rules))
 }

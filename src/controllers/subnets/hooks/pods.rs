@@ -1,6 +1,4 @@
-//! Places new pods by subnet, and gives them their zone's pool when they are bound.
-
-mod edits;
+//! Places new pods by subnet, and checks their node and gives them its pools when they are bound.
 
 use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
@@ -9,12 +7,14 @@ use tokio::sync::watch;
 
 use crate::{
     controllers::subnets::{
-        PROBE_ANNOTATION, PROBE_ANSWER, Settings, Shared, TICKET_ANNOTATION, exempt_namespaces,
+        PROBE_ANNOTATION, PROBE_ANSWER, Settings, Shared, TICKET_ANNOTATION,
+        claims::{TICKET_LIFE, Ticket},
+        edits, exempt_namespaces,
         index::Index,
         kinds::{POD, SPREAD},
-        placement::{Placement, Unbound, bind, place, select},
+        placement::{Placement, Turn, Unbound, bind, place, select},
     },
-    util::json::Json,
+    util::{digest::Digest, json::Json},
     webhook::{
         Entries, Hook, Route,
         configuration::{Webhook, match_condition, namespaces, rule, webhook},
@@ -51,7 +51,7 @@ impl Hook for PodHook {
         stream::unfold((self.0.clone(), namespaces), next).boxed()
     }
 
-    /// Choosing a zone and counting the choice happen under one lock, so a burst stays balanced.
+    /// Choosing and counting the choice happen under one lock, so a burst cannot outrun the count.
     fn admit(&self, request: &AdmissionRequest, _: Answers) -> Verdict {
         admit(request, &self.0, &mut self.0.index.lock())
     }
@@ -106,6 +106,13 @@ fn entries(
             match_conditions: Some(vec![needs_address.clone(), pod_or_probe]),
             ..webhook(ENTRY, rules)
         });
+        // With no pool to write, the check is not worth stopping every binding for while mainstay is away.
+        if settings.cni.pools().is_none() {
+            webhooks.push(Webhook {
+                namespace_selector: Some(namespaces("In", &placed)),
+                ..webhook("bindings.mainstay.dev", [rule("CREATE", "", &["pods/binding", "bindings"])])
+            });
+        }
     }
     if settings.requests_ip_resource() {
         webhooks.push(Webhook {
@@ -119,6 +126,9 @@ fn entries(
 
 fn admit(request: &AdmissionRequest, shared: &Shared, index: &mut Index) -> Verdict {
     let object = &request.object;
+    if !index.is_offline {
+        index.claims.expire(Instant::now());
+    }
     match (request.operation, request.group_kind()) {
         _ if !object.is_object()
             || exempt_namespaces(&shared.namespace).contains(&request.namespace.as_str()) =>
@@ -128,7 +138,7 @@ fn admit(request: &AdmissionRequest, shared: &Shared, index: &mut Index) -> Verd
         (Operation::Create, kind) if kind == POD.kind && request.sub_resource.is_empty() => {
             admit_pod(request, &shared.settings, index)
         }
-        (Operation::Create, ("", "Binding")) if index.backend.chooses_at_binding() => {
+        (Operation::Create, ("", "Binding")) if !index.backend.pins() => {
             admit_binding(request, &shared.settings, index)
         }
         (Operation::Update, kind) if kind == SPREAD.kind && request.dry_run == Some(true) => {
@@ -145,10 +155,7 @@ fn admit(request: &AdmissionRequest, shared: &Shared, index: &mut Index) -> Verd
 }
 
 fn admit_pod(request: &AdmissionRequest, settings: &Settings, index: &mut Index) -> Verdict {
-    let (original, now) = (&request.object, Instant::now());
-    if !index.is_offline {
-        index.reservations.expire(now);
-    }
+    let original = &request.object;
     // A mirror pod only reports on a static pod, which no patch reaches.
     if original["spec"]["hostNetwork"] == true
         || original["metadata"]["annotations"].get("kubernetes.io/config.mirror").is_some()
@@ -161,22 +168,28 @@ fn admit_pod(request: &AdmissionRequest, settings: &Settings, index: &mut Index)
             return Verdict::deny("mainstay has not finished listing Subnets, pods and pools; try again")
                 .provisionally();
         }
-        let placement = match place(
-            index,
-            &request.namespace,
-            original,
-            settings.enable_pod_topology_scheduler_webhook,
-        ) {
+        // The API server calls again if a later webhook has changed the pod.
+        let earlier = original["metadata"]["annotations"][TICKET_ANNOTATION].as_str();
+        let earlier = earlier.filter(|ticket| index.claims.holds(Ticket::Created(Digest::of([ticket]))));
+        let ticket = earlier.unwrap_or(&request.uid);
+        let (schedules, is_dry_run) =
+            (settings.enable_pod_topology_scheduler_webhook, request.dry_run == Some(true));
+        let placement = match place(index, &request.namespace, original, schedules, Turn::Admission) {
             Ok(placement) => placement,
             Err(why) => return Verdict::deny(why),
         };
         edits::apply(&mut pod, &placement);
-        if placement.reservation.is_some() {
-            pod.set(&["metadata", "annotations", TICKET_ANNOTATION], request.uid.as_str().into());
-        }
-        let Placement { warnings, provisional, reservation, .. } = placement;
-        if let Some(reservation) = reservation.filter(|_| request.dry_run != Some(true)) {
-            index.reservations.reserve(&request.uid, reservation, now);
+        let Placement { warnings, provisional, claims, .. } = placement;
+        // Offline no pod is ever bound, so what it holds in each zone would never be given back.
+        if !claims.is_empty() && (index.backend.pins() || !(index.is_offline || is_dry_run)) {
+            pod.set(&["metadata", "annotations", TICKET_ANNOTATION], ticket.into());
+            if !is_dry_run {
+                index.claims.reserve(
+                    Ticket::Created(Digest::of([ticket])),
+                    claims,
+                    Instant::now() + TICKET_LIFE,
+                );
+            }
         }
         verdict = Verdict { warnings, provisional, ..verdict };
     }
@@ -187,18 +200,27 @@ fn admit_pod(request: &AdmissionRequest, settings: &Settings, index: &mut Index)
 }
 
 /// The API server copies a Binding's annotations to the pod in the write that sets its node.
-fn admit_binding(request: &AdmissionRequest, settings: &Settings, index: &Index) -> Verdict {
-    match bind(index, &request.namespace, &request.object, settings.enable_pod_topology_scheduler_webhook) {
+fn admit_binding(request: &AdmissionRequest, settings: &Settings, index: &mut Index) -> Verdict {
+    let (namespace, mut binding) = (&request.namespace, request.object.clone());
+    let pod = index.pod(namespace, binding["metadata"]["name"].text());
+    let ticket = pod.filter(|_| request.dry_run != Some(true)).map(|pod| Ticket::Bound(pod.uid));
+    // An earlier try must not count against this one.
+    ticket.into_iter().for_each(|ticket| index.claims.redeem(ticket));
+    match bind(index, namespace, &binding, settings.enable_pod_topology_scheduler_webhook) {
         Err(Unbound::NotSeen(what)) => {
             Verdict::deny(format!("mainstay has not seen this {what} yet; try again")).provisionally()
         }
         _ if !index.synced => {
             Verdict::deny("mainstay has not finished listing pools; try again").provisionally()
         }
-        Err(Unbound::NoSubnet(why)) => Verdict::deny(why),
+        // A pod that has just got its address may be counted twice for a moment.
+        Err(Unbound::NoAddress(why)) => Verdict::deny(why).provisionally(),
         Ok(placement) => {
-            let mut binding = request.object.clone();
             edits::annotate(&mut binding, &placement);
+            let Placement { claims, .. } = placement;
+            if let Some(ticket) = ticket.filter(|_| !claims.is_empty()) {
+                index.claims.reserve(ticket, claims, Instant::now() + TICKET_LIFE);
+            }
             Verdict { mutated: Some(binding), ..Verdict::default() }
         }
     }

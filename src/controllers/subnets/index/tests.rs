@@ -2,102 +2,135 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::controllers::subnets::{SPREAD_ANNOTATION, TICKET_ANNOTATION, cni::BACKENDS, kinds::POD};
+use crate::controllers::subnets::{SPREAD_ANNOTATION, cni::BACKENDS, fixtures, fixtures::put};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Kind {
-    Pod,
-    Block,
-    Pool,
-    Subnet,
-}
-
-/// An object with its name; null for a deletion.
-type Change = (Kind, &'static str, Value);
+/// A kind, a name and the object; null for a deletion.
+type Change = (&'static str, &'static str, Value);
 
 fn index(cni: &str, changes: &[Change]) -> Index {
-    let mut index = Index::new(BACKENDS.iter().find(|backend| backend.name == cni).unwrap());
-    changes.iter().for_each(|change| apply(&mut index, change));
+    let mut index = fixtures::index(cni);
+    changes.iter().for_each(|(kind, name, object)| put(&mut index, kind, name, object.clone()));
     index
 }
 
-/// A kind that the backend does not have is passed over.
-fn apply(index: &mut Index, (kind, name, object): &Change) {
-    let sources = index.backend.pools().map_or(&[][..], |pools| pools.sources);
-    let source = match kind {
-        Kind::Pod => Some(POD),
-        Kind::Block => sources.get(1).copied(),
-        Kind::Pool => sources.first().copied(),
-        Kind::Subnet => Some(SUBNET),
-    };
-    let Some(source) = source else { return };
-    let record = (!object.is_null()).then(|| {
-        let mut object = object.clone();
-        object["metadata"]["name"] = json!(name);
-        (source.reduce)(&object, index.backend).unwrap()
-    });
-    index.set(&source.id("ns", name), record);
-}
-
 fn subnet(name: &'static str, cidr: &str) -> Change {
-    (Kind::Subnet, name, json!({"spec": {"availabilityZone": "a", "cidr": cidr}}))
+    ("Subnet", name, json!({"spec": {"availabilityZone": "a", "cidr": cidr}}))
 }
 
-/// It has the fields of every CNI's pool. Those that keep a count say that 5 addresses are free.
+/// It has the fields of every CNI's pool. Those that keep a count say that 1 address is used and 5 are free.
 fn pool(name: &'static str, cidr: &str) -> Change {
-    let spec = json!({"cidr": cidr, "ipv4": {"cidrs": [cidr]}, "cidrBlock": cidr, "subnet": cidr});
-    let status = json!({"v4availableIPs": 5, "totalIPCount": 14, "allocatedIPCount": 9});
-    (Kind::Pool, name, json!({"spec": spec, "status": status}))
+    let spec =
+        json!({"cidr": cidr, "ipv4": {"cidrs": [cidr], "maskSize": 29}, "cidrBlock": cidr, "subnet": cidr});
+    let status = json!({"v4availableIPs": 5, "v4usingIPs": 1, "totalIPCount": 6, "allocatedIPCount": 1});
+    ("Pool", name, json!({"spec": spec, "status": status}))
 }
 
 fn pod(name: &'static str, address: &str) -> Change {
-    (Kind::Pod, name, json!({"status": {"podIP": address, "podIPs": [{"ip": address}]}}))
-}
-
-fn block(name: &'static str, cidr: &str) -> Change {
-    (Kind::Block, name, json!({"spec": {"cidr": cidr, "allocations": [0, null, 1, 2]}}))
-}
-
-fn with((kind, name, mut object): Change, patch: Value) -> Change {
-    json_patch::merge(&mut object, &patch);
-    (kind, name, object)
-}
-
-fn pinned(pod: Change, pool: &str) -> Change {
-    with(
-        pod,
-        json!({"metadata": {"annotations": {SPREAD_ANNOTATION: "shop", "ovn.kubernetes.io/logical_switch": pool}}}),
+    let annotations = json!({SPREAD_ANNOTATION: "shop", "ovn.kubernetes.io/logical_switch": "s"});
+    (
+        "Pod",
+        name,
+        json!({"metadata": {"annotations": annotations}, "status": {"podIP": address, "podIPs": [{"ip": address}]}}),
     )
 }
 
-fn reservation(pool: &str) -> Reservation {
-    Reservation { namespace: "ns".into(), spread: "shop".into(), owner: String::new(), pool: pool.into() }
+fn block(name: &'static str, cidr: &str) -> Change {
+    ("IPAMBlock", name, json!({"spec": {"cidr": cidr, "allocations": [0, null, 1, 2]}}))
+}
+
+fn with((kind, name, object): Change, patch: Value) -> Change {
+    (kind, name, fixtures::with(object, patch))
 }
 
 #[test]
-fn each_backend_counts_free_addresses_in_its_own_way() {
-    let (range, one) = ("10.0.0.0/28", pod("p", "10.0.0.2"));
-    let described = json!({"status": {"enable": true, "availableIPNum": 40}});
+fn everything_that_takes_an_address_or_keeps_one_from_pods_is_counted() {
+    let (range, one, two) = ("10.0.0.0/28", pod("p", "10.0.0.2"), pod("q", "10.0.0.3"));
+    let subnet_with = |spec: Value| with(subnet("s", range), json!({"spec": spec}));
+    let pool_with = |patch: Value| with(pool("s", range), patch);
+    let spec = |kind, spec: Value| (kind, "x", json!({"spec": spec}));
+    let dual = json!({"status": {"podIPs": [{"ip": "10.0.0.2"}, {"ip": "fd00::2"}]}});
+    let node = ("Node", "n", json!({"status": {"addresses": [{"address": "10.0.0.9"}, {"address": "n"}]}}));
+    let assigned = with(
+        pod("p", ""),
+        json!({"metadata": {"annotations": {"cni.projectcalico.org/podIPs": "10.0.0.9/32"}}}),
+    );
+    let kept_back = json!([{"reservedRanges": [{"start": "10.0.0.9", "end": "10.0.0.9"}]}]);
+    let large = |used| json!({"spec": {"subnet": "10.0.0.0/16"}, "status": {"totalIPCount": 60000, "allocatedIPCount": used}});
+    let ip = |subnet| spec("IP", json!({"subnet": subnet, "ipAddress": "10.0.0.3"}));
     for (cni, changes, free) in [
-        ("none", vec![], 14),
-        ("none", vec![one.clone()], 13),
+        ("none", vec![], 13),
+        ("none", vec![subnet("s", "10.0.0.0/29")], 5),
+        ("none", vec![subnet_with(json!({"reserved": 0}))], 14),
+        ("none", vec![subnet_with(json!({"reserved": 99}))], 0),
+        ("none", vec![one.clone(), node], 11),
+        ("none", vec![subnet_with(json!({"ipv6CIDR": "fd00::/64"})), with(one.clone(), dual)], 12),
         ("none", vec![subnet("s", "fd00::/64")], 1 << 53),
-        ("cilium", vec![one.clone(), pod("q", "10.0.0.3"), pod("far", "10.0.0.16")], 14),
-        ("cilium", vec![one.clone(), one.clone()], 15),
-        ("cilium", vec![one.clone(), (Kind::Pod, "p", Value::Null)], 16),
-        ("cilium", vec![one.clone(), with(one.clone(), json!({"status": {"phase": "Succeeded"}}))], 16),
-        ("cilium", vec![with(one.clone(), json!({"spec": {"hostNetwork": true}}))], 16),
-        ("cilium", vec![pod("p", "10.0.0.17"), pool("s", "10.0.0.0/27")], 31),
-        ("cilium", vec![pool("s", "10.0.0.2/32"), one.clone(), pod("q", "10.0.0.2")], 0),
+        ("none", vec![one.clone(), one.clone(), pod("far", "10.0.0.16")], 12),
+        ("none", vec![one.clone(), ("Pod", "p", Value::Null)], 13),
+        ("none", vec![one.clone(), with(one.clone(), json!({"status": {"phase": "Succeeded"}}))], 13),
+        (
+            "none",
+            vec![with(one.clone(), json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}))],
+            12,
+        ),
+        ("none", vec![with(one.clone(), json!({"spec": {"hostNetwork": true}}))], 13),
+        ("cilium", vec![one.clone(), two.clone()], 10),
+        ("cilium", vec![pool_with(json!({"spec": {"allowFirstIP": true}}))], 14),
+        ("cilium", vec![pool_with(json!({"spec": {"ipv4": {"maskSize": 31}}}))], 16),
+        ("cilium", vec![pool_with(json!({"spec": {"ipv4": {"pool": kept_back}}}))], 6),
         (
             "cilium",
-            vec![pool("t", "10.1.0.0/24"), with(subnet("s", ""), json!({"spec": {"pool": "t"}}))],
-            256,
+            vec![pool_with(json!({"spec": {"ipv4": {"cidrs": ["10.0.0.0/24"], "maskSize": 27}}}))],
+            240,
         ),
+        (
+            "cilium",
+            vec![spec(
+                "CiliumNode",
+                json!({"addresses": [{"ip": "10.0.0.4"}], "health": {"ipv4": "10.0.0.5"}}),
+            )],
+            10,
+        ),
+        ("cilium", vec![pod("p", "10.0.0.17"), pool("s", "10.0.0.0/27")], 23),
+        ("cilium", vec![pool("t", "10.1.0.0/24"), subnet_with(json!({"pool": "t", "reserved": 2}))], 190),
         ("calico", vec![one.clone(), block("b", "10.0.0.0/30"), block("far", "10.0.1.0/30")], 13),
+        ("calico", vec![assigned], 15),
+        (
+            "calico",
+            vec![one.clone(), spec("IPReservation", json!({"reservedCIDRs": ["10.0.0.0/30", "10.0.0.9"]}))],
+            11,
+        ),
         ("spiderpool", vec![one.clone()], 5),
+        ("spiderpool", vec![one.clone(), two.clone()], 4),
+        ("spiderpool", vec![one.clone(), spec("SpiderReservedIP", json!({"ips": ["10.0.0.2-10.0.0.4"]}))], 3),
+        (
+            "spiderpool",
+            vec![pool_with(json!({"spec": {"ips": ["10.0.0.8-10.0.0.13"]}})), one.clone(), two.clone()],
+            5,
+        ),
+        ("spiderpool", vec![pool_with(large(4990))], 10),
+        ("spiderpool", vec![pool_with(large(5000))], 0),
         ("kube-ovn", vec![one.clone()], 5),
-        ("cce", vec![with(subnet("s", range), described), one.clone()], 40),
+        ("kube-ovn", vec![one.clone(), ip("s")], 4),
+        ("kube-ovn", vec![one.clone(), ip("other-vpc")], 5),
+        (
+            "kube-ovn",
+            vec![one.clone(), spec("IPPool", json!({"subnet": "s", "ips": ["10.0.0.2..10.0.0.4"]}))],
+            3,
+        ),
+        (
+            "kube-ovn",
+            vec![pool_with(json!({"spec": {"excludeIps": ["10.0.0.1..10.0.0.4"]}, "status": null}))],
+            10,
+        ),
+        (
+            "cce",
+            vec![
+                with(subnet("s", range), json!({"status": {"enable": true, "availableIPNum": 40}})),
+                one.clone(),
+            ],
+            40,
+        ),
     ] {
         let index = index(cni, &[&[subnet("s", range), pool("s", range)], &changes[..]].concat());
         let status = index.subnet_status("s").unwrap();
@@ -120,7 +153,7 @@ fn a_subnet_that_is_not_enabled_says_why() {
         ("calico", vec![], "PoolNotFound"),
         ("calico", vec![changed(disabled())], "Disabled"),
         ("calico", vec![its_pool.clone()], ""),
-        ("calico", vec![its_pool.clone(), (Kind::Pool, "s", Value::Null)], "PoolNotFound"),
+        ("calico", vec![its_pool.clone(), ("Pool", "s", Value::Null)], "PoolNotFound"),
         ("calico", vec![with(its_pool.clone(), disabled())], "PoolDisabled"),
         ("cilium", vec![with(its_pool.clone(), deleted)], "PoolDisabled"),
         ("cce", vec![], "NotDescribed"),
@@ -151,35 +184,31 @@ fn a_new_list_drops_what_it_lacks_of_that_kind_only() {
         &[subnet("s", ""), pool("s", "10.0.0.0/28"), pod("p", "10.0.0.2"), pod("q", "10.0.0.3")],
     );
     index.replace(&POD, vec![(POD.id("ns", "q"), index.get(&POD, "ns", "q").cloned())]);
-    assert_eq!((index.all(&POD).count(), index.usable("s").unwrap().free), (1, 15));
-}
-
-#[test]
-fn an_admitted_pod_counts_once_before_and_after_it_appears() {
-    let mut index = index("kube-ovn", &[subnet("s", ""), pool("s", "10.0.0.0/28")]);
-    let counts =
-        |index: &Index| (index.reservations.load(&reservation("s")), index.usable("s").unwrap().free);
-    index.reservations.reserve("t", reservation("s"), std::time::Instant::now());
-    assert_eq!(counts(&index), ([1, 1], 4));
-    apply(
-        &mut index,
-        &with(pinned(pod("p", ""), "s"), json!({"metadata": {"annotations": {TICKET_ANNOTATION: "t"}}})),
-    );
-    assert_eq!(counts(&index), ([1, 1], 5));
+    assert_eq!((index.all(&POD).count(), index.usable("s").unwrap().free), (1, 11));
 }
 
 /// Few names and overlapping ranges, so that changes meet.
 fn any_change() -> impl Strategy<Value = Change> {
     let name = || prop::sample::select(&["s", "t", "u"][..]);
     let range = prop::sample::select(&["10.0.0.0/28", "10.0.0.16/28", "10.0.0.0/27", "10.0.0.0/31"][..]);
-    (0..6, name(), name(), range, 0..34, prop::bool::weighted(0.2)).prop_map(
+    (0..10, name(), name(), range, 0..34, prop::bool::weighted(0.2)).prop_map(
         |(kind, name, other, range, host, is_gone)| {
-            let pod = pinned(pod(name, &format!("10.0.0.{host}")), other);
+            let address = format!("10.0.0.{host}");
+            let pod = with(
+                pod(name, &address),
+                json!({"metadata": {"annotations": {"ovn.kubernetes.io/logical_switch": other}}}),
+            );
             let change = match kind {
                 0 => with(subnet(name, range), json!({"spec": {"pool": other}})),
-                1 => pool(name, range),
+                1 => with(
+                    pool(name, range),
+                    json!({"status": {"allocatedIPs": json!({address: {}}).to_string()}}),
+                ),
                 2 => block(name, range),
                 3 => with(pod, json!({"status": {"phase": "Failed"}})),
+                4 => with(pod, json!({"spec": {"nodeName": other}, "status": null})),
+                5 => ("IPReservation", name, json!({"spec": {"reservedCIDRs": [address]}})),
+                6 => ("IP", name, json!({"spec": {"subnet": other, "ipAddress": address}})),
                 _ => pod,
             };
             if is_gone { with(change, Value::Null) } else { change }
@@ -198,7 +227,8 @@ proptest! {
         for backend in BACKENDS {
             let counts = |changes: &[Change]| {
                 let index = index(backend.name, changes);
-                ["s", "t", "u"].map(|name| (index.subnet_status(name), index.reservations.load(&reservation(name))))
+                let claims: HashMap<_, _> = index.claims.open().map(|(claim, pods)| (claim.clone(), pods)).collect();
+                (["s", "t", "u"].map(|name| index.subnet_status(name)), claims)
             };
             prop_assert_eq!(counts(&changes), counts(&last), "{}", backend.name);
         }

@@ -2,49 +2,16 @@ use serde_json::json;
 
 use super::*;
 use crate::controllers::subnets::{
-    SPREAD_ANNOTATION,
-    cni::{BACKENDS, WatchedKind},
-    kinds::{SPREAD, SUBNET},
+    GATE, SPREAD_ANNOTATION, ZONE_LABEL,
+    claims::{TICKET_LIFE, Ticket},
+    fixtures::{self, cluster, owned, put, requiring, sent_to, unschedulable, with},
 };
+use crate::util::digest::Digest;
 
 const IPV4_POOLS: &str = "cni.projectcalico.org/ipv4pools";
-
-fn put(index: &mut Index, kind: &WatchedKind, name: &str, mut object: Value) {
-    object["metadata"]["name"] = name.into();
-    index.set(&kind.id("ns", name), Some((kind.reduce)(&object, index.backend).unwrap()));
-}
-
-/// The spread `shop` over subnets such as `a1=5` or `b6=off`, and a node `node-a` to `node-c` in each zone.
-/// A subnet's letter is its zone, a 6 makes it IPv6, and the value is its free addresses.
-fn cluster(cni: &str, subnets: &str) -> Index {
-    let mut index = Index::new(BACKENDS.iter().find(|backend| backend.name == cni).unwrap());
-    // So that a Subnet's status gives its free addresses, whatever the backend.
-    index.is_offline = true;
-    let mut listed = json!({});
-    for (name, free) in subnets.split(' ').filter_map(|entry| entry.split_once('=')) {
-        let (zone, number) = name.split_at(1);
-        let cidr = if number == "6" {
-            format!("fd0{zone}::/64")
-        } else {
-            format!("10.{}.{number}.0/24", zone.as_bytes()[0])
-        };
-        let spec = json!({"availabilityZone": zone, "cidr": cidr, "disabled": free == "off"});
-        let status = json!({"enable": true, "availableIPNum": free.parse().unwrap_or(9)});
-        put(&mut index, &SUBNET, name, json!({"spec": spec, "status": status}));
-        listed[name] = json!({});
-    }
-    put(&mut index, &SPREAD, "shop", json!({"spec": {"subnets": listed, "enablePodTopologySpread": true}}));
-    for zone in ["a", "b", "c"] {
-        put(
-            &mut index,
-            &NODE,
-            &format!("node-{zone}"),
-            json!({"metadata": {"labels": {ZONE_LABEL: zone, "rack": zone}}}),
-        );
-    }
-    put(&mut index, &NODE, "bare", json!({}));
-    index
-}
+const SWITCH: &str = "ovn.kubernetes.io/logical_switch";
+const SPREAD: &str = "PodSubnetTopologySpread";
+const LATE: Turn = Turn::Gate { waited: Duration::MAX };
 
 /// What the pod gets, in words. Empty if it is left alone.
 fn shown(placement: &Placement) -> String {
@@ -53,6 +20,9 @@ fn shown(placement: &Placement) -> String {
     words.extend(placement.annotations.iter().map(|(_, pools)| format!("from {}", pools.replace('"', ""))));
     let flags = [
         (placement.scheduler_spreads, "evenly"),
+        (!placement.barred.is_empty(), "barring"),
+        (placement.wait == Some(Wait::Turn), "gated"),
+        (matches!(placement.wait, Some(Wait::Stuck(_))), "stuck"),
         (!placement.warnings.is_empty(), "warned"),
         (placement.provisional, "provisional"),
     ];
@@ -61,16 +31,20 @@ fn shown(placement: &Placement) -> String {
 }
 
 fn placed(index: &Index, pod: &Value) -> String {
-    place(index, "ns", pod, true).map_or_else(|why| format!("denied: {why}"), |placement| shown(&placement))
+    placed_at(index, pod, Turn::Admission)
+}
+
+fn placed_at(index: &Index, pod: &Value, turn: Turn) -> String {
+    place(index, "ns", pod, true, turn)
+        .map_or_else(|why| format!("denied: {why}"), |placement| shown(&placement))
+}
+
+fn gated() -> Value {
+    json!({"metadata": {"name": "p"}, "spec": {"schedulingGates": [{"name": GATE}]}})
 }
 
 fn annotated(key: &str, value: &str) -> Value {
     json!({"metadata": {"annotations": {key: value}}})
-}
-
-fn requiring(term: Value) -> Value {
-    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}});
-    json!({"spec": {"affinity": {"nodeAffinity": required}}})
 }
 
 #[test]
@@ -84,11 +58,11 @@ fn the_highest_priority_wins_then_the_oldest_then_the_first_by_name() {
         ([(9, 2020, "db"), (0, 2021, "web")], Some("second")),
         ([(0, 2020, "db"), (0, 2020, "db")], None),
     ] {
-        let mut index = Index::new(BACKENDS[0]);
+        let mut index = fixtures::index("none");
         for (name, (priority, year, app)) in ["first", "second"].into_iter().zip(spreads) {
             let metadata = json!({"creationTimestamp": format!("{year}-01-01T00:00:00Z")});
-            let spec = json!({"priority": priority, "selector": {"matchLabels": {"app": app}}});
-            put(&mut index, &SPREAD, name, json!({"metadata": metadata, "spec": spec}));
+            let spec = json!({"subnets": {"a": {}}, "priority": priority, "selector": {"matchLabels": {"app": app}}});
+            put(&mut index, SPREAD, name, json!({"metadata": metadata, "spec": spec}));
         }
         let pod = json!({"metadata": {"labels": {"app": "web"}}});
         let found =
@@ -98,29 +72,142 @@ fn the_highest_priority_wins_then_the_oldest_then_the_first_by_name() {
 }
 
 #[test]
-fn a_pod_gets_the_zones_that_have_room() {
+fn a_pod_gets_the_zones_that_have_room_or_waits_for_the_leader_where_there_is_little() {
     let denied = "denied: PodSubnetTopologySpread ns/shop has no enabled subnet";
-    for (cni, subnets, expected, room) in [
-        ("none", "a1=5 b1=1", "shop in a+b evenly", true),
-        ("none", "a1=0 b1=1", "shop in b evenly", true),
-        ("none", "a1=0 a2=1 b1=off", "shop in a evenly", true),
-        ("none", "a1=0 b1=0 c1=off", "shop in a+b evenly warned", false),
-        ("none", "a1=off b1=off", &format!("{denied} (a1: Disabled, b1: Disabled)"), false),
-        ("calico", "a1=5 a6=5 b1=5", "shop in a evenly", true),
-        ("calico", "a1=5 a6=0 b1=5 b6=5", "shop in b evenly", true),
-        ("calico", "a1=5 a6=0 b1=0 b6=5", "shop in a+b evenly warned", false),
-        (
-            "calico",
-            "a1=5 a6=off",
-            &format!("{denied} (a1: its zone lacks a subnet of the other address family, a6: Disabled)"),
-            false,
-        ),
-        ("kube-ovn", "a1=0 b1=2 b2=7", "shop in b from b2", true),
-        ("kube-ovn", "a1=0", "shop in a from a1 warned", false),
+    let one_family =
+        format!("{denied} (a1: its zone lacks a subnet of the other address family, a6: Disabled)");
+    // At admission, and then at the gate.
+    for (cni, subnets, admitted, released) in [
+        ("none", "a1=99 b1=17", "shop in a+b evenly", "shop in a+b evenly"),
+        ("none", "a1=99 b1=16", "shop evenly gated", "shop in a+b evenly"),
+        ("none", "a1=0 b1=99", "shop in b evenly", "shop in b evenly"),
+        ("none", "a1=0 a2=1 b1=off", "shop evenly gated", "shop in a evenly"),
+        ("none", "a1=0 a6=99 b1=99", "shop in b evenly", "shop in b evenly"),
+        ("none", "a1=0 b1=0 c1=off", "shop evenly stuck warned", "shop evenly stuck warned"),
+        ("none", "a1=off b1=off", &format!("{denied} (a1: Disabled, b1: Disabled)"), "denied"),
+        ("calico", "a1=99 a6=99 b1=99", "shop in a evenly", "shop in a evenly"),
+        ("calico", "a1=99 a6=0 b1=5 b6=5", "shop evenly gated", "shop in b evenly"),
+        ("calico", "a1=5 a6=0 b1=0 b6=5", "shop evenly stuck warned", "shop evenly stuck warned"),
+        ("calico", "a1=5 a6=off", &one_family, "denied"),
     ] {
         let index = cluster(cni, subnets);
-        let found = (&*placed(&index, &json!({})), has_room(&index, index.spread("ns", "shop").unwrap()));
-        assert_eq!(found, (expected, room), "{cni} {subnets}");
+        assert_eq!(placed(&index, &json!({})), admitted, "{cni} {subnets}");
+        assert!(placed_at(&index, &gated(), LATE).starts_with(released), "{cni} {subnets}");
+    }
+}
+
+#[test]
+fn a_pod_that_may_come_holds_an_address_in_each_of_its_zones() {
+    let parked = |zones, owner| unschedulable(owned(sent_to(zones), "ReplicaSet", owner), "no CPU");
+    let only_b = with(sent_to("a+b"), json!({"spec": {"nodeSelector": {ZONE_LABEL: "b"}}}));
+    let at_once = Turn::Gate { waited: Duration::ZERO };
+    for (other, turn, expected) in [
+        (sent_to("a"), at_once, "shop evenly gated"),
+        (sent_to("a"), LATE, "shop in b evenly"),
+        (sent_to("a+b"), LATE, "shop evenly gated"),
+        (only_b, LATE, "shop in a evenly"),
+        (json!({"spec": {"nodeName": "node-a"}}), at_once, "shop in b evenly"),
+        (json!({"spec": {"nodeName": "node-a", "hostNetwork": true}}), at_once, "shop in a+b evenly"),
+        (parked("a", "theirs"), at_once, "shop in b evenly"),
+        (parked("a+b", "theirs"), at_once, "shop in a+b evenly"),
+        (parked("a+b", "ours"), LATE, "shop evenly stuck warned"),
+        (with(sent_to("a+b"), gated()), at_once, "shop in a+b evenly"),
+    ] {
+        let mut index = cluster("none", "a1=1 b1=1");
+        put(&mut index, "Pod", "other", other.clone());
+        assert_eq!(placed_at(&index, &owned(gated(), "ReplicaSet", "ours"), turn), expected, "{other}");
+    }
+}
+
+#[test]
+fn a_replica_gives_away_at_most_a_quarter_of_what_is_free_before_the_cache_confirms_it() {
+    let (mut index, now) = (cluster("none", "a1=116"), std::time::Instant::now());
+    let mut admitted = 0u8;
+    while let Placement { wait: None, claims, .. } =
+        place(&index, "ns", &json!({}), true, Turn::Admission).unwrap()
+    {
+        index.claims.reserve(Ticket::Created(Digest::of([[admitted]])), claims, now + TICKET_LIFE);
+        admitted += 1;
+    }
+    assert_eq!(admitted, 20);
+    index.claims.expire(now + TICKET_LIFE);
+    assert_eq!((&*placed(&index, &json!({})), index.claims.open().count()), ("shop in a evenly", 0));
+}
+
+#[test]
+fn a_volume_decides_the_zone_on_every_backend() {
+    let pod = json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}});
+    let within = |key: &str| {
+        let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": ["a"]}]});
+        json!({"spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}})
+    };
+    let labelled = json!({"metadata": {"labels": {ZONE_LABEL: "a__c"}}});
+    for cni in ["none", "calico", "cilium", "spiderpool", "kube-ovn"] {
+        for volume in [within(ZONE_LABEL), within("rack"), labelled.clone()] {
+            let mut index = cluster(cni, "a1=0 b1=99");
+            put(&mut index, "PersistentVolumeClaim", "data", json!({"spec": {"volumeName": "disk"}}));
+            put(&mut index, "PersistentVolume", "disk", volume.clone());
+            let placement = place(&index, "ns", &pod, true, Turn::Admission).unwrap();
+            assert!(
+                matches!(&placement.wait, Some(Wait::Stuck(why)) if why.contains("address in a,")),
+                "{cni} {volume}"
+            );
+        }
+    }
+    // A volume that is made at once may come to lie in the full zone.
+    for (class, expected) in [("immediate", "shop evenly gated"), ("late", "shop in b evenly")] {
+        let mut index = cluster("none", "a1=0 b1=99");
+        put(&mut index, "StorageClass", "late", json!({"volumeBindingMode": "WaitForFirstConsumer"}));
+        put(&mut index, "PersistentVolumeClaim", "data", json!({"spec": {"storageClassName": class}}));
+        assert_eq!(placed(&index, &pod), expected);
+    }
+}
+
+#[test]
+fn a_stateful_sets_pod_goes_back_to_the_address_that_is_kept_for_it() {
+    let allocations = json!({"10.98.10.7": {"pod": "ns/db-0"}}).to_string();
+    let pool = json!({"spec": {"subnet": "10.98.10.0/23"}, "status": {"totalIPCount": 1, "allocatedIPCount": 1, "allocatedIPs": allocations}});
+    let ip =
+        json!({"spec": {"namespace": "ns", "podName": "db-0", "subnet": "b1", "ipAddress": "10.98.10.7"}});
+    let only_a = json!({"spec": {"nodeSelector": {ZONE_LABEL: "a"}}});
+    for (cni, subnets, name, owner, more, expected) in [
+        ("spiderpool", "a1=99 b1=0", "db-0", "StatefulSet", json!({}), "shop in b"),
+        ("spiderpool", "a1=99 b1=off", "db-0", "StatefulSet", json!({}), "shop in b"),
+        ("spiderpool", "a1=99 b1=0", "db-1", "StatefulSet", json!({}), "shop in a evenly"),
+        ("spiderpool", "a1=99 b1=0", "db-0", "ReplicaSet", json!({}), "shop in a evenly"),
+        ("kube-ovn", "a1=99 b1=1", "db-0", "StatefulSet", json!({}), "shop in b from b1"),
+        ("kube-ovn", "a1=99 b1=1", "db-0", "StatefulSet", only_a, "shop in a from a1"),
+    ] {
+        let mut index = cluster(cni, subnets);
+        if cni == "spiderpool" {
+            put(&mut index, "Pool", "b1", pool.clone());
+        }
+        put(&mut index, "IP", "db-0.ns", ip.clone());
+        let pod = with(owned(json!({"metadata": {"name": name}}), owner, "u"), more);
+        assert_eq!(placed(&index, &pod), expected, "{cni} {subnets} {pod}");
+    }
+}
+
+#[test]
+fn a_pinned_pod_waits_until_its_address_is_certain_and_moves_if_it_cannot_come() {
+    let pod = with(gated(), json!({"metadata": {"annotations": {SPREAD_ANNOTATION: "shop", SWITCH: "a1"}}}));
+    let served = with(pod.clone(), annotated("ovn.kubernetes.io/ip_address", "10.97.10.5"));
+    let at_once = Turn::Gate { waited: Duration::ZERO };
+    assert_eq!(placed(&cluster("kube-ovn", "a1=0 b1=2 b2=7"), &json!({})), "shop from b2 gated");
+    assert_eq!(placed(&cluster("kube-ovn", "a1=0"), &json!({})), "shop from a1 stuck warned");
+    for (subnets, pod, rivals, turn, expected) in [
+        ("a1=1 b1=9", &served, 1, at_once, "shop in a"),
+        ("a1=1 b1=9", &pod, 0, at_once, "shop gated"),
+        ("a1=1 b1=9", &pod, 0, LATE, "shop in a"),
+        ("a1=1 b1=9", &pod, 1, LATE, "shop gated"),
+        ("a1=0 b1=9", &pod, 0, at_once, "shop from b1 gated"),
+        ("a1=off b1=9", &pod, 0, at_once, "shop from b1 gated"),
+        ("a1=0 b1=0", &pod, 0, LATE, "shop stuck warned"),
+    ] {
+        let mut index = cluster("kube-ovn", subnets);
+        put(&mut index, "Pod", "p", pod.clone());
+        (0..rivals).for_each(|_| put(&mut index, "Pod", "rival", annotated(SWITCH, "a1")));
+        assert_eq!(placed_at(&index, pod, turn), expected, "{subnets} {rivals} {pod}");
     }
 }
 
@@ -148,32 +235,43 @@ fn a_pod_that_has_chosen_for_itself_keeps_its_choice() {
         ("calico", annotated(IPV4_POOLS, r#"["b1"]"#), "shop in b warned"),
         ("calico", annotated(IPV4_POOLS, r#"["elsewhere"]"#), "shop warned"),
         ("calico", pooled_on_a, "shop warned"),
-        ("kube-ovn", annotated("ovn.kubernetes.io/ip_address", "10.98.1.7"), "shop in b warned"),
+        ("kube-ovn", annotated("ovn.kubernetes.io/ip_address", "10.98.10.7"), "shop in b warned"),
+        ("kube-ovn", annotated("ovn.kubernetes.io/ip_pool", "10.98.10.7; 10.98.10.8"), "shop in b warned"),
+        ("kube-ovn", annotated("ovn.kubernetes.io/ip_pool", "part"), "shop in b warned"),
         ("cilium", annotated(IPV4_POOLS, r#"["b1"]"#), "shop in a+b evenly"),
     ] {
-        assert_eq!(placed(&cluster(cni, "a1=5 b1=5"), &pod), expected, "{cni} {pod}");
+        let mut index = cluster(cni, "a1=99 b1=99");
+        if cni == "kube-ovn" {
+            put(&mut index, "IPPool", "part", json!({"spec": {"subnet": "b1", "ips": ["10.98.10.9"]}}));
+        }
+        assert_eq!(placed(&index, &pod), expected, "{cni} {pod}");
     }
 }
 
 #[test]
 fn scheduling_rules_are_given_only_where_they_are_asked_for() {
-    let (mut index, pod) = (cluster("none", "a1=5"), json!({}));
-    assert_eq!(shown(&place(&index, "ns", &pod, false).unwrap()), "shop");
-    put(&mut index, &SPREAD, "shop", json!({"spec": {"subnets": {"a1": {}, "missing": {}}}}));
+    let (mut index, pod) = (cluster("none", "a1=99"), json!({}));
+    assert_eq!(shown(&place(&index, "ns", &pod, false, Turn::Admission).unwrap()), "shop");
+    put(&mut index, SPREAD, "shop", json!({"spec": {"subnets": {"a1": {}, "missing": {}}}}));
     assert_eq!(placed(&index, &pod), "shop in a");
 }
 
 #[test]
-fn address_lists_need_cce() {
-    for (cni, kind, is_denied) in [
-        ("cce", "Fixed", false),
-        ("none", "Fixed", true),
-        ("calico", "Manual", true),
-        ("calico", "Elastic", false),
+fn an_invalid_spread_places_nothing() {
+    for spec in [
+        json!({"whenUnsatisfiable": "ScheduleAnway"}),
+        json!({"maxSkew": 0}),
+        json!({"subnets": {"a1": {"type": "Manual", "ipv4": ["10.97.10.1"]}}}),
+        json!({"strategy": {"enableReuseIPAddress": true}}),
     ] {
-        let mut index = cluster(cni, "a1=5");
-        put(&mut index, &SPREAD, "shop", json!({"spec": {"subnets": {"a1": {"type": kind}}}}));
-        assert_eq!(placed(&index, &json!({})).starts_with("denied"), is_denied, "{cni} {kind}");
+        let mut index = cluster("calico", "a1=99");
+        put(
+            &mut index,
+            SPREAD,
+            "shop",
+            with(json!({"spec": {"subnets": {"a1": {}}}}), json!({"spec": spec})),
+        );
+        assert_eq!(placed(&index, &json!({})), "warned", "{spec}");
     }
 }
 
@@ -201,11 +299,11 @@ fn a_pinned_pod_goes_to_a_zone_with_a_node_that_fits_it() {
         (tainted("NoSchedule"), tolerating(json!({"key": "arm", "operator": "Exists"})), b),
         (tainted("NoSchedule"), tolerating(json!({"operator": "Exists", "effect": "NoExecute"})), b),
     ] {
-        let mut index = cluster("kube-ovn", "a1=5 b1=5");
-        put(&mut index, &NODE, "node-a", json!({"metadata": {"labels": {ZONE_LABEL: "a"}}, "spec": node_a}));
-        put(&mut index, &CLAIM, "data", json!({"spec": {"volumeName": "disk"}}));
+        let mut index = cluster("kube-ovn", "a1=99 b1=99");
+        put(&mut index, "Node", "node-a", json!({"metadata": {"labels": {ZONE_LABEL: "a"}}, "spec": node_a}));
+        put(&mut index, "PersistentVolumeClaim", "data", json!({"spec": {"volumeName": "disk"}}));
         let reach = json!({"required": {"nodeSelectorTerms": [zoned("In", "b")]}});
-        put(&mut index, &VOLUME, "disk", json!({"spec": {"nodeAffinity": reach}}));
+        put(&mut index, "PersistentVolume", "disk", json!({"spec": {"nodeAffinity": reach}}));
         let found = placed(&index, &pod);
         assert!(found.starts_with(expected), "{node_a} {pod}: {found}");
     }
@@ -224,30 +322,39 @@ fn a_burst_of_pinned_pods_is_balanced_for_each_controller() {
         let (mut index, mut zones) = (cluster("kube-ovn", subnets), String::new());
         for (ticket, uid) in controllers.char_indices() {
             let pod = json!({"metadata": {"ownerReferences": [{"controller": true, "uid": uid}]}});
-            let placement = place(&index, "ns", &pod, true).unwrap();
-            zones += &placement.zones.concat();
-            let reservation = placement.reservation.unwrap();
-            index.reservations.reserve(&ticket.to_string(), reservation, std::time::Instant::now());
+            let Placement { annotations, claims, .. } =
+                place(&index, "ns", &pod, true, Turn::Admission).unwrap();
+            zones += annotations[0].1.trim_end_matches('1');
+            index.claims.reserve(
+                Ticket::Created(Digest::of([ticket.to_string()])),
+                claims,
+                std::time::Instant::now(),
+            );
         }
         assert_eq!(zones, expected, "{subnets} {controllers}");
     }
 }
 
 fn bound(index: &mut Index, annotations: &Value, uid: &str, node: &str) -> String {
-    put(index, &POD, "p", json!({"metadata": {"uid": "u", "annotations": annotations}}));
+    put(index, "Pod", "p", json!({"metadata": {"uid": "u", "annotations": annotations}}));
     match bind(index, "ns", &json!({"metadata": {"name": "p", "uid": uid}, "target": {"name": node}}), true) {
         Ok(placement) => shown(&placement),
         Err(Unbound::NotSeen(what)) => format!("unseen {what}"),
-        Err(Unbound::NoSubnet(_)) => "denied".into(),
+        Err(Unbound::NoAddress(_)) => "denied".into(),
     }
 }
 
 #[test]
 fn a_binding_gets_the_pools_of_its_zone_most_free_first() {
     for (cni, subnets, expected) in [
-        ("calico", "a1=2 a2=7 a3=0 a4=off b1=9", "from [a2,a1]"),
-        ("calico", "a1=0 b1=9", "from [a1]"),
-        ("calico", "a1=5 a6=0", "from [a1] from [a6]"),
+        ("calico", "a1=2 a2=7 a3=0 a4=off b1=9", "from [a2,a1,a3]"),
+        ("calico", "a1=0 b1=9", "denied"),
+        ("calico", "a1=5 a6=0", "denied"),
+        ("calico", "a1=5 a6=5", "from [a1] from [a6]"),
+        ("none", "a1=off b1=9", "denied"),
+        ("none", "a1=0 b1=9", "denied"),
+        ("none", "a1=1", ""),
+        ("spiderpool", "a1=0 a2=7", "from {ipv4:[a2,a1]}"),
         ("calico", "a1=off b1=9", "denied"),
         ("cilium", "a1=2 a2=7", "from a2"),
         ("cilium", "a1=2 a6=7", "from a1 from a6"),

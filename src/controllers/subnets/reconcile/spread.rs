@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use kube::Resource;
 use serde_json::json;
 
@@ -29,7 +30,12 @@ const PROBES: u32 = 8;
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, ApiError> {
-    let snapshot = Snapshot::take(&context.shared.index.lock(), &id);
+    let snapshot = Snapshot::take(
+        &context.shared.index.lock(),
+        &id,
+        context.shared.settings.schedules(),
+        Timestamp::now(),
+    );
     let Some(snapshot) = snapshot else {
         context.metrics.set_spread_ready(&id, None);
         return Ok(Action::await_change());
@@ -40,7 +46,7 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
     // A step that failed, with the reason under which Ready reports it.
     let mut failure = None;
     if context.shared.settings.cni.reads_mirrors && snapshot.invalid.is_none() {
-        failure = mirror::spread(&context, object, &status).await.err().map(|error| ("MirrorFailed", error));
+        failure = mirror::spread(&context, object).await.err().map(|error| ("MirrorFailed", error));
     }
     if failure.is_none() && fault.is_none() {
         failure = probe(&context, &id).await.err().map(|error| ("HookNotInForce", error));
@@ -62,7 +68,10 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
             context.events.publish(&object.object_ref(&()), event);
         }
     }
-    failure.map_or(Ok(Action::await_change()), |(_, error)| Err(error))
+    failure.map_or(
+        Ok(snapshot.stuck.recheck.map_or_else(Action::await_change, Action::requeue)),
+        |(_, error)| Err(error),
+    )
 }
 
 /// Why the pod hook is not even registered for a namespace.

@@ -4,44 +4,28 @@ use super::*;
 use crate::{
     api::condition::condition,
     controllers::subnets::{
-        SPREAD_ANNOTATION,
-        cni::{BACKENDS, WatchedKind},
-        kinds::{SPREAD, SUBNET},
+        GATE, SPREAD_ANNOTATION, fixtures,
+        fixtures::{put, sent_to, unschedulable, with},
+        kinds::SPREAD,
     },
 };
 
-/// The spread `ns/shop`, which selects `app=shop`, over subnets such as `a1=5`, `a6=off` or `b1=gone`.
-/// A subnet's letter is its zone, a 6 makes it IPv6, and the value is its free addresses.
-fn cluster(subnets: &str, mut spec: Value, pods: &[(&str, Value)]) -> Index {
-    let mut index = Index::new(BACKENDS.iter().find(|backend| backend.name == "calico").unwrap());
-    // So that a Subnet's status gives its free addresses.
-    index.is_offline = true;
-    let mut put = |kind: &WatchedKind, namespace: &str, name: &str, mut object: Value| {
-        object["metadata"]["name"] = name.into();
-        index.set(&kind.id(namespace, name), Some((kind.reduce)(&object, index.backend).unwrap()));
-    };
-    for (name, free) in subnets.split(' ').filter_map(|entry| entry.split_once('=')) {
-        let (zone, number) = name.split_at(1);
-        let cidr = if number == "6" { "fd00::/64".into() } else { format!("10.{number}.0.0/16") };
-        let subnet = json!({
-            "spec": {"availabilityZone": zone, "cidr": cidr, "disabled": free == "off"},
-            "status": {"enable": true, "availableIPNum": free.parse().unwrap_or(9)},
-        });
-        if free != "gone" {
-            put(&SUBNET, "", name, subnet);
-        }
-        spec["subnets"][name] = json!({});
-    }
-    spec["selector"] = json!({"matchLabels": {"app": "shop"}});
-    put(&SPREAD, "ns", "shop", json!({"spec": spec}));
+/// The spread selects `app=shop`. Zone `a` has 10.97.x and `b` 10.98.x.
+fn cluster(subnets: &str, spec: Value, pods: &[(&str, Value)]) -> Index {
+    let mut index = fixtures::cluster("calico", subnets);
+    let stored = json!(index.spread("ns", "shop").unwrap().object.spec);
+    let spec = with(with(stored, spec), json!({"selector": {"matchLabels": {"app": "shop"}}}));
+    put(&mut index, "PodSubnetTopologySpread", "shop", json!({"spec": spec}));
     for (number, (namespace, pod)) in pods.iter().enumerate() {
-        put(&POD, namespace, &format!("p{number}"), pod.clone());
+        index.set(&POD.id(namespace, &format!("p{number}")), (POD.reduce)(pod, index.backend));
     }
     index
 }
 
 fn status(index: &Index) -> SpreadStatus {
-    let snapshot = Snapshot::take(index, &SPREAD.id("ns", "shop")).unwrap();
+    let snapshot =
+        Snapshot::take(index, &SPREAD.id("ns", "shop"), true, "2026-01-01T00:01:00Z".parse().unwrap())
+            .unwrap();
     let mut status = snapshot.status();
     let ready = snapshot.invalid.clone().unwrap_or_else(|| snapshot.readiness(&status));
     status.conditions.push(condition("Ready", ready, &[], 1, jiff::Timestamp::UNIX_EPOCH));
@@ -96,6 +80,49 @@ fn a_spread_is_ready_while_some_zone_has_room() {
 }
 
 #[test]
+fn a_pod_that_is_stuck_for_want_of_an_address_or_a_zone_is_named() {
+    let gated = |more: Value| {
+        with(
+            with(pod("shop", Some("shop"), ""), json!({"spec": {"schedulingGates": [{"name": GATE}]}})),
+            more,
+        )
+    };
+    let bound = |node: &str| with(sent_to("a+b"), json!({"spec": {"nodeName": node}}));
+    let only_a = || json!({"spec": {"nodeSelector": {"rack": "a"}}});
+    let refusal = r#"admission webhook "pods.mainstay.dev" denied the request: no room"#;
+    for (subnets, pod, expected) in [
+        ("a1=0 b2=5", gated(only_a()), "needs an address in a, and every subnet that it can use is full"),
+        (
+            "a1=0 b2=5",
+            gated(with(only_a(), json!({"metadata": {"creationTimestamp": "2026-01-01T00:00:59Z"}}))),
+            "",
+        ),
+        ("a1=0 b2=5", gated(json!({})), ""),
+        ("a1=0 b2=5", bound("node-a"), "has no address, and none is free for its node node-a"),
+        ("a1=0 b2=5", bound("node-b"), ""),
+        ("a1=5 b2=5", unschedulable(sent_to("a+b"), "no CPU"), ""),
+        ("a1=0 b2=5", unschedulable(sent_to("b"), "no CPU"), ""),
+        ("a1=5 b2=5", unschedulable(sent_to("b"), "no CPU"), "may run only in b, though a has room: no CPU"),
+        ("a1=5 b2=5", with(unschedulable(sent_to("a"), "no CPU"), only_a()), ""),
+        (
+            "a1=off b2=5",
+            unschedulable(sent_to("a"), "no CPU"),
+            "may run only in a, where it can get no address; recreate it to use b",
+        ),
+        ("a1=off b2=5", unschedulable(sent_to("a+b"), refusal), "cannot be bound: no room; recreate it"),
+    ] {
+        let status = status(&cluster(subnets, json!({}), &[("ns", pod.clone())]));
+        let (said, ready) = (status.stuck_pods.first().map_or("", |pod| &pod.message), &status.conditions[0]);
+        assert_eq!(
+            (said, &*ready.reason),
+            (expected, if expected.is_empty() { "Ready" } else { "PodsStuck" }),
+            "{subnets} {pod}"
+        );
+        assert!(expected.is_empty() || ready.message.contains(&format!("pod p0 {expected}")));
+    }
+}
+
+#[test]
 fn an_invalid_spec_is_reported_with_its_field() {
     let ready = status(&cluster("a1=5", json!({"enablePodTopologySpread": true, "maxSkew": 0}), &[]))
         .conditions
@@ -105,17 +132,17 @@ fn an_invalid_spec_is_reported_with_its_field() {
 
 #[test]
 fn a_pod_counts_as_matched_by_its_labels_and_as_affected_by_who_placed_it() {
-    let ours = pod("shop", Some("shop"), "10.1.0.7");
+    let ours = pod("shop", Some("shop"), "10.97.10.7");
     let mut ended = ours.clone();
     ended["status"]["phase"] = "Succeeded".into();
     // Matched, affected, and in each of the two subnets.
     for (namespace, pod, expected) in [
         ("ns", ours.clone(), [1, 1, 1, 0]),
-        ("ns", pod("shop", Some("shop"), "10.2.0.7"), [1, 1, 0, 1]),
+        ("ns", pod("shop", Some("shop"), "10.98.20.7"), [1, 1, 0, 1]),
         ("ns", pod("shop", Some("shop"), ""), [1, 1, 0, 0]),
-        ("ns", pod("shop", Some("rival"), "10.1.0.7"), [1, 0, 0, 0]),
-        ("ns", pod("shop", None, "10.1.0.7"), [1, 0, 0, 0]),
-        ("ns", pod("relabelled", Some("shop"), "10.1.0.7"), [0, 1, 1, 0]),
+        ("ns", pod("shop", Some("rival"), "10.97.10.7"), [1, 0, 0, 0]),
+        ("ns", pod("shop", None, "10.97.10.7"), [1, 0, 0, 0]),
+        ("ns", pod("relabelled", Some("shop"), "10.97.10.7"), [0, 1, 1, 0]),
         ("ns", ended, [1, 0, 0, 0]),
         ("other", ours, [0, 0, 0, 0]),
     ] {
@@ -129,13 +156,13 @@ fn a_pod_counts_as_matched_by_its_labels_and_as_affected_by_who_placed_it() {
 #[test]
 fn allocations_are_listed_up_to_a_limit_unless_turned_off() {
     let pods: Vec<_> = (0..300)
-        .map(|n| ("ns", pod("shop", Some("shop"), &format!("10.1.{}.{}", n / 100, n % 100))))
+        .map(|n| ("ns", pod("shop", Some("shop"), &format!("10.97.{}.{}", 10 + n / 200, n % 200))))
         .collect();
     for (spec, listed, first) in
         [(json!({}), 256, Some("ns/p0")), (json!({"enableIPAllocationStatus": false}), 0, None)]
     {
-        let subnet = &status(&cluster("a1=5", spec, &pods)).available_subnets["a1"];
-        let holder = subnet.ip_allocations.get("10.1.0.0").map(String::as_str);
+        let subnet = &status(&cluster("a1=500", spec, &pods)).available_subnets["a1"];
+        let holder = subnet.ip_allocations.get("10.97.10.0").map(String::as_str);
         assert_eq!((subnet.pod_count, subnet.ip_allocations.len(), holder), (300, listed, first));
     }
 }

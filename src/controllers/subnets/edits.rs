@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{
     controllers::subnets::{
-        SPREAD_ANNOTATION, ZONE_LABEL, affinity::REQUIRED_AFFINITY, placement::Placement, records::Spread,
+        GATE, SPREAD_ANNOTATION, ZONE_LABEL,
+        affinity::{REQUIRED_AFFINITY, is_gated},
+        placement::Placement,
+        records::Spread,
     },
     k8s::selector::is_empty_term,
     util::json::Json,
@@ -16,6 +19,7 @@ const IP_RESOURCE: &str = "cce.baidubce.com/ip";
 const ENI_RESOURCE: &str = "cce.baidubce.com/eni";
 
 pub fn apply(pod: &mut Value, placement: &Placement) {
+    set_gate(pod, placement.wait.is_some());
     let Some((name, spread)) = placement.spread else {
         // CCE's IPAM would obey an annotation that was copied from another pod.
         pod.remove_at("/metadata/annotations", SPREAD_ANNOTATION);
@@ -24,7 +28,15 @@ pub fn apply(pod: &mut Value, placement: &Placement) {
     pod.set(&["metadata", "annotations", SPREAD_ANNOTATION], name.into());
     annotate(pod, placement);
     if !placement.zones.is_empty() {
-        require_zones(pod, &placement.zones);
+        require(
+            pod,
+            "matchExpressions",
+            json!({"key": ZONE_LABEL, "operator": "In", "values": placement.zones}),
+        );
+    }
+    // A field requirement takes one value, but unlike the hostname label it is sure to be the node's name.
+    for node in &placement.barred {
+        require(pod, "matchFields", json!({"key": "metadata.name", "operator": "NotIn", "values": [node]}));
     }
     if placement.scheduler_spreads {
         constrain(pod, name, spread);
@@ -37,19 +49,26 @@ pub fn annotate(object: &mut Value, placement: &Placement) {
     }
 }
 
+fn set_gate(pod: &mut Value, is_wanted: bool) {
+    if is_wanted && !is_gated(pod) {
+        pod.append(&["spec", "schedulingGates"], json!({"name": GATE}));
+    } else if let Some(Value::Array(gates)) = pod.pointer_mut("/spec/schedulingGates").filter(|_| !is_wanted)
+    {
+        gates.retain(|gate| gate["name"] != GATE);
+    }
+}
+
 /// Terms are alternatives, so each must carry the requirement.
-fn require_zones(pod: &mut Value, zones: &[&str]) {
-    let requirement = json!({"key": ZONE_LABEL, "operator": "In", "values": zones});
+fn require(pod: &mut Value, list: &str, requirement: Value) {
     let path = [&REQUIRED_AFFINITY[..], &["nodeSelectorTerms"]].concat();
     let terms = pod.items_mut(&format!("/{}", path.join("/")));
     if terms.is_empty() {
-        return pod.set(&path, json!([{"matchExpressions": [requirement]}]));
+        return pod.set(&path, json!([{list: [requirement]}]));
     }
-    for term in terms
-        .iter_mut()
-        .filter(|term| !is_empty_term(term) && !term["matchExpressions"].items().contains(&requirement))
+    for term in
+        terms.iter_mut().filter(|term| !is_empty_term(term) && !term[list].items().contains(&requirement))
     {
-        term.append(&["matchExpressions"], requirement.clone());
+        term.append(&[list], requirement.clone());
     }
 }
 

@@ -1,0 +1,109 @@
+//! Reduces a pod to its addresses and, until it has a node and an address, to what it will need.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use crate::{
+    controllers::subnets::{
+        OPT_OUT_ANNOTATION, SPREAD_ANNOTATION, TICKET_ANNOTATION, ZONE_LABEL,
+        affinity::{given_zones, is_gated, node_rules, tied_node},
+        cni::Backend,
+        records::{Pending, Placed, Pod, Record},
+    },
+    k8s::selector::Labels,
+    util::{digest::Digest, json::Json},
+};
+
+pub fn reduce(object: &Value, backend: &Backend) -> Option<Record> {
+    let metadata = &object["metadata"];
+    let mut pod = Pod {
+        labels: Labels::of(object),
+        uid: Digest::of([metadata["uid"].text()]),
+        addresses: Box::default(),
+        placed: None,
+        pending: None,
+        scope: Box::default(),
+    };
+    if object["spec"]["hostNetwork"] != true
+        && !matches!(object["status"]["phase"].text(), "Succeeded" | "Failed")
+    {
+        let pools = backend.named_by(&metadata["annotations"]);
+        pod.addresses = addresses(object, backend);
+        pod.scope = backend.scope(pools.last().map_or("", String::as_str)).into();
+        pod.placed = placed(object, backend, &pools).map(Box::new);
+        pod.pending = pending(object, &pod, pools).map(Box::new);
+    }
+    Some(Record::Pod(pod.into()))
+}
+
+fn addresses(object: &Value, backend: &Backend) -> Box<[IpAddr]> {
+    let status = &object["status"];
+    let reported =
+        status["podIPs"].items().iter().map(|entry| entry["ip"].text()).chain([status["podIP"].text()]);
+    let assigned = backend.pools().and_then(|pools| pools.assigned);
+    let assigned = assigned.map_or("", |key| object["metadata"]["annotations"][key].text()).split(',');
+    let mut addresses: Vec<IpAddr> =
+        reported.chain(assigned).filter_map(|text| text.split('/').next()?.trim().parse().ok()).collect();
+    addresses.sort();
+    addresses.dedup();
+    addresses.into()
+}
+
+fn placed(object: &Value, backend: &Backend, pools: &[String]) -> Option<Placed> {
+    let (metadata, annotations) = (&object["metadata"], &object["metadata"]["annotations"]);
+    let is_pinned = backend.pins() && metadata["deletionTimestamp"].is_null();
+    Some(Placed {
+        spread: annotations[SPREAD_ANNOTATION].as_str()?.into(),
+        runs_anywhere: annotations.get(OPT_OUT_ANNOTATION).is_some() || tied_node(object).is_some(),
+        has_pool: backend.own_choice(annotations).is_some(),
+        owner: object.controller_uid().into(),
+        pinned: pools.last().filter(|_| is_pinned).map(|pool| pool.as_str().into()),
+        ticket: annotations[TICKET_ANNOTATION].as_str().map(|ticket| Digest::of([ticket])),
+    })
+}
+
+fn pending(object: &Value, pod: &Pod, pools: Vec<String>) -> Option<Pending> {
+    let (metadata, node) = (&object["metadata"], object["spec"]["nodeName"].text());
+    let is_bound = !node.is_empty();
+    if if is_bound { !pod.addresses.is_empty() } else { metadata["deletionTimestamp"].is_string() } {
+        return None;
+    }
+    let conditions = object["status"]["conditions"].items();
+    let scheduled =
+        conditions.iter().find(|condition| condition["type"] == "PodScheduled").unwrap_or(&Value::Null);
+    // Our own gate leaves this reason behind until the scheduler has tried the pod.
+    let is_parked = (scheduled["status"] == "False" && scheduled["reason"] != "SchedulingGated")
+        || !object["spec"]["schedulingGates"].items().is_empty();
+    let since = scheduled["lastTransitionTime"]
+        .as_str()
+        .filter(|_| is_bound)
+        .unwrap_or(metadata["creationTimestamp"].text());
+    let (is_gated, rules) = (is_gated(object), node_rules(object));
+    let is_allowed =
+        |zone: &&str| rules.iter().all(|any| any.iter().any(|rule| rule.allows(ZONE_LABEL, zone)));
+    Some(Pending {
+        node: node.into(),
+        pools,
+        zones: given_zones(object).into_iter().filter(is_allowed).map(String::from).collect(),
+        is_gated,
+        parked: is_parked.then(|| scheduled["message"].text().into()),
+        since: since.parse().unwrap_or_default(),
+        object: (!is_bound && (is_gated || pod.placed.is_some())).then(|| excerpt(object)),
+    })
+}
+
+fn excerpt(object: &Value) -> Value {
+    let pick = |from: &Value, fields: &[&str]| -> Value {
+        fields.iter().filter_map(|field| Some((*field, from.get(field)?.clone()))).collect()
+    };
+    let mut metadata =
+        pick(&object["metadata"], &["name", "resourceVersion", "labels", "annotations", "ownerReferences"]);
+    metadata.remove_at("/annotations", "kubectl.kubernetes.io/last-applied-configuration");
+    let mut spec =
+        pick(&object["spec"], &["nodeSelector", "affinity", "tolerations", "schedulingGates", "priority"]);
+    let volumes =
+        object["spec"]["volumes"].items().iter().filter(|volume| volume["persistentVolumeClaim"].is_object());
+    spec.set(&["volumes"], volumes.cloned().collect());
+    json!({"metadata": metadata, "spec": spec})
+}

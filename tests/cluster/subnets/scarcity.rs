@@ -1,0 +1,124 @@
+//! The last addresses, with the real scheduler. No pod here gets an address, so each stays on its way.
+
+use mainstay::util::json::Json;
+use serde_json::{Value, json};
+
+use super::{ZONE, occupy, subnet, unstarted};
+use crate::{
+    cluster::world::World,
+    objects::{With, cluster_object},
+    support::{eventually, kubelet::node},
+};
+
+const FLAGS: [&str; 2] = ["--enable=subnets", "--webhook-url=$WEBHOOK"];
+
+/// The spread `s` over zones `a` and `b`, which have a node each and so many addresses.
+fn zones(sizes: [i64; 2]) -> World {
+    let w = World::hooked(&FLAGS[..1]);
+    for (index, zone) in ["a", "b"].into_iter().enumerate() {
+        w.api.create_as("kubelet", &node(zone, Some(zone)));
+        w.api.create_as("user", &subnet(zone, index));
+        resize(&w, zone, sizes[index]);
+    }
+    w.api.create_as(
+        "user",
+        &w.spread("s", &["a", "b"]).with(json!({"spec": {"enablePodTopologySpread": true}})),
+    );
+    w.condition(&w.spread("s", &[]), "Ready", "True", &[]);
+    w
+}
+
+fn resize(w: &World, zone: &str, size: i64) {
+    w.edit(&subnet(zone, 0), json!({"spec": {"reserved": 254 - size}}));
+}
+
+/// Waits until so many pods are on `a`, on `b` and at the gate.
+#[track_caller]
+fn comes_to(w: &World, expected: [usize; 3]) {
+    eventually(&format!("the pods are {expected:?}"), || {
+        let pods = w.api.read(&format!("/api/v1/namespaces/{}/pods", w.ns));
+        let count = |field: &str, value: Value| {
+            pods["items"].items().iter().filter(|pod| pod["spec"][field] == value).count()
+        };
+        let gate = json!([{"name": "mainstay.dev/subnet"}]);
+        [count("nodeName", json!("a")), count("nodeName", json!("b")), count("schedulingGates", gate)]
+            == expected
+    });
+}
+
+#[test]
+fn a_burst_takes_the_last_addresses_and_the_rest_wait_for_more() {
+    let mut w = zones([6, 44]);
+    std::thread::scope(|scope| {
+        for number in 0..60 {
+            let (api, pod) = (&w.api, unstarted(&w.pod(&format!("p{number}"))));
+            scope.spawn(move || api.create_as("user", &pod));
+        }
+    });
+    comes_to(&w, [6, 44, 10]);
+    let spread = w.spread("s", &[]);
+    w.condition(&spread, "Ready", "False", &["PodsStuck", "needs an address in a or b"]);
+    eventually("all ten are named", || w.api.get(&spread)["status"]["stuckPods"].items().len() == 10);
+    w.settle();
+
+    // What is on its way is read from the pods, so another process counts the same.
+    w.kill();
+    resize(&w, "a", 9);
+    w.start(&FLAGS);
+    comes_to(&w, [9, 44, 7]);
+    w.api.delete(&spread);
+    eventually("no pod is left at the gate", || !w.kubectl("get pods").contains("SchedulingGated"));
+}
+
+#[test]
+fn pods_spread_evenly_while_the_small_zone_has_room() {
+    let w = zones([4, 200]);
+    let pod = unstarted(&w.pod("p"));
+    w.api.create_as(
+        "user",
+        &w.deployment("web").with(json!({"spec": {"replicas": 20}})).with_pod(pod["spec"].clone()),
+    );
+    comes_to(&w, [4, 16, 0]);
+}
+
+#[test]
+fn a_pod_waits_for_an_address_in_the_zone_of_its_volume() {
+    let w = zones([1, 200]);
+    let squatter =
+        w.pod("squatter").with(json!({"metadata": {"namespace": "default"}, "spec": {"nodeName": "a"}}));
+    occupy(&w, &squatter, "10.0.0.7");
+    w.condition(&w.spread("s", &[]), "Ready", "True", &["1 of 2"]);
+    let claim = w.claim("data");
+    w.api.create_as("user", &claim);
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    w.api.create_as("user", &w.pod("db").with(json!({"spec": {"volumes": volumes}})));
+
+    // The volume comes after the pod, as it does from a provisioner.
+    let in_a = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]}]});
+    let spec = json!({"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/disk"}, "nodeAffinity": {"required": in_a}});
+    w.api.create_as("user", &cluster_object("v1", "PersistentVolume", "disk").with(json!({"spec": spec})));
+    w.edit(&claim, json!({"spec": {"volumeName": "disk"}}));
+    w.condition(&w.spread("s", &[]), "Ready", "False", &["pod db needs an address in a,"]);
+    w.api.delete(&squatter);
+    comes_to(&w, [1, 0, 0]);
+    w.condition(&w.spread("s", &[]), "Ready", "True", &[]);
+}
+
+#[test]
+fn a_pending_pod_is_kept_out_of_a_subnet_that_was_disabled_meanwhile_and_is_named() {
+    let w = zones([200, 200]);
+    w.api.create_as("user", &w.pod("late").with(json!({"spec": {"nodeSelector": {"gpu": "yes"}}})));
+    w.edit(&subnet("a", 0), json!({"spec": {"disabled": true}}));
+    w.condition(&w.spread("s", &[]), "Ready", "True", &["1 of 2"]);
+    w.edit(&node("a", None), json!({"metadata": {"labels": {"gpu": "yes"}}}));
+    w.condition(
+        &w.spread("s", &[]),
+        "Ready",
+        "False",
+        &["PodsStuck", "pod late cannot be bound", "no enabled subnet"],
+    );
+    comes_to(&w, [0, 0, 0]);
+    w.edit(&subnet("a", 0), json!({"spec": {"disabled": false}}));
+    comes_to(&w, [1, 0, 0]);
+    w.condition(&w.spread("s", &[]), "Ready", "True", &[]);
+}
