@@ -3,6 +3,8 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+#[path = "../nodes/burst.rs"]
+mod burst;
 #[allow(dead_code)]
 #[path = "../nodes/cluster.rs"]
 mod cluster;

@@ -48,6 +48,15 @@ pub fn count(ranges: &Ranges) -> u64 {
     ranges.iter().map(size).fold(0, u64::saturating_add)
 }
 
+pub fn host_mask(host_bits: u8) -> u128 {
+    (1 << host_bits.min(127)) - 1
+}
+
+/// The blocks that a span touches.
+pub fn whole_blocks(span: &Span, host_bits: u8) -> Span {
+    span.start() & !host_mask(host_bits)..=span.end() | host_mask(host_bits)
+}
+
 pub fn without(mut ranges: Ranges, excluded: impl IntoIterator<Item = Span>) -> Ranges {
     excluded.into_iter().for_each(|span| ranges.remove(span));
     ranges

@@ -61,7 +61,11 @@ fn a_patch_is_minimal_and_costs_no_request() {
             .collect();
         assert_eq!(
             operations,
-            ["add /metadata/annotations/cce.baidubce.com~1PodSubnetTopologySpread", "add /spec/affinity"]
+            [
+                "add /metadata/annotations/cce.baidubce.com~1PodSubnetTopologySpread",
+                "add /metadata/annotations/mainstay.dev~1admission",
+                "add /spec/affinity"
+            ]
         );
         json_patch::patch(&mut pod, &serde_json::from_value::<json_patch::Patch>(patch).unwrap()).unwrap();
         assert_eq!(
@@ -211,7 +215,7 @@ fn configurations_are_repaired_and_follow_the_modules() {
     w.start(&["--webhook-url=$WEBHOOK", "--enable=releases"]);
     assert_eq!(hook_names(&w), ["release-guard.mainstay.dev", "release-guard-scale.mainstay.dev"]);
     w.start(&["--webhook-url=$WEBHOOK", "--enable=subnets"]);
-    assert_eq!(hook_names(&w), ["pods.mainstay.dev", "spreads.mainstay.dev"]);
+    assert_eq!(hook_names(&w), ["pods.mainstay.dev", "bindings.mainstay.dev", "spreads.mainstay.dev"]);
     w.api.delete(&w.spread("s", &[]));
     eventually("the pod hook goes with the last namespace", || hook_names(&w) == ["spreads.mainstay.dev"]);
 

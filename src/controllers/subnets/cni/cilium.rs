@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Backend, Capacity, NONE, POOLS, Pools, Usable, WatchedKind, is_deleted};
 use crate::{
     controllers::subnets::{
-        addresses::{between, cidr, span, without},
+        addresses::{between, cidr, span, whole_blocks, without},
         records::{Allocated, Blocks, Pool, Record},
     },
     util::json::Json,
@@ -62,10 +62,9 @@ fn pool(object: &Value, _: &Backend) -> Option<Record> {
     let lost =
         ["allowFirstIP", "allowLastIP"].iter().filter(|end| host_bits > 1 && spec[end] != true).count();
     // A block that touches a reserved range is given to no node.
-    let host_mask = (1u128 << host_bits) - 1;
     let reserved = (family["pool"].items().iter().flat_map(|entry| entry["reservedRanges"].items()))
         .filter_map(|range| between(range["start"].text(), range["end"].text()))
-        .map(|span| span.start() & !host_mask..=span.end() | host_mask);
+        .map(|span| whole_blocks(&span, host_bits));
     let pool = Pool {
         cidrs: cidrs(&spec["ipv4"]).chain(cidrs(&spec["ipv6"])).collect(),
         ranges: without(cidrs(family).map(|range| span(&range)).collect(), reserved),

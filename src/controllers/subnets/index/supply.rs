@@ -13,7 +13,10 @@ use super::pool_name;
 use crate::{
     api::{object_id::ObjectId, subnet::Subnet},
     controllers::subnets::{
-        addresses::{Ranges, Span, address, cidr, contains, count, hosts, number, span, without},
+        addresses::{
+            Ranges, Span, address, cidr, contains, count, host_mask, hosts, number, span, whole_blocks,
+            without,
+        },
         cni::Backend,
         records::{Allocated, Pool, Record, Reserved},
     },
@@ -53,6 +56,8 @@ struct Share {
 #[derive(Default)]
 pub struct BlockUse<'a> {
     pub unassigned: u64,
+    /// At most so many addresses of the unassigned blocks are reserved.
+    pub reserved: u64,
     /// For each node, how many blocks it has and how many addresses are free in them.
     pub nodes: HashMap<&'a str, (u64, u64)>,
 }
@@ -174,19 +179,24 @@ impl Supply {
         let is_measured = |first: u128| {
             subnet.cidrs.first().map(|range| range.addr().is_ipv4()) == Some(address(first).is_ipv4())
         };
+        let (open, host_mask) = (&subnet.open.ranges, host_mask(blocks.host_bits));
+        let whole: Ranges = open.iter().map(|span| whole_blocks(span, blocks.host_bits)).collect();
         let assigned = || {
             let all = subnet.cidrs.iter().flat_map(|range| self.blocks.range(span(range)));
-            all.filter(|(first, _)| is_measured(**first))
+            all.filter(|(first, _)| is_measured(**first) && whole.contains(first))
         };
-        let total = count(&subnet.open.ranges).checked_shr(blocks.host_bits.into()).unwrap_or(1);
-        let mut used =
-            BlockUse { unassigned: total.saturating_sub(assigned().count() as u64), ..BlockUse::default() };
+        let total = count(&whole).checked_shr(blocks.host_bits.into()).unwrap_or(1);
+        let mut used = BlockUse {
+            unassigned: total.saturating_sub(assigned().count() as u64),
+            reserved: count(&whole) - count(open),
+            ..BlockUse::default()
+        };
         for (first, owner) in assigned().filter(|_| used.unassigned < enough) {
-            let last =
-                first.saturating_add(1u128.checked_shl(blocks.host_bits.into()).unwrap_or(0).wrapping_sub(1));
-            let overlaps = subnet.open.ranges.overlapping(*first..=last);
-            let open: Ranges =
-                overlaps.map(|span| *span.start().max(first)..=last.min(*span.end())).collect();
+            let last = first | host_mask;
+            let within = |span: &Span| *span.start().max(first)..=last.min(*span.end());
+            let open: Ranges = open.overlapping(*first..=last).map(within).collect();
+            used.reserved =
+                used.reserved.saturating_sub(count(&Ranges::from_iter([*first..=last])) - count(&open));
             let free =
                 count(&open).saturating_sub(blocks.lost + self.taken_in(&subnet.scope, open.iter().cloned()));
             let node = used.nodes.entry(&owner.node).or_default();

@@ -31,21 +31,24 @@ pub fn room<'a>(
     }
     let count = nodes.clone().count() as u64;
     let used = index.block_use(subnet.name, if has_low_limit { u64::MAX } else { 2 * count + PLENTY });
+    // A node may get the very blocks that the reservations are in. Each still has an address.
+    let least_in = |blocks: u64| blocks.saturating_mul(size).saturating_sub(used.reserved).max(blocks);
 
     // Pods that are on their way fill their node's blocks first, and then make it take new ones.
     let after_claims = |(name, _): (&'a str, _)| {
         let (owned, free) = used.nodes.get(name).copied().unwrap_or_default();
         let arriving = claimed.get(name).map_or(0, |pods| pods.unsigned_abs());
-        let needed = arriving.saturating_sub(free).div_ceil(size);
-        (name, owned + needed, free.saturating_add(needed * size) - arriving, needed)
+        let lacking = arriving.saturating_sub(free);
+        let needed = lacking.saturating_add(used.reserved).div_ceil(size).min(lacking);
+        (name, owned + needed, free.saturating_add(least_in(needed)).saturating_sub(arriving), needed)
     };
     let nodes: Vec<_> = nodes.map(after_claims).collect();
     let unassigned = used.unassigned.checked_sub(nodes.iter().map(|(.., needed)| needed).sum());
     // At worst each pod lands on another node, and takes a whole block from the rest.
     let shared =
-        unassigned.map_or(0, |blocks| blocks.max((blocks + 1).saturating_sub(count).saturating_mul(size)));
+        unassigned.map_or(0, |blocks| blocks.max(least_in(blocks.saturating_add(1).saturating_sub(count))));
     let room = |(name, owned, free, needed): (&'a str, u64, u64, u64)| {
-        let allowed = most_per_node.saturating_sub(owned).saturating_mul(size);
+        let allowed = least_in(most_per_node.saturating_sub(owned));
         let room = match (may_borrow, unassigned) {
             (true, _) => free.saturating_add(allowed),
             (false, None) if needed > 0 => 0,

@@ -1,7 +1,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::controllers::subnets::fixtures::{cluster, node, put, with};
+use crate::{
+    controllers::subnets::fixtures::{cluster, index, node, put, with},
+    util::json::Json,
+};
 
 /// What zone `a` is sure of, and its barred nodes, for a pod with `app=shop`.
 fn room(index: &Index) -> String {
@@ -150,4 +153,46 @@ fn cce_has_only_the_listed_addresses_that_no_endpoint_keeps() {
         json!({"status": {"networking": {"addressing": [{"ip": "10.97.10.1"}]}}}),
     );
     assert_eq!(room(&index), "3");
+}
+
+/// `make test-counterparts` asks the real programs for addresses until they refuse.
+#[test]
+fn a_node_has_room_for_as_many_pods_as_the_real_ipam_went_on_to_serve() {
+    let mut wrong = Vec::new();
+    for (cni, file) in [
+        ("calico", "calico"),
+        ("calico", "calico-v3"),
+        ("spiderpool", "spiderpool"),
+        ("kube-ovn", "kube-ovn"),
+    ] {
+        let path = format!("{}/tests/data/recorded/{file}.jsonl", env!("CARGO_MANIFEST_DIR"));
+        let lines = std::fs::read_to_string(path).unwrap();
+        assert!(lines.lines().count() >= 8, "{file}");
+        for line in lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+            let mut index = Index::new(index(cni).backend, 12);
+            put(&mut index, "Node", "node-a", node("a"));
+            put(&mut index, "PodSubnetTopologySpread", "shop", json!({"spec": {"subnets": {"a1": {}}}}));
+            let objects = line["objects"].items();
+            put(
+                &mut index,
+                "Subnet",
+                "a1",
+                json!({"spec": {"availabilityZone": "a", "pool": objects[0]["name"]}}),
+            );
+            put(&mut index, "Pool", objects[0]["name"].text(), objects[0].clone());
+            for object in &objects[1..] {
+                put(
+                    &mut index,
+                    object["kind"].text().trim_end_matches("uration"),
+                    object["name"].text(),
+                    object.clone(),
+                );
+            }
+            let counted = room(&index).split(' ').next().unwrap().parse().unwrap_or(0);
+            if line["left"] != counted {
+                wrong.push(format!("{file}, {}: {counted}, not {}", line["case"], line["left"]));
+            }
+        }
+    }
+    assert_eq!(wrong, [""; 0]);
 }
