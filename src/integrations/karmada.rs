@@ -1,76 +1,72 @@
-//! Defaults and validates Karmada's PropagationPolicy and ClusterPropagationPolicy, on upstream's paths.
+//! Defaults and validates Karmada's propagation and override policies, on upstream's paths.
 
 mod defaults;
+mod kinds;
+mod offline;
+mod overrides;
 mod policy;
+mod schema;
 mod validation;
 
 use std::sync::Arc;
+
+use kinds::{Family, KINDS, Kind};
 
 use crate::webhook::{
     Entries, Hook, Hooks, Route,
     configuration::{Webhook, rule, webhook},
     finalizing::not_finalizing,
     fixed,
-    review::{AdmissionRequest, Answers, Operation, Verdict},
+    review::{AdmissionRequest, Answers, Verdict},
 };
 
-const GROUP: &str = "policy.karmada.io";
-
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "karmada")]
 #[command(next_help_heading = "Karmada")]
 pub struct Settings {
-    /// Make policies tolerate not-ready clusters for this long [default: add no toleration]
+    /// The Karmada whose rules apply
+    #[arg(long, env = "MAINSTAY_KARMADA_VERSION", value_name = "VERSION", default_value = "1.18")]
+    pub karmada_version: Version,
+    /// What the API server does with a policy while mainstay is unreachable
+    #[arg(long, env = "MAINSTAY_KARMADA_FAILURE_POLICY", value_name = "POLICY", default_value = "Fail", value_parser = ["Fail", "Ignore"])]
+    pub karmada_failure_policy: String,
+    /// Make policies tolerate not-ready clusters for this long [default: 300 for Karmada 1.14, else no toleration]
     #[arg(long, env = "MAINSTAY_DEFAULT_NOT_READY_TOLERATION_SECONDS", value_name = "SECONDS")]
     pub default_not_ready_toleration_seconds: Option<u32>,
-    /// Make policies tolerate unreachable clusters for this long [default: add no toleration]
+    /// Make policies tolerate unreachable clusters for this long [default: 300 for Karmada 1.14, else no toleration]
     #[arg(long, env = "MAINSTAY_DEFAULT_UNREACHABLE_TOLERATION_SECONDS", value_name = "SECONDS")]
     pub default_unreachable_toleration_seconds: Option<u32>,
 }
 
-/// What differs between the two kinds.
-struct Kind {
-    name: &'static str,
-    plural: &'static str,
-    namespaced: bool,
-    id_label: &'static str,
-    finalizer: &'static str,
+#[derive(Clone, Copy, PartialEq, PartialOrd, clap::ValueEnum)]
+pub enum Version {
+    #[value(name = "1.14")]
+    V1_14 = 14,
+    #[value(name = "1.15")]
+    V1_15,
+    #[value(name = "1.16")]
+    V1_16,
+    #[value(name = "1.17")]
+    V1_17,
+    #[value(name = "1.18")]
+    V1_18,
 }
 
-const CLUSTER: Kind = Kind {
-    name: "ClusterPropagationPolicy",
-    plural: "clusterpropagationpolicies",
-    namespaced: false,
-    id_label: "clusterpropagationpolicy.karmada.io/permanent-id",
-    finalizer: "karmada.io/cluster-propagation-policy-controller",
-};
-
-const NAMESPACED: Kind = Kind {
-    name: "PropagationPolicy",
-    plural: "propagationpolicies",
-    namespaced: true,
-    id_label: "propagationpolicy.karmada.io/permanent-id",
-    finalizer: "karmada.io/propagation-policy-controller",
-};
+impl std::fmt::Display for Version {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Karmada 1.{}", *self as u8)
+    }
+}
 
 /// `new_id` draws a policy's permanent id.
 pub fn hooks(settings: &Settings, new_id: fn() -> String) -> Hooks {
-    let hook = |(kind, name, path, mutating)| -> Arc<dyn Hook> {
-        Arc::new(PolicyHook {
-            kind,
-            route: Route { name, path, mutating },
-            settings: settings.clone(),
-            new_id,
-        })
-    };
-    [
-        (&CLUSTER, "karmada-mutate-cluster-policy", "/mutate-clusterpropagationpolicy", true),
-        (&NAMESPACED, "karmada-mutate-policy", "/mutate-propagationpolicy", true),
-        (&CLUSTER, "karmada-validate-cluster-policy", "/validate-clusterpropagationpolicy", false),
-        (&NAMESPACED, "karmada-validate-policy", "/validate-propagationpolicy", false),
-    ]
-    .map(hook)
-    .into()
+    let mut hooks = offline::hooks(settings.karmada_version);
+    for kind in &KINDS {
+        for route in kind.mutate.into_iter().chain([kind.validate]) {
+            hooks.push(Arc::new(PolicyHook { kind, route, settings: settings.clone(), new_id }));
+        }
+    }
+    hooks
 }
 
 pub fn random_id() -> String {
@@ -90,37 +86,34 @@ impl Hook for PolicyHook {
     }
 
     fn entries(&self) -> Entries {
-        fixed(self.kind.entries())
-    }
-
-    fn admit(&self, request: &AdmissionRequest, _: Answers) -> Verdict {
-        if !self.kind.concerns(request) {
-            Verdict::default()
-        } else if self.route.mutating {
-            let policy = defaults::apply(self.kind, request, &self.settings, self.new_id);
-            Verdict { mutated: Some(policy), ..Verdict::default() }
-        } else {
-            Verdict::unless(&validation::check(self.kind, request))
-        }
-    }
-}
-
-impl Kind {
-    fn entries(&self) -> Vec<Webhook> {
-        let rules = ["CREATE", "UPDATE"].map(|operation| rule(operation, GROUP, &[self.plural]));
-        vec![Webhook {
-            failure_policy: Some("Fail".into()),
+        let plural = self.kind.plural;
+        let rules = ["CREATE", "UPDATE"].map(|operation| rule(operation, kinds::GROUP, &[plural]));
+        fixed(vec![Webhook {
+            failure_policy: Some(self.settings.karmada_failure_policy.clone()),
             timeout_seconds: Some(3),
             match_conditions: Some(vec![not_finalizing()]),
             // A second call would draw a second permanent id.
             reinvocation_policy: Some("Never".into()),
-            ..webhook(&format!("{}.karmada.mainstay.dev", self.plural), rules)
-        }]
+            ..webhook(&format!("{plural}.karmada.mainstay.dev"), rules)
+        }])
     }
 
-    fn concerns(&self, request: &AdmissionRequest) -> bool {
-        request.group_kind() == (GROUP, self.name)
-            && matches!(request.operation, Operation::Create | Operation::Update)
-            && request.object.is_object()
+    fn admit(&self, request: &AdmissionRequest, _: Answers) -> Verdict {
+        let (kind, version) = (self.kind, self.settings.karmada_version);
+        if !kind.concerns(request) {
+            return Verdict::default();
+        }
+        if self.route.mutating {
+            // A default must not hide a field of the wrong type, and the CRD lets through numbers that Karmada cannot read.
+            if !kind.shape().can_read(&request.object, version) {
+                return Verdict::unless(&kind.shape().errors(&request.object, version));
+            }
+            let policy = defaults::apply(kind, request, &self.settings, self.new_id);
+            return Verdict { mutated: Some(policy), ..Verdict::default() };
+        }
+        Verdict::unless(&match kind.family {
+            Family::Propagation { id_label, .. } => validation::check(kind, id_label, request, version),
+            Family::Override => overrides::check(kind, request, version),
+        })
     }
 }

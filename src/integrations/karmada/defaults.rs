@@ -1,9 +1,10 @@
-//! Fills in what a propagation policy leaves unset.
+//! Fills in what a policy leaves unset.
 
 use serde_json::{Value, json};
 
 use super::{
-    Kind, Settings,
+    Settings, Version,
+    kinds::{Family, Kind},
     policy::{is_divided, is_graceful},
 };
 use crate::{
@@ -12,14 +13,29 @@ use crate::{
 };
 
 const GRACE_PERIOD_SECONDS: i64 = 600;
+/// What Karmada gave every policy up to 1.14.
+const TOLERATION_SECONDS: u32 = 300;
 
 pub fn apply(kind: &Kind, request: &AdmissionRequest, settings: &Settings, new_id: fn() -> String) -> Value {
     let mut policy = request.object.clone();
+    kind.shape().mend(&mut policy, settings.karmada_version);
     for selector in policy.items_mut("/spec/resourceSelectors") {
         if kind.namespaced && selector["namespace"].text().is_empty() {
             selector.set(&["namespace"], request.namespace.as_str().into());
         }
     }
+    let Family::Propagation { id_label, finalizer } = kind.family else { return policy };
+    default_propagation(&mut policy, settings);
+    if request.operation == Operation::Create {
+        policy.set(&["metadata", "labels", id_label], new_id().into());
+        if !policy["metadata"]["finalizers"].items().iter().any(|listed| listed == finalizer) {
+            policy.append(&["metadata", "finalizers"], finalizer.into());
+        }
+    }
+    policy
+}
+
+fn default_propagation(policy: &mut Value, settings: &Settings) {
     for constraint in policy.items_mut("/spec/placement/spreadConstraints") {
         if constraint["spreadByField"].text().is_empty() && constraint["spreadByLabel"].text().is_empty() {
             constraint.set(&["spreadByField"], "cluster".into());
@@ -48,15 +64,13 @@ pub fn apply(kind: &Kind, request: &AdmissionRequest, settings: &Settings, new_i
     {
         failover.set(&["gracePeriodSeconds"], GRACE_PERIOD_SECONDS.into());
     }
-    tolerate(&mut policy, "cluster.karmada.io/not-ready", settings.default_not_ready_toleration_seconds);
-    tolerate(&mut policy, "cluster.karmada.io/unreachable", settings.default_unreachable_toleration_seconds);
-    if request.operation == Operation::Create {
-        policy.set(&["metadata", "labels", kind.id_label], new_id().into());
-        if !policy["metadata"]["finalizers"].items().iter().any(|finalizer| finalizer == kind.finalizer) {
-            policy.append(&["metadata", "finalizers"], kind.finalizer.into());
-        }
+    let stock = (settings.karmada_version < Version::V1_15).then_some(TOLERATION_SECONDS);
+    for (taint, seconds) in [
+        ("cluster.karmada.io/not-ready", settings.default_not_ready_toleration_seconds),
+        ("cluster.karmada.io/unreachable", settings.default_unreachable_toleration_seconds),
+    ] {
+        tolerate(policy, taint, seconds.or(stock));
     }
-    policy
 }
 
 /// The policy's own toleration of the same taint wins, whatever its seconds.

@@ -143,6 +143,7 @@ pub fn is_divided(scheduling_type: Option<&str>) -> bool {
     scheduling_type.is_none_or(|kind| kind == "Divided")
 }
 
+/// `Graciously` is the older spelling.
 pub fn is_graceful(purge_mode: Option<&str>) -> bool {
-    purge_mode.is_none_or(|mode| mode == "Gracefully")
+    purge_mode.is_none_or(|mode| matches!(mode, "Gracefully" | "Graciously"))
 }

@@ -5,8 +5,11 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::{
-    Kind,
-    policy::{Affinity, Behaviour, Constraint, Placement, Policy, Spec, is_divided, is_graceful},
+    Version,
+    kinds::Kind,
+    policy::{
+        Affinity, Behaviour, Constraint, Placement, Policy, ResourceSelector, Spec, is_divided, is_graceful,
+    },
 };
 use crate::{
     api::{
@@ -19,21 +22,24 @@ use crate::{
 
 const NOT_A_KEY: &str = "must be a valid label key";
 
-pub fn check(kind: &Kind, request: &AdmissionRequest) -> FieldErrors {
+pub fn check(kind: &Kind, id_label: &str, request: &AdmissionRequest, version: Version) -> FieldErrors {
     let mut errors = FieldErrors::default();
     let (new, old) = (&request.object, &request.old_object);
-    let [new_id, old_id] = [new, old].map(|policy| &policy["metadata"]["labels"][kind.id_label]);
+    let [new_id, old_id] = [new, old].map(|policy| &policy["metadata"]["labels"][id_label]);
     if request.operation == Operation::Update {
         errors.check(scheduler(new) == scheduler(old), "spec.schedulerName", "cannot be changed");
         errors.check(
             new_id.text() == old_id.text(),
             "metadata.labels",
-            &format!("{} cannot be changed", kind.id_label),
+            &format!("{id_label} cannot be changed"),
         );
     }
-    errors.check(new_id.is_string(), "metadata.labels", &format!("{} is required", kind.id_label));
+    errors.check(new_id.is_string(), "metadata.labels", &format!("{id_label} is required"));
     match parse::<Policy>(new) {
-        Ok(Policy { spec }) => check_spec(&spec, kind.namespaced.then_some(&request.namespace), &mut errors),
+        Ok(Policy { spec }) => {
+            check_spec(&spec, version, &mut errors);
+            check_namespaces(&spec.resource_selectors, kind.confined_to(request, version), &mut errors);
+        }
         Err(unreadable) => return unreadable,
     }
     errors
@@ -45,8 +51,20 @@ fn scheduler(policy: &Value) -> &str {
         .unwrap_or("default-scheduler")
 }
 
-fn check_spec(spec: &Spec, namespace: Option<&String>, errors: &mut FieldErrors) {
-    check_placement(&spec.placement, errors);
+pub fn check_namespaces(selectors: &[ResourceSelector], namespace: Option<&str>, errors: &mut FieldErrors) {
+    for (index, selector) in selectors.iter().enumerate() {
+        if namespace.is_some_and(|namespace| namespace != selector.namespace) {
+            errors.add(
+                &format!("spec.resourceSelectors[{index}].namespace"),
+                "must be the policy's own namespace",
+            );
+        }
+    }
+}
+
+/// A field that only later versions have needs no test of the version: an earlier CRD has dropped it.
+fn check_spec(spec: &Spec, version: Version, errors: &mut FieldErrors) {
+    check_placement(&spec.placement, version, errors);
     if let Some(application) = &spec.failover.application {
         let path = "spec.failover.application";
         errors.check(spec.propagate_deps, "spec.propagateDeps", "must be true for application failover");
@@ -61,21 +79,17 @@ fn check_spec(spec: &Spec, namespace: Option<&String>, errors: &mut FieldErrors)
         errors.check(
             grace.is_some() == is_graceful(application.purge_mode.as_deref()),
             &field,
-            "must be set if, and only if, purgeMode is Gracefully",
+            "must be set if, and only if, purgeMode is Gracefully or Graciously",
         );
-        check_preservation(application, path, errors);
+        if version >= Version::V1_15 {
+            check_preservation(application, path, errors);
+        }
     }
     spec.failover
         .cluster
         .iter()
         .for_each(|cluster| check_preservation(cluster, "spec.failover.cluster", errors));
     for (index, selector) in spec.resource_selectors.iter().enumerate() {
-        if namespace.is_some_and(|namespace| *namespace != selector.namespace) {
-            errors.add(
-                &format!("spec.resourceSelectors[{index}].namespace"),
-                "must be the policy's own namespace",
-            );
-        }
         if spec.preemption == "Always" && selector.name.is_empty() {
             errors.add(
                 &format!("spec.resourceSelectors[{index}].name"),
@@ -102,7 +116,7 @@ fn check_preservation(behaviour: &Behaviour, path: &str, errors: &mut FieldError
     }
 }
 
-fn check_placement(placement: &Placement, errors: &mut FieldErrors) {
+fn check_placement(placement: &Placement, version: Version, errors: &mut FieldErrors) {
     if let Some(affinity) = &placement.cluster_affinity {
         errors.check(
             placement.cluster_affinities.is_empty(),
@@ -142,7 +156,7 @@ fn check_placement(placement: &Placement, errors: &mut FieldErrors) {
         "affinity and antiAffinity must group by different keys",
     );
     for (index, toleration) in placement.cluster_tolerations.iter().enumerate() {
-        if matches!(toleration.operator.as_str(), "Lt" | "Gt") {
+        if version >= Version::V1_18 && matches!(toleration.operator.as_str(), "Lt" | "Gt") {
             errors.add(
                 &format!("spec.placement.clusterTolerations[{index}].operator"),
                 "Lt and Gt are not supported",
@@ -173,7 +187,7 @@ fn check_term(term: &Affinity, path: &str, can_overflow: bool, errors: &mut Fiel
     }
 }
 
-fn check_field_selector(affinity: &Affinity, path: &str, errors: &mut FieldErrors) {
+pub fn check_field_selector(affinity: &Affinity, path: &str, errors: &mut FieldErrors) {
     for expression in affinity.field_selector.iter().flat_map(|selector| &selector.match_expressions) {
         let path = format!("{path}.fieldSelector");
         errors.check(
