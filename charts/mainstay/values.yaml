@@ -46,6 +46,18 @@ ports:
   # Where the API server calls the Service.
   service: 443
 
+karmada:
+  # A Secret with a kubeconfig of Karmada's API server. mainstay then works there alone, and gets no rights in this cluster.
+  kubeconfigSecret: ""
+  # The key of the kubeconfig in that Secret.
+  kubeconfigKey: karmada.config
+  # The Karmada whose rules apply, from "1.14" to "1.18". kubeconfigSecret needs it.
+  version: ""
+  # Where Karmada's API server calls mainstay. The Service's name in this cluster by default.
+  webhookURL: ""
+  # With kubeconfigSecret, what happens to policies while mainstay is away. Use Fail if karmada-webhook does not see them.
+  failurePolicy: Ignore
+
 cnpg:
   # CloudNativePG looks for plugins only in its own namespace, so the plugin's pods run there.
   namespace: cnpg-system

@@ -4,7 +4,10 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::process::{Scratch, program, succeeds};
+use crate::{
+    objects::With,
+    support::process::{Scratch, program, succeeds},
+};
 
 /// Renders a copy of the chart's folder, as someone who vendors it would.
 fn render(values: Value) -> String {
@@ -47,4 +50,31 @@ fn every_render_is_the_same_or_is_refused() {
     );
     let values = json!({"modules": ["cnpg"], "cnpg": {"existingSecrets": true}});
     assert_eq!(render(values.clone()), render(values));
+}
+
+#[test]
+fn karmadas_url_names_the_certificate_and_half_a_set_up_is_refused() {
+    let karmada = json!({"kubeconfigSecret": "access", "version": "1.17"});
+    let values = json!({"modules": ["karmada"], "certManager": {"enabled": true}, "karmada": karmada});
+    for (given, url, name) in [
+        ("", "https://mainstay.default.svc:443", r#"dnsNames: ["mainstay.default.svc"]"#),
+        ("https://a.example/hooks", "https://a.example/hooks", r#"dnsNames: ["a.example"]"#),
+        ("https://192.0.2.1:9443", "https://192.0.2.1:9443", r#"ipAddresses: ["192.0.2.1"]"#),
+        ("https://[2001:db8::1]", "https://[2001:db8::1]", r#"ipAddresses: ["2001:db8::1"]"#),
+    ] {
+        let text = render(values.with(json!({"karmada": {"webhookURL": given}})));
+        assert!(text.contains(&format!("\"--webhook-url={url}\"")) && text.contains(name), "{text}");
+    }
+    for (change, message) in [
+        (json!({"modules": ["karmada", "releases"]}), "needs modules: [karmada]"),
+        (json!({"karmada": {"version": ""}}), "needs karmada.version"),
+        (
+            json!({"karmada": {"kubeconfigSecret": "", "webhookURL": "https://a"}}),
+            "needs karmada.kubeconfigSecret",
+        ),
+    ] {
+        let refused = with_helm(values.with(change), |helm| helm.output().unwrap());
+        assert!(String::from_utf8_lossy(&refused.stderr).contains(message), "{refused:?}");
+    }
+    assert!(render(json!({"karmada": null})).contains("--webhook-owner=mainstay"));
 }

@@ -11,6 +11,25 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* The Secret with Karmada's kubeconfig, or nothing. An upgrade with --reuse-values may lack the whole section. */}}
+{{- define "mainstay.karmadaSecret" -}}
+{{- with .Values.karmada }}
+{{- if and .kubeconfigSecret (ne (join "," $.Values.modules) "karmada") }}
+{{- fail "karmada.kubeconfigSecret needs modules: [karmada], since the other modules would act on Karmada's API server" }}
+{{- else if and .kubeconfigSecret (not .version) }}
+{{- fail "karmada.kubeconfigSecret needs karmada.version, such as \"1.18\"" }}
+{{- else if and .webhookURL (not .kubeconfigSecret) }}
+{{- fail "karmada.webhookURL needs karmada.kubeconfigSecret" }}
+{{- end }}
+{{- .kubeconfigSecret }}
+{{- end }}
+{{- end }}
+
+{{/* Karmada's API server has no Service of this cluster to look up, so it needs a URL. */}}
+{{- define "mainstay.karmadaURL" -}}
+{{ .Values.karmada.webhookURL | default (printf "https://mainstay.%s.svc:%v" .Release.Namespace .Values.ports.service) }}
+{{- end }}
+
 {{/* Takes a list: the root, a name, and optionally a namespace. It ends inside the labels. */}}
 {{- define "mainstay.metadata" -}}
 {{- $root := first . -}}

@@ -48,7 +48,11 @@ kind: Certificate
 {{ include "mainstay.metadata" (list . "mainstay-serving" .Release.Namespace) }}
 spec:
   secretName: mainstay-serving
-  dnsNames: [mainstay.{{ .Release.Namespace }}.svc]
+  {{- $host := printf "mainstay.%s.svc" .Release.Namespace }}
+  {{- if include "mainstay.karmadaSecret" . }}
+  {{- $host = (include "mainstay.karmadaURL" . | urlParse).hostname }}
+  {{- end }}
+  {{ regexMatch "^[0-9.]+$|:" $host | ternary "ipAddresses" "dnsNames" }}: [{{ quote $host }}]
   privateKey: {algorithm: ECDSA}
   issuerRef: {name: mainstay-ca}
 {{- end }}

@@ -1,8 +1,12 @@
 {{- $values := .Values -}}
+{{- $karmada := include "mainstay.karmadaSecret" . -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "mainstay.metadata" (list . "mainstay" .Release.Namespace) }}
   {{- $reach := printf "%v:%v" ($values.certManager.enabled | ternary "cert-manager" "own") $values.ports.service }}
+  {{- if $karmada }}
+  {{- $reach = print $reach ":" (include "mainstay.karmadaURL" .) }}
+  {{- end }}
   {{- $before := lookup "apps/v1" "Deployment" .Release.Namespace "mainstay" | dig "metadata" "annotations" "mainstay.dev/reach" $reach }}
   annotations:
     mainstay.dev/reach: {{ quote $reach }}
@@ -18,12 +22,16 @@ spec:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
     {{- end }}
   {{- include "mainstay.workload" (list . "operator") | nindent 2 }}
+      {{- if $karmada }}
+      automountServiceAccountToken: false
+      {{- else }}
       serviceAccountName: mainstay
+      {{- end }}
       {{- $tolerations := $values.tolerations }}
       {{- if $values.hostNetwork }}
       hostNetwork: true
-      # The cluster's DNS needs the network add-on too.
-      dnsPolicy: Default
+      # The cluster's DNS needs the network add-on too, but Karmada's kubeconfig names a Service.
+      dnsPolicy: {{ empty $karmada | ternary "Default" "ClusterFirstWithHostNet" }}
       {{- range list "node.kubernetes.io/not-ready" "node.kubernetes.io/network-unavailable" "node-role.kubernetes.io/control-plane" "node.cilium.io/agent-not-ready" }}
       {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists" "effect" "NoSchedule") }}
       {{- end }}
@@ -36,11 +44,21 @@ spec:
             - run
             - --enable={{ join "," $values.modules }}
             - --cni={{ $values.cni }}
-            - --namespace={{ .Release.Namespace }}
             - --metrics-addr={{ $values.listenAddress }}:{{ $values.ports.metrics }}
             - --webhook-addr={{ $values.listenAddress }}:{{ $values.ports.webhook }}
+            {{- if $karmada }}
+            # Karmada copies other namespaces to every member cluster.
+            - --namespace=karmada-system
+            - {{ print "--webhook-url=" (include "mainstay.karmadaURL" .) | quote }}
+            - --karmada-failure-policy={{ $values.karmada.failurePolicy }}
+            {{- else }}
+            - --namespace={{ .Release.Namespace }}
             - --webhook-service-port={{ $values.ports.service }}
             - --webhook-owner=mainstay
+            {{- end }}
+            {{- with ($values.karmada).version }}
+            - --karmada-version={{ . }}
+            {{- end }}
             - --shutdown-delay=5s
             {{- if $values.certManager.enabled }}
             - --tls-dir=/tls
@@ -62,6 +80,9 @@ spec:
             {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            {{- if $karmada }}
+            - {name: KUBECONFIG, value: {{ print "/karmada/" $values.karmada.kubeconfigKey | quote }}}
+            {{- end }}
             {{- with $values.apiServer.host }}
             - {name: KUBERNETES_SERVICE_HOST, value: {{ quote . }}}
             - {name: KUBERNETES_SERVICE_PORT, value: {{ quote $values.apiServer.port }}}
@@ -77,6 +98,9 @@ spec:
           {{- $sources := dict "releases" $values.releaseVolume }}
           {{- if $values.certManager.enabled }}
           {{- $_ := set $sources "tls" (dict "secret" (dict "secretName" "mainstay-serving")) }}
+          {{- end }}
+          {{- with $karmada }}
+          {{- $_ := set $sources "karmada" (dict "secret" (dict "secretName" .)) }}
           {{- end }}
           {{- with $values.registry.caConfigMap }}
           {{- $_ := set $sources "trust" (dict "configMap" (dict "name" .)) }}
