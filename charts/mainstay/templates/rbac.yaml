@@ -1,3 +1,4 @@
+{{- if not (include "mainstay.karmadaSecret" .) -}}
 {{- $modules := .Values.modules -}}
 # An uninstall deletes rights before the pods have stopped. These three objects stay, so that the leader can still hand
 # the Lease over, and the next install need not wait for it to run out.
@@ -94,4 +95,5 @@ kind: ClusterRoleBinding
 {{ include "mainstay.metadata" (list $ $name) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role }}}
 subjects: [{kind: ServiceAccount, name: mainstay, namespace: {{ $.Release.Namespace | quote }}}]
+{{- end }}
 {{- end }}

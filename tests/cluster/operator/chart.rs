@@ -29,12 +29,17 @@ const HOME: &str = "mainstay-system";
 impl World {
     #[track_caller]
     fn helm(&self, command: &str, values: Value) -> String {
+        self.helm_in(HOME, command, values)
+    }
+
+    #[track_caller]
+    fn helm_in(&self, namespace: &str, command: &str, values: Value) -> String {
         let _ = std::os::unix::fs::symlink(
             concat!(env!("CARGO_MANIFEST_DIR"), "/charts/mainstay"),
             self.scratch.path.join(".chart"),
         );
         self.scratch.write(".values.json", values.to_string());
-        self.tool(&format!("helm {command} mainstay ./.chart -n {HOME} -f .values.json"))
+        self.tool(&format!("helm {command} mainstay ./.chart -n {namespace} -f .values.json"))
     }
 
     /// Applies the chart's RBAC for the modules and CNI in these flags, and answers the account's kubeconfig.
@@ -79,10 +84,12 @@ impl World {
         };
         let arguments: Vec<String> = pod["containers"][0]["args"].items().iter().map(place).collect();
         let has_token = pod["automountServiceAccountToken"] != false;
-        let kubeconfig = if has_token {
-            self.plane().account_kubeconfig(namespace, pod["serviceAccountName"].text())
-        } else {
-            root
+        let given =
+            pod["containers"][0]["env"].items().iter().find(|variable| variable["name"] == "KUBECONFIG");
+        let kubeconfig = match given {
+            Some(variable) => root.join(variable["value"].text().trim_start_matches('/')),
+            None if has_token => self.plane().account_kubeconfig(namespace, pod["serviceAccountName"].text()),
+            None => root,
         };
         let environment = [("KUBECONFIG", &*kubeconfig), ("MAINSTAY_RELEASE_DIR", &self.scratch.path)];
         let mut process = Process::start(
@@ -285,6 +292,48 @@ fn its_options_are_valid_objects_and_an_upgrade_mends_the_crds_and_keeps_the_key
         .output()
         .unwrap();
     assert!(!typo.status.success() && String::from_utf8_lossy(&typo.stderr).contains("/modules/0"));
+}
+
+#[test]
+fn it_runs_in_a_host_cluster_against_karmadas_api_server() {
+    let (host, karmada) = (bare_cluster(), World::on(ControlPlane::start()));
+    let [(_, refused), ..] = refusable(&karmada);
+    karmada.api.create_as("setup", &namespace("karmada-system"));
+    let names = |w: &World, kinds: &str| w.kubectl(&format!("get {kinds} -A -o name"));
+    let namespaces = names(&karmada, "namespaces");
+    // As the how-to page has it.
+    let rights =
+        host.helm_in("karmada-system", "template -s templates/rbac.yaml", json!({"modules": ["karmada"]}));
+    karmada
+        .kubectl(&format!("-n karmada-system apply -f {}", host.scratch.write(".rights", rights).display()));
+    let kubeconfig = karmada.plane().account_kubeconfig("karmada-system", "mainstay");
+    host.kubectl(&format!(
+        "-n {HOME} create secret generic access --from-file=karmada.config={}",
+        kubeconfig.display()
+    ));
+
+    // No DNS runs here, so the URL has the Service's address, which is known only once it exists.
+    let port = free_port();
+    let values = json!({
+        "modules": ["karmada"],
+        "ports": {"metrics": free_port(), "webhook": port, "service": port},
+        "karmada": {"kubeconfigSecret": "access", "version": "1.16"},
+    });
+    host.helm("install --wait --timeout=2m", values.clone());
+    let address = host.api.get(&Objects { ns: HOME.into() }.service("mainstay"))["spec"]["clusterIP"].take();
+    let url = format!("https://{}:{port}", address.text());
+    host.helm("upgrade --wait --timeout=2m", values.with(json!({"karmada": {"webhookURL": url}})));
+    let pod = host.run_pod(HOME, "mainstay");
+    eventually("Karmada's API server calls it", || try_create(&karmada, &refused).0 == 403);
+    let later_rule = json!({"spreadConstraints": null, "clusterTolerations": [{"operator": "Lt"}]});
+    assert_eq!(try_create(&karmada, &refused.with(json!({"spec": {"placement": later_rule}}))).0, 201);
+    assert_eq!(names(&karmada, "namespaces"), namespaces);
+    let kinds = "crds,serviceaccounts,roles,clusterroles,leases,mutatingwebhookconfigurations,validatingwebhookconfigurations";
+    assert!(!names(&host, kinds).contains("mainstay"), "{}", names(&host, kinds));
+
+    // What an uninstall leaves on Karmada's API server blocks nothing.
+    drop(pod);
+    assert_eq!(try_create(&karmada, &refused).0, 201);
 }
 
 fn every_option() -> Value {
