@@ -22,6 +22,13 @@ fn number(text: &str) -> Option<Number> {
     if !text.starts_with(|first: char| first.is_ascii_digit() || "+-.".contains(first)) {
         return None;
     }
+    // After a leading dot, an underscore counts only between two digits.
+    let joins_digits = |(left, right): (&str, &str)| {
+        left.ends_with(|c: char| c.is_ascii_digit()) && right.starts_with(|c: char| c.is_ascii_digit())
+    };
+    if text.starts_with('.') && !text.split('_').zip(text.split('_').skip(1)).all(joins_digits) {
+        return None;
+    }
     let plain = text.replace('_', "");
     integer(&plain).or_else(|| float(plain.parse().ok()?))
 }
@@ -36,9 +43,13 @@ fn integer(text: &str) -> Option<Number> {
         _ => (10, unsigned),
     };
     if digits.starts_with(['+', '-']) {
-        return None;
+        // Only `0b` may stand before the sign.
+        return i64::from_str_radix(text.strip_prefix("0b")?, 2).ok().map(Number::from);
     }
     let magnitude = i128::from(u64::from_str_radix(digits, radix).ok()?);
+    if text.starts_with('+') && magnitude > i64::MAX.into() {
+        return None;
+    }
     Number::from_i128(if text.starts_with('-') { -magnitude } else { magnitude })
 }
 

@@ -25,6 +25,7 @@ fn read_by_both(spec: &str) -> Value {
 #[test]
 fn unquoted_scalars() {
     let scalars = r#"0644 0o644 089 0x1F -0x1f 0b101 1_000 1e3 1.10 +5 -0 .5 5. 1e-3 1e400 0x 1__0 _1 - + . 1.2.3 0.0 00 1E3 -inf +nan
+        0b-1 .5_0 ._5 .5_ +0xFFFFFFFFFFFFFFFF
         yes on y Y off N oN tRue = 12:30 2024-01-02 2001-12-14T21:59:43Z "yes" '1' 9007199254740993 << Null0"#;
     let list: String =
         scalars.split_whitespace().filter(|text| *text != "-").map(|text| format!("  - {text}\n")).collect();
