@@ -210,7 +210,7 @@ fn compare(version: &str, cases: &[Case]) -> Vec<String> {
         let field = theirs.as_ref().err().and_then(|denial| first_field(denial));
         let names_field =
             field.is_none_or(|field| ours.as_ref().is_err_and(|denial| denial.contains(&field)));
-        if !(is_same && names_field) && !is_exempt {
+        if !(is_exempt || is_same && names_field) {
             failures.push(difference("mainstay alone", policy, theirs, &ours));
         }
     }

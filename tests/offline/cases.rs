@@ -1,10 +1,11 @@
 //! Whole admission chains through `mainstay admit`. Karmada's cases were recorded from karmada-webhook;
-//! Rancher's are model-labelled from rancher/webhook's source.
+//! Rancher's are model-labelled from rancher/webhook's source, and `rancher.rs` holds them against the real program's answers.
 
 use mainstay::util::json::Json;
 use serde_json::Value;
 
 use super::admit::admit;
+use crate::support::operator::mainstay;
 
 pub const KARMADA: &str = include_str!("../data/cases/karmada.jsonl");
 pub const RANCHER: &str = include_str!("../data/cases/rancher.jsonl");
@@ -28,6 +29,14 @@ pub fn run(case: &Value) -> Value {
     });
     let object = &case[if case["operation"] == "DELETE" { "oldObject" } else { "object" }];
     admit(object, case["state"].items(), &flags.iter().map(String::as_str).collect::<Vec<_>>())
+}
+
+/// Runs the first command that a page shows, and checks the output below it.
+pub fn check_sample(page: &str) {
+    let sample = page.split("```console\n$ mainstay ").nth(1).unwrap().split("```").next().unwrap();
+    let (arguments, printed) = sample.split_once('\n').unwrap();
+    let output = mainstay("unused".as_ref(), &arguments.split(' ').collect::<Vec<_>>());
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), printed);
 }
 
 /// `<uuid>` and `<any>` stand for any string.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     admit::{admit, mutated},
-    cases::{KARMADA, named},
+    cases::{KARMADA, check_sample, named},
 };
 use crate::{
     objects::With,
@@ -130,9 +130,5 @@ fn tolerations_are_added_when_asked_for() {
 
 #[test]
 fn the_reference_page_shows_real_output() {
-    let page = include_str!("../../docs/reference/karmada.md");
-    let sample = page.split("```console\n$ mainstay ").nth(1).unwrap().split("```").next().unwrap();
-    let (arguments, printed) = sample.split_once('\n').unwrap();
-    let output = mainstay("unused".as_ref(), &arguments.split(' ').collect::<Vec<_>>());
-    assert_eq!(String::from_utf8(output.stdout).unwrap(), printed);
+    check_sample(include_str!("../../docs/reference/karmada.md"));
 }

@@ -1,19 +1,13 @@
-//! Rancher's provisioning clusters, beyond the cases.
+//! Rancher's provisioning clusters, through `mainstay admit`.
 
+pub mod generated;
+
+use generated::{DENIED, Generated, HASH, TEMPLATE, TOO_OLD, answer, cluster, content};
 use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
-use super::cases::{RANCHER, named, run};
+use super::cases::{RANCHER, check_sample, named, run};
 use crate::objects::{Objects, With};
-
-pub const TEMPLATE: &str = "defaultPodSecurityAdmissionConfigurationTemplateName";
-
-pub fn cluster(objects: &Objects, spec: Value) -> Value {
-    objects
-        .object("provisioning.cattle.io/v1", "Cluster", "shop")
-        .with(json!({"spec": {"kubernetesVersion": "v1.31.4+rke2r1", "rkeConfig": {}}}))
-        .with(json!({"spec": spec}))
-}
 
 pub fn template() -> Value {
     let mut case = named(RANCHER, "create-template-rke2-prepends-arg-appends-file");
@@ -27,6 +21,42 @@ pub fn judge(old: Option<Value>, new: Value) -> Value {
     run(
         &json!({"operation": operation, "user": {"username": "alice"}, "denyAccess": true, "state": [template()], "object": cluster(&fleet, new), "oldObject": old}),
     )
+}
+
+#[test]
+fn the_verdicts_and_stored_clusters_are_the_real_webhooks() {
+    let Generated { templates, mut cases } = generated::generated();
+    for case in &mut cases {
+        let is_named = |template: &&Value| template["metadata"]["name"] == case["object"]["spec"][TEMPLATE];
+        case["state"] = templates.iter().filter(is_named).cloned().collect();
+    }
+    let cases = [generated::written(), cases].concat();
+    let recorded: Vec<&str> = include_str!("../data/recorded/rancher.txt").lines().collect();
+    assert_eq!(recorded.len(), cases.len());
+    let (mut differences, mut untouched) = (Vec::new(), 0);
+    for (case, expected) in cases.iter().zip(recorded) {
+        let result = run(case);
+        if answer(case, (result["allowed"] == true).then_some(&result["object"])) != expected {
+            println!("{expected}: {case}\n  gave {result}");
+            differences.push(case["name"].text());
+        }
+        let keeps_spec = content(&result["object"])["spec"] == content(&case["oldObject"])["spec"];
+        untouched += usize::from(keeps_spec && !expected.ends_with(DENIED));
+    }
+    assert_eq!(differences, [TOO_OLD]);
+    assert!(untouched >= 50, "only {untouched} updates would show a needless restart");
+}
+
+#[test]
+fn what_git_leaves_out_comes_back_exactly_as_it_is_stored() {
+    let mut stored = judge(None, json!({TEMPLATE: "strict"}))["object"].take();
+    assert!(stored.pointer(HASH).is_some());
+    stored["spec"]["rkeConfig"]["machineSelectorFiles"][0]["fileSources"][0]["configMap"] =
+        json!({"name": ""});
+    assert_eq!(
+        judge(Some(stored["spec"].clone()), json!({TEMPLATE: "strict"}))["object"]["spec"],
+        stored["spec"]
+    );
 }
 
 #[test]
@@ -173,4 +203,9 @@ fn an_etcd_only_restore_and_the_local_cluster_are_checked_too() {
     ] {
         assert!(run(&case)["message"].text().contains(text), "{text}");
     }
+}
+
+#[test]
+fn the_reference_page_shows_real_output() {
+    check_sample(include_str!("../../docs/reference/rancher.md"));
 }

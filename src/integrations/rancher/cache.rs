@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     pod_security,
-    pod_security::{Fault, File, Spec, Template},
+    pod_security::{Fault, File, Secret, Spec, Template},
 };
 use crate::{
     api::object_id::ObjectId,
@@ -36,9 +36,10 @@ const SNAPSHOT: WatchedKind =
     WatchedKind::cluster("rke.cattle.io", "v1", "ETCDSnapshot", "etcdsnapshots", snapshot).in_namespaces();
 pub const CLUSTER: WatchedKind =
     WatchedKind::cluster("provisioning.cattle.io", "v1", "Cluster", "clusters", cluster).in_namespaces();
-/// Watched by label, so only mainstay's own are held, and of those only a hash.
+/// Watched by label, so only mainstay's own are held, and of those only hashes.
 pub const PSA_SECRET: WatchedKind =
-    WatchedKind::cluster("", "v1", "Secret", "secrets", secret).in_namespaces();
+    WatchedKind::cluster("", "v1", "Secret", "secrets", |object| Record::Secret(Secret::of(object)))
+        .in_namespaces();
 
 pub const WATCHED_KINDS: [&WatchedKind; 6] =
     [&TEMPLATE, &MANAGEMENT_CLUSTER, &FEATURE, &SNAPSHOT, &CLUSTER, &PSA_SECRET];
@@ -69,19 +70,11 @@ pub struct SavedSpec {
 
 #[derive(PartialEq)]
 pub struct Cluster {
-    /// Makes each update of the spec a change, and so a reconcile.
-    generation: Option<i64>,
     /// `None` if its Pod Security is not mainstay's concern.
     pub pod_security: Option<Spec>,
     /// What it expects its Secret to hold.
     pub mounted_hashes: Vec<String>,
-}
-
-#[derive(Clone, PartialEq)]
-pub struct Secret {
-    pub hash: String,
-    pub authorized_cluster: String,
-    pub is_backed_up: bool,
+    pub reads_secret: bool,
 }
 
 #[derive(Default)]
@@ -103,11 +96,12 @@ impl State {
         Self { synced: true, has_listed_clusters: true, records: inputs.iter().filter_map(reduce).collect() }
     }
 
-    pub fn pod_security_file(&self, spec: &Spec) -> Result<Option<File>, Fault> {
-        match self.get(&TEMPLATE, "", &spec.template) {
-            Some(Record::Template(template)) => pod_security::file(spec, Some(template)),
-            _ => pod_security::file(spec, None),
-        }
+    pub fn pod_security_file(&self, namespace: &str, spec: &Spec) -> Result<Option<File>, Fault> {
+        let template = match self.get(&TEMPLATE, "", &spec.template) {
+            Some(Record::Template(template)) => Some(template),
+            _ => None,
+        };
+        pod_security::file(spec, template, self.secret_of(namespace, &spec.name))
     }
 
     pub fn has_management_cluster(&self, name: &str) -> bool {
@@ -131,8 +125,9 @@ impl State {
         if let Record::Cluster(cluster) = self.records.get(id)? { Some(cluster) } else { None }
     }
 
-    pub fn secret(&self, namespace: &str, name: &str) -> Option<&Secret> {
-        if let Record::Secret(secret) = self.get(&PSA_SECRET, namespace, name)? { Some(secret) } else { None }
+    pub fn secret_of(&self, namespace: &str, cluster: &str) -> Option<&Secret> {
+        let record = self.get(&PSA_SECRET, namespace, &pod_security::secret_name(cluster))?;
+        if let Record::Secret(secret) = record { Some(secret) } else { None }
     }
 
     fn get(&self, watched: &WatchedKind, namespace: &str, name: &str) -> Option<&Record> {
@@ -164,17 +159,8 @@ fn saved_spec(metadata: &str) -> Option<SavedSpec> {
 
 fn cluster(object: &Value) -> Record {
     Record::Cluster(Box::new(Cluster {
-        generation: object["metadata"]["generation"].as_i64(),
         pod_security: pod_security::applies(object).then(|| Spec::of(object)),
-        mounted_hashes: pod_security::mounted(object).into_iter().map(|(_, hash)| hash.into()).collect(),
+        mounted_hashes: pod_security::mounted_hashes(object).map(String::from).collect(),
+        reads_secret: pod_security::reads_secret(object),
     }))
-}
-
-fn secret(object: &Value) -> Record {
-    let content = BASE64_STANDARD.decode(object["data"][pod_security::KEY].text()).unwrap_or_default();
-    Record::Secret(Secret {
-        hash: pod_security::hash(&content),
-        authorized_cluster: object["metadata"]["annotations"][pod_security::AUTHORIZED].text().into(),
-        is_backed_up: object["metadata"]["labels"][pod_security::BACKUP_LABEL] == "true",
-    })
 }

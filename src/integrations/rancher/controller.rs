@@ -1,21 +1,21 @@
 //! Fills the Rancher caches, and writes each cluster's Pod Security Secret from the stored cluster.
-//! Admission writes nothing, so a denied request or a dry run leaves no trace.
+//! Admission writes nothing, so a denied request or a dry run leaves no trace. Nothing here writes to a cluster.
 
 mod step;
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use step::{Observed, Step};
+use step::{Observed, Pending, Step};
 use tokio::task::JoinSet;
 
 use super::{
     Shared,
     cache::{CLUSTER, PSA_SECRET, State, TEMPLATE, WATCHED_KINDS},
     pod_security,
-    pod_security::{File, Spec},
+    pod_security::{File, Secret},
 };
 use crate::{
     api::object_id::ObjectId,
@@ -36,8 +36,10 @@ const MANAGED_LABEL: &str = "mainstay.dev/pod-security";
 struct Context {
     shared: Arc<Shared>,
     client: Client,
-    /// Clusters whose Secret is upstream's and differs from the template. It waits for their next update.
-    inherited: Mutex<HashSet<ObjectId>>,
+    /// Clusters that have been seen to read their Secret, with the file that each mounted. The Secret goes when they
+    /// stop, even if it is upstream's.
+    readers: Mutex<HashMap<ObjectId, Option<File>>>,
+    pending: Mutex<HashMap<ObjectId, Pending>>,
 }
 
 pub fn start(
@@ -48,7 +50,7 @@ pub fn start(
     tasks: &mut JoinSet<()>,
 ) {
     tasks.spawn(watch(shared.clone(), client.clone(), controller.queue(), readiness));
-    let context = Arc::new(Context { shared, client, inherited: Mutex::default() });
+    let context = Arc::new(Context { shared, client, readers: Mutex::default(), pending: Mutex::default() });
     tasks.spawn(controller.run(reconcile, |context| all_keys(&context.shared.state.lock()), context));
 }
 
@@ -101,75 +103,107 @@ fn all_keys(state: &State) -> Vec<ObjectId> {
 
 /// `id` is a provisioning cluster, which may be gone.
 async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, ApiError> {
-    let name = format!("{}{}", id.name(), pod_security::SECRET_SUFFIX);
-    let is_inherited = context.inherited.lock().contains(&id);
-    let observed = Observed::of(&context.shared.state.lock(), &id, &name, is_inherited);
-    let has_unwatched_secret = observed.needs_lookup() && context.secrets(&id).get(&name).await?.is_some();
-    match observed.next_step(has_unwatched_secret) {
-        Step::Nothing => {}
-        Step::WriteSecret(file) => context.write_secret(&id, &name, &file).await?,
-        Step::Remount => context.remount(&id).await?,
-        Step::Inherit => drop(context.inherited.lock().insert(id)),
-        Step::DeleteSecret => {
-            context.delete_secret(&id, &name).await?;
-            context.inherited.lock().remove(&id);
+    let earlier = context.readers.lock().get(&id).cloned();
+    let observed = Observed::of(&context.shared.state.lock(), &id, earlier.clone().flatten());
+    if observed.is_read {
+        context.readers.lock().insert(id.clone(), observed.mounted_file.clone());
+    }
+    let Some(step) = observed.next_step(earlier.is_some()) else {
+        context.pending.lock().remove(&id);
+        return Ok(Action::await_change());
+    };
+    let name = pod_security::secret_name(id.name());
+    let live = context.secrets(&id).get(&name).await?;
+    let version = live.as_ref().map_or("", |live| live["metadata"]["resourceVersion"].text());
+    let now = Instant::now();
+    let pending = Pending::after(context.pending.lock().remove(&id), &step, version, now);
+    let remaining = pending.remaining(now);
+    context.pending.lock().insert(id.clone(), pending);
+    if !remaining.is_zero() {
+        return Ok(Action::requeue(remaining));
+    }
+    match (step, live) {
+        (Step::Write(file), live) => context.write_secret(&id, &name, live, &file).await?,
+        (Step::Adopt(file), Some(live)) => context.adopt_secret(&id, &name, &live, &file).await?,
+        (Step::Adopt(_), None) => {}
+        (Step::Delete, live) => {
+            if let Some(live) = live {
+                context.delete_secret(&id, &name, &live).await?;
+            }
+            context.readers.lock().remove(&id);
         }
     }
+    context.pending.lock().remove(&id);
     Ok(Action::await_change())
 }
 
 impl Context {
-    /// The cluster is read afresh, since its cache may be behind that of the Secrets.
-    async fn delete_secret(&self, id: &ObjectId, name: &str) -> Result<(), ApiError> {
-        let Some(live) = self.secrets(id).get(name).await?.filter(|live| is_marked_for(live, id)) else {
-            return Ok(());
-        };
-        let cluster = self.client.api(&CLUSTER.resource(), id.namespace()).get(id.name()).await?;
-        if cluster.is_some_and(|cluster| !pod_security::mounted(&cluster).is_empty()) {
-            return Ok(());
-        }
-        tracing::info!(cluster = %id, "deleting the Pod Security Secret");
-        self.secrets(id)
-            .delete(name, json!({"uid": live["metadata"]["uid"]}), Propagation::Background)
-            .await
-            .map(drop)
-    }
-
     fn secrets(&self, cluster: &ObjectId) -> DynamicApi {
         self.client.api(&PSA_SECRET.resource(), cluster.namespace())
     }
 
-    async fn write_secret(&self, id: &ObjectId, name: &str, file: &File) -> Result<(), ApiError> {
-        let live = self.secrets(id).get(name).await?;
+    /// The cluster as it is now, since its cache may be behind that of the Secrets. Null if it is gone.
+    async fn live_cluster(&self, id: &ObjectId) -> Result<Value, ApiError> {
+        Ok(self.client.api(&CLUSTER.resource(), id.namespace()).get(id.name()).await?.unwrap_or_default())
+    }
+
+    /// The label brings the Secret into the cache, where admission sees that its hash need not move.
+    async fn adopt_secret(
+        &self,
+        id: &ObjectId,
+        name: &str,
+        live: &Value,
+        file: &File,
+    ) -> Result<(), ApiError> {
+        if !is_marked_for(live, id) || !Secret::of(live).has_settings_of(file) {
+            return Ok(());
+        }
+        let metadata = json!({"labels": {MANAGED_LABEL: "true"}, "resourceVersion": live["metadata"]["resourceVersion"]});
+        self.secrets(id).patch(name, &json!({"metadata": metadata})).await.map(drop)
+    }
+
+    async fn delete_secret(&self, id: &ObjectId, name: &str, live: &Value) -> Result<(), ApiError> {
+        let is_shared = Secret::of(live).clusters.iter().any(|cluster| cluster != id.name());
+        if is_shared || !is_marked_for(live, id) || pod_security::reads_secret(&self.live_cluster(id).await?)
+        {
+            return Ok(());
+        }
+        tracing::info!(cluster = %id, "deleting the Pod Security Secret");
+        let unchanged =
+            json!({"uid": live["metadata"]["uid"], "resourceVersion": live["metadata"]["resourceVersion"]});
+        self.secrets(id).delete(name, unchanged, Propagation::Background).await.map(drop)
+    }
+
+    async fn write_secret(
+        &self,
+        id: &ObjectId,
+        name: &str,
+        live: Option<Value>,
+        file: &File,
+    ) -> Result<(), ApiError> {
         if live.as_ref().is_some_and(|live| !is_marked_for(live, id)) {
             return Err(ApiError::new(
                 Class::Denied,
                 format!("Secret {name} exists and is not marked for this cluster"),
             ));
         }
-        let secret = json!({
+        if !pod_security::mounted_hashes(&self.live_cluster(id).await?).any(|hash| hash == file.hash) {
+            return Ok(());
+        }
+        let mut clusters = live.as_ref().map(|live| Secret::of(live).clusters).unwrap_or_default();
+        if !clusters.iter().any(|cluster| cluster == id.name()) {
+            clusters.push(id.name().into());
+        }
+        let mut secret = json!({
             "apiVersion": "v1",
             "kind": "Secret",
-            "metadata": {"name": name, "labels": {MANAGED_LABEL: "true", pod_security::BACKUP_LABEL: "true"}, "annotations": {pod_security::AUTHORIZED: id.name()}},
+            "metadata": {"name": name, "labels": {MANAGED_LABEL: "true", pod_security::BACKUP_LABEL: "true"}, "annotations": {pod_security::AUTHORIZED: clusters.join(",")}},
             "data": {pod_security::KEY: BASE64_STANDARD.encode(&file.content)},
         });
         tracing::info!(cluster = %id, "writing the Pod Security Secret");
-        self.secrets(id).apply(name, &secret).await.map(drop)
-    }
-
-    /// The template has changed. The cluster's hash moves first, and its Secret follows.
-    async fn remount(&self, id: &ObjectId) -> Result<(), ApiError> {
-        let clusters = self.client.api(&CLUSTER.resource(), id.namespace());
-        let Some(live) = clusters.get(id.name()).await?.filter(pod_security::applies) else { return Ok(()) };
-        let mut cluster = live.clone();
-        let file = self.shared.state.lock().pod_security_file(&Spec::of(&cluster));
-        if file.and_then(|file| pod_security::mount(&mut cluster, file.as_ref())).is_err() || cluster == live
-        {
-            return Ok(());
-        }
-        tracing::info!(cluster = %id, "bringing the cluster up to its Pod Security template");
-        cluster.remove_at("/metadata", "managedFields");
-        clusters.update(id.name(), &cluster).await.map(drop)
+        let Some(live) = live else { return self.secrets(id).create(&secret).await.map(drop) };
+        secret.set(&["metadata", "resourceVersion"], live["metadata"]["resourceVersion"].clone());
+        self.secrets(id).patch(name, &secret).await.map(drop)
     }
 }
 
@@ -183,6 +217,6 @@ fn cluster_of(id: &ObjectId) -> Option<ObjectId> {
 }
 
 fn is_marked_for(secret: &Value, cluster: &ObjectId) -> bool {
-    secret["metadata"]["annotations"][pod_security::AUTHORIZED] == cluster.name()
+    Secret::of(secret).clusters.iter().any(|name| name == cluster.name())
         || secret["metadata"]["labels"][MANAGED_LABEL].is_string()
 }

@@ -176,8 +176,8 @@ fn mutate(mut review: Review) -> Verdict {
     if pod_security::applies(&cluster) && !pod_security::is_too_old(&cluster) {
         match review
             .cache
-            .pod_security_file(&Spec::of(&cluster))
-            .and_then(|file| pod_security::mount(&mut cluster, file.as_ref()))
+            .pod_security_file(&request.namespace, &Spec::of(&cluster))
+            .and_then(|file| pod_security::mount(&mut cluster, review.old, file.as_ref()))
         {
             Ok(warning) => review.verdict.warnings.extend(warning),
             Err(fault) => review.fault(fault),
@@ -236,7 +236,7 @@ fn validate(mut review: Review) -> Verdict {
 
 fn check_pod_security(review: &mut Review) {
     if pod_security::applies(review.new) {
-        match review.cache.pod_security_file(&Spec::of(review.new)) {
+        match review.cache.pod_security_file(&review.request.namespace, &Spec::of(review.new)) {
             Ok(file) => pod_security::check_mounted(review.new, file.as_ref())
                 .into_iter()
                 .for_each(|fault| review.fault(fault)),
