@@ -135,7 +135,7 @@ fn any_map(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 
-fn any_maps(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+pub(super) fn any_maps(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"type": "array", "maxItems": 100, "items": any_map(generator)})
 }
 

@@ -156,15 +156,15 @@ fn node(spec: &Value) -> &str {
     spec["nodeName"].as_str().or_else(|| spec.pointer(TARGET)?.as_str()).unwrap_or_default()
 }
 
-fn condition<'a>(pod: &'a Value, kind: &str) -> &'a Value {
+pub fn condition<'a>(pod: &'a Value, kind: &str) -> &'a Value {
     pod["status"]["conditions"].items().iter().find(|found| found["type"] == kind).unwrap_or(&Value::Null)
 }
 
-fn time(text: &Value) -> Option<Timestamp> {
+pub fn time(text: &Value) -> Option<Timestamp> {
     text.as_str()?.parse().ok()
 }
 
-fn restarts(container: &Value) -> u64 {
+pub fn restarts(container: &Value) -> u64 {
     container["restartCount"].as_u64().unwrap_or(0).min(u32::MAX.into())
 }
 
@@ -187,7 +187,7 @@ fn exit(ended: &Value) -> Option<String> {
     Some(format!("exit code {}{reason}", ended["exitCode"].as_i64()?))
 }
 
-fn fault(pod: &Value, containers: &[&Value]) -> Option<String> {
+pub fn fault(pod: &Value, containers: &[&Value]) -> Option<String> {
     let scheduled = condition(pod, "PodScheduled");
     if scheduled["status"] == "False" {
         return Some(said(scheduled));
