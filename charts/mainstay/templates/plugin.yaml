@@ -11,6 +11,18 @@ spec:
   {{- include "mainstay.workload" (list . "plugin") | nindent 2 }}
       automountServiceAccountToken: false
       tolerations: {{ toJson $values.tolerations }}
+      {{- if not $values.affinity }}
+      # Failover stops while no plugin pod answers, so one lost node must not take them all.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: DoNotSchedule
+          nodeTaintsPolicy: Honor
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "mainstay.selector" "plugin" | nindent 14 }}
+      {{- end }}
       containers:
         - {{ include "mainstay.container" . | indent 10 | trim }}
           resources:
