@@ -5,6 +5,7 @@ pub mod condition;
 pub mod field_error;
 pub mod names;
 pub mod object_id;
+pub mod postgres_sidecar;
 pub mod quantity;
 pub mod spread;
 pub mod subnet;
@@ -39,6 +40,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         subnet::Subnet::crd(),
         spread::PodSubnetTopologySpread::crd(),
         spread::PodSubnetTopologySpreadTable::crd(),
+        postgres_sidecar::PostgresSidecar::crd(),
     ]
 }
 

@@ -177,7 +177,7 @@ impl Parts {
             let context = subnets::controller::Context {
                 shared: subnets.clone(),
                 client: client.clone(),
-                events,
+                events: events.clone(),
                 metrics: metrics.clone(),
                 cloud,
                 proven: Default::default(),
@@ -190,6 +190,11 @@ impl Parts {
         if modules.contains(&Module::Rancher) {
             let listed = readiness.part("listing Rancher's objects");
             rancher::controller::start(rancher.clone(), client.clone(), controller(), listed, services);
+        }
+        let cnpg = Arc::new(cnpg::Shared::default());
+        if modules.contains(&Module::Cnpg) {
+            let listed = readiness.part("listing PostgresSidecars and CloudNativePG's Clusters");
+            cnpg::controller::start(cnpg.clone(), client.clone(), events, controller(), listed, services);
         }
 
         let certificates = Arc::new(Certificates::default());
@@ -215,6 +220,7 @@ impl Parts {
             subnets,
             holder_of: Arc::new(move |id, _| releases.holder_of(id)),
             rancher,
+            cnpg,
             karmada: options.karmada,
             new_policy_id: karmada::random_id,
         };

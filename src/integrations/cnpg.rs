@@ -1,12 +1,30 @@
-//! The rules of the CloudNativePG plugin, which adds one sidecar to each PostgreSQL instance. The gRPC
-//! services and the admission hooks both call these.
+//! Sidecars for CloudNativePG's instances.
+//!
+//! An unreachable plugin stops failover, so the plugin needs nothing but the Cluster that it is handed. The
+//! operator copies each PostgresSidecar onto the Clusters that name it, as their [`assignment`].
 
+mod assignment;
+pub mod cache;
+pub mod controller;
+mod definition;
 pub mod hooks;
-pub mod inject;
+mod inject;
+mod instance;
 mod parameters;
+mod rollout;
 pub mod server;
+mod status;
 
 pub use inject::inject;
-pub use parameters::{Invalid, apply_defaults, field_errors, validate, validate_change};
+pub use parameters::{Invalid, apply_defaults, field_errors, validate_change};
+use parking_lot::Mutex;
+use tokio::sync::watch;
 
 pub const PLUGIN: &str = "sidecar.mainstay.dev";
+
+#[derive(Default)]
+pub struct Shared {
+    pub state: Mutex<cache::State>,
+    /// Fires after each change to the state.
+    pub changed: watch::Sender<()>,
+}

@@ -21,6 +21,7 @@ pub struct Caches {
     pub subnets: Arc<subnets::Shared>,
     pub holder_of: HolderOf,
     pub rancher: Arc<rancher::Shared>,
+    pub cnpg: Arc<cnpg::Shared>,
     pub karmada: karmada::Settings,
     pub new_policy_id: fn() -> String,
 }
@@ -50,6 +51,10 @@ impl Caches {
                 state: rancher::cache::State::from_files(state).into(),
                 ..Default::default()
             }),
+            cnpg: Arc::new(cnpg::Shared {
+                state: cnpg::cache::State::from_files(state).into(),
+                ..Default::default()
+            }),
             karmada,
             new_policy_id: karmada::random_id,
         })
@@ -62,7 +67,7 @@ impl Caches {
                 Module::Releases => vec![Arc::new(GuardHook(self.holder_of.clone()))],
                 Module::Karmada => karmada::hooks(&self.karmada, self.new_policy_id),
                 Module::Rancher => rancher::hooks::all(&self.rancher),
-                Module::Cnpg => cnpg::hooks::all(),
+                Module::Cnpg => cnpg::hooks::all(&self.cnpg),
             }
         };
         let mut hooks: Hooks =

@@ -1,74 +1,65 @@
-//! The plugin's defaulting and validation as admission hooks, since CloudNativePG never calls the RPCs for them.
+//! Admission for Clusters and PostgresSidecars. CloudNativePG never calls a plugin's RPCs for that.
+
+mod clusters;
+mod definitions;
 
 use std::sync::Arc;
 
-use super::{PLUGIN, apply_defaults, field_errors, validate_change};
+use futures::{FutureExt, future::BoxFuture};
+use serde_json::Value;
+
+use super::{
+    Shared,
+    cache::{CLUSTER, DEFINITION},
+};
 use crate::{
-    api::object_id::GroupKind,
+    api::object_id::ObjectId,
     webhook::{
-        Entries, Hook, Hooks, Route,
-        configuration::{Webhook, match_condition, rule, webhook},
-        fixed,
-        review::{AdmissionRequest, Answers, Operation, Verdict},
+        Entries, Hook, Hooks, Route, fixed,
+        review::{AdmissionRequest, Answers, Verdict},
     },
 };
 
-const CLUSTER: GroupKind = ("postgresql.cnpg.io", "Cluster");
-
-pub fn all() -> Hooks {
-    vec![
-        Arc::new(ClusterHook(Route { name: "cnpg-mutate", path: "/mutate-cnpg-cluster", mutating: true })),
-        Arc::new(ClusterHook(Route {
-            name: "cnpg-validate",
-            path: "/validate-cnpg-cluster",
-            mutating: false,
-        })),
-    ]
+pub fn all(shared: &Arc<Shared>) -> Hooks {
+    let routes = [
+        Route { name: "cnpg-mutate", path: "/mutate-cnpg-cluster", mutating: true },
+        Route { name: "cnpg-validate", path: "/validate-cnpg-cluster", mutating: false },
+    ];
+    routes.into_iter().map(|route| Arc::new(SidecarHook { route, shared: shared.clone() }) as _).collect()
 }
 
-struct ClusterHook(Route);
+struct SidecarHook {
+    route: Route,
+    shared: Arc<Shared>,
+}
 
-impl Hook for ClusterHook {
+impl Hook for SidecarHook {
     fn route(&self) -> Route {
-        self.0
+        self.route
     }
 
     fn entries(&self) -> Entries {
-        fixed(entries())
+        fixed(
+            [clusters::entry()].into_iter().chain((!self.route.mutating).then(definitions::entry)).collect(),
+        )
     }
 
     fn admit(&self, request: &AdmissionRequest, _: Answers) -> Verdict {
-        if !concerns(request) {
-            Verdict::default()
-        } else if self.0.mutating {
-            let mut cluster = request.object.clone();
-            apply_defaults(&mut cluster);
-            Verdict { mutated: Some(cluster), ..Verdict::default() }
-        } else {
-            Verdict::unless(&field_errors(&validate_change(&request.old_object, &request.object)))
+        let state = self.shared.state.lock();
+        match (request.group_kind(), self.route.mutating) {
+            (kind, true) if kind == CLUSTER.kind => clusters::mutate(request, &state),
+            (kind, false) if kind == CLUSTER.kind => clusters::validate(request, &state),
+            (kind, false) if kind == DEFINITION.kind => definitions::validate(request, &state),
+            _ => Verdict::default(),
         }
     }
-}
 
-/// The same test as `concerns`, so that with mainstay away, all but a change to the plugin's entry
-/// goes through, and so does turning the plugin off.
-fn entries() -> Vec<Webhook> {
-    let names_plugin = format!(
-        "has(object.spec) && has(object.spec.plugins) && object.spec.plugins.exists(p, p.name == '{PLUGIN}' && (!has(p.enabled) || p.enabled))"
-    );
-    let changes_plugins = "oldObject == null || !has(oldObject.spec.plugins) || !has(object.spec.plugins) || oldObject.spec.plugins != object.spec.plugins";
-    let rules = ["CREATE", "UPDATE"].map(|operation| rule(operation, CLUSTER.0, &["clusters"]));
-    vec![Webhook {
-        failure_policy: Some("Fail".into()),
-        match_conditions: Some(vec![
-            match_condition("names-plugin", names_plugin),
-            match_condition("changes-plugins", changes_plugins),
-        ]),
-        ..webhook("clusters.cnpg.mainstay.dev", rules)
-    }]
-}
+    fn started(&self) -> BoxFuture<'_, ()> {
+        async { drop(self.shared.changed.subscribe().wait_for(|()| self.shared.state.lock().synced).await) }
+            .boxed()
+    }
 
-fn concerns(request: &AdmissionRequest) -> bool {
-    let is_unchanged = request.object["spec"]["plugins"] == request.old_object["spec"]["plugins"];
-    request.group_kind() == CLUSTER && request.operation != Operation::Delete && !is_unchanged
+    fn on_stored(&self, id: &ObjectId, object: &Value) {
+        self.shared.state.lock().store(id, object);
+    }
 }

@@ -2,18 +2,22 @@
 
 use serde_json::Value;
 
-use super::PLUGIN;
+use super::{
+    PLUGIN,
+    definition::{MOST_PER_CLUSTER, TABLESPACE},
+};
 use crate::{
     api::{field_error::FieldErrors, names::is_subdomain},
-    util::json::Json,
+    util::{digest::Digest, json::Json},
 };
 
 pub const DATA_ROOT: &str = "/var/lib/postgresql";
 pub const CONTROLLER_PATH: &str = "/controller";
-/// CloudNativePG takes a claim with this in its name for a tablespace's, and rolls the pods for ever.
-const TABLESPACE: &str = "-tbs-";
+/// Lists PostgresSidecars. All other parameters describe one more sidecar, in place.
+const DEFINITIONS: &str = "sidecars";
 const PULL_POLICY: &str = "Always";
-const NAMES: [&str; 12] = [
+const NAMES: [&str; 13] = [
+    DEFINITIONS,
     "pvc",
     "image",
     "secretName",
@@ -47,6 +51,8 @@ pub fn field_errors(invalid: &[Invalid]) -> FieldErrors {
 
 /// Valid parameters, with their defaults. What is empty is not wanted.
 pub struct Sidecar<'a> {
+    /// Of the parameters as they were written.
+    pub revision: Digest,
     pub name: &'a str,
     pub image: &'a str,
     pub pull_policy: &'a str,
@@ -65,27 +71,43 @@ fn is_enabled(entry: &Value) -> bool {
     entry["name"] == PLUGIN && entry["enabled"] != false
 }
 
-fn entry(cluster: &Value) -> Option<(usize, &Value)> {
+/// The enabled entry, and its position.
+pub fn entry(cluster: &Value) -> Option<(usize, &Value)> {
     cluster["spec"]["plugins"].items().iter().enumerate().find(|(_, entry)| is_enabled(entry))
 }
 
+/// The PostgresSidecars that the entry names, even while it is disabled.
+pub fn definitions(cluster: &Value) -> Vec<String> {
+    let entry = cluster["spec"]["plugins"].items().iter().find(|entry| entry["name"] == PLUGIN);
+    let list = entry.and_then(|entry| entry["parameters"][DEFINITIONS].as_str());
+    list.into_iter().flat_map(|list| list.split(',')).map(|name| name.trim().into()).collect()
+}
+
+/// The pull policy says nothing, since it may be left from a default.
+fn has_inline_sidecar(entry: &Value) -> bool {
+    let is_given = |name: &&str| !entry["parameters"][name].is_null();
+    !is_given(&DEFINITIONS)
+        || NAMES.into_iter().filter(is_given).any(|name| !matches!(name, DEFINITIONS | "imagePullPolicy"))
+}
+
 pub fn apply_defaults(cluster: &mut Value) {
-    for entry in cluster
-        .items_mut("/spec/plugins")
-        .iter_mut()
-        .filter(|entry| is_enabled(entry) && entry["parameters"]["imagePullPolicy"].is_null())
-    {
+    for entry in cluster.items_mut("/spec/plugins").iter_mut().filter(|entry| {
+        is_enabled(entry) && has_inline_sidecar(entry) && entry["parameters"]["imagePullPolicy"].is_null()
+    }) {
         entry.set(&["parameters", "imagePullPolicy"], PULL_POLICY.into());
     }
 }
 
-/// `None` if the plugin is absent or disabled.
+/// `None` if the plugin is absent or disabled, or only names PostgresSidecars.
 pub fn validate(cluster: &Value) -> Result<Option<Sidecar<'_>>, Vec<Invalid>> {
     let Some((position, entry)) = entry(cluster) else { return Ok(None) };
     let parameters = &entry["parameters"];
     let given = |name: &str, default: &'static str| parameters[name].as_str().unwrap_or(default);
     let command = parameters["command"].as_str().map(serde_json::from_str::<Vec<String>>).transpose();
+    let (is_inline, definitions) = (has_inline_sidecar(entry), definitions(cluster));
+    let written = parameters.as_object().into_iter().flatten().filter(|(name, _)| *name != DEFINITIONS);
     let sidecar = Sidecar {
+        revision: Digest::of(written.flat_map(|(name, value)| [name.as_str(), value.text()])),
         name: given("containerName", "sidecar"),
         image: given("image", ""),
         pull_policy: given("imagePullPolicy", PULL_POLICY),
@@ -113,7 +135,7 @@ pub fn validate(cluster: &Value) -> Result<Option<Sidecar<'_>>, Vec<Invalid>> {
     let rules = [
         ("pvc", claim.is_empty() || is_subdomain(claim), "must be a claim's name"),
         ("pvc", !claim.contains(TABLESPACE), "cannot contain -tbs-"),
-        ("image", !image.is_empty(), "cannot be empty"),
+        ("image", !image.is_empty() || !is_inline, "cannot be empty"),
         ("image", !image.contains(char::is_whitespace), "cannot contain white space"),
         ("secretName", !secret_name.is_empty() || secret_key.is_empty(), "cannot be empty"),
         ("secretName", secret_name.is_empty() || is_subdomain(secret_name), "must be a Secret's name"),
@@ -153,6 +175,12 @@ pub fn validate(cluster: &Value) -> Result<Option<Sidecar<'_>>, Vec<Invalid>> {
             matches!(sidecar.data_access, "none" | "readOnly" | "readWrite"),
             "must be none, readOnly or readWrite",
         ),
+        (
+            DEFINITIONS,
+            definitions.iter().all(|name| is_subdomain(name)),
+            "must be names of PostgresSidecars, with commas between",
+        ),
+        (DEFINITIONS, definitions.len() <= MOST_PER_CLUSTER, "cannot have more than 8 names"),
     ];
     let broken = rules.into_iter().filter(|(_, holds, _)| !holds).map(|(name, _, message)| (name, message));
     let keys = parameters.as_object().into_iter().flatten();
@@ -179,16 +207,16 @@ pub fn validate(cluster: &Value) -> Result<Option<Sidecar<'_>>, Vec<Invalid>> {
             message: "is listed twice",
         });
     }
-    if invalid.is_empty() { Ok(Some(sidecar)) } else { Err(invalid) }
+    if invalid.is_empty() { Ok(is_inline.then_some(sidecar)) } else { Err(invalid) }
 }
 
-/// The claim is fixed once set, for as long as the plugin stays enabled.
+/// The claim is fixed once set, for as long as there is a sidecar that the parameters describe.
 pub fn validate_change(old: &Value, new: &Value) -> Vec<Invalid> {
     let mut invalid = validate(new).err().unwrap_or_default();
     if let Some(((_, before), (position, after))) = entry(old).zip(entry(new)) {
         let claim = before["parameters"]["pvc"].text();
         let was_usable = is_subdomain(claim) && !claim.contains(TABLESPACE);
-        if was_usable && claim != after["parameters"]["pvc"].text() {
+        if was_usable && has_inline_sidecar(after) && claim != after["parameters"]["pvc"].text() {
             invalid.push(about_parameter(position, after, "pvc", "cannot be changed"));
         }
     }

@@ -40,6 +40,13 @@ fn input(object: Value) -> Input {
     Input { origin: String::new(), id: ObjectId::of(kind, &object), object }
 }
 
+fn postgres_sidecar() -> Value {
+    let container = json!({"name": "a", "image": "i", "ports": [{"containerPort": 1}], "env": [{"name": "A"}], "volumeMounts": [{"name": "v", "mountPath": "/v"}]});
+    let spec =
+        json!({"containers": [container], "volumes": [{"name": "v", "emptyDir": {"sizeLimit": "1Gi"}}]});
+    json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": "PostgresSidecar", "metadata": {"name": "x"}, "spec": spec})
+}
+
 fn seeds() -> impl Strategy<Value = Value> {
     let object = |api_version: &str, kind: &str, spec: Value| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "x", "annotations": {}}, "spec": spec});
     let terms = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchFields": [{"key": "a"}]}]}}});
@@ -60,6 +67,12 @@ fn seeds() -> impl Strategy<Value = Value> {
             "Cluster",
             json!({"plugins": [{"name": PLUGIN, "parameters": {"image": "i", "cpu": "1", "command": "[]"}}]}),
         ),
+        object(
+            "postgresql.cnpg.io/v1",
+            "Cluster",
+            json!({"plugins": [{"name": PLUGIN, "parameters": {"sidecars": "x"}}]}),
+        ),
+        postgres_sidecar(),
     ];
     let recorded: Vec<Value> =
         cases().into_iter().map(|mut case| case["object"].take()).filter(Value::is_object).collect();
@@ -100,17 +113,15 @@ proptest! {
         let flags = Flags::parse_from(["", "--cni", BACKENDS[backend].name, "--default-not-ready-toleration-seconds=5"]);
         let subnet = |zone| json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": "Subnet", "metadata": {"name": zone}, "spec": {"availabilityZone": zone}, "status": {"enable": true, "availableIPNum": 9}});
         let spread = json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": "PodSubnetTopologySpread", "metadata": {"namespace": "n", "name": "s"}, "spec": {"subnets": {"a": {}, "b": {}}, "enablePodTopologySpread": true}});
-        let caches = Caches::from_files(&[subnet("a"), subnet("b"), spread].map(input), "own".into(), flags.subnets, flags.karmada).unwrap();
+        let caches = Caches::from_files(&[subnet("a"), subnet("b"), spread, postgres_sidecar()].map(input), "own".into(), flags.subnets, flags.karmada).unwrap();
         let hooks = Caches { holder_of: Arc::new(|_, label| Some(label.into())), rancher: RANCHER.clone(), new_policy_id: || "id".into(), ..caches }.hooks(&MODULES);
         let mut object = seed.clone();
         damage.into_iter().for_each(|(walk, value)| corrupt(&mut object, &walk, value));
-        if let Ok(Some(sidecar)) = crate::integrations::cnpg::validate(&object) {
-            let mut pod = json!({"metadata": {"labels": {"cnpg.io/podRole": "instance"}}, "spec": {"containers": [{"name": "postgres"}], "initContainers": object}});
-            _ = crate::integrations::cnpg::inject(&mut pod, &sidecar);
-            let once = pod.clone();
-            _ = crate::integrations::cnpg::inject(&mut pod, &sidecar);
-            prop_assert_eq!(pod, once);
-        }
+        let mut pod = json!({"metadata": {"labels": {"cnpg.io/podRole": "instance"}}, "spec": {"containers": [{"name": "postgres"}], "initContainers": object}});
+        _ = cnpg::inject(&mut pod, &object);
+        let once = pod.clone();
+        _ = cnpg::inject(&mut pod, &object);
+        prop_assert_eq!(pod, once);
         for operation in [Operation::Create, Operation::Update, Operation::Delete] {
             let request = |object: &Value| AdmissionRequest {
                 kind: Kind { group: split_api_version(seed["apiVersion"].text()).0.into(), kind: seed["kind"].text().into() },

@@ -1,5 +1,7 @@
 //! The CloudNativePG plugin, with grpcurl as the client.
 
+mod definitions;
+
 use std::process::Command;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -60,8 +62,7 @@ pub struct Client(pub Vec<String>);
 
 impl Client {
     pub fn try_call(&self, method: &str, request: Value) -> Result<Value, String> {
-        let protos =
-            ["identity", "operator", "lifecycle", "adapter"].map(|name| format!("-proto={name}.proto"));
+        let protos = ["identity", "operator", "lifecycle"].map(|name| format!("-proto={name}.proto"));
         let mut command = Command::new(program("grpcurl"));
         command.arg(concat!("-import-path=", env!("CARGO_MANIFEST_DIR"), "/proto")).args(protos).args([
             "-connect-timeout=3",
@@ -227,43 +228,21 @@ fn each_rpc_gives_what_its_protocol_expects() {
     ] {
         assert_eq!(client.hook(operation, cluster, pod), Ok(Value::Null));
     }
-    for service in ["cnpgi.operator.v1.Operator", "cnpgi.adapter.v1.Operator"] {
-        assert_eq!(
-            client.call(&format!("{service}/ValidateClusterCreate"), json!({"definition": bytes(&cluster)})),
-            json!({})
-        );
-        let errors = &client.call(
-            &format!("{service}/ValidateClusterChange"),
-            json!({"old_cluster": bytes(&cluster), "new_cluster": bytes(&bad)}),
-        )["validationErrors"];
-        let at = |name: &str| json!(["spec", "plugins", "1", "parameters", name]);
-        assert_eq!(
-            errors,
-            &json!([{"pathComponents": at("image"), "message": "cannot be empty"}, {"pathComponents": at("pvc"), "value": "other", "message": "cannot be changed"}])
-        );
-        assert!(
-            client
-                .try_call(&format!("{service}/MutateCluster"), json!({"definition": "ew=="}))
-                .unwrap_err()
-                .contains("not a JSON object")
-        );
-    }
-    let mutate = |service: &str| {
-        patch_of(&client.call(&format!("{service}/MutateCluster"), json!({"definition": bytes(&cluster)})))
-    };
+    let rpc = |name: &str| format!("cnpgi.operator.v1.Operator/{name}");
+    assert_eq!(client.call(&rpc("ValidateClusterCreate"), json!({"definition": bytes(&cluster)})), json!({}));
+    let change = json!({"old_cluster": bytes(&cluster), "new_cluster": bytes(&bad)});
+    let at = |name: &str| json!(["spec", "plugins", "1", "parameters", name]);
     assert_eq!(
-        mutate("cnpgi.operator.v1.Operator"),
+        client.call(&rpc("ValidateClusterChange"), change)["validationErrors"],
+        json!([{"pathComponents": at("image"), "message": "cannot be empty"}, {"pathComponents": at("pvc"), "value": "other", "message": "cannot be changed"}])
+    );
+    let mutate =
+        |definition: String| client.try_call(&rpc("MutateCluster"), json!({"definition": definition}));
+    assert!(mutate("ew==".into()).unwrap_err().contains("not a JSON object"));
+    assert_eq!(
+        patch_of(&mutate(bytes(&cluster)).unwrap()),
         json!([{"op": "add", "path": "/spec/plugins/1/parameters/imagePullPolicy", "value": "Always"}])
     );
-    assert_eq!(
-        cluster.with(mutate("cnpgi.adapter.v1.Operator")),
-        with_entry(&cluster, json!({"parameters": {"imagePullPolicy": "Always"}}))
-    );
-    let merge = patch_of(&client.call(
-        "cnpgi.adapter.v1.Operator/MutatePod",
-        json!({"cluster_definition": bytes(&cluster), "pod_definition": bytes(&pod)}),
-    ));
-    assert_eq!(pod.with(merge), patched);
 }
 
 #[test]

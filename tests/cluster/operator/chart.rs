@@ -41,8 +41,9 @@ impl World {
     pub fn grant_charts_rights(&self, flags: &[&str]) -> PathBuf {
         let given = |name: &str| flags.iter().find_map(|flag| flag.strip_prefix(name));
         let modules: Vec<&str> = given("--enable=").unwrap_or("releases,subnets").split(',').collect();
+        let for_cnpg = if modules.contains(&"cnpg") { " -s templates/plugin-rbac.yaml" } else { "" };
         let rules = self.helm(
-            "template -s templates/rbac.yaml",
+            &format!("template -s templates/rbac.yaml{for_cnpg}"),
             json!({"modules": modules, "cnpg": {"existingSecrets": true}, "cni": given("--cni=").unwrap_or("none")}),
         );
         self.api.apply_as("setup", &namespace(HOME));

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 use tonic::{Request, Response, Status, service::Routes};
 
 use super::wire::cnpgi::{
-    adapter::v1 as adapter,
     identity::v1 as identity,
     operator::{
         v1 as operator,
@@ -38,10 +37,6 @@ pub fn routes(metrics: Arc<Metrics>) -> axum::Router {
     Routes::new(identity::identity_server::IdentityServer::new(plugin.clone()))
         .add_service(
             operator::operator_server::OperatorServer::new(plugin.clone())
-                .max_decoding_message_size(MESSAGE_BYTES),
-        )
-        .add_service(
-            adapter::operator_server::OperatorServer::new(plugin.clone())
                 .max_decoding_message_size(MESSAGE_BYTES),
         )
         .add_service(
@@ -78,15 +73,6 @@ impl Plugin {
             })
         })
     }
-
-    fn mutate_cluster(&self, definition: &[u8], diff: Diff) -> Answer<Patch> {
-        self.answer("MutateCluster", || {
-            let before = object("the Cluster", definition)?;
-            let mut after = before.clone();
-            cnpg::apply_defaults(&mut after);
-            Ok(patch(&before, &after, diff))
-        })
-    }
 }
 
 fn object(what: &str, bytes: &[u8]) -> Result<Value, Status> {
@@ -96,39 +82,18 @@ fn object(what: &str, bytes: &[u8]) -> Result<Value, Status> {
         .ok_or_else(|| Status::invalid_argument(format!("{what} is not a JSON object")))
 }
 
-/// An empty patch for invalid parameters would strip the sidecar and roll every instance, so it is an error.
-fn inject(cluster: &[u8], pod: &[u8], diff: Diff) -> Result<Patch, Status> {
+fn inject(cluster: &[u8], pod: &[u8]) -> Result<Patch, Status> {
     let (cluster, before) = (object("the Cluster", cluster)?, object("the object", pod)?);
-    let sidecar = cnpg::validate(&cluster)
-        .map_err(|invalid| Status::invalid_argument(cnpg::field_errors(&invalid).to_string()))?;
     let mut after = before.clone();
-    sidecar
-        .iter()
-        .try_for_each(|sidecar| cnpg::inject(&mut after, sidecar))
-        .map_err(Status::invalid_argument)?;
-    Ok(patch(&before, &after, diff))
+    cnpg::inject(&mut after, &cluster).map_err(Status::invalid_argument)?;
+    Ok(patch(&before, &after))
 }
 
-type Diff = fn(&Value, &Value) -> Value;
-
-fn patch(before: &Value, after: &Value, diff: Diff) -> Patch {
-    Patch { json_patch: if before == after { Vec::new() } else { diff(before, after).to_string().into() } }
-}
-
-fn operations(before: &Value, after: &Value) -> Value {
-    json!(json_patch::diff(before, after))
-}
-
-/// The rules change only lists directly under `spec`, which a merge patch replaces whole.
-fn merge(before: &Value, after: &Value) -> Value {
-    let changed =
-        after["spec"].as_object().into_iter().flatten().filter(|(key, value)| before["spec"][key] != **value);
-    json!({"spec": changed.map(|(key, value)| (key.clone(), value.clone())).collect::<Value>()})
-}
-
-fn capabilities(rpcs: &[Rpc]) -> Answer<operator::Capabilities> {
-    let capability = |rpc: &Rpc| operator::Capability { rpc: Some(operator::Rpc { r#type: (*rpc).into() }) };
-    Ok(Response::new(operator::Capabilities { capabilities: rpcs.iter().map(capability).collect() }))
+fn patch(before: &Value, after: &Value) -> Patch {
+    let operations = json_patch::diff(before, after);
+    Patch {
+        json_patch: if operations.is_empty() { Vec::new() } else { json!(operations).to_string().into() },
+    }
 }
 
 #[tonic::async_trait]
@@ -138,8 +103,7 @@ impl identity::identity_server::Identity for Plugin {
             name: PLUGIN.into(),
             version: env!("CARGO_PKG_VERSION").into(),
             display_name: "mainstay sidecar".into(),
-            description: "Adds one sidecar, with an optional volume and secret, to each PostgreSQL instance"
-                .into(),
+            description: "Adds sidecars and their volumes to each PostgreSQL instance".into(),
             license: env!("CARGO_PKG_LICENSE").into(),
             license_url: "https://www.apache.org/licenses/LICENSE-2.0".into(),
             maturity: "alpha".into(),
@@ -163,7 +127,8 @@ impl identity::identity_server::Identity for Plugin {
 #[tonic::async_trait]
 impl operator::operator_server::Operator for Plugin {
     async fn get_capabilities(&self, _: Request<Empty>) -> Answer<operator::Capabilities> {
-        capabilities(&RPCS)
+        let capability = |rpc: Rpc| operator::Capability { rpc: Some(operator::Rpc { r#type: rpc.into() }) };
+        Ok(Response::new(operator::Capabilities { capabilities: RPCS.map(capability).into() }))
     }
 
     async fn validate_cluster_create(&self, request: Request<Cluster>) -> Answer<Validation> {
@@ -179,31 +144,11 @@ impl operator::operator_server::Operator for Plugin {
     }
 
     async fn mutate_cluster(&self, request: Request<Cluster>) -> Answer<Patch> {
-        Plugin::mutate_cluster(self, &request.get_ref().definition, operations)
-    }
-}
-
-#[tonic::async_trait]
-impl adapter::operator_server::Operator for Plugin {
-    async fn get_capabilities(&self, _: Request<Empty>) -> Answer<operator::Capabilities> {
-        capabilities(&[&RPCS[..], &[Rpc::MutatePod]].concat())
-    }
-
-    async fn validate_cluster_create(&self, request: Request<Cluster>) -> Answer<Validation> {
-        operator::operator_server::Operator::validate_cluster_create(self, request).await
-    }
-
-    async fn validate_cluster_change(&self, request: Request<ClusterChange>) -> Answer<Validation> {
-        operator::operator_server::Operator::validate_cluster_change(self, request).await
-    }
-
-    async fn mutate_cluster(&self, request: Request<Cluster>) -> Answer<Patch> {
-        Plugin::mutate_cluster(self, &request.get_ref().definition, merge)
-    }
-
-    async fn mutate_pod(&self, request: Request<adapter::Pod>) -> Answer<Patch> {
-        self.answer("MutatePod", || {
-            inject(&request.get_ref().cluster_definition, &request.get_ref().pod_definition, merge)
+        self.answer("MutateCluster", || {
+            let before = object("the Cluster", &request.get_ref().definition)?;
+            let mut after = before.clone();
+            cnpg::apply_defaults(&mut after);
+            Ok(patch(&before, &after))
         })
     }
 }
@@ -222,7 +167,7 @@ impl lifecycle::operator_lifecycle_server::OperatorLifecycle for Plugin {
         // A live pod's containers cannot be added to.
         self.answer("LifecycleHook", || match hook.operation_type {
             Some(operation) if OPERATIONS.contains(&operation.r#type()) => {
-                inject(&hook.cluster_definition, &hook.object_definition, operations)
+                inject(&hook.cluster_definition, &hook.object_definition)
             }
             _ => Ok(Patch::default()),
         })
