@@ -1,1 +1,3 @@
 //! CloudNativePG's manager.
+
+mod on_nodes;
