@@ -77,7 +77,7 @@ rules:
   {{- if has "rancher" $modules }}
   - {apiGroups: [management.cattle.io], resources: [clusters, features, podsecurityadmissionconfigurationtemplates], verbs: [list, watch]}
   - {apiGroups: [rke.cattle.io], resources: [etcdsnapshots], verbs: [list, watch]}
-  - {apiGroups: [provisioning.cattle.io], resources: [clusters], verbs: [get, list, watch, update]}
+  - {apiGroups: [provisioning.cattle.io], resources: [clusters], verbs: [get, list, watch]}
   # Pod Security Secrets and S3 credentials are in whatever namespaces hold clusters.
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
