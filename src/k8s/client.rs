@@ -75,7 +75,12 @@ impl Client {
         let login = Arc::new(Login::new(config));
         // Settings that can never work are refused at the start.
         transport::transport(&login.config)?;
-        let shared = Arc::new(Shared { login, lockout: Default::default(), metrics: metrics.clone() });
+        let shared = Arc::new(Shared {
+            login,
+            lockout: Default::default(),
+            metrics: metrics.clone(),
+            is_cut_off: Default::default(),
+        });
         Ok(Self::with_pools(host, shared, timeouts))
     }
 

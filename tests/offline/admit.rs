@@ -121,7 +121,7 @@ fn the_constraint_counts_the_pod_and_is_never_doubled() {
     };
     let everyone = constrained(json!({"maxSkew": 2}), &pod());
     let selector = json!({"matchLabels": {"mainstay.dev/subnet-spread": "s"}});
-    let expected = json!([{"maxSkew": 2, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector}]);
+    let expected = json!([{"maxSkew": 2, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": selector, "nodeTaintsPolicy": "Honor"}]);
     assert_eq!(everyone["spec"]["topologySpreadConstraints"], expected);
     assert_eq!(everyone["metadata"]["labels"]["mainstay.dev/subnet-spread"], "s");
 

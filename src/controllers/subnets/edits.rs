@@ -85,7 +85,9 @@ fn constrain(pod: &mut Value, name: &str, spread: &Spread) {
         pod.set(&["metadata", "labels", SPREAD_LABEL], name.into());
         json!({"matchLabels": {SPREAD_LABEL: name}})
     });
-    let constraint = json!({"maxSkew": spec.max_skew, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": spec.when_unsatisfiable, "labelSelector": selector});
+    let constraint = json!({"maxSkew": spec.max_skew, "topologyKey": ZONE_LABEL, "whenUnsatisfiable": spec.when_unsatisfiable, "labelSelector": selector,
+        // Or a zone whose nodes are dead or cordoned would count as empty, and stop the others at `maxSkew`.
+        "nodeTaintsPolicy": "Honor"});
     pod.append(&["spec", "topologySpreadConstraints"], constraint);
 }
 

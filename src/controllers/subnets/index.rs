@@ -42,6 +42,8 @@ pub struct Index {
     gated: BTreeSet<ObjectId>,
     /// What is wrong with each PodSubnetTopologySpread that is invalid.
     invalid: HashMap<ObjectId, String>,
+    /// The namespaces that hold one, or did.
+    with_spreads: HashSet<String>,
 }
 
 pub fn pool_name(subnet: &Subnet) -> &str {
@@ -68,6 +70,7 @@ impl Index {
             nodes: HashMap::new(),
             gated: BTreeSet::new(),
             invalid: HashMap::new(),
+            with_spreads: HashSet::new(),
         }
     }
 
@@ -83,7 +86,10 @@ impl Index {
                 self.track_pod(id, old.as_ref().and_then(as_pod), new.as_ref().and_then(as_pod))
             }
             Some(Record::Node(_)) => self.track_node(id.name(), old.as_ref(), new.as_ref()),
-            Some(Record::Spread(_)) => self.validate(vec![id.clone()]),
+            Some(Record::Spread(_)) => {
+                self.with_spreads.insert(id.namespace().into());
+                self.validate(vec![id.clone()])
+            }
             Some(Record::Subnet(_)) => self.measure(id.name()),
             Some(Record::Pool(_)) => self.measure_each(self.subnets_of_pool(id.name()).cloned().collect()),
             Some(Record::Reserved(_)) => self.measure_each(self.supply.subnets.keys().cloned().collect()),
@@ -213,6 +219,10 @@ impl Index {
 
     pub fn spread(&self, namespace: &str, name: &str) -> Option<&Arc<Spread>> {
         if let Record::Spread(spread) = self.get(&SPREAD, namespace, name)? { Some(spread) } else { None }
+    }
+
+    pub fn has_had_spreads(&self, namespace: &str) -> bool {
+        self.with_spreads.contains(namespace)
     }
 
     pub fn invalidity(&self, spread: &ObjectId) -> Option<&str> {

@@ -5,10 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::StreamExt;
 use http::{Request, Response, StatusCode};
+use http_body_util::{BodyStream, StreamBody};
 use kube::client::Body;
 use parking_lot::Mutex;
-use tokio::time::timeout_at;
+use tokio::{sync::watch, time::timeout_at};
 use tower::{BoxError, ServiceExt};
 
 use super::{
@@ -29,6 +31,8 @@ pub struct Shared {
     pub login: Arc<Login>,
     pub lockout: Mutex<Lockout>,
     pub metrics: Arc<Metrics>,
+    /// Whether the latest request went unanswered.
+    pub is_cut_off: watch::Sender<bool>,
 }
 
 pub struct Pool {
@@ -46,7 +50,24 @@ impl Pool {
         let pool = Arc::new(Self { shared: shared.clone(), deadline, connections: Mutex::default() });
         let service = tower::service_fn(move |request| {
             let (pages, pool) = (pages.clone(), pool.clone());
-            async move { pages.send(request, |request| pool.clone().send(request)).await }
+            async move {
+                let is_watch = is_watch(&request);
+                let response = pages.send(request, |request| pool.clone().send(request)).await?;
+                let mut contact = pool.shared.is_cut_off.subscribe();
+                // A watch that lived through an outage may stay silent long after it, while hooks decide by its cache.
+                // Its informer resumes it on a new connection.
+                let reconnected = async move {
+                    if !is_watch
+                        || contact.changed().await.is_err()
+                        || contact.wait_for(|is_cut_off| !is_cut_off).await.is_err()
+                    {
+                        std::future::pending().await
+                    }
+                };
+                Ok::<_, BoxError>(
+                    response.map(|body| StreamBody::new(BodyStream::new(body).take_until(reconnected))),
+                )
+            }
         });
         kube::Client::new(service.boxed_clone(), &shared.login.config.default_namespace)
     }
@@ -86,7 +107,9 @@ impl Pool {
     }
 
     fn record(&self, verb: &str, outcome: Outcome) {
-        let Shared { lockout, metrics, .. } = &*self.shared;
+        let Shared { lockout, metrics, is_cut_off, .. } = &*self.shared;
+        let is_unanswered = matches!(outcome, Outcome::Unanswered);
+        is_cut_off.send_if_modified(|known| std::mem::replace(known, is_unanswered) != is_unanswered);
         lockout.lock().observe(outcome, Instant::now());
         let status = if let Outcome::Answered(status) = outcome { Some(status) } else { None };
         metrics

@@ -33,6 +33,23 @@ fn a_watch_that_dies_silently_is_noticed() {
 }
 
 #[test]
+fn watches_are_reopened_as_soon_as_the_server_answers_again() {
+    let mut w = World::on(ControlPlane::start());
+    let proxy = Proxy::to(&[w.plane().port]);
+    // Longer than a test waits.
+    w.launch(proxy.port, &["--watch-timeout=280s", "--request-timeout=2s"]);
+    let map = w.marker("map");
+    w.rollout("1", &[&map]);
+    proxy.set_open(true);
+    w.api.delete(&map);
+    eventually("the object is back", || w.api.exists(&map));
+    // The hooks read this cache, which no change of leader lists afresh.
+    let subnet = crate::cluster::subnets::subnet("a", 0);
+    w.api.create_as("user", &subnet);
+    eventually("the Subnet is seen", || w.api.get(&subnet)["status"]["enable"] == true);
+}
+
+#[test]
 fn a_deletion_is_found_by_listing_again_after_a_watch_expires() {
     // Without its watch cache, the server can replay only what etcd has not compacted.
     let mut w = World::on(ControlPlane::start_with("--watch-cache=false --etcd-compaction-interval=300ms"));

@@ -7,7 +7,11 @@ use super::{ZONE, occupy, subnet, unstarted};
 use crate::{
     cluster::world::World,
     objects::{With, cluster_object},
-    support::{eventually, kubelet::node},
+    support::{
+        eventually,
+        kubelet::node,
+        webhook::{Caller, POD_HOOK, ca_bundle, review},
+    },
 };
 
 const FLAGS: [&str; 2] = ["--enable=subnets", "--webhook-url=$WEBHOOK"];
@@ -121,4 +125,25 @@ fn a_pending_pod_is_kept_out_of_a_subnet_that_was_disabled_meanwhile_and_is_name
     w.edit(&subnet("a", 0), json!({"spec": {"disabled": false}}));
     comes_to(&w, [1, 0, 0]);
     w.condition(&w.spread("s", &[]), "Ready", "True", &[]);
+}
+
+#[test]
+fn a_zone_whose_nodes_are_dead_or_cordoned_does_not_stop_the_others() {
+    let w = zones([200, 200]);
+    let taints = json!([{"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}]);
+    w.edit(&node("a", None), json!({"spec": {"taints": taints}}));
+    w.api.create_as("user", &w.deployment("web").with(json!({"spec": {"replicas": 6}})));
+    comes_to(&w, [0, 6, 0]);
+}
+
+#[test]
+fn a_replica_that_has_not_seen_the_namespaces_spread_lets_no_pod_by_unplaced() {
+    let w = zones([200, 200]);
+    let mut caller = Caller::connect(w.operator().webhook_port, &ca_bundle(&w.api)).unwrap();
+    let mut is_allowed = |pod: Value| caller.post(POD_HOOK, &review(&pod)).1["response"]["allowed"] == true;
+    assert!(!is_allowed(w.pod("p").with(json!({"metadata": {"namespace": "unseen"}}))));
+    // The API server goes on calling for a moment after the last spread has gone.
+    w.api.delete(&w.spread("s", &[]));
+    eventually("it is gone", || w.operator().metric("mainstay_spreads", "") == 0.0);
+    assert!(is_allowed(w.pod("p")));
 }

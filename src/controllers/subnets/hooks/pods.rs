@@ -168,6 +168,14 @@ fn admit_pod(request: &AdmissionRequest, settings: &Settings, index: &mut Index)
             return Verdict::deny("mainstay has not finished listing Subnets, pods and pools; try again")
                 .provisionally();
         }
+        // Only namespaces that hold one are sent here, so this replica is behind, and would let the pod by unplaced.
+        if !index.is_offline && !settings.requests_ip_resource() && !index.has_had_spreads(&request.namespace)
+        {
+            return Verdict::deny(
+                "mainstay has not seen this namespace's PodSubnetTopologySpread yet; try again",
+            )
+            .provisionally();
+        }
         // The API server calls again if a later webhook has changed the pod.
         let earlier = original["metadata"]["annotations"][TICKET_ANNOTATION].as_str();
         let earlier = earlier.filter(|ticket| index.claims.holds(Ticket::Created(Digest::of([ticket]))));

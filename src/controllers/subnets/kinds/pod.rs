@@ -15,6 +15,9 @@ use crate::{
     util::{digest::Digest, json::Json},
 };
 
+/// In the hook's refusal of a binding for want of an address.
+const NO_ADDRESS: &str = "denied the request: PodSubnetTopologySpread ";
+
 pub fn reduce(object: &Value, backend: &Backend) -> Option<Record> {
     let metadata = &object["metadata"];
     let mut pod = Pod {
@@ -72,9 +75,13 @@ fn pending(object: &Value, pod: &Pod, pools: Vec<String>) -> Option<Pending> {
     let conditions = object["status"]["conditions"].items();
     let scheduled =
         conditions.iter().find(|condition| condition["type"] == "PodScheduled").unwrap_or(&Value::Null);
-    // Our own gate leaves this reason behind until the scheduler has tried the pod.
-    let is_parked = (scheduled["status"] == "False" && scheduled["reason"] != "SchedulingGated")
-        || !object["spec"]["schedulingGates"].items().is_empty();
+    // Our own gate leaves this reason behind until the scheduler has tried the pod. A binding that found no
+    // replica ready to judge it is tried again at once.
+    let is_retried =
+        scheduled["reason"] == "SchedulerError" && !scheduled["message"].text().contains(NO_ADDRESS);
+    let is_parked =
+        (scheduled["status"] == "False" && scheduled["reason"] != "SchedulingGated" && !is_retried)
+            || !object["spec"]["schedulingGates"].items().is_empty();
     let since = scheduled["lastTransitionTime"]
         .as_str()
         .filter(|_| is_bound)
