@@ -3,3 +3,4 @@
 pub mod channel;
 pub mod folder;
 pub mod oci;
+pub mod prometheus;

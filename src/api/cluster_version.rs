@@ -1,9 +1,11 @@
 //! The `ClusterVersion` kind. Doc comments here are the field descriptions in the CRD.
 
+mod automation;
 mod status;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use automation::*;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -34,7 +36,7 @@ use super::version::Version;
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterVersionSpec {
-    /// The release to install or upgrade to.
+    /// The release to install or upgrade to. With `autoUpdate`, the one to start from.
     #[x_kube(validation = Rule::new("has(self.version) || has(self.image)").message("give a version or an image"))]
     pub desired_update: Update,
     /// Checks to waive. Each waiver counts for its version only, and the history records its use.
@@ -49,7 +51,7 @@ pub struct ClusterVersionSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 20))]
     pub image_pull_secrets: Vec<LocalName>,
-    /// The URL of an update graph. There is no default.
+    /// The URL of an update graph, or `oci://` and its name in a registry. There is no default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048))]
     pub upstream: Option<String>,
@@ -61,6 +63,16 @@ pub struct ClusterVersionSpec {
     #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 256))]
     pub cluster_id: Option<String>,
+    /// When set, mainstay takes the channel's recommended updates by itself. It never rewrites the spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_update: Option<AutoUpdate>,
+    /// When a rollout may start; at any time by default. An install, a rollback and repair never wait.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 50))]
+    pub windows: Vec<Window>,
+    /// Keeps each upgrade under watch after its last stage, before it is pruned and Completed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub soak: Option<Soak>,
     /// Values for the variables that the release declares.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "any_map")]

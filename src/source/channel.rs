@@ -1,9 +1,11 @@
 //! Follows an update channel: fetches its Cincinnati graph and evaluates the risks of each update.
 
-mod graph;
-mod prometheus;
+pub mod graph;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use graph::Graph;
 use reqwest::{
@@ -13,7 +15,7 @@ use reqwest::{
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::oci;
+use super::{oci, prometheus};
 use crate::{
     api::{
         cluster_version::{ClusterVersionSpec, Updates},
@@ -37,12 +39,8 @@ pub struct Settings {
     /// How often each channel is fetched and its risks evaluated
     #[arg(long, env = "MAINSTAY_UPDATE_INTERVAL", default_value = "10m", value_parser = duration::within::<1, DAY>)]
     update_interval: Duration,
-    /// The Prometheus that evaluates PromQL risks
-    #[arg(long, env = "MAINSTAY_PROMETHEUS_URL", hide_env_values = true)]
-    prometheus_url: Option<Url>,
-    /// A file with a bearer token for it
-    #[arg(long, env = "MAINSTAY_PROMETHEUS_TOKEN_FILE")]
-    prometheus_token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub prometheus: prometheus::Settings,
 }
 
 #[derive(Clone, PartialEq)]
@@ -76,6 +74,8 @@ impl Query {
 pub struct Offer {
     pub retrieved: Finding,
     pub updates: Updates,
+    /// When this follower last heard from the upstream, or failed to.
+    pub answered: Option<Instant>,
 }
 
 pub struct Follower {
@@ -92,7 +92,8 @@ impl Follower {
         settings: &Settings,
         ca_file: &Option<PathBuf>,
     ) -> Self {
-        let without_updates = |retrieved: Finding| Offer { retrieved, updates: Updates::default() };
+        let without_updates =
+            |retrieved: Finding| Offer { retrieved, updates: Updates::default(), answered: None };
         let (sender, offer) = watch::channel(match &query {
             Ok(_) => {
                 known.unwrap_or_else(|| without_updates(finding(false, RETRIEVING, "Asking the upstream")))
@@ -131,7 +132,7 @@ async fn follow(query: Query, settings: Settings, ca_file: Option<PathBuf>, offe
                 http_client::client(ca_file.as_deref()).map_err(|why| finding(false, "RemoteFailed", why))?;
             let graph = fetch(&client, &query, &mut cached, &mut asked).await?;
             let position = graph.position(&query.channel, &query.version)?;
-            let answers = prometheus::ask(&client, &settings, position.queries()).await;
+            let answers = prometheus::ask(&client, &settings.prometheus, position.queries()).await;
             Ok((position.updates(&answers, &previous, wall_clock()), answers.values().all(Result::is_ok)))
         };
         let (retrieved, updates, is_settled) = match attempt.await {
@@ -139,7 +140,7 @@ async fn follow(query: Query, settings: Settings, ca_file: Option<PathBuf>, offe
                 let count = counted(updates.available_updates.len(), "update");
                 let retrieved =
                     finding(true, "Retrieved", format!("Channel {} recommends {count}", query.channel));
-                (retrieved, updates, is_evaluated || settings.prometheus_url.is_none())
+                (retrieved, updates, is_evaluated || settings.prometheus.prometheus_url.is_none())
             }
             // The upstream has answered that it no longer offers them.
             Err::<_, Finding>(failure) if failure.reason == graph::VERSION_NOT_FOUND => {
@@ -147,7 +148,7 @@ async fn follow(query: Query, settings: Settings, ca_file: Option<PathBuf>, offe
             }
             Err(failure) => (failure, previous, false),
         };
-        offer.send_replace(Offer { retrieved, updates });
+        offer.send_replace(Offer { retrieved, updates, answered: Some(Instant::now()) });
         failures = if is_settled { 0 } else { failures + 1 };
         let interval = settings.update_interval;
         let wait = if is_settled { interval } else { RETRY.wait(failures, asked).min(interval) };

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Next, OpenWindow, Update};
 use crate::api::version::Version;
 
 /// What mainstay has done about the spec.
@@ -50,6 +51,12 @@ pub struct ClusterVersionStatus {
     /// The first 100 entries of `spec.overrides` that have no effect, and why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmatched_overrides: Vec<String>,
+    /// The rollout that comes next, and when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<Next>,
+    /// The window that is open, or else the next. Unset without `spec.windows`, or if none will open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<OpenWindow>,
     /// What the channel offers.
     #[serde(flatten)]
     pub updates: Updates,
@@ -91,6 +98,9 @@ pub struct ReleaseRef {
     /// Its release notes, as the channel gives them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    /// Of an update: when it was promoted to the channel or, if the graph does not say, first seen there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
 }
 
 /// Where the accepted release can go. Each list has the newest version first, and 200 at most.
@@ -186,6 +196,9 @@ pub struct HistoryEntry {
     /// The checks that a waiver let it past.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waived: Vec<String>,
+    /// If `autoUpdate` led here: the `desiredUpdate` that it started from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_update_from: Option<Update>,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -258,6 +271,11 @@ impl ClusterVersionStatus {
 }
 
 impl Updates {
+    /// Every direct update, recommended or not.
+    pub fn releases(&self) -> impl Iterator<Item = &ReleaseRef> {
+        self.available_updates.iter().chain(self.conditional_updates.iter().map(|update| &update.release))
+    }
+
     /// The update to that version, if it is not recommended.
     pub fn doubted(&self, wanted: &Version) -> Option<&ConditionalUpdate> {
         self.conditional_updates

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     api::{
-        cluster_version::{HealthCheck, HistoryEntry},
+        cluster_version::{HealthCheck, HistoryEntry, Update},
         object_id::ObjectId,
         version::Version,
     },
@@ -133,6 +133,7 @@ pub struct Findings {
     pub has_pods: HashSet<ObjectId>,
     /// See `Progress::in_place_of`.
     pub in_place_of: Option<Rollback>,
+    pub auto_update_from: Option<Update>,
 }
 
 impl Inventory {
@@ -258,6 +259,7 @@ impl Inventory {
             kube_version,
             due_hooks,
             unfinished_hooks,
+            auto_update_from: findings.auto_update_from.clone(),
             history: Vec::new(),
         };
         Self::new(progress, contents)
@@ -307,6 +309,7 @@ impl Inventory {
         (back.progress.upgrade, back.progress.going_back) = (self.progress.upgrade, true);
         back.progress.forced_generation = self.progress.forced_generation;
         back.progress.forced_request = self.progress.forced_request;
+        back.progress.auto_update_from = self.progress.auto_update_from.clone();
         back.progress.rollback = Some(Rollback { reason, failed: Some(failed) });
         Some(back)
     }

@@ -99,6 +99,8 @@ pub fn derive(
         drifted_objects: Some(drifted as i64).filter(|count| *count > 0),
         unmatched_overrides: situation.unmatched_overrides.iter().take(LISTED).cloned().collect(),
         updates: situation.offer.updates.clone(),
+        next: None,
+        window: None,
         history: situation.history.to_vec(),
         conditions: findings.map(condition).into(),
         stages,

@@ -6,16 +6,17 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     api::{
         cluster_version::{ConditionalUpdate, ReleaseRef, Risk, Route, Updates},
-        condition::{Finding, condition, finding},
+        condition::{Finding, condition, finding, whole_seconds},
         version::Version,
     },
+    source::prometheus::Answers,
     util::{
         json::null_as_empty,
         text::{elide, printable, some_of},
@@ -24,14 +25,14 @@ use crate::{
 
 pub const VERSION_NOT_FOUND: &str = "VersionNotFound";
 const CHANNELS: &str = "io.openshift.upgrades.graph.release.channels";
+/// In a node's metadata. The first is followed by a channel's name and has a time; the second has a reason.
+pub const PROMOTED: &str = "dev.mainstay.promoted.";
+pub const BLOCKED: &str = "dev.mainstay.blocked";
 /// With these, the three lists stay well inside what one object may hold.
 const LISTED: usize = 200;
 const RISKS_LISTED: usize = 200;
 const RISKS_OF_ONE: usize = 10;
 const ROUTE_STEPS: usize = 20;
-
-/// Whether each PromQL query matches this cluster.
-pub type Answers = HashMap<String, Result<bool, String>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -82,6 +83,7 @@ struct Hazard {
 /// The graph as one version of one channel sees it.
 pub struct Position<'a> {
     graph: &'a Graph,
+    channel: &'a str,
     current: usize,
     /// For each node, where it leads with no known risk.
     safe: Vec<Vec<usize>>,
@@ -119,7 +121,7 @@ impl Graph {
     }
 
     /// A static file ignores the query, so nodes that name only other channels are left out here.
-    pub fn position(&self, channel: &str, version: &Version) -> Result<Position<'_>, Finding> {
+    pub fn position<'a>(&'a self, channel: &'a str, version: &Version) -> Result<Position<'a>, Finding> {
         let is_member = |node: &Node| {
             node.metadata[CHANNELS]
                 .as_str()
@@ -146,7 +148,7 @@ impl Graph {
                 safe[from].push(to);
             }
         }
-        Ok(Position { graph: self, current, safe, risky })
+        Ok(Position { graph: self, channel, current, safe, risky })
     }
 
     fn newest_first(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<usize> {
@@ -154,16 +156,6 @@ impl Graph {
         nodes.sort_by_cached_key(|node| Reverse((self.nodes[*node].version.semver(), *node)));
         nodes.dedup();
         nodes
-    }
-
-    fn release(&self, node: usize) -> ReleaseRef {
-        let Node { version, payload, metadata } = &self.nodes[node];
-        let image = Some(printable(payload)).filter(|image| !image.is_empty());
-        ReleaseRef {
-            version: version.clone(),
-            image,
-            url: metadata["url"].as_str().map(|url| shown(url, 256)),
-        }
     }
 }
 
@@ -190,6 +182,21 @@ impl Hazard {
 }
 
 impl Position<'_> {
+    fn release(&self, node: usize, previous: &Updates, now: Timestamp) -> ReleaseRef {
+        let Node { version, payload, metadata } = &self.graph.nodes[node];
+        let image = Some(printable(payload)).filter(|image| !image.is_empty());
+        let promoted =
+            metadata[format!("{PROMOTED}{}", self.channel)].as_str().and_then(|time| time.parse().ok());
+        let seen = previous.releases().find(|seen| (&seen.version, &seen.image) == (version, &image));
+        let since = promoted.or(seen.and_then(|seen| Some(seen.since.as_ref()?.0))).unwrap_or(now);
+        ReleaseRef {
+            version: version.clone(),
+            image,
+            url: metadata["url"].as_str().map(|url| shown(url, 256)),
+            since: Some(Time(whole_seconds(since))),
+        }
+    }
+
     pub fn queries(&self) -> BTreeSet<String> {
         let groups: BTreeSet<&usize> = self.risky.values().flatten().collect();
         let hazards = groups.into_iter().flat_map(|group| &self.graph.groups()[*group].risks);
@@ -203,7 +210,7 @@ impl Position<'_> {
         for node in graph.newest_first(self.risky.keys().copied()).into_iter().take(LISTED) {
             let hazards: Vec<&Hazard> =
                 self.risky[&node].iter().flat_map(|group| &graph.groups()[*group].risks).collect();
-            let release = graph.release(node);
+            let release = self.release(node, previous, now);
             let before = previous.conditional_updates.iter().find(|update| update.release == release);
             let verdict =
                 recommendation(&hazards, answers, before.map_or(&[], |update| &update.conditions), now);
@@ -227,7 +234,11 @@ impl Position<'_> {
         }
         let recommended = graph.newest_first(recommended);
         Updates {
-            available_updates: recommended.iter().take(LISTED).map(|node| graph.release(*node)).collect(),
+            available_updates: recommended
+                .iter()
+                .take(LISTED)
+                .map(|node| self.release(*node, previous, now))
+                .collect(),
             conditional_updates,
             routes: self.routes(&recommended),
         }
@@ -345,6 +356,23 @@ mod tests {
         let graph = |first: &str| json!({"nodes": [{"version": "1.0.0", "metadata": {CHANNELS: first}}, {"version": "2.0.0", "metadata": {CHANNELS: "fast"}}], "edges": [[0, 1]]});
         assert_eq!(offered(graph("fast, stable")), Ok(Updates::default()));
         assert_eq!(offered(graph("fast")), Err(VERSION_NOT_FOUND.into()));
+    }
+
+    #[test]
+    fn an_update_dates_from_its_promotion_or_else_from_when_its_image_was_first_seen() {
+        let since = |node: Value, previous: &Updates, second: i64| {
+            let graph = json!({"nodes": [{"version": "1.0.0"}, node], "edges": [[0, 1]]});
+            let graph = Graph::parse(graph.to_string().as_bytes()).unwrap();
+            let position = graph.position("stable", &"1.0.0".into()).unwrap();
+            let updates =
+                position.updates(&Answers::new(), previous, Timestamp::from_second(second).unwrap());
+            (updates.available_updates[0].since.as_ref().unwrap().0.as_second(), updates)
+        };
+        let node = |payload: &str, channel: &str| json!({"version": "1.1.0", "payload": payload, "metadata": {format!("{PROMOTED}{channel}"): "1970-01-01T00:00:07Z"}});
+        let (first, seen) = since(node("a", "fast"), &Updates::default(), 100);
+        let later =
+            [node("a", "fast"), node("b", "fast"), node("a", "stable")].map(|node| since(node, &seen, 200).0);
+        assert_eq!((first, later), (100, [100, 200, 7]));
     }
 
     #[test]

@@ -139,10 +139,8 @@ impl UpdateRequest {
             return Ok(Place::Folder(folder));
         }
         let is_wanted = |other: &Version| update.version.as_ref() == Some(other);
-        let Updates { available_updates, conditional_updates, .. } = &self.updates;
-        let offered =
-            available_updates.iter().chain(conditional_updates.iter().map(|update| &update.release));
-        let offered = offered.filter(|release| is_wanted(&release.version)).map(|release| &release.image);
+        let offered = self.updates.releases().filter(|release| is_wanted(&release.version));
+        let offered = offered.map(|release| &release.image);
         let earlier = self.history.iter().filter(|entry| is_wanted(&entry.version)).map(|entry| &entry.image);
         if let Some(image) = offered.chain(earlier).flatten().next() {
             return Ok(Place::Image(image.clone()));

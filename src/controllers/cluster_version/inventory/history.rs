@@ -19,6 +19,7 @@ pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
         Some(newest) if is_same(newest) => {
             newest.verified |= rollout.verified;
             newest.forced |= rollout.forced;
+            newest.auto_update_from = rollout.auto_update_from;
             newest.waived.extend(rollout.waived);
             newest.waived.sort();
             newest.waived.dedup();
@@ -102,6 +103,7 @@ pub mod tests {
                 message: None,
                 forced: false,
                 waived: Vec::new(),
+                auto_update_from: None,
             },
         );
     }

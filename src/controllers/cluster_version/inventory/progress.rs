@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::retained::Retained;
 use crate::{
     api::{
-        cluster_version::{HealthCheck, HistoryEntry, HistoryState, ReleaseRef},
+        cluster_version::{HealthCheck, HistoryEntry, HistoryState, ReleaseRef, Update},
         object_id::ObjectId,
         version::Version,
     },
@@ -109,6 +109,9 @@ pub struct Progress {
     /// The hooks that interrupted rollouts started, and that have not ended. Those that are not due are pruned.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unfinished_hooks: BTreeSet<ObjectId>,
+    /// The spec's request, if `autoUpdate` has led on from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub auto_update_from: Option<Update>,
     /// As it was before the latest step.
     #[serde(default)]
     pub history: Vec<HistoryEntry>,
@@ -176,7 +179,11 @@ impl Progress {
     }
 
     pub fn release(&self) -> ReleaseRef {
-        ReleaseRef { version: self.version.clone(), image: self.origin.image.clone(), url: None }
+        ReleaseRef {
+            version: self.version.clone(),
+            image: self.origin.image.clone(),
+            ..ReleaseRef::default()
+        }
     }
 
     pub fn history_entry(&self) -> HistoryEntry {
@@ -192,6 +199,7 @@ impl Progress {
             message: None,
             forced: self.forced,
             waived: self.waived.iter().cloned().collect(),
+            auto_update_from: self.auto_update_from.clone(),
         }
     }
 }

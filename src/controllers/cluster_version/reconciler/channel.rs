@@ -31,6 +31,7 @@ impl Channel {
         let known = known.map(|known| Offer {
             retrieved: finding(known.status == "True", &known.reason, &known.message),
             updates: status.updates.clone(),
+            answered: None,
         });
         Self { follower: Follower::new(query, known, &settings, &ca_file), settings, ca_file }
     }

@@ -85,7 +85,11 @@ fn status_after(previous: &ClusterVersionStatus, second: i64, facts: &[Fact]) ->
         generation: 7,
         spec: &spec,
         verdict: &verdict,
-        offer: Offer { retrieved: finding(false, "NoChannel", ""), updates: Default::default() },
+        offer: Offer {
+            retrieved: finding(false, "NoChannel", ""),
+            updates: Default::default(),
+            answered: None,
+        },
         not_upgradeable: &objections,
         server_version: None,
         left: &BTreeMap::new(),
