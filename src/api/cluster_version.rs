@@ -174,6 +174,10 @@ impl Update {
     pub fn name(&self) -> &str {
         self.version.as_deref().or(self.image.as_deref()).unwrap_or_default()
     }
+
+    pub fn unforced(&self) -> Self {
+        Self { force: false, ..self.clone() }
+    }
 }
 
 /// The check that refuses a release which prunes much.

@@ -39,6 +39,8 @@ pub enum Health {
     Healthy,
     /// Time may cure it.
     Waiting(String),
+    /// During a soak: it waits only for more pods, beside ready ones.
+    Growing(String),
     /// The same, and the answer may change at that time with no event.
     WaitingUntil(String, Instant),
     /// A pod that the rollout started keeps crashing. Unless `is_down`, it is having another try.
@@ -90,6 +92,7 @@ pub struct Past {
     pub installing: bool,
     /// The stage under way changes it.
     pub is_rolling_out: bool,
+    pub is_soaking: bool,
     /// When the rollout under way wrote it. Pods from then on are that rollout's.
     pub written_at: Option<Timestamp>,
     /// It is a DaemonSet that had pods before the rollout.

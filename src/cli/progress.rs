@@ -7,7 +7,10 @@ use std::{
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::{api::cluster_version::ClusterVersionStatus, util::text::printable};
+use crate::{
+    api::cluster_version::{ClusterVersionStatus, ConditionType, SOAKING},
+    util::text::printable,
+};
 
 pub struct ProgressBars {
     /// `None` where bars cannot be drawn.
@@ -62,6 +65,13 @@ impl ProgressBars {
                     writeln!(std::io::stdout(), "{line}")?;
                 }
             }
+        }
+        let soaking = status.condition(ConditionType::Progressing).filter(|found| found.reason == SOAKING);
+        if let Some(line) = soaking.map(|found| printable(&found.message))
+            && self.said.insert(SOAKING.into(), line.clone()).as_ref() != Some(&line)
+        {
+            let print = || writeln!(std::io::stdout(), "{line}");
+            self.screen.as_ref().map_or_else(print, |screen| screen.suspend(print))?;
         }
         Ok(())
     }

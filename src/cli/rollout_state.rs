@@ -1,6 +1,9 @@
 //! What a status says of the request that `upgrade` is following.
 
-use crate::api::cluster_version::{ClusterVersionStatus, ConditionType};
+use crate::api::{
+    cluster_version::{ClusterVersionStatus, ConditionType, HistoryEntry, HistoryState, NextReason},
+    version::Version,
+};
 
 pub enum RolloutState {
     Ended(Result<String, String>),
@@ -9,7 +12,38 @@ pub enum RolloutState {
     Waiting(String),
 }
 
-pub fn rollout_state(status: &ClusterVersionStatus) -> RolloutState {
+/// For a version that the spec does not name: one that `autoUpdate` is to take, or go back to.
+pub fn automatic_state(
+    status: &ClusterVersionStatus,
+    version: &Version,
+    is_going_back: bool,
+) -> RolloutState {
+    let next = status.next.as_ref().filter(|next| next.version == *version);
+    match (status.history.iter().position(|entry| entry.version == *version), next) {
+        (Some(0), _) => rollout_state(status, true),
+        _ if !status.is_true(ConditionType::ReleaseAccepted) => match rollout_state(status, true) {
+            // It may be the refusal that the annotation is about to end.
+            RolloutState::Ended(Err(why)) => RolloutState::Troubled(why),
+            state => state,
+        },
+        (Some(later), _) if !is_going_back => RolloutState::Ended(match &status.history[later - 1] {
+            HistoryEntry { rollback_reason: Some(reason), .. } => Err(reason.clone()),
+            _ if status.history[later].state == HistoryState::Completed => Ok(format!("Completed {version}")),
+            other => Err(format!("{} has taken the place of {version}", other.version)),
+        }),
+        (None, Some(next))
+            if ![NextReason::Starting, NextReason::Window, NextReason::Delay]
+                .iter()
+                .any(|reason| next.is(*reason)) =>
+        {
+            RolloutState::Troubled(next.message.clone())
+        }
+        (None, None) => RolloutState::Troubled(format!("{version} is no longer the next update")),
+        _ => RolloutState::Waiting(format!("the operator has not started on {version}")),
+    }
+}
+
+pub fn rollout_state(status: &ClusterVersionStatus, is_started_by_hand: bool) -> RolloutState {
     let said = |kind: ConditionType| {
         status.condition(kind).map_or(("", String::new()), |found| (&*found.reason, found.message.clone()))
     };
@@ -17,6 +51,15 @@ pub fn rollout_state(status: &ClusterVersionStatus) -> RolloutState {
         return match said(ConditionType::ReleaseAccepted) {
             ("ClusterUnavailable", why) => RolloutState::Troubled(why),
             ("RolledBack" | "Paused", why) => RolloutState::Ended(Err(why)),
+            ("WaitingForWindow", why) => {
+                match status.next.as_ref().filter(|next| next.is(NextReason::Window)) {
+                    Some(next) if !is_started_by_hand => RolloutState::Ended(Err(format!(
+                        "{}. The request stands, and `mainstay upgrade --now` starts it at once",
+                        next.message
+                    ))),
+                    _ => RolloutState::Waiting(why),
+                }
+            }
             (_, why) => RolloutState::Ended(Err(format!(
                 "{why}. The request stands and is tried again until `mainstay rollback` or `upgrade` replaces it"
             ))),

@@ -1,28 +1,36 @@
 //! `mainstay upgrade` and `mainstay rollback`.
 
-use std::{collections::BTreeSet, io::Write, process::ExitCode, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+    process::ExitCode,
+    time::Duration,
+};
 
 use anyhow::Context;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     access::Access,
     progress::ProgressBars,
     rollback_target::{MARK, mark, way_back},
-    rollout_state::{RolloutState, rollout_state},
+    rollout_state::{RolloutState, automatic_state, rollout_state},
     target,
     target::{Aim, Target},
 };
 use crate::{
     api::{
         cluster_version::{
-            ClusterVersion, ClusterVersionStatus, ConditionType, HistoryState, Update, Waiver,
+            ClusterVersion, ClusterVersionStatus, ConditionType, HistoryState, NextReason,
+            ROLL_BACK_ANNOTATION, START_NOW_ANNOTATION, Update, Waiver,
         },
+        condition::wall_clock,
         version::Version,
     },
     apply::delete::keep_reason::TERMINATING,
+    controllers::cluster_version::auto_update::{self, Request},
     k8s::{client::Client, discovery::Resource, informer::Single},
     source::channel,
     util::{duration, duration::YEAR, text::printable},
@@ -31,6 +39,8 @@ use crate::{
 /// A webhook that is starting, or an API server that blinks, is no reason to fail a pipeline.
 const GRACE: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(150);
+/// How long `--now` holds. It covers a slow check, and clocks that differ.
+const START_WITHIN: Duration = Duration::from_secs(15 * 60);
 /// As many as the CRD allows.
 const WAIVERS: usize = 100;
 const SILENCE: &str = "the operator has not answered yet; is `mainstay run` running?";
@@ -39,6 +49,9 @@ const SILENCE: &str = "the operator has not answered yet; is `mainstay run` runn
 pub struct Arguments {
     #[command(flatten)]
     target: Target,
+    /// Start at once, whatever the windows and the delay say. With no target, start what comes next
+    #[arg(long)]
+    now: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -62,6 +75,11 @@ struct Watched {
     single: Single,
     object: ClusterVersion,
     is_going_back: bool,
+    is_started_by_hand: bool,
+    /// The version to reach with no change to `desiredUpdate`, since `autoUpdate` is in charge.
+    automatic: Option<Version>,
+    /// The next request sets these.
+    annotations: BTreeMap<&'static str, String>,
     /// If set, the next request replaces `spec.waivers` with these.
     waivers: Option<Vec<Waiver>>,
 }
@@ -71,7 +89,16 @@ impl Watched {
         let client = options.access.connect().await?;
         let object = target::choose(&target::list(&client).await?, options.name.as_deref())?.clone();
         let single = Single::watch(&client, Resource::of::<ClusterVersion>(), "", &object.name_any());
-        Ok(Self { client, single, object, is_going_back: false, waivers: None })
+        Ok(Self {
+            client,
+            single,
+            object,
+            is_going_back: false,
+            is_started_by_hand: false,
+            automatic: None,
+            annotations: BTreeMap::new(),
+            waivers: None,
+        })
     }
 
     async fn advance(&mut self) -> anyhow::Result<()> {
@@ -100,6 +127,13 @@ impl Watched {
         newest.is_some_and(|entry| entry.state == HistoryState::Partial)
     }
 
+    /// The release that is held, if `autoUpdate` has led there from the one that the spec names.
+    fn reached(&self) -> Option<Update> {
+        let history = self.object.status.as_ref().map_or(&[][..], |status| &status.history);
+        let request = Request::of(&self.object.spec.desired_update, &BTreeMap::new(), history, false);
+        request.auto_update_from.map(|_| request.update)
+    }
+
     /// Just after a change, the operator has yet to hear from the upstream.
     async fn await_channel(&mut self) -> anyhow::Result<()> {
         let is_known = |status: &ClusterVersionStatus| {
@@ -115,6 +149,9 @@ impl Watched {
 
     async fn request(&mut self, update: &Update) -> anyhow::Result<()> {
         let asked = &self.object.spec.desired_update;
+        if self.automatic.is_some() {
+            return self.send(json!({})).await;
+        }
         // Asking for the same again must change the spec, or the last refusal would stand.
         if (&asked.version, &asked.image) == (&update.version, &update.image) {
             let renews_force = asked.force && update.force;
@@ -138,7 +175,14 @@ impl Watched {
     async fn patch(&mut self, update: &Update, force: Option<bool>) -> anyhow::Result<()> {
         let desired = json!({"version": update.version, "image": update.image, "force": force});
         let annotations = json!({MARK: self.is_going_back.then(|| mark(update))});
-        let mut patch = json!({"metadata": {"uid": self.object.uid(), "annotations": annotations}, "spec": {"desiredUpdate": desired}});
+        self.send(json!({"metadata": {"annotations": annotations}, "spec": {"desiredUpdate": desired}})).await
+    }
+
+    async fn send(&mut self, mut patch: Value) -> anyhow::Result<()> {
+        patch["metadata"]["uid"] = json!(self.object.uid());
+        for (key, value) in std::mem::take(&mut self.annotations) {
+            patch["metadata"]["annotations"][key] = value.into();
+        }
         if let Some(waivers) = self.waivers.take() {
             patch["spec"]["waivers"] = json!(waivers);
         }
@@ -148,21 +192,53 @@ impl Watched {
     }
 }
 
-pub async fn upgrade(Arguments { target, options }: Arguments) -> anyhow::Result<ExitCode> {
+pub async fn upgrade(Arguments { target, now, mut options }: Arguments) -> anyhow::Result<ExitCode> {
     let mut watched = Watched::open(&options).await?;
-    if target.needs_channel() {
+    if target.needs_channel() || now {
         watched.await_channel().await?;
     }
-    let current = Update { force: target.force, ..watched.object.spec.desired_update.clone() };
-    let update = match target.aim(Some(&watched.object))? {
+    let (asked, reached) = (watched.object.spec.desired_update.clone(), watched.reached());
+    let current = Update { force: target.force, ..reached.clone().unwrap_or(asked.clone()) };
+    let next = watched.status().and_then(|status| status.next.clone());
+    let aim = target.aim(Some(&watched.object))?;
+    let is_unstated = matches!(aim, Aim::Unstated);
+    let mut update = match aim {
+        Aim::At(update) if reached.is_some() && update == asked.unforced() => {
+            let advice = "use `mainstay rollback`, or --force";
+            return conclude(Err(format!(
+                "autoUpdate has led on from {} to {}; {advice}",
+                update.name(),
+                current.name()
+            )));
+        }
         Aim::At(update) => update,
         Aim::Barred(why) => return conclude(Err(why)),
         // The channel is asked about the accepted version, which may never have completed.
-        Aim::UpToDate if watched.is_unfinished() => current,
+        Aim::UpToDate if watched.is_unfinished() => current.clone(),
         Aim::UpToDate => return conclude(Ok("The channel recommends no newer version".into())),
-        Aim::Unstated if target.force || !target.waive.is_empty() => current,
+        Aim::Unstated if target.force || !target.waive.is_empty() || (now && next.is_some()) => {
+            current.clone()
+        }
+        Aim::Unstated if now => return conclude(Ok("No rollout is waiting".into())),
         Aim::Unstated => anyhow::bail!("give --to, --to-image or --to-latest"),
     };
+    match next.filter(|next| next.automatic && is_unstated && !target.force) {
+        Some(next) if next.is(NextReason::RolledBack) || next.is(NextReason::NotAllowed) => {
+            return conclude(Err(format!("{}; ask for it with --to", next.message)));
+        }
+        Some(next) if !next.is(NextReason::Rollout) => {
+            update = Update { version: Some(next.version.clone()), ..Update::default() };
+            watched.automatic = Some(next.version);
+            // A waiver alone starts nothing before its time.
+            options.no_wait |= !now;
+        }
+        _ => watched.automatic = reached.filter(|reached| *reached == update).and_then(|held| held.version),
+    }
+    if now {
+        let until = wall_clock() + START_WITHIN;
+        watched.annotations.insert(START_NOW_ANNOTATION, format!("{} {until}", update.name()));
+        watched.is_started_by_hand = true;
+    }
     if !target.waive.is_empty() {
         let version = update
             .version
@@ -184,7 +260,15 @@ fn with_waiver(waivers: &[Waiver], version: &Version, checks: &[String]) -> Vec<
 }
 
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
-    let watched = Watched { is_going_back: true, ..Watched::open(&options).await? };
+    let mut watched = Watched { is_going_back: true, ..Watched::open(&options).await? };
+    // Whoever holds the spec would put it back, and that would be a request for where `autoUpdate` started.
+    if let Some((status, reached)) = watched.object.status.clone().zip(watched.reached()) {
+        let earlier = auto_update::way_back(&status.history);
+        watched.annotations.extend(earlier.map(|_| (ROLL_BACK_ANNOTATION, reached.name().into())));
+        watched.automatic = earlier.map(|entry| entry.version.clone()).or(reached.version);
+        let update = Update { version: watched.automatic.clone(), ..Update::default() };
+        return move_to(watched, update, options).await;
+    }
     match way_back(&watched.object) {
         Ok(update) => move_to(watched, update, options).await,
         Err(why) => conclude(Err(why)),
@@ -228,6 +312,10 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
         writeln!(std::io::stderr(), "warning: not Ready: {}", printable(&ready.message))?;
     }
     watched.unset_force(&update).await?;
+    // Left there, it would start the next change of values too.
+    if watched.is_started_by_hand && !options.no_wait {
+        watched.send(json!({"metadata": {"annotations": {START_NOW_ANNOTATION: null}}})).await?;
+    }
     conclude(result)
 }
 
@@ -238,30 +326,39 @@ async fn follow(
 ) -> anyhow::Result<Result<String, String>> {
     let end = Instant::now() + options.timeout;
     let (mut progress, mut troubled_since) = (ProgressBars::new(), None);
+    let asked =
+        if watched.automatic.is_some() { &watched.object.spec.desired_update } else { update }.unforced();
     loop {
         let wanted = &watched.object.spec.desired_update;
-        if (&wanted.version, &wanted.image) != (&update.version, &update.image) {
+        if wanted.unforced() != asked {
             return Ok(Err(format!("someone has since requested {}", wanted.name())));
         }
-        if let Some(status) = watched.status().filter(|status| status.is_true(ConditionType::ReleaseAccepted))
-        {
+        let is_accepted = |status: &&ClusterVersionStatus| {
+            let held = status.desired.as_ref().map(|release| &release.version);
+            status.is_true(ConditionType::ReleaseAccepted)
+                && watched.automatic.as_ref().is_none_or(|version| held == Some(version))
+        };
+        if let Some(status) = watched.status().filter(is_accepted) {
             if options.no_wait {
                 return Ok(Ok(format!("Accepted {}", update.name())));
             }
             progress.show(status)?;
             watched.unset_force(update).await?;
         }
-        let (limit, complaint) =
-            match watched.status().map_or(RolloutState::Waiting(SILENCE.into()), rollout_state) {
-                RolloutState::Ended(result) => return Ok(result),
-                RolloutState::Troubled(why) => {
-                    (end.min(*troubled_since.get_or_insert(Instant::now()) + GRACE), why)
-                }
-                RolloutState::Waiting(why) => {
-                    troubled_since = None;
-                    (end, format!("timed out: {why}"))
-                }
-            };
+        let state = |status: &ClusterVersionStatus| match &watched.automatic {
+            Some(version) => automatic_state(status, version, watched.is_going_back),
+            None => rollout_state(status, watched.is_started_by_hand),
+        };
+        let (limit, complaint) = match watched.status().map_or(RolloutState::Waiting(SILENCE.into()), state) {
+            RolloutState::Ended(result) => return Ok(result),
+            RolloutState::Troubled(why) => {
+                (end.min(*troubled_since.get_or_insert(Instant::now()) + GRACE), why)
+            }
+            RolloutState::Waiting(why) => {
+                troubled_since = None;
+                (end, format!("timed out: {why}"))
+            }
+        };
         match timeout_at(limit, watched.advance()).await {
             Ok(result) => result?,
             Err(_) => return Ok(Err(complaint)),

@@ -7,6 +7,7 @@
 //! ```
 
 mod acceptance;
+pub mod auto_update;
 mod budgets;
 pub mod cache;
 mod context;
@@ -19,11 +20,14 @@ pub mod plan;
 mod prune;
 mod reconciler;
 mod rollout;
+mod soak;
 mod standby;
 mod status;
 mod sync;
 pub mod uninstall;
+pub mod validation;
 mod values_from;
+mod windows;
 
 pub use context::{Context, Settings};
 pub use inventory::store::INVENTORY_LABEL;

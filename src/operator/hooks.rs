@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use crate::{
     api::{Module, cluster_version::ClusterVersion, field_error},
     controllers::{
-        cluster_version::guard_hook::{GuardHook, HolderOf},
+        cluster_version::{
+            guard_hook::{GuardHook, HolderOf},
+            validation::SpecHook,
+        },
         subnets,
     },
     integrations::{cnpg, karmada, rancher},
@@ -64,7 +67,7 @@ impl Caches {
         let hooks_of = |module: &Module| -> Hooks {
             match module {
                 Module::Subnets => subnets::hooks::all(&self.subnets),
-                Module::Releases => vec![Arc::new(GuardHook(self.holder_of.clone()))],
+                Module::Releases => vec![Arc::new(GuardHook(self.holder_of.clone())), Arc::new(SpecHook)],
                 Module::Karmada => karmada::hooks(&self.karmada, self.new_policy_id),
                 Module::Rancher => rancher::hooks::all(&self.rancher),
                 Module::Cnpg => cnpg::hooks::all(&self.cnpg),

@@ -1,14 +1,14 @@
 //! The gauges that a ClusterVersion's status implies. Names without `mainstay_` are those of OpenShift's
 //! cluster-version-operator, with the same meaning.
 
-use std::collections::BTreeMap;
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use prometheus::Registry;
 
 use super::metrics::gauges;
 use crate::api::cluster_version::{
-    ClusterVersionStatus, ConditionType, HistoryEntry, HistoryState, count_objects,
+    ClusterVersionStatus, ConditionType, HistoryEntry, HistoryState, ReleaseRef, count_objects,
 };
 
 pub fn register(
@@ -47,6 +47,21 @@ pub fn register(
     let drifted = family(
         "mainstay_drifted_objects",
         "Objects that differ from the release and are left so.",
+        &["release"],
+    )?;
+    let next = family(
+        "mainstay_next_rollout_timestamp_seconds",
+        "Unix time at which the next rollout is to start, or 0 if that depends on more than time.",
+        &["release", "version", "reason"],
+    )?;
+    let window = family(
+        "mainstay_window_timestamp_seconds",
+        "Unix time of the start and the end of the open window, or else of the next.",
+        &["release", "edge"],
+    )?;
+    let behind = family(
+        "mainstay_behind_since_timestamp_seconds",
+        "Unix time since which the channel has recommended a higher version.",
         &["release"],
     )?;
 
@@ -102,6 +117,31 @@ pub fn register(
                 conditional(&labels, found.last_transition_time.0.as_second());
             }
         }
+        if let Some(found) = &status.next {
+            next(
+                &[release, &found.version, &found.reason],
+                found.time.as_ref().map_or(0, |time| time.0.as_second()),
+            );
+        }
+        for (edge, time) in status.window.iter().flat_map(|open| [("start", &open.start), ("end", &open.end)])
+        {
+            time.iter().for_each(|time| window(&[release, edge], time.0.as_second()));
+        }
+        let is_higher = |update: &&ReleaseRef| {
+            status
+                .desired
+                .as_ref()
+                .and_then(|held| update.version.precedence(&held.version))
+                .is_some_and(Ordering::is_gt)
+        };
+        let since = status
+            .updates
+            .available_updates
+            .iter()
+            .filter(is_higher)
+            .filter_map(|update| update.since.as_ref())
+            .min();
+        since.into_iter().for_each(|time| behind(&[release], time.0.as_second()));
         available(&[release], status.updates.available_updates.len() as i64);
         drifted(&[release], status.drifted_objects.unwrap_or_default());
     }

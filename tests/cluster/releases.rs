@@ -2,6 +2,7 @@
 
 pub mod acceptance;
 pub mod adoption;
+mod auto_update;
 mod autoscalers;
 pub mod channels;
 pub mod conflicting_fields;
@@ -22,7 +23,9 @@ pub mod reading;
 pub mod registry_quirks;
 pub mod rollback;
 pub mod selection;
+mod soaks;
 pub mod stored;
 mod uninstall;
 pub mod upgrades;
 mod values;
+mod windows;

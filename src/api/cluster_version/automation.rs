@@ -14,6 +14,9 @@ pub const START_NOW_ANNOTATION: &str = "mainstay.dev/start-now";
 /// `VERSION`: if `autoUpdate` took that version and it is held, go back to the one before.
 pub const ROLL_BACK_ANNOTATION: &str = "mainstay.dev/roll-back-from";
 
+/// The reason of `Progressing` during a soak.
+pub const SOAKING: &str = "Soaking";
+
 const DURATION: &str = r"^(0|([0-9]{1,6}[dhms])+)$";
 const DATE: &str = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$";
 
@@ -109,13 +112,50 @@ pub struct Next {
     /// When it is to start. Unset if that depends on more than time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Time>,
-    /// What it waits for, in one word.
+    /// `Starting`, or what it waits for: `Window`, `Delay`, `Rollout`, `Paused` or `Channel`. Or why it is held
+    /// back: `Refused`, `RolledBack` or `NotAllowed`.
     pub reason: String,
     /// The same in full.
     pub message: String,
     /// True if `autoUpdate` chose it, and false if the spec asks for it.
     #[serde(default)]
     pub automatic: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NextReason {
+    Starting,
+    Window,
+    Delay,
+    Rollout,
+    Paused,
+    Channel,
+    Refused,
+    RolledBack,
+    NotAllowed,
+}
+
+impl NextReason {
+    /// As status shows it. Scripts and alerts rely on these words.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Starting => "Starting",
+            Self::Window => "Window",
+            Self::Delay => "Delay",
+            Self::Rollout => "Rollout",
+            Self::Paused => "Paused",
+            Self::Channel => "Channel",
+            Self::Refused => "Refused",
+            Self::RolledBack => "RolledBack",
+            Self::NotAllowed => "NotAllowed",
+        }
+    }
+}
+
+impl Next {
+    pub fn is(&self, reason: NextReason) -> bool {
+        self.reason == reason.as_str()
+    }
 }
 
 /// A time in which a rollout may start.

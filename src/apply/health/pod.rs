@@ -42,6 +42,8 @@ pub struct Pod {
     pub is_down: bool,
     /// Since when it has been ready with no restart, by this process's clock.
     pub ready_since: Option<Instant>,
+    /// It stopped being ready after a container had started. A pod's first `Ready=False` comes before that.
+    pub was_ready: bool,
     /// The same as the kubelet reports it, to tell one spell from the next.
     ready_mark: Option<(Timestamp, u64)>,
     /// What is wrong, in Kubernetes' words.
@@ -60,9 +62,9 @@ impl Pod {
             .flat_map(|key| status[key].items())
             .collect();
         let ready = condition(object, "Ready");
+        let starts = || containers.iter().map(|container| &container["state"]["running"]["startedAt"]);
         let ready_mark = (ready["status"] == "True").then(|| {
-            let starts = containers.iter().map(|container| &container["state"]["running"]["startedAt"]);
-            let latest = starts.chain([&ready["lastTransitionTime"]]).filter_map(time).max();
+            let latest = starts().chain([&ready["lastTransitionTime"]]).filter_map(time).max();
             (latest.unwrap_or(clock), containers.iter().map(|container| restarts(container)).sum())
         });
         // The reported time was rounded down to a second.
@@ -92,6 +94,10 @@ impl Pod {
             crashes: containers.iter().map(crashes).max().unwrap_or(0),
             is_down: containers.iter().any(|container| is_down(container)),
             ready_since: ready_mark.map(|(since, _)| now.checked_sub(age(since)).unwrap_or(now)),
+            was_ready: starts()
+                .filter_map(time)
+                .min()
+                .is_some_and(|start| time(&ready["lastTransitionTime"]) > Some(start)),
             ready_mark,
             fault: fault(object, &containers).map(shown),
             delay: delay(object, &containers).map(shown),

@@ -53,6 +53,12 @@ impl<'a> Pods<'a> {
         self.lost.iter().map(|pod| &pod.node).collect::<BTreeSet<_>>().len()
     }
 
+    /// Some pod is ready, and those that are not have never been, and have not crashed.
+    pub fn are_only_starting(&self) -> bool {
+        self.staying().any(Pod::is_ready)
+            && self.staying().all(|pod| pod.is_ready() || (pod.crashes == 0 && !pod.was_ready))
+    }
+
     fn is_new(&self, pod: &Pod) -> bool {
         self.subject.past.written_at.is_some_and(|time| pod.created >= time)
     }

@@ -62,7 +62,7 @@ fn pod(kind: GroupKind, index: usize, words: &str, now: Instant) -> (Arc<Pod>, O
         "status": {
             "phase": if has("ended") { "Failed" } else if has("creating") { "Pending" } else { "Running" },
             "conditions": [
-                {"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": ready_at},
+                {"type": "Ready", "status": if is_ready { "True" } else { "False" }, "lastTransitionTime": if has("relapsed") { at(NOW - 1) } else { ready_at }},
                 {"type": "PodScheduled", "status": if has("unplaced") { "False" } else { "True" }, "reason": "Unschedulable", "message": "0/3 nodes"},
             ],
             "containerStatuses": [{"name": "c", "restartCount": restarts, "state": state, "lastState": exited}],
@@ -135,6 +135,7 @@ impl<'a> Case<'a> {
         self.ask(|subject| match check(self.kind, subject) {
             Health::Healthy => "healthy".into(),
             Health::Waiting(why) => why,
+            Health::Growing(why) => format!("growing: {why}"),
             Health::WaitingUntil(why, time) => format!("{why}, for {:?}", time - subject.now),
             Health::CrashLoop { why, is_down } => format!("{}: {why}", if is_down { "down" } else { "up" }),
             Health::Failed(why) => format!("failed: {why}"),
@@ -489,5 +490,22 @@ proptest! {
         if Case::rolling(kind, counts, &pods).verdict() == "healthy" {
             prop_assert!(pods.iter().all(|words| *words == "new" || words.contains("lost")) && pods.contains(&"new"));
         }
+    }
+}
+
+#[test]
+fn a_soak_tells_more_pods_that_are_starting_from_pods_in_trouble() {
+    for (pods, is_growing) in [
+        (&["new"][..], true),
+        (&["new", "new creating"], true),
+        (&["new", "new unready"], true),
+        (&["new", "new unready relapsed"], false),
+        (&["new", "new backoff 1"], false),
+        (&["new creating", "new creating"], false),
+    ] {
+        let mut case = Case::rolling(DEPLOYMENT, [2, 2, 2, 1], pods);
+        assert!(!case.verdict().starts_with("growing"));
+        case.past = Past { is_rolling_out: false, is_soaking: true, ..case.past };
+        assert_eq!(case.verdict().starts_with("growing: 1 of 2"), is_growing, "{pods:?}: {}", case.verdict());
     }
 }

@@ -49,10 +49,12 @@ pub fn deployment(subject: &Subject) -> Health {
         (subject.condition("Progressing"), subject.condition("ReplicaFailure"));
     match judge(subject, counts, without_lost) {
         health if is_unseen(subject) => health,
-        Health::Waiting(why) if progressing["reason"] == "ProgressDeadlineExceeded" => {
+        Health::Waiting(why) | Health::Growing(why)
+            if progressing["reason"] == "ProgressDeadlineExceeded" =>
+        {
             Health::Failed(format!("{why}; {}", describe(progressing)))
         }
-        Health::Waiting(why) if replica_failure["status"] == "True" => {
+        Health::Waiting(why) | Health::Growing(why) if replica_failure["status"] == "True" => {
             Health::Waiting(format!("{why}; {}", describe(replica_failure)))
         }
         health => health,
@@ -105,6 +107,9 @@ fn judge(subject: &Subject, counts: Counts, without_lost: impl Fn(&Pods) -> Coun
         && counts.wanted > 0
         && !subject.settle.is_zero();
     let mut shortfall = counts.shortfall();
+    let waiting = |why: String, is_routine: bool| {
+        if is_routine && subject.past.is_soaking { Health::Growing(why) } else { Health::Waiting(why) }
+    };
     if is_unseen(subject) {
         return subject.unseen();
     } else if shortfall.is_none() && !must_settle {
@@ -115,8 +120,11 @@ fn judge(subject: &Subject, counts: Counts, without_lost: impl Fn(&Pods) -> Coun
         shortfall = without_lost(&pods).shortfall();
     }
     pods.crash_loop().unwrap_or_else(|| match shortfall {
-        Some(why) => Health::Waiting(pods.explain(why)),
-        None => pods.settling(),
+        Some(why) => waiting(pods.explain(why), pods.are_only_starting()),
+        None => match pods.settling() {
+            Health::Waiting(why) => waiting(why, pods.are_only_starting()),
+            health => health,
+        },
     })
 }
 

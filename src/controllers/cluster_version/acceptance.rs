@@ -27,6 +27,7 @@ use super::{
         Findings, Inventory, Origin, Progress, Release, restarts, source_copy, source_copy::SourceCopy,
     },
     prune::{Pruned, Pruner},
+    validation,
 };
 use crate::{
     api::{
@@ -104,6 +105,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     let NewRelease { candidate, skipped, waived_risks, .. } = new;
     let mut findings = std::mem::take(&mut report.findings);
     findings.waived.extend(waived_risks);
+    findings.auto_update_from = request.auto_update_from.clone();
     if request.has_lost_inventory() {
         findings.strays = strays::find(&context, &request.name).await;
     }
@@ -229,6 +231,7 @@ pub fn is_trusted(spec: &ClusterVersionSpec, origin: &Origin) -> bool {
 /// Every check that needs no dry run.
 pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, Rejection> {
     manifest::check_spec(&request.spec).map_err(|problems| RejectionReason::LoadPayload.listing(problems))?;
+    check_automation(request)?;
     let place = fetch::locate(context, request).await?;
     let mut new = match recall(request, &place) {
         Some(candidate) => {
@@ -252,6 +255,20 @@ pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, 
             .unless_forced("its files have changed since it was completed; give the change a new version")?;
     }
     Ok(Loaded::New(Box::new(new)))
+}
+
+/// A rollback waits for no window and has no soak, so it does not depend on them.
+fn check_automation(request: &UpdateRequest) -> Result<(), Rejection> {
+    let mut problems = validation::problems(&request.spec);
+    let has_checks = request.spec.soak.as_ref().is_some_and(|soak| !soak.checks.is_empty());
+    problems.extend(
+        (has_checks && !request.has_prometheus)
+            .then(|| "spec.soak.checks: mainstay runs without --prometheus-url".into()),
+    );
+    if problems.is_empty() || request::is_return(&request.spec.desired_update, &request.history) {
+        return Ok(());
+    }
+    Err(Rejection { problems, ..RejectionReason::LoadPayload.because("") })
 }
 
 /// An image never changes, so neither a restart nor the way back from a stuck upgrade needs the registry.

@@ -19,7 +19,7 @@ use std::{
 
 pub use dropped::Dropped;
 use jiff::Timestamp;
-pub use progress::{Origin, Phase, Progress, Rollback, Run};
+pub use progress::{Origin, Phase, Progress, Rollback, Run, Soaking};
 use retained::Retained;
 use serde::{Deserialize, Serialize};
 
@@ -259,6 +259,7 @@ impl Inventory {
             kube_version,
             due_hooks,
             unfinished_hooks,
+            soak: Soaking::default(),
             auto_update_from: findings.auto_update_from.clone(),
             history: Vec::new(),
         };

@@ -23,10 +23,12 @@ use super::{
         rejection::{Rejection, RejectionReason},
         request::UpdateRequest,
     },
+    auto_update::{self, Request},
     context::Context,
-    inventory::{Inventory, store::Store},
+    inventory::{Inventory, Phase, store::Store},
     sync::blocker::BlockerReason,
     values_from,
+    windows::Windows,
 };
 use crate::{
     api::{
@@ -126,7 +128,7 @@ pub async fn plan(
     context: Arc<Context>,
     all: &[ClusterVersion],
     name: &str,
-    spec: ClusterVersionSpec,
+    mut spec: ClusterVersionSpec,
     draft: Option<PathBuf>,
     waive: Vec<String>,
 ) -> Result<Plan, Rejection> {
@@ -148,6 +150,19 @@ pub async fn plan(
     }
     plan.warnings
         .extend(status.holds.iter().map(|hold| format!("on hold, so a stage that changes it waits: {hold}")));
+    let annotations =
+        all.iter().find(|object| object.name_any() == name).map(|live| live.annotations().clone());
+    let asked = &spec.desired_update;
+    let Request { update, auto_update_from } =
+        Request::of(asked, &annotations.unwrap_or_default(), &status.history, asked.force);
+    plan.warnings.extend(auto_update_from.as_ref().map(|from| {
+        format!(
+            "autoUpdate has led on from {} to {}, so this is the plan for that",
+            from.name(),
+            update.name()
+        )
+    }));
+    spec.desired_update = update;
     // Here `force` always counts as set anew; no stored generation is negative.
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let verdict = async {
@@ -156,6 +171,8 @@ pub async fn plan(
             generation: -1,
             external_values: values_from::read(&context, &spec).await?,
             spec,
+            auto_update_from,
+            has_prometheus: true,
             inventory,
             history: status.history,
             updates: status.updates,
@@ -293,6 +310,13 @@ async fn foresee(
         .collect();
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
+    let is_complete = held.is_some_and(|held| held.progress.phase == Phase::Completed);
+    if auto_update::needs_window(&new.candidate.version, &request.history, is_complete) {
+        let now = jiff::Timestamp::now();
+        let start = Windows::parse(&request.spec.windows).ok().and_then(|windows| windows.opens(now));
+        let when = start.map_or("none will open".into(), |start| format!("the next opens at {start}"));
+        plan.warnings.extend((start != Some(now)).then(|| format!("it would wait for a window, and {when}")));
+    }
     acceptance::limit_pruning(request, &new, &forecast, &mut report);
     let losses = report
         .results

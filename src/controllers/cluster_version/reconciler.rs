@@ -2,10 +2,12 @@
 //! `rollout` and `sync` what follows, and starts that. Once it holds a release it awaits no request itself.
 
 mod channel;
+mod checking;
 mod prune_task;
 pub mod reporter;
 mod storage;
 mod summary;
+mod updater;
 mod writes;
 
 use std::{
@@ -16,20 +18,20 @@ use std::{
 use channel::Channel;
 use futures::future::OptionFuture;
 use jiff::Timestamp;
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use prune_task::{PruneTask, Scope};
 use reporter::Reporter;
 use storage::{Outcome, Storage};
 use summary::Summary;
 use tokio::sync::watch;
+use updater::Updater;
 use writes::{Finished, Writes, Written};
 
 use super::{
     acceptance::{
-        self, Checked,
+        Checked,
         machine::{self, Acceptance},
         rejection::Rejection,
-        request::UpdateRequest,
     },
     cache::Informer,
     context::Context,
@@ -39,12 +41,15 @@ use super::{
     },
     prune::{Pruned, Pruner, obstacles::Refusal},
     rollout::{self, Cause, Effect, Rollout, Transition},
+    soak,
     status::{Situation, publish::publish, report},
     sync::{Tracker, blocker::BlockerReason},
     values_from,
 };
 use crate::{
-    api::cluster_version::{CRD_SCHEMA_CHECK, ClusterVersion, HistoryEntry},
+    api::cluster_version::{
+        CRD_SCHEMA_CHECK, ClusterVersion, HistoryEntry, ROLL_BACK_ANNOTATION, START_NOW_ANNOTATION,
+    },
     apply::request::Applied,
     k8s::{error::Class, events::Event, server_version},
     manifest::overrides::Overrides,
@@ -64,6 +69,9 @@ pub struct Reconciler {
     history: Vec<HistoryEntry>,
     acceptance: Acceptance,
     check: Task<Result<Checked, Rejection>>,
+    updater: Updater,
+    /// While a soak with checks runs.
+    soak: Option<soak::Watcher>,
     /// Of the kinds that later stages will need.
     warm_informers: Vec<Arc<Informer>>,
     tracker: Tracker,
@@ -92,6 +100,8 @@ impl Reconciler {
             history: status.history.clone(),
             acceptance: Acceptance::of(&object.spec),
             check: Task::idle(),
+            updater: Updater::of(&object.spec),
+            soak: None,
             warm_informers: Vec::new(),
             tracker: Tracker::new(context.clone(), reporter.name.clone(), &status.blockers),
             writes: Writes::new(
@@ -138,7 +148,9 @@ impl Reconciler {
                         self.prune_task.retry.reset();
                     }
                 }
+                Some(()) = OptionFuture::from(self.soak.as_mut().map(soak::Watcher::changed)) => {}
                 () = self.channel.follower.changed() => {
+                    self.updater.is_stale = true;
                     if self.channel.follower.offer().updates != self.summary.latest.updates {
                         self.tell_acceptance(machine::Event::OfferChanged);
                     }
@@ -167,18 +179,18 @@ impl Reconciler {
                 self.prune_task.blame(&Refusal::of_pods(&workload, &refusal), inventory, &self.overrides);
             }
         }
+        self.follow_soak(now);
         // Before the tick, so that a time which passes in between is not missed by both.
         let rollout_at = self.rollout(now).wake_time().filter(|time| now < *time);
         if self.storage.is_ready(now) {
             self.tell_rollout(rollout::Event::Tick);
         }
-        // A check needs the inventory as it is stored, and the channel may have the image or know of a risk.
-        if self.storage.is_idle() && self.channel.follower.is_informed() && self.values.is_informed() {
-            self.tell_acceptance(machine::Event::MayCheck);
-        }
+        self.start_due_check(now);
         self.storage.tidy(now);
         let times = [
             self.acceptance.retry_at(now),
+            self.channel.patience_ends(now).filter(|_| self.acceptance.is_due(now)),
+            self.updater.wake_time(now),
             self.writes.discovery_retry.pending(now),
             self.storage.retry_at(now),
             self.prune_task.retry.pending(now),
@@ -190,32 +202,13 @@ impl Reconciler {
         times.into_iter().flatten().min()
     }
 
-    fn tell_acceptance(&mut self, event: machine::Event) {
-        match self.acceptance.step(event, Instant::now()) {
-            Some(machine::Effect::StartCheck) => self.start_check(),
-            Some(machine::Effect::Decided) => {
-                self.context.owners.mark_checked(&self.reporter.name, self.generation())
-            }
-            Some(machine::Effect::Postponed(error)) => tracing::warn!(%error, "cannot check the release yet"),
-            None => {}
+    fn follow_soak(&mut self, now: Instant) {
+        let wanted = self.rollout(now).soak_to_watch();
+        if wanted.as_ref() != self.soak.as_ref().map(|watcher| &watcher.of) {
+            let (prometheus, ca_file) =
+                (self.channel.settings.prometheus.clone(), self.channel.ca_file.clone());
+            self.soak = wanted.map(|(terms, start)| soak::Watcher::new(terms, start, prometheus, ca_file));
         }
-    }
-
-    fn start_check(&mut self) {
-        let request = self.values.current().map(|external_values| UpdateRequest {
-            name: self.reporter.name.clone(),
-            generation: self.generation(),
-            spec: self.object.spec.clone(),
-            external_values,
-            inventory: self.inventory.clone(),
-            history: self.history.clone(),
-            updates: self.channel.follower.offer().updates,
-            owner: self.object.owner_ref(&()),
-            draft: None,
-            waive: Vec::new(),
-        });
-        let context = self.context.clone();
-        self.check = Task::spawn(async { acceptance::check(context, request?).await });
     }
 
     fn tell_rollout(&mut self, event: rollout::Event) {
@@ -253,51 +246,31 @@ impl Reconciler {
             last_recovery: self.tracker.last_recovery(),
             unstored: &self.tracker.unstored,
             blocking_objects: self.prune_task.blocking_objects(now),
+            checks: self.soak.as_ref().map(soak::Watcher::checks).unwrap_or_default(),
             now,
             clock: Timestamp::now(),
         }
     }
 
     fn on_spec(&mut self, object: Arc<ClusterVersion>) {
-        if object.metadata.generation != self.object.metadata.generation {
+        let has_new = |key: &str| {
+            object
+                .annotations()
+                .get(key)
+                .is_some_and(|value| self.object.annotations().get(key) != Some(value))
+        };
+        if object.metadata.generation == self.object.metadata.generation
+            && !has_new(START_NOW_ANNOTATION)
+            && !has_new(ROLL_BACK_ANNOTATION)
+        {
+            self.object = object;
+        } else {
             (self.overrides, self.object) = (Overrides::new(&object.spec.overrides), object);
             if self.values.sources != self.object.spec.values_from {
                 self.values = values_from::Follower::new(&self.context, &self.object.spec.values_from);
             }
             self.check_anew();
             self.follow_inventory();
-        }
-    }
-
-    fn check_anew(&mut self) {
-        (self.acceptance, self.check, self.prune_task) =
-            (Acceptance::of(&self.object.spec), Task::idle(), PruneTask::new());
-    }
-
-    fn on_checked(&mut self, result: Result<Checked, Rejection>) {
-        match result {
-            Ok(Checked::Current(origin)) => {
-                self.tell_acceptance(machine::Event::Passed { remarks: String::new() });
-                self.tell_rollout(rollout::Event::Confirmed(origin));
-            }
-            Ok(Checked::Accepted { candidate, findings, informers, remarks }) => {
-                (self.warm_informers, self.prune_task) = (informers, PruneTask::new());
-                self.tell_rollout(rollout::Event::Accepted {
-                    release: candidate,
-                    findings: &findings,
-                    remarks: &remarks,
-                });
-                self.tell_acceptance(machine::Event::Passed { remarks });
-            }
-            Err(rejection) => {
-                self.settle_owners();
-                return self.tell_acceptance(machine::Event::Failed(rejection));
-            }
-        }
-        // There was nothing new to store.
-        if self.storage.is_idle() {
-            self.settle_owners();
-            self.tell_acceptance(machine::Event::Stored);
         }
     }
 
@@ -311,6 +284,7 @@ impl Reconciler {
                     .is_none_or(|before| before.progress.serial != inventory.progress.serial)
                 {
                     self.prune_task = PruneTask::new();
+                    self.updater.forget_refusals();
                 }
                 // The spec still asks for the release that failed, and must be told so.
                 let is_given_up = cause == Cause::RolledBack
@@ -336,6 +310,7 @@ impl Reconciler {
                 self.settle_owners();
                 if cause == Cause::Requested {
                     self.tell_acceptance(machine::Event::NotStored(error.into()));
+                    self.updater.is_stale = true;
                 }
             }
             Outcome::Housekeeping(event) => self.reporter.announce(event),
@@ -436,6 +411,7 @@ impl Reconciler {
 
     /// Brings all that follows from the inventory and the spec up to date.
     fn follow_inventory(&mut self) {
+        self.updater.is_stale = true;
         self.settle_owners();
         self.channel
             .aim(&self.object.spec, self.inventory.as_ref().map(|inventory| &*inventory.progress.version));
@@ -488,6 +464,8 @@ impl Reconciler {
         let situation = Situation {
             generation: self.generation(),
             spec: &self.object.spec,
+            requested: &self.request().update,
+            outlook: &self.updater.outlook,
             verdict,
             offer: self.channel.follower.offer(),
             not_upgradeable: &self.tracker.not_upgradeable,

@@ -3,6 +3,8 @@
 //! Each move is a new inventory, which is stored before anything is done about it. So a restart at any
 //! point resumes where the cluster really is.
 
+mod soak;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
@@ -13,12 +15,13 @@ use jiff::Timestamp;
 use super::{
     acceptance::{is_trusted, request},
     inventory::{Findings, Inventory, Origin, Phase, Progress, Release, retained::Retained},
+    soak::Checks,
     status::report,
     sync::{Unstored, blocker::BlockerReason, blockers::Blocked},
 };
 use crate::{
     api::{
-        cluster_version::{ClusterVersionSpec, HistoryEntry},
+        cluster_version::{ClusterVersionSpec, HistoryEntry, Update},
         condition::whole_seconds,
         object_id::ObjectId,
     },
@@ -48,6 +51,8 @@ pub struct Rollout<'a> {
     pub unstored: &'a Unstored,
     /// Dropped objects that a write has just been refused for.
     pub blocking_objects: Option<&'a BTreeSet<ObjectId>>,
+    /// Of the soak that `soak_to_watch` names.
+    pub checks: Checks,
     pub now: Instant,
     pub clock: Timestamp,
 }
@@ -57,8 +62,8 @@ pub enum Event<'a> {
     Tick,
     /// A new release has passed its checks.
     Accepted { release: Box<Release>, findings: &'a Findings, remarks: &'a str },
-    /// The spec asks for the release that is accepted already.
-    Confirmed(Origin),
+    /// The spec asks for the release that is accepted already, maybe by naming where `autoUpdate` started.
+    Confirmed(Origin, Option<Update>),
     /// Pruning has ended, and left these.
     Pruned(Retained),
 }
@@ -81,6 +86,7 @@ pub struct Transition {
 pub enum Cause {
     Requested,
     StageEnded { seconds: f64 },
+    Soaked,
     RolledBack,
     Completed,
     Bookkeeping,
@@ -101,7 +107,7 @@ impl Rollout<'_> {
         match event {
             Event::Tick => self.catch_up(self.inventory?).or_else(|| self.advance(self.inventory?)),
             Event::Accepted { release, findings, remarks } => Some(self.accept(*release, findings, remarks)),
-            Event::Confirmed(origin) => self.confirm(self.inventory?.clone(), origin),
+            Event::Confirmed(origin, from) => self.confirm(self.inventory?.clone(), origin, from),
             Event::Pruned(retained) => self.complete(self.inventory?, retained),
         }
     }
@@ -143,6 +149,8 @@ impl Rollout<'_> {
             } else {
                 amend(inventory, |next| next.progress.withdrawn.extend(objects.iter().cloned()))
             })
+        } else if progress.phase == Phase::Soaking {
+            self.soak(inventory)
         } else if !self.is_gate_open(progress) {
             None
         } else if progress.phase == Phase::Pruning {
@@ -167,16 +175,28 @@ impl Rollout<'_> {
             self.shutting_the_gate().filter(|(_, blocked)| !blocked.blocker.reason.is_about_health());
         next.progress.unwritten.extend(unwritten.map(|(id, _)| id.clone()));
         let seconds = next.progress.since.duration_since(inventory.progress.since).as_secs_f64();
+        if (inventory.progress.phase < Phase::Soaking && next.progress.phase == Phase::Pruning)
+            && self.soaks(inventory)
+        {
+            self.start_soak(&mut next.progress);
+        }
+        let version = &next.progress.version;
         let started = match next.progress.phase {
-            Phase::Applying(stage) => Some(format!("Started stage {stage} of {}", next.progress.version)),
+            Phase::Applying(stage) => Some(("StageStarted", format!("Started stage {stage} of {version}"))),
+            Phase::Soaking => Some(("SoakStarted", format!("Started the soak of {version}"))),
             _ => None,
         };
         let passed = self.waiting_for().map(|what| format!("The rollback no longer waits for {what}"));
         let events = [
             passed.map(|message| events::Event::warning("GatePassed", message)),
-            started.map(|message| events::Event::normal("StageStarted", message)),
+            started.map(|(reason, message)| events::Event::normal(reason, message)),
         ];
-        store(next, Cause::StageEnded { seconds }, events.into_iter().flatten())
+        let is_stage = inventory.progress.phase < Phase::Soaking;
+        store(
+            next,
+            if is_stage { Cause::StageEnded { seconds } } else { Cause::Soaked },
+            events.into_iter().flatten(),
+        )
     }
 
     fn accept(&self, release: Release, findings: &Findings, remarks: &str) -> Effect {
@@ -203,21 +223,32 @@ impl Rollout<'_> {
     }
 
     /// Stores what is new about the request, if anything is.
-    fn confirm(&self, mut inventory: Inventory, origin: Origin) -> Option<Effect> {
+    fn confirm(
+        &self,
+        mut inventory: Inventory,
+        origin: Origin,
+        auto_update_from: Option<Update>,
+    ) -> Option<Effect> {
         let (progress, forced) = (&mut inventory.progress, self.is_forced());
         progress.forced |= forced;
         let event = forced.then(|| report::force(&progress.version));
         let is_forced_anew = self.use_up_force(progress);
         let failed = progress.rollback.as_mut().and_then(|rollback| rollback.failed.take());
         let was_in_place = progress.in_place_of.take().is_some();
-        let is_news = failed.is_some() || was_in_place || is_forced_anew || progress.origin != origin;
-        progress.origin = origin;
+        if forced && progress.phase == Phase::Soaking && progress.soak.failure.is_some() {
+            self.start_soak(progress);
+        }
+        let is_news = failed.is_some()
+            || was_in_place
+            || is_forced_anew
+            || (&progress.origin, &progress.auto_update_from) != (&origin, &auto_update_from);
+        (progress.origin, progress.auto_update_from) = (origin, auto_update_from);
         is_news.then(|| store(inventory, Cause::Requested, event))
     }
 
     fn complete(&self, inventory: &Inventory, retained: Retained) -> Option<Effect> {
         match inventory.progress.phase {
-            Phase::Applying(_) => None,
+            Phase::Applying(_) | Phase::Soaking => None,
             Phase::Pruning => {
                 let event = events::Event::normal(
                     "Completed",
@@ -240,21 +271,24 @@ impl Rollout<'_> {
             let spent = Duration::try_from(self.clock.duration_since(since)).unwrap_or_default();
             self.now + (allowed + Duration::from_secs(1)).saturating_sub(spent)
         };
-        if progress.phase != Phase::Completed {
+        if !matches!(progress.phase, Phase::Soaking | Phase::Completed) {
             return Some(after(progress.since));
         }
-        let waiting =
-            self.blockers.values().filter(|blocked| blocked.blocker.reason != BlockerReason::Drifted);
+        let counts = |Blocked { blocker, .. }: &&Blocked| {
+            blocker.reason != BlockerReason::Drifted
+                && (blocker.shuts_gate || progress.phase == Phase::Completed)
+        };
+        let waiting = self.blockers.values().filter(counts);
         waiting.map(|blocked| blocked.blocker.since.map_or(blocked.since + allowed, after)).min()
     }
 
     /// When the next step comes with no event, if things stay as they are.
     pub fn wake_time(&self) -> Option<Instant> {
-        self.rollback_time().or_else(|| self.move_on_time())
+        self.rollback_time().or_else(|| self.move_on_time()).or_else(|| self.soak_wake_time())
     }
 
     fn is_applying(&self) -> bool {
-        let is_applying = |inventory: &Inventory| inventory.progress.phase < Phase::Pruning;
+        let is_applying = |inventory: &Inventory| inventory.progress.phase < Phase::Soaking;
         !self.spec.paused && self.has_verdict && self.inventory.is_some_and(is_applying)
     }
 
@@ -263,9 +297,13 @@ impl Rollout<'_> {
         fallback.filter(|fallback| self.spec.auto_rollback && is_trusted(self.spec, &fallback.origin))
     }
 
-    /// When the rollout is to be given up.
     fn rollback_time(&self) -> Option<Instant> {
         self.fallback().filter(|_| self.is_applying())?;
+        self.give_up_time()
+    }
+
+    /// When the gates show that the rollout has failed.
+    fn give_up_time(&self) -> Option<Instant> {
         self.failure_times().flatten().chain(self.overdue_time()).min()
     }
 
@@ -306,7 +344,11 @@ impl Rollout<'_> {
 
     /// What shuts the gate of an unfinished rollout, the most telling first.
     fn waiting_for(&self) -> Option<String> {
-        self.inventory.filter(|inventory| inventory.progress.phase != Phase::Completed)?;
+        let progress =
+            &self.inventory.filter(|inventory| inventory.progress.phase != Phase::Completed)?.progress;
+        if let Some(failure) = progress.soak.failure.as_ref().filter(|_| progress.phase == Phase::Soaking) {
+            return Some(failure.clone());
+        }
         let mut shut: Vec<_> = self.shutting_the_gate().collect();
         shut.sort_by_key(|(_, blocked)| blocked.blocker.reason);
         let said = shut.iter().map(|(id, blocked)| elide(&format!("{id}: {}", blocked.blocker.message), 600));
@@ -319,6 +361,10 @@ impl Rollout<'_> {
             Some(_) => format!("{version} failed at {cause}"),
             None => format!("{version} missed its deadline, waiting for {cause}"),
         };
+        self.go_back(inventory, reason, cause)
+    }
+
+    fn go_back(&self, inventory: &Inventory, reason: String, cause: String) -> Option<Effect> {
         let mut back = inventory.rolled_back(reason.clone(), self.history, self.wall_clock())?;
         back.progress.interrupted = Some(cause);
         let event = events::Event::warning(

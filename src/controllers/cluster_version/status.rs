@@ -10,14 +10,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
     acceptance::rejection::{Rejection, RejectionReason},
-    inventory::{Inventory, Phase, Progress, history},
+    auto_update::Outlook,
+    inventory::{Inventory, Phase, Progress, Soaking, history},
+    soak,
     sync::blocker::{Blocker, BlockerReason},
 };
 use crate::{
     api::{
         cluster_version::{
             BlockerStatus, CapabilitiesStatus, ClusterVersionSpec, ClusterVersionStatus, ConditionType,
-            HistoryEntry, StageStatus, count_objects,
+            HistoryEntry, NextReason, SOAKING, StageStatus, Update, count_objects,
         },
         condition::{Finding, condition, finding},
         object_id::ObjectId,
@@ -34,6 +36,9 @@ const LISTED: usize = 100;
 pub struct Situation<'a> {
     pub generation: i64,
     pub spec: &'a ClusterVersionSpec,
+    /// What the spec asks for, given how far `autoUpdate` has got.
+    pub requested: &'a Update,
+    pub outlook: &'a Outlook,
     /// The remarks on an accepted release, or its refusal.
     pub verdict: &'a Result<String, Rejection>,
     pub offer: Offer,
@@ -62,11 +67,13 @@ pub fn derive(
         situation.inventory.map(|inventory| stages(inventory, &situation.blockers)).unwrap_or_default();
     let (accepted, progressing, failing) =
         (situation.accepted(), situation.progressing(&stages), situation.failing(previous));
-    let ready = match (situation.verdict, &failing, situation.blockers.first()) {
-        (Err(rejection), ..) if rejection.reason.is_lasting() => {
+    let refusal =
+        situation.verdict.as_ref().err().filter(|why| why.reason != RejectionReason::WaitingForWindow);
+    let ready = match (refusal, &failing, situation.blockers.first()) {
+        (Some(rejection), ..) if rejection.reason.is_lasting() => {
             finding(false, &accepted.reason, &accepted.message)
         }
-        (Err(_), ..) => finding(false, "ReleaseRefused", &accepted.message),
+        (Some(_), ..) => finding(false, "ReleaseRefused", &accepted.message),
         (_, Finding { status: Some(true), reason, message }, _) => finding(false, reason, message),
         _ if !situation.is_complete() => finding(false, &progressing.reason, &progressing.message),
         (.., Some((_, blocker))) => finding(false, blocker.reason.as_str(), situation.blocking()),
@@ -99,8 +106,8 @@ pub fn derive(
         drifted_objects: Some(drifted as i64).filter(|count| *count > 0),
         unmatched_overrides: situation.unmatched_overrides.iter().take(LISTED).cloned().collect(),
         updates: situation.offer.updates.clone(),
-        next: None,
-        window: None,
+        next: situation.outlook.next.clone(),
+        window: situation.outlook.window.clone(),
         history: situation.history.to_vec(),
         conditions: findings.map(condition).into(),
         stages,
@@ -186,12 +193,12 @@ impl Situation<'_> {
     }
 
     fn accepted(&self) -> Finding {
-        let requested = self.spec.desired_update.name();
+        let requested = self.requested.name();
         match self.verdict {
             Ok(remarks) => finding(true, "PayloadLoaded", format!("Accepted {requested}{remarks}")),
             Err(rejection) => {
                 let verb = match rejection.reason {
-                    RejectionReason::Paused => "Holding back",
+                    RejectionReason::Paused | RejectionReason::WaitingForWindow => "Holding back",
                     RejectionReason::RolledBack => "Gave up on",
                     _ => "Refused",
                 };
@@ -256,6 +263,13 @@ impl Situation<'_> {
                 return finding(false, reason, format!("Cluster version is {}{remark}", progress.version));
             }
             Phase::Applying(stage) => format!("stage {stage}"),
+            Phase::Soaking => match (&progress.soak, &self.spec.soak) {
+                (Soaking { failure: Some(_), .. }, _) => "its soak has failed".into(),
+                (Soaking { is_interrupted: false, .. }, Some(terms)) if !self.spec.paused => {
+                    format!("soaking until {}", soak::end(terms, progress.since))
+                }
+                _ => "its soak will start again".into(),
+            },
             Phase::Pruning => "pruning".into(),
         };
         let (ready, total) = count_objects(stages);
@@ -272,6 +286,7 @@ impl Situation<'_> {
         match progress {
             _ if self.spec.paused => finding(false, "Paused", format!("Paused. {message}")),
             Progress { rollback: Some(_), .. } => finding(true, "RollingBack", message),
+            Progress { phase: Phase::Soaking, .. } => finding(true, SOAKING, message),
             Progress { upgrade, .. } => {
                 finding(true, if *upgrade { "Upgrading" } else { "Installing" }, message)
             }
@@ -279,6 +294,12 @@ impl Situation<'_> {
     }
 
     fn failing(&self, previous: &ClusterVersionStatus) -> Finding {
+        let soaking =
+            self.inventory.map(|held| &held.progress).filter(|progress| progress.phase == Phase::Soaking);
+        if let Some(Progress { version, soak: Soaking { failure: Some(cause), .. }, .. }) = soaking {
+            let advice = "roll back, or set force anew to soak it again";
+            return finding(true, "SoakFailed", format!("{version} failed its soak: {cause}; {advice}"));
+        }
         let mut bystanders =
             self.blockers.iter().filter(|(_, blocker)| blocker.reason == BlockerReason::NotAwaited);
         match (self.awaited().next(), bystanders.next()) {
@@ -318,8 +339,19 @@ pub fn transitions(previous: &ClusterVersionStatus, current: &ClusterVersionStat
             .condition(ConditionType::ReleaseAccepted)
             .is_none_or(|before| before.message != refused.message)
     {
-        events.push(Event::warning("ReleaseRefused", refused.message.clone()));
+        let reason = RejectionReason::WaitingForWindow.as_str();
+        let message = refused.message.clone();
+        events.push(if refused.reason == reason {
+            Event::normal(reason, message)
+        } else {
+            Event::warning("ReleaseRefused", message)
+        });
     }
+    let refused = current
+        .next
+        .as_ref()
+        .filter(|next| next.is(NextReason::Refused) && previous.next.as_ref() != Some(next));
+    events.extend(refused.map(|next| Event::warning("UpdateRefused", next.message.clone())));
     match (previous.is_true(ConditionType::Failing), current.condition(ConditionType::Failing)) {
         (false, Some(now)) if now.status == "True" => {
             events.push(Event::warning("Failing", now.message.clone()))

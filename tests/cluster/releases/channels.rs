@@ -19,7 +19,7 @@ use crate::{
 /// Serves a graph as a static file, or fails while the graph is null.
 pub struct Upstream {
     pub url: String,
-    graph: Arc<Mutex<Value>>,
+    pub graph: Arc<Mutex<Value>>,
     /// The URL and the status of each request.
     requests: Arc<Mutex<Vec<(String, u16)>>>,
     _server: Http,

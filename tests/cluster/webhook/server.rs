@@ -169,7 +169,12 @@ fn with_no_backend_the_cluster_still_starts_and_there_is_a_way_out() {
     let mut w = World::hooked(&[]);
     assert_eq!(
         hook_names(&w),
-        ["spreads.mainstay.dev", "release-guard.mainstay.dev", "release-guard-scale.mainstay.dev"]
+        [
+            "spreads.mainstay.dev",
+            "release-guard.mainstay.dev",
+            "release-guard-scale.mainstay.dev",
+            "cluster-versions.mainstay.dev"
+        ]
     );
     let moved = |object: Value, namespace: &str| object.with(json!({"metadata": {"namespace": namespace}}));
     for exempt in ["kube-system", "mainstay-system"] {
@@ -213,7 +218,10 @@ fn configurations_are_repaired_and_follow_the_modules() {
     }
     w.settle();
     w.start(&["--webhook-url=$WEBHOOK", "--enable=releases"]);
-    assert_eq!(hook_names(&w), ["release-guard.mainstay.dev", "release-guard-scale.mainstay.dev"]);
+    assert_eq!(
+        hook_names(&w),
+        ["release-guard.mainstay.dev", "release-guard-scale.mainstay.dev", "cluster-versions.mainstay.dev"]
+    );
     w.start(&["--webhook-url=$WEBHOOK", "--enable=subnets"]);
     assert_eq!(hook_names(&w), ["pods.mainstay.dev", "bindings.mainstay.dev", "spreads.mainstay.dev"]);
     w.api.delete(&w.spread("s", &[]));

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Waiting --> Checking --> Storing --> Accepted
-//!    ^-----------+------------+------> Rejected, if only a new spec can help
+//!    ^-----------+------------+------> Rejected, if only a new spec or a window can help
 //! ```
 
 use std::time::Instant;
@@ -15,7 +15,7 @@ use crate::{
 
 const FOLDER_RETRY: Backoff = Backoff::new(1000, 30);
 /// Registries count pulls.
-const IMAGE_RETRY: Backoff = Backoff::new(1000, 300);
+pub const IMAGE_RETRY: Backoff = Backoff::new(1000, 300);
 /// The API server may blink without that being news.
 const UNAVAILABLE_TRIES: u32 = 3;
 
@@ -55,6 +55,7 @@ pub enum Event {
     OfferChanged,
     /// Another release may have let go of something that this one wants.
     OwnersChanged,
+    WindowOpened,
 }
 
 #[derive(Debug, PartialEq)]
@@ -84,13 +85,24 @@ impl Acceptance {
         self.retry.pending(now)
     }
 
+    pub fn is_due(&self, now: Instant) -> bool {
+        self.state == State::Waiting && self.retry.is_due(now)
+    }
+
     pub fn step(&mut self, event: Event, now: Instant) -> Option<Effect> {
+        let is_due = self.is_due(now);
         match (&mut self.state, event) {
-            (State::Waiting, Event::MayCheck) if self.retry.is_due(now) => {
+            (State::Rejected, Event::WindowOpened) => {
+                self.state = State::Waiting;
+                self.retry.reset();
+            }
+            (_, Event::MayCheck) if is_due => {
                 self.state = State::Checking;
                 return Some(Effect::StartCheck);
             }
             (State::Checking, Event::Passed { remarks }) => self.state = State::Storing { remarks },
+            // An automatic update has passed.
+            (State::Accepted, Event::Passed { remarks }) => self.verdict = Some(Ok(remarks)),
             (State::Storing { remarks }, Event::Stored) => {
                 self.verdict = Some(Ok(std::mem::take(remarks)));
                 self.state = State::Accepted;
@@ -146,6 +158,8 @@ mod tests {
                 retry_after: Duration::from_secs(45),
                 ..RetrievePayload.because("later")
             }),
+            "closed" => Event::Failed(WaitingForWindow.because("closed")),
+            "open" => Event::WindowOpened,
             "paused" => Event::Failed(Paused.because("paused")),
             _ => Event::Failed(LoadPayload.because("broken")),
         }
@@ -178,6 +192,9 @@ mod tests {
             ("tick broken offer", "broken", true),
             ("tick broken owners", "broken", false),
             ("tick conflict owners", "conflict", true),
+            ("tick closed wait offer", "closed", false),
+            ("tick closed open", "closed", true),
+            ("tick closed open tick open", "closed", false),
             ("tick paused wait offer", "paused", false),
             ("tick blink wait tick blink wait", "", true),
             ("tick blink wait tick blink wait tick blink", "blink", false),

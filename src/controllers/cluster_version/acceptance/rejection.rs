@@ -25,6 +25,7 @@ pub enum RejectionReason {
     ClusterUnavailable,
     RolledBack,
     Paused,
+    WaitingForWindow,
 }
 
 impl RejectionReason {
@@ -41,6 +42,7 @@ impl RejectionReason {
             Self::ClusterUnavailable => "ClusterUnavailable",
             Self::RolledBack => "RolledBack",
             Self::Paused => "Paused",
+            Self::WaitingForWindow => "WaitingForWindow",
         }
     }
 
@@ -52,9 +54,9 @@ impl RejectionReason {
         Rejection { problems: problems.all().iter().map(ToString::to_string).collect(), ..self.because("") }
     }
 
-    /// Only a change of the spec can end it.
+    /// Checking again would not end it.
     pub fn is_lasting(self) -> bool {
-        matches!(self, Self::RolledBack | Self::Paused)
+        matches!(self, Self::RolledBack | Self::Paused | Self::WaitingForWindow)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
         cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
         version::Version,
     },
-    controllers::cluster_version::inventory::{Inventory, Origin},
+    controllers::cluster_version::inventory::{Inventory, Origin, history},
     manifest::{overrides::Overrides, values::ExternalValues},
     util::digest::Digest,
 };
@@ -20,7 +20,11 @@ use crate::{
 pub struct UpdateRequest {
     pub name: Arc<str>,
     pub generation: i64,
+    /// Its `desiredUpdate` is the release to check, which `autoUpdate` may have put in place of the one below.
     pub spec: ClusterVersionSpec,
+    pub auto_update_from: Option<Update>,
+    /// False if the operator has nothing to evaluate a soak's checks with.
+    pub has_prometheus: bool,
     /// What `spec.valuesFrom` holds.
     pub external_values: Arc<ExternalValues>,
     pub inventory: Option<Inventory>,
@@ -52,6 +56,30 @@ pub fn is_forced(update: &Update, generation: i64, inventory: Option<&Inventory>
         progress.forced_generation == Some(generation) || progress.forced_request == Some(digest(update))
     };
     update.force && !inventory.is_some_and(is_used)
+}
+
+/// The version of the earlier release that the request names, if it names one.
+fn known<'a>(update: &Update, history: &'a [HistoryEntry]) -> Option<&'a Version> {
+    let is_named = |entry: &&HistoryEntry| match &update.version {
+        Some(version) => *version == entry.version,
+        None => update.image == entry.image,
+    };
+    history.iter().find(is_named).map(|entry| &entry.version)
+}
+
+pub fn is_return(update: &Update, history: &[HistoryEntry]) -> bool {
+    known(update, history).is_some_and(|version| history::is_return(history, version))
+}
+
+/// Whether the channel has a say. It has none on the held release or the way back, so an upstream that hangs
+/// holds up neither.
+pub fn needs_channel(update: &Update, inventory: Option<&Inventory>, history: &[HistoryEntry]) -> bool {
+    let is_settled = |Inventory { progress, .. }: &Inventory| {
+        let failed = progress.given_up().filter(|_| !update.force).map(|(_, failed)| failed);
+        failed.into_iter().chain([&progress.origin]).any(|origin| origin.requested == Some(digest(update)))
+    };
+    let is_held = history.first().is_some_and(|newest| known(update, history) == Some(&newest.version));
+    !(is_held || is_return(update, history) || inventory.is_some_and(is_settled))
 }
 
 impl UpdateRequest {

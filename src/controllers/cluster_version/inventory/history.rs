@@ -68,6 +68,11 @@ pub fn is_going_back(history: &[HistoryEntry], target: &Version) -> bool {
     }
 }
 
+/// Whether the move goes back to a release that has completed here.
+pub fn is_return(history: &[HistoryEntry], target: &Version) -> bool {
+    is_going_back(history, target) && completed(history).any(|version| version == target)
+}
+
 /// The oldest Partial entry, else the oldest; never the install or the five newest.
 fn least_useful(history: &[HistoryEntry]) -> usize {
     let oldest = history.len() - 2;

@@ -109,12 +109,32 @@ pub struct Progress {
     /// The hooks that interrupted rollouts started, and that have not ended. Those that are not due are pruned.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unfinished_hooks: BTreeSet<ObjectId>,
+    #[serde(default, skip_serializing_if = "Soaking::is_unstarted")]
+    pub soak: Soaking,
     /// The spec's request, if `autoUpdate` has led on from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auto_update_from: Option<Update>,
     /// As it was before the latest step.
     #[serde(default)]
     pub history: Vec<HistoryEntry>,
+}
+
+/// How a soak has gone. Its clock runs from the start of the phase.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Soaking {
+    /// The digest of `spec.soak`. A new one starts it again.
+    pub terms: Option<Digest>,
+    /// How often a gate has shut, and whether one is shut now.
+    pub interruptions: u8,
+    pub is_interrupted: bool,
+    pub failure: Option<String>,
+}
+
+impl Soaking {
+    fn is_unstarted(&self) -> bool {
+        self.terms.is_none()
+    }
 }
 
 /// Where a release came from.
@@ -209,6 +229,7 @@ impl Progress {
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
     Applying(Stage),
+    Soaking,
     Pruning,
     Completed,
 }

@@ -1,19 +1,28 @@
 //! Keeps the channel's follower aimed at the spec and the accepted version.
 
-use std::path::PathBuf;
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use crate::{
     api::{
         cluster_version::{ClusterVersion, ClusterVersionSpec, ClusterVersionStatus, ConditionType},
-        condition::finding,
+        condition::{Finding, finding},
     },
     source::channel::{Follower, Offer, Query, Settings},
 };
 
+/// An answer older than this is asked for again before a version is taken, which may have been blocked since.
+const FRESH: Duration = Duration::from_secs(1);
+/// How long a person's request waits for that.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 pub struct Channel {
     pub follower: Follower,
-    settings: Settings,
-    ca_file: Option<PathBuf>,
+    pub settings: Settings,
+    pub ca_file: Option<PathBuf>,
+    asked: Instant,
 }
 
 impl Channel {
@@ -33,13 +42,47 @@ impl Channel {
             updates: status.updates.clone(),
             answered: None,
         });
-        Self { follower: Follower::new(query, known, &settings, &ca_file), settings, ca_file }
+        Self {
+            follower: Follower::new(query, known, &settings, &ca_file),
+            settings,
+            ca_file,
+            asked: Instant::now(),
+        }
     }
 
     pub fn aim(&mut self, spec: &ClusterVersionSpec, version: Option<&str>) {
         let query = Query::new(spec, version);
         if query != self.follower.query {
-            self.follower = Follower::new(query, None, &self.settings, &self.ca_file);
+            self.ask(query, None);
         }
+    }
+
+    fn ask(&mut self, query: Result<Query, Finding>, known: Option<Offer>) {
+        (self.follower, self.asked) =
+            (Follower::new(query, known, &self.settings, &self.ca_file), Instant::now());
+    }
+
+    /// Whether the upstream has just given its offer. If its last one is old, it is asked again.
+    pub fn is_fresh(&mut self, now: Instant) -> bool {
+        let offer = self.follower.offer();
+        let Some(answered) = offer.answered.filter(|_| offer.retrieved.status == Some(true)) else {
+            return false;
+        };
+        if now < answered + FRESH {
+            return true;
+        }
+        self.ask(self.follower.query.clone(), Some(Offer { answered: None, ..offer }));
+        false
+    }
+
+    /// Whether as much is known as can be soon. An upstream that is down does not stop a person's request.
+    pub fn is_consulted(&mut self, now: Instant) -> bool {
+        let is_done =
+            self.follower.query.is_err() || self.is_fresh(now) || self.follower.offer().answered.is_some();
+        is_done || (self.follower.is_informed() && self.patience_ends(now).is_none())
+    }
+
+    pub fn patience_ends(&self, now: Instant) -> Option<Instant> {
+        Some(self.asked + PATIENCE).filter(|time| now < *time)
     }
 }

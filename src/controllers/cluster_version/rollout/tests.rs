@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    api::cluster_version::HistoryState,
+    api::cluster_version::{HistoryState, Soak, SoakCheck},
     controllers::cluster_version::{inventory::history, sync::blocker::Blocker},
     manifest::{stage::Stage, tests::select_files},
 };
@@ -40,6 +40,7 @@ struct Model {
     has_verdict: bool,
     blockers: BTreeMap<ObjectId, Blocked>,
     last_recovery: Option<Instant>,
+    checks: Checks,
     elapsed: Duration,
     requests: u32,
     /// The stages that the rollout under way has started, and the versions that got to their end.
@@ -59,6 +60,7 @@ impl Model {
             last_recovery: self.last_recovery,
             unstored: &Unstored::default(),
             blocking_objects: None,
+            checks: self.checks.clone(),
             now: start + self.elapsed,
             clock: Timestamp::UNIX_EPOCH + self.elapsed,
         }
@@ -74,6 +76,16 @@ impl Model {
                 let is_overdue = progress.since.duration_since(before.since).unsigned_abs()
                     > self.spec.progress_deadline();
                 assert!(may_move && (self.blockers.is_empty() || (before.is_rollback() && is_overdue)));
+            }
+            Cause::Soaked => {
+                let before = &self.inventory.as_ref().unwrap().progress;
+                let length = self.spec.soak.as_ref().unwrap().length();
+                assert!(may_move && self.blockers.is_empty() && !before.soak.is_interrupted);
+                assert!(progress.since.duration_since(before.since).unsigned_abs() >= length);
+            }
+            Cause::RolledBack if self.inventory.as_ref().unwrap().progress.phase == Phase::Soaking => {
+                assert!(may_move && self.spec.auto_rollback && !self.blockers.is_empty());
+                self.started.clear();
             }
             Cause::RolledBack => {
                 let before = &self.inventory.as_ref().unwrap().progress;
@@ -139,6 +151,7 @@ impl Model {
                     blocker: BlockerReason::NotHealthy.because("is down"),
                     since: start + self.elapsed,
                     failed_at: None,
+                    alarming_since: start + self.elapsed,
                 };
                 self.blockers.entry(ObjectId::new(("apps", "Deployment"), "a", "b")).or_insert(blocked);
                 return;
@@ -160,12 +173,19 @@ proptest! {
     fn stages_run_in_order_history_is_true_and_every_state_has_a_way_out(
         happenings in prop::collection::vec(any_happening(), 0..60),
         auto_rollback: bool,
+        soaks: bool,
     ) {
-        let (start, spec) = (Instant::now(), ClusterVersionSpec { auto_rollback, ..ClusterVersionSpec::default() });
+        let soak = soaks.then(|| Soak { seconds: 300, checks: Vec::new() });
+        let (start, spec) = (Instant::now(), ClusterVersionSpec { auto_rollback, soak, ..ClusterVersionSpec::default() });
         let mut model = Model { spec, has_verdict: true, ..Model::default() };
         let first = [Happening::Request([1].into())];
         let calm = [Happening::Gate(true), Happening::Pause(false), Happening::Verdict(true)];
         for happening in first.iter().chain(&happenings).chain(&calm).chain([&Happening::Step(true); 5]) {
+            model.undergo(happening, start);
+        }
+        // A soak that has failed is left by changing it.
+        model.spec.soak.iter_mut().for_each(|soak| soak.seconds += 1);
+        for happening in [Happening::Step(true), Happening::Wait(400)].iter().cycle().take(12) {
             model.undergo(happening, start);
         }
         prop_assert_eq!(model.history[0].state, HistoryState::Completed);
@@ -186,7 +206,12 @@ fn upgrading(blockers: &[(BlockerReason, bool)], start: Instant) -> Model {
     steps.iter().chain(&steps[..1]).for_each(|happening| model.undergo(happening, start));
     for (index, (reason, is_hopeless)) in blockers.iter().enumerate() {
         let blocker = Blocker { is_hopeless: *is_hopeless, ..reason.because("is down") };
-        let blocked = Blocked { blocker, since: start, failed_at: reason.is_failure().then_some(start) };
+        let blocked = Blocked {
+            blocker,
+            since: start,
+            failed_at: reason.is_failure().then_some(start),
+            alarming_since: start,
+        };
         model.blockers.insert(ObjectId::new(("apps", "Deployment"), "a", &index.to_string()), blocked);
     }
     model
@@ -251,4 +276,76 @@ fn a_crashing_pod_gets_another_try_after_something_that_it_may_need_has_come_up(
     let mut model = upgrading(&[(BlockerReason::CrashLooping, true)], start);
     model.last_recovery = Some(start + Duration::from_secs(1));
     assert_eq!(next_step(&mut model, start).unwrap().0, 30);
+}
+
+/// Version 2 begins a soak of 100 seconds at second 0. Each step is a second and what happens then. Answers the
+/// second at which the soak ends, and how.
+fn soaked(steps: &[(u64, &str)], auto_rollback: bool) -> String {
+    let start = Instant::now();
+    let mut model = upgrading(&[], start);
+    model.spec.soak = Some(Soak { seconds: 100, checks: vec![SoakCheck::default()] });
+    (model.spec.auto_rollback, model.checks) = (auto_rollback, Checks::Passed);
+    [Happening::Step(true), Happening::Step(true)].iter().for_each(|step| model.undergo(step, start));
+    assert_eq!(model.inventory.as_ref().unwrap().progress.phase, Phase::Soaking);
+    for second in 0..2000 {
+        let (now, id) =
+            (start + Duration::from_secs(second), ObjectId::new(("apps", "Deployment"), "a", "b"));
+        model.elapsed = now - start;
+        for (_, word) in steps.iter().filter(|(time, _)| *time == second) {
+            let blocker = match *word {
+                "shuts" => Some(BlockerReason::NotHealthy.because("is down")),
+                "grows" => Some(Blocker { is_routine: true, ..BlockerReason::NotHealthy.because("grows") }),
+                "fails" => Some(BlockerReason::WorkloadFailed.because("failed")),
+                "is repaired" => Some(BlockerReason::Applying.because("")),
+                _ => None,
+            };
+            let blocked = |blocker: Blocker| Blocked {
+                failed_at: blocker.is_hopeless.then_some(now),
+                blocker,
+                since: now,
+                alarming_since: now,
+            };
+            model.blockers = blocker.map(|blocker| (id.clone(), blocked(blocker))).into_iter().collect();
+            match *word {
+                "is false" => model.checks = Checks::Failed("check c is false".into()),
+                "is slow" => model.checks = Checks::Running,
+                "passes" => model.checks = Checks::Passed,
+                "is paused" | "goes on" => model.spec.paused = *word == "is paused",
+                "is unset" => model.spec.soak = None,
+                _ => {}
+            }
+        }
+        let Some(Effect::Store(transition)) = model.step(Event::Tick, start) else { continue };
+        let progress = &transition.inventory.progress;
+        match (transition.cause, &progress.rollback) {
+            (Cause::Soaked, _) => return format!("{second} passed"),
+            (_, Some(rollback)) => return format!("{second} {}", rollback.reason),
+            _ => model.inventory = Some(transition.inventory),
+        }
+    }
+    model.inventory.unwrap().progress.soak.failure.unwrap_or_default()
+}
+
+#[test]
+fn a_soak_passes_once_gates_and_checks_have_held_for_its_whole_length() {
+    let thrice = [(10, "shuts"), (20, "opens"), (90, "shuts"), (95, "opens"), (150, "shuts")];
+    for (steps, expected) in [
+        (&[][..], "101 passed"),
+        (&[(0, "is slow"), (130, "passes")], "130 passed"),
+        (&[(50, "is false")], "50 2 failed its soak: check c is false"),
+        (&[(50, "fails")], "52 2 failed its soak: Deployment a/b: failed"),
+        (&[(50, "shuts"), (51, "opens")], "101 passed"),
+        (&[(50, "shuts"), (60, "opens")], "161 passed"),
+        (&[(50, "shuts")], "650 2 failed its soak: Deployment a/b: is down"),
+        (&thrice, "152 2 failed its soak: a gate shut 3 times, last at Deployment a/b: is down"),
+        (&[(10, "grows"), (60, "opens"), (90, "grows"), (120, "opens")], "120 passed"),
+        (&[(50, "grows")], "650 2 failed its soak: Deployment a/b: grows"),
+        (&[(50, "is repaired"), (110, "opens")], "110 passed"),
+        (&[(50, "is paused"), (500, "goes on")], "601 passed"),
+        (&[(50, "is unset")], "51 passed"),
+    ] {
+        assert_eq!(soaked(steps, true), expected, "{steps:?}");
+    }
+    assert_eq!(soaked(&[(50, "is false"), (60, "passes")], false), "check c is false");
+    assert_eq!(soaked(&[(50, "is false"), (60, "passes"), (70, "is unset")], false), "71 passed");
 }

@@ -84,6 +84,8 @@ fn status_after(previous: &ClusterVersionStatus, second: i64, facts: &[Fact]) ->
     let situation = Situation {
         generation: 7,
         spec: &spec,
+        requested: &spec.desired_update,
+        outlook: &Outlook::default(),
         verdict: &verdict,
         offer: Offer {
             retrieved: finding(false, "NoChannel", ""),

@@ -11,6 +11,8 @@ pub struct Blocker {
     pub shuts_gate: bool,
     /// More waiting will not help, so `autoRollback` need not wait for the deadline.
     pub is_hopeless: bool,
+    /// Pods are starting beside ready ones, as when a workload grows. That says nothing against a soak.
+    pub is_routine: bool,
     /// Since when the object has been in trouble. `Blockers` keeps it.
     pub since: Option<Timestamp>,
 }
@@ -81,6 +83,13 @@ impl BlockerReason {
 
     pub fn because(self, message: impl Into<String>) -> Blocker {
         let is_hopeless = self == Self::WorkloadFailed;
-        Blocker { reason: self, message: message.into(), shuts_gate: true, is_hopeless, since: None }
+        Blocker {
+            reason: self,
+            message: message.into(),
+            shuts_gate: true,
+            is_hopeless,
+            is_routine: false,
+            since: None,
+        }
     }
 }

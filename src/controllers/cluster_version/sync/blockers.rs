@@ -18,6 +18,8 @@ pub struct Blocked {
     /// Since when this process has seen a blocker, and a failure.
     pub since: Instant,
     pub failed_at: Option<Instant>,
+    /// Since when it has seen this blocker or another that is trouble, and not routine.
+    pub alarming_since: Instant,
 }
 
 #[derive(Default)]
@@ -64,9 +66,12 @@ impl Blockers {
             matches!(blocker.reason, BlockerReason::WorkloadFailed | BlockerReason::CrashLooping);
         let failed_at =
             has_failed.then(|| before.as_ref().and_then(|before| before.failed_at).unwrap_or(now));
+        let was_alarming =
+            |before: &&Blocked| before.blocker.reason.is_trouble() && !before.blocker.is_routine;
+        let alarming_since = before.as_ref().filter(was_alarming).map_or(now, |before| before.alarming_since);
         let since = before.map_or(now, |before| before.since);
         let blocker = Blocker { since: troubled_since, ..blocker };
-        self.current.insert(id.clone(), Blocked { blocker, since, failed_at });
+        self.current.insert(id.clone(), Blocked { blocker, since, failed_at, alarming_since });
     }
 
     /// The write under way may be of an earlier manifest, so what was known of the object does not count.

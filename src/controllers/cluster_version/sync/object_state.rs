@@ -280,6 +280,9 @@ impl ObjectState {
         let not_healthy = |why| Decision::blocked(BlockerReason::NotHealthy.because(why));
         match (self.gate(inputs, ended), hot_loop) {
             (Health::Waiting(why), _) => not_healthy(why),
+            (Health::Growing(why), _) => {
+                Decision::blocked(Blocker { is_routine: true, ..BlockerReason::NotHealthy.because(why) })
+            }
             (Health::WaitingUntil(why, time), _) => not_healthy(why).until(time),
             (Health::CrashLoop { why, is_down }, _) => {
                 let blocker = Blocker { is_hopeless: is_down, ..BlockerReason::CrashLooping.because(why) };

@@ -170,6 +170,7 @@ impl ObjectState {
         let past = Past {
             installing: !progress.upgrade && is_under_way,
             is_rolling_out: self.changed,
+            is_soaking: progress.phase == Phase::Soaking,
             written_at,
             had_pods: self.changed && progress.had_pods.contains(&self.manifest.id),
             was_unhealthy: inputs.gate.was_unhealthy,

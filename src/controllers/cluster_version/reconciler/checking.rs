@@ -1,0 +1,184 @@
+//! Starts the check of the spec's request or of an automatic update, and acts on its result.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+
+use super::{Reconciler, prune_task::PruneTask, updater::Updater};
+use crate::{
+    api::version::Version,
+    controllers::cluster_version::{
+        acceptance::{
+            self, Checked,
+            machine::{self, Acceptance},
+            rejection::{Rejection, RejectionReason},
+            request::{self, UpdateRequest},
+        },
+        auto_update::{self, Due, Facts, Request},
+        inventory::Phase,
+        rollout,
+    },
+    source::channel::Offer,
+    util::task::Task,
+};
+
+impl Reconciler {
+    /// What the spec asks for, given how far `autoUpdate` has got.
+    pub(super) fn request(&self) -> Request {
+        let (asked, held) = (&self.object.spec.desired_update, self.inventory.as_ref());
+        // With the inventory lost, an old `force` would look new.
+        let is_forced = held.is_some() && request::is_forced(asked, self.generation(), held);
+        Request::of(asked, self.object.annotations(), &self.history, is_forced)
+    }
+
+    pub(super) fn check_anew(&mut self) {
+        (self.acceptance, self.check, self.prune_task) =
+            (Acceptance::of(&self.object.spec), Task::idle(), PruneTask::new());
+        self.updater = Updater::of(&self.object.spec);
+    }
+
+    /// A check needs the inventory as it is stored, and the channel may have the image or know of a risk.
+    pub(super) fn start_due_check(&mut self, now: Instant) {
+        self.update_outlook();
+        if self.updater.outlook.due == Some(Due::Request) {
+            self.tell_acceptance(machine::Event::WindowOpened);
+        }
+        if !self.storage.is_idle() || !self.check.is_idle() || !self.values.is_informed() {
+            return;
+        }
+        if self.acceptance.is_due(now) {
+            let needs_channel =
+                request::needs_channel(&self.request().update, self.inventory.as_ref(), &self.history);
+            if !needs_channel || self.channel.is_consulted(now) {
+                self.tell_acceptance(machine::Event::MayCheck);
+            }
+        } else if matches!(self.updater.outlook.due, Some(Due::Update(_)))
+            && self.storage.is_ready(now)
+            && self.channel.is_fresh(now)
+        {
+            // The answer may be newer than the outlook.
+            self.updater.is_stale = true;
+            self.update_outlook();
+            if let Some(Due::Update(release)) = self.updater.outlook.due.clone() {
+                self.start_check(Request::in_place_of(
+                    &self.object.spec.desired_update,
+                    &release.version,
+                    &release.image,
+                ));
+                self.updater.checking = Some(release.version);
+            }
+        }
+    }
+
+    fn update_outlook(&mut self) {
+        let (spec, clock) = (&self.object.spec, Timestamp::now());
+        if self.updater.is_outdated(clock) && (spec.auto_update.is_some() || !spec.windows.is_empty()) {
+            self.updater.outlook =
+                self.facts(&self.request(), &self.channel.follower.offer(), clock).outlook();
+        }
+        self.updater.is_stale = false;
+    }
+
+    fn facts<'a>(&'a self, request: &'a Request, offer: &'a Offer, now: Timestamp) -> Facts<'a> {
+        Facts {
+            spec: &self.object.spec,
+            annotations: self.object.annotations(),
+            windows: self.updater.windows.as_ref(),
+            request: &request.update,
+            verdict: self.acceptance.verdict(),
+            history: &self.history,
+            is_complete: self.phase() == Some(Phase::Completed),
+            offer,
+            refusals: &self.updater.refusals,
+            now,
+        }
+    }
+
+    pub(super) fn tell_acceptance(&mut self, event: machine::Event) {
+        match self.acceptance.step(event, Instant::now()) {
+            Some(machine::Effect::StartCheck) => self.start_check(self.request()),
+            Some(machine::Effect::Decided) => {
+                self.updater.is_stale = true;
+                self.context.owners.mark_checked(&self.reporter.name, self.generation())
+            }
+            Some(machine::Effect::Postponed(error)) => tracing::warn!(%error, "cannot check the release yet"),
+            None => {}
+        }
+    }
+
+    fn start_check(&mut self, Request { update, auto_update_from }: Request) {
+        let mut spec = self.object.spec.clone();
+        spec.desired_update = update;
+        let request = self.values.current().map(|external_values| UpdateRequest {
+            name: self.reporter.name.clone(),
+            generation: self.generation(),
+            spec,
+            auto_update_from,
+            has_prometheus: self.channel.settings.prometheus.prometheus_url.is_some(),
+            external_values,
+            inventory: self.inventory.clone(),
+            history: self.history.clone(),
+            updates: self.channel.follower.offer().updates,
+            owner: self.object.owner_ref(&()),
+            draft: None,
+            waive: Vec::new(),
+        });
+        let context = self.context.clone();
+        self.check = Task::spawn(async { acceptance::check(context, request?).await });
+    }
+
+    pub(super) fn on_checked(&mut self, result: Result<Checked, Rejection>) {
+        let update = self.updater.checking.take();
+        // The window is looked at last, since a check takes time, and a fault is better known before it opens.
+        let result = result.and_then(|checked| match &checked {
+            Checked::Accepted { candidate, .. } if self.must_wait(&candidate.version, update.as_ref()) => {
+                Err(RejectionReason::WaitingForWindow
+                    .because("it passes every check, and waits for a window"))
+            }
+            _ => Ok(checked),
+        });
+        match (result, update) {
+            (Ok(Checked::Accepted { candidate, findings, informers, remarks }), _) => {
+                (self.warm_informers, self.prune_task) = (informers, PruneTask::new());
+                self.tell_rollout(rollout::Event::Accepted {
+                    release: candidate,
+                    findings: &findings,
+                    remarks: &remarks,
+                });
+                self.tell_acceptance(machine::Event::Passed { remarks });
+            }
+            // The spec's own request stands, so the release stays Ready.
+            (result, Some(version)) => {
+                let rejection = result
+                    .err()
+                    .unwrap_or(RejectionReason::LoadPayload.because("it is the release that is held"));
+                if rejection.reason != RejectionReason::WaitingForWindow {
+                    self.updater.refuse(version, &rejection);
+                }
+                self.updater.is_stale = true;
+                return self.settle_owners();
+            }
+            (Ok(Checked::Current(origin)), None) => {
+                self.tell_acceptance(machine::Event::Passed { remarks: String::new() });
+                self.tell_rollout(rollout::Event::Confirmed(origin, self.request().auto_update_from));
+            }
+            (Err(rejection), None) => {
+                self.settle_owners();
+                return self.tell_acceptance(machine::Event::Failed(rejection));
+            }
+        }
+        // There was nothing new to store.
+        if self.storage.is_idle() {
+            self.settle_owners();
+            self.tell_acceptance(machine::Event::Stored);
+        }
+    }
+
+    fn must_wait(&self, version: &Version, update: Option<&Version>) -> bool {
+        let (request, offer, clock) = (self.request(), self.channel.follower.offer(), Timestamp::now());
+        let facts = self.facts(&request, &offer, clock);
+        auto_update::needs_window(version, &self.history, facts.is_complete)
+            && facts.start(update.map_or(request.update.name(), |version| version), clock) != Some(clock)
+    }
+}

@@ -1,0 +1,192 @@
+//! `spec.autoUpdate`. The tables of times are beside its pure decision.
+
+use jiff::{SignedDuration, Timestamp};
+use mainstay::util::json::Json;
+use serde_json::{Value, json};
+
+use super::{channels::Upstream, windows::closed};
+use crate::{
+    cluster::{
+        registries::Registry,
+        world::{Release, World},
+    },
+    objects::{With, container_patch},
+    support::eventually,
+};
+
+const OFTEN: &str = "--update-interval=1s";
+
+/// Folders in a chain, each an update of the one before. The first is installed.
+fn following<'a>(w: &'a World, versions: &[&str], spec: Value) -> (Release<'a>, Upstream) {
+    let release = w.release();
+    for version in versions {
+        release.publish(version, &[&[&w.config_map("map", json!({"v": version}))]]);
+    }
+    let nodes: Vec<_> = versions.iter().map(|version| json!({"version": version})).collect();
+    let edges: Vec<_> = (1..versions.len()).map(|index| [index - 1, index]).collect();
+    let upstream = Upstream::serve(json!({"nodes": nodes, "edges": edges}));
+    let start =
+        json!({"desiredUpdate": {"version": versions[0]}, "upstream": upstream.url, "channel": "stable"});
+    release.set(start.with(spec));
+    (release, upstream)
+}
+
+impl Release<'_> {
+    /// Waits until `status.next` has these texts in its version, reason or message.
+    #[track_caller]
+    pub fn has_next(&self, texts: &[&str]) -> &Self {
+        eventually(&format!("next is {texts:?}"), || {
+            let next = self.status()["next"].to_string();
+            texts.iter().all(|text| next.contains(text))
+        });
+        self
+    }
+
+    #[track_caller]
+    fn holds(&self, version: &str) -> &Self {
+        self.reaches("Ready", "True", &[&format!("Cluster version is {version}")])
+    }
+}
+
+#[test]
+fn it_climbs_step_by_step_leaves_the_spec_alone_and_never_falls_back_to_it() {
+    let mut w = World::new();
+    let (release, _upstream) =
+        following(&w, &["1.0.0", "1.0.1", "1.1.0", "2.0.0"], json!({"autoUpdate": {}}));
+    release.holds("1.1.0").has_next(&["2.0.0", "NotAllowed"]);
+    assert_eq!(release.history(), ["1.1.0 Completed", "1.0.1 Completed", "1.0.0 Completed"]);
+    assert_eq!(w.api.get(&release.object)["metadata"]["generation"], 1);
+    assert_eq!(release.status()["history"][0]["autoUpdateFrom"], json!({"version": "1.0.0"}));
+    w.says("plan", 0, &["1.1.0 -> 1.1.0", "autoUpdate has led on from 1.0.0"]);
+    w.says("upgrade --to 1.0.0", 1, &["autoUpdate has led on from 1.0.0 to 1.1.0"]);
+    w.says("upgrade --now", 1, &["2.0.0 is a Major step"]);
+
+    // A patch goes to the release that has been reached, and so it does after a restart and with autoUpdate unset.
+    w.start(&[]);
+    let patch =
+        json!([{"kind": "ConfigMap", "namespace": w.ns, "name": "map", "patch": {"data": {"site": "a"}}}]);
+    w.release().set(json!({"autoUpdate": null, "overrides": patch})).holds("1.1.0");
+    assert_eq!(w.api.get(&w.marker("map"))["data"], json!({"v": "1.1.0", "site": "a"}));
+    w.release().request("2.0.0").holds("2.0.0");
+    assert!(w.release().status()["history"][0]["autoUpdateFrom"].is_null());
+}
+
+#[test]
+fn what_was_rolled_back_by_hand_or_by_itself_is_not_tried_again() {
+    let mut w = World::with_flags(&[OFTEN]);
+    let (release, upstream) =
+        following(&w, &["1.0.0", "1.1.0"], json!({"autoUpdate": {}, "autoRollback": true}));
+    let spec = w.api.get(&release.holds("1.1.0").object)["spec"].take();
+    for _ in 0..2 {
+        w.says("rollback", 0, &["Cluster version is 1.0.0"]);
+    }
+    release.holds("1.0.0").has_next(&["1.1.0", "RolledBack"]);
+    assert_eq!(w.api.get(&release.object)["spec"], spec);
+
+    let offer = |version: &str| {
+        let mut graph = upstream.graph.lock();
+        let index = graph["nodes"].items().len();
+        graph.append(&["nodes"], json!({"version": version}));
+        graph.append(&["edges"], json!([0, index]));
+    };
+    release.publish("1.2.0", &[&[&w.deployment("app").with(container_patch(json!({"image": "crashing"})))]]);
+    offer("1.2.0");
+    release.has_next(&["1.2.0", "RolledBack"]).holds("1.0.0");
+    w.start(&[OFTEN]);
+    w.release().publish("1.1.1", &[&[&w.marker("map")]]);
+    offer("1.1.1");
+    let history = w.release().holds("1.1.1").history();
+    let versions: Vec<_> = history.iter().map(|entry| entry.replace(" Completed", "")).collect();
+    assert_eq!(versions, ["1.1.1", "1.0.0", "1.2.0 Partial", "1.0.0", "1.1.0", "1.0.0"]);
+}
+
+#[test]
+fn an_update_passes_every_check_and_a_refused_one_leaves_the_release_ready() {
+    let registry = Registry::crane();
+    let w = World::with_flags(&[&registry.flag]);
+    let (key, release, map) = (registry.key_pair("team"), w.release(), w.marker("map"));
+    let images = [("1.0.0", &[&map, &w.deployment("app")][..]), ("1.1.0", &[&map])]
+        .map(|(version, objects)| registry.push(&w, version, objects));
+    registry.sign(&images[0], "team", false);
+    let nodes =
+        json!([{"version": "1.0.0", "payload": images[0]}, {"version": "1.1.0", "payload": images[1]}]);
+    let upstream = Upstream::serve(json!({"nodes": nodes, "edges": [[0, 1]]}));
+    release.set(json!({
+        "desiredUpdate": {"version": "1.0.0", "image": images[0], "force": true},
+        "verification": {"publicKeys": [key]},
+        "upstream": upstream.url,
+        "channel": "stable",
+        "autoUpdate": {},
+    }));
+    release.has_next(&["1.1.0", "Refused", "signature"]).holds("1.0.0").announces(&["UpdateRefused"]);
+    assert_eq!(w.operator().metric("mainstay_next_rollout_timestamp_seconds", "Refused"), 0.0);
+    assert!(w.operator().metric("mainstay_behind_since_timestamp_seconds", "") > 1e9);
+    registry.sign(&images[1], "team", false);
+    release.has_next(&["1.1.0", "Refused", "Prune"]).holds("1.0.0");
+
+    w.says("upgrade --waive Prune", 0, &["Requested 1.1.0"]);
+    let status = release.holds("1.1.0").status();
+    let entry = &status["history"][0];
+    assert_eq!(json!([entry["verified"], entry["forced"], entry["waived"]]), json!([true, null, ["Prune"]]));
+    assert_eq!(w.api.get(&release.object)["spec"]["desiredUpdate"]["version"], "1.0.0");
+}
+
+#[test]
+fn a_delay_runs_from_the_promotion_or_the_first_sight_and_a_person_can_cut_it_short() {
+    let mut w = World::with_flags(&[OFTEN]);
+    let (release, upstream) =
+        following(&w, &["1.0.0", "1.1.0", "1.2.0"], json!({"autoUpdate": {"delay": "72h"}}));
+    let status = release.has_next(&["1.1.0", "Delay"]).holds("1.0.0").status();
+    let time = |value: &Value| value.text().parse::<Timestamp>().unwrap();
+    let start = time(&status["availableUpdates"][0]["since"]) + SignedDuration::from_hours(72);
+    assert_eq!(time(&status["next"]["time"]), start);
+    assert_eq!(
+        w.operator().metric("mainstay_next_rollout_timestamp_seconds", "Delay"),
+        start.as_second() as f64
+    );
+    w.settle();
+    w.start(&[OFTEN]);
+    w.settle();
+    assert_eq!(w.release().status()["next"], status["next"]);
+
+    w.says("upgrade --now", 0, &["Requested 1.1.0", "Cluster version is 1.1.0"]);
+    w.release().has_next(&["1.2.0", "Delay"]);
+    let live = w.api.get(&w.release().object);
+    assert_eq!(json!([live["metadata"]["generation"], live["metadata"]["annotations"]]), json!([1, null]));
+    let promoted = Timestamp::now() - SignedDuration::from_hours(72) + SignedDuration::from_secs(3);
+    upstream.graph.lock()["nodes"][2]["metadata"] = json!({"dev.mainstay.promoted.stable": promoted});
+    w.release().holds("1.2.0");
+}
+
+#[test]
+fn the_channel_is_asked_again_before_a_version_is_taken() {
+    let w = World::new();
+    let (release, upstream) =
+        following(&w, &["1.0.0", "1.1.0"], json!({"autoUpdate": {}, "windows": closed()}));
+    release.has_next(&["1.1.0", "Window"]).holds("1.0.0");
+    w.settle();
+    let graph = std::mem::take(&mut *upstream.graph.lock());
+    release.set(json!({"windows": null})).has_next(&["1.1.0", "Channel"]).holds("1.0.0");
+
+    release.set(json!({"autoUpdate": null}));
+    *upstream.graph.lock() = graph;
+    release.reaches("RetrievedUpdates", "True", &[]);
+    w.settle();
+    let risk = json!({"name": "Withdrawn", "matchingRules": [{"type": "Always"}]});
+    upstream.graph.lock()["conditionalEdges"] =
+        json!([{"edges": [{"from": "1.0.0", "to": "1.1.0"}], "risks": [risk]}]);
+    release.request("1.1.0").refused(&["Withdrawn"]);
+}
+
+#[test]
+fn an_upstream_that_hangs_does_not_hold_up_a_rollback() {
+    let w = World::new();
+    let (release, map) = (w.release(), |version: &str| w.config_map("map", json!({"v": version})));
+    for version in ["1.0.0", "1.1.0"] {
+        release.begin(version, &[&[&w.marker("first")], &[&map(version)]]).ready();
+    }
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    release
+        .set(json!({"upstream": format!("http://{}/", silent.local_addr().unwrap()), "channel": "stable"}));
+    release.request("1.0.0").holds("1.0.0").reaches("RetrievedUpdates", "False", &["Retrieving"]);
+}

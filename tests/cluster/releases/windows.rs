@@ -1,0 +1,105 @@
+//! `spec.windows`. The tables of times are beside its pure decision.
+
+use jiff::{SignedDuration, Timestamp};
+use mainstay::util::json::Json;
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::world::World,
+    objects::With,
+    support::{
+        api::{collection, path},
+        eventually,
+    },
+};
+
+/// An hour each day, which is half a day away.
+pub fn closed() -> Value {
+    let later = (Timestamp::now() + SignedDuration::from_hours(12)).in_tz("Asia/Tokyo").unwrap();
+    json!([{"schedule": format!("0 {} * * *", later.hour()), "duration": "1h", "timeZone": "Asia/Tokyo"}])
+}
+
+#[test]
+fn a_request_waits_and_the_release_stays_ready_but_an_install_repair_and_a_rollback_do_not_wait() {
+    let w = World::new();
+    let (release, map) = (w.release(), |version: &str| w.config_map("map", json!({"v": version})));
+    for version in ["1.0.0", "1.1.0", "1.2.0"] {
+        release.publish(version, &[&[&map(version)]]);
+    }
+    release.set(json!({"desiredUpdate": {"version": "1.0.0"}, "windows": closed()})).ready();
+    w.says("upgrade --now", 0, &["No rollout is waiting"]);
+    w.says("plan --to 1.1.0", 0, &["it would wait for a window, and the next opens at"]);
+    w.says("upgrade --to 1.1.0", 1, &["1.1.0 waits for the window at", "--now"]);
+    let status = release.refused(&["WaitingForWindow"]).ready().announces(&["WaitingForWindow"]).status();
+    let start: Timestamp = status["window"]["start"].text().parse().unwrap();
+    assert_eq!(status["next"]["time"], status["window"]["start"]);
+    assert!((11..=12).contains(&start.duration_since(Timestamp::now()).as_hours()), "{start}");
+    assert_eq!(w.operator().metric("mainstay_window_timestamp_seconds", "start"), start.as_second() as f64);
+    w.restores(&map("1.0.0"), json!({"data": {"v": "edited"}}));
+    assert_eq!(w.api.get(&map(""))["data"]["v"], "1.0.0");
+
+    w.says("upgrade --now", 0, &["Cluster version is 1.1.0"]);
+    let patch =
+        json!([{"kind": "ConfigMap", "namespace": w.ns, "name": "map", "patch": {"data": {"site": "a"}}}]);
+    release.set(json!({"overrides": patch})).refused(&["WaitingForWindow"]).ready();
+    w.says("rollback", 0, &["Cluster version is 1.0.0"]);
+    release.request("9.0.0").refused(&["RetrievePayload"]).reaches("Ready", "False", &[]);
+    w.says("upgrade --to 1.2.0 --now", 0, &["Cluster version is 1.2.0"]);
+}
+
+#[test]
+fn a_request_starts_by_itself_when_a_freeze_ends() {
+    let w = World::new();
+    w.rollout("1.0.0", &[&w.marker("map")]);
+    let thaw = Timestamp::from_second(Timestamp::now().as_second() + 5).unwrap();
+    let windows = json!([{"freeze": {"from": "2020-01-01", "to": thaw}}]);
+    let release = w.release();
+    release.set(json!({"windows": windows})).begin("1.1.0", &[&[&w.marker("map"), &w.marker("new")]]);
+    eventually("it is rolled out", || release.history()[0] == "1.1.0 Completed");
+    let status = release.status();
+    assert!(status["history"][0]["startedTime"].text().parse::<Timestamp>().unwrap() >= thaw);
+    assert_eq!(json!([status["next"], status["window"]]), json!([null, {"start": thaw}]));
+}
+
+#[test]
+fn bad_input_is_denied_by_field_and_what_got_in_stops_no_rollback() {
+    let mut w = World::hooked(&["--enable=releases"]);
+    let object = w.release().object.with(json!({"spec": {"desiredUpdate": {"version": "1.0.0"}}}));
+    let denial = |spec: Value| {
+        let url = format!("{}?dryRun=All", collection(&object));
+        w.api.call("POST", &url, "json", &object.with(json!({"spec": spec}))).1["message"].text().to_owned()
+    };
+    let bad_zone = json!({"windows": [{"schedule": "0 2 * * *", "duration": "1h", "timeZone": "Berlin"}]});
+    eventually("the hook is in force", || denial(bad_zone.clone()).contains("spec.windows[0].timeZone"));
+    for (spec, field) in [
+        (json!({"windows": [{"schedule": "tuesdays", "duration": "1h"}]}), "spec.windows[0].schedule"),
+        (json!({"windows": [{"schedule": "0 2 * * *", "duration": "3 hours"}]}), "spec.windows[0].duration"),
+        (json!({"windows": [{"schedule": "0 2 * * *"}]}), "give either schedule and duration"),
+        (
+            json!({"windows": [{"freeze": {"from": "2027-13-01", "to": "2028-01-01"}}]}),
+            "spec.windows[0].freeze.from",
+        ),
+        (json!({"autoUpdate": {"delay": "9999d"}}), "spec.autoUpdate.delay"),
+        (json!({"autoUpdate": {"allow": "minor"}}), "spec.autoUpdate.allow"),
+        (
+            json!({"soak": {"seconds": 1, "checks": [{"name": "a", "promql": "rate(x"}]}}),
+            "spec.soak.checks[0].promql",
+        ),
+        (json!({"upstream": "registry.example.com/platform:graph"}), "spec.upstream"),
+    ] {
+        assert!(denial(spec.clone()).contains(field), "{spec}: {}", denial(spec.clone()));
+    }
+
+    w.rollout("1.0.0", &[&w.marker("map")]);
+    w.rollout("1.1.0", &[&w.marker("map"), &w.marker("new")]);
+    w.kill();
+    w.release().set(bad_zone);
+    w.start(&["--enable=releases", "--webhook-url=$WEBHOOK"]);
+    w.release().refused(&["spec.windows[0].timeZone"]);
+    let worse = json!({"spec": {"autoUpdate": {"delay": "9999d"}}});
+    eventually("the hook is back", || {
+        w.api.call("PATCH", &format!("{}?dryRun=All", path(&object)), "merge-patch+json", &worse).0 != 200
+    });
+    w.release().request("1.0.0").ready();
+    assert!(!w.api.exists(&w.marker("new")));
+}
