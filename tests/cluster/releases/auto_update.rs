@@ -104,10 +104,10 @@ fn what_was_rolled_back_by_hand_or_by_itself_is_not_tried_again() {
 fn an_update_passes_every_check_and_a_refused_one_leaves_the_release_ready() {
     let registry = Registry::crane();
     let w = World::with_flags(&[&registry.flag]);
-    let (key, release, map) = (registry.key_pair("team"), w.release(), w.marker("map"));
+    let (key, release, map) = (w.key_pair("team"), w.release(), w.marker("map"));
     let images = [("1.0.0", &[&map, &w.deployment("app")][..]), ("1.1.0", &[&map])]
         .map(|(version, objects)| registry.push(&w, version, objects));
-    registry.sign(&images[0], "team", false);
+    w.sign(&images[0], "team", false);
     let nodes =
         json!([{"version": "1.0.0", "payload": images[0]}, {"version": "1.1.0", "payload": images[1]}]);
     let upstream = Upstream::serve(json!({"nodes": nodes, "edges": [[0, 1]]}));
@@ -121,7 +121,7 @@ fn an_update_passes_every_check_and_a_refused_one_leaves_the_release_ready() {
     release.has_next(&["1.1.0", "Refused", "signature"]).holds("1.0.0").announces(&["UpdateRefused"]);
     assert_eq!(w.operator().metric("mainstay_next_rollout_timestamp_seconds", "Refused"), 0.0);
     assert!(w.operator().metric("mainstay_behind_since_timestamp_seconds", "") > 1e9);
-    registry.sign(&images[1], "team", false);
+    w.sign(&images[1], "team", false);
     release.has_next(&["1.1.0", "Refused", "Prune"]).holds("1.0.0");
 
     w.says("upgrade --waive Prune", 0, &["Requested 1.1.0"]);

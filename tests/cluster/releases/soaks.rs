@@ -80,7 +80,7 @@ fn a_release_is_pruned_and_completed_only_after_its_soak() {
     w.release().set(soak(4, "errors < 1")).ready().prunes(&w.marker("old")).announces(&["SoakStarted"]);
     let completed: Timestamp = w.release().status()["history"][0]["completionTime"].text().parse().unwrap();
     assert!(completed.duration_since(changed).as_secs() >= 3, "{changed} {completed}");
-    w.release().set(soak(600, "errors < 1"));
+    w.release().set(soak(600, "errors < 1")).ready();
     w.says("rollback", 0, &["Cluster version is 1.0.0"]);
 }
 

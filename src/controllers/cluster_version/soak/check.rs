@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-/// The parser and its printer recurse once for each of these.
+/// The parser recurses once for each of these.
 const MOST_OPERATORS: usize = 200;
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ fn query(promql: &str) -> Result<String, String> {
     {
         return Err(format!("has more than {MOST_OPERATORS} operators and brackets"));
     }
-    let mut parsed = parser::parse(promql).map_err(|why| format!("is not PromQL: {why}"))?;
+    let mut parsed = parse(promql)?;
     if !matches!(parsed.value_type(), ValueType::Vector | ValueType::Scalar) {
         return Err("must give an instant vector or a scalar".into());
     }
@@ -57,13 +57,25 @@ fn query(promql: &str) -> Result<String, String> {
     match outermost {
         Expr::Binary(comparison) if is_filter(comparison) => {
             comparison.modifier.get_or_insert_default().return_bool = true;
-            Ok(parsed.to_string())
+            // The author's text is kept, so that nothing depends on how the parser would print it.
+            let ends =
+                promql.match_indices(['=', '<', '>']).filter_map(|(at, _)| promql.split_at_checked(at + 1));
+            let mut candidates = ends.map(|(left, right)| format!("{left} bool {}", right.trim_start()));
+            let found = candidates.find(|candidate| parse(candidate).is_ok_and(|other| other == parsed));
+            found.ok_or("must have bool after its comparison".into())
         }
         _ if joins_filters(outermost) => {
             Err("joins comparisons; make each a check of its own, or write them with bool".into())
         }
         _ => Ok(promql.into()),
     }
+}
+
+/// The parser panics on a duration that is out of range, such as `offset 1e999`.
+fn parse(promql: &str) -> Result<Expr, String> {
+    let parsed =
+        std::panic::catch_unwind(|| parser::parse(promql)).unwrap_or(Err("a number is out of range".into()));
+    parsed.map_err(|why| format!("is not PromQL: {why}"))
 }
 
 fn is_filter(binary: &parser::BinaryExpr) -> bool {
@@ -131,7 +143,9 @@ mod tests {
         for (promql, expected) in [
             ("up == 1", Ok("up == bool 1")),
             ("(sum by (job) (rate(errors[5m])) < 0.1)", Ok("(sum by (job) (rate(errors[5m])) < bool 0.1)")),
-            ("a > on(job) b", Ok("a > bool on (job) b")),
+            ("a > on(job) b", Ok("a > bool on(job) b")),
+            (r#"a{b=~"x\\.<"}<=1"#, Ok(r#"a{b=~"x\\.<"}<= bool 1"#)),
+            ("a offset 1e999 != 1", Err("is not PromQL")),
             ("up==bool 1 # as it is", Ok("up==bool 1 # as it is")),
             ("min(up) or vector(0)", Ok("min(up) or vector(0)")),
             ("(count(up == 0) or vector(0)) == 0", Ok("(count(up == 0) or vector(0)) == bool 0")),
@@ -179,7 +193,7 @@ mod tests {
         #![proptest_config(ProptestConfig { cases: 5000, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn no_query_panics_and_what_is_asked_needs_no_second_change(
+        fn any_text_gets_an_answer_and_what_is_asked_needs_no_second_change(
             parts in prop::collection::vec(prop::sample::select(&[
                 "a", "a", " < 1", " == ", "(", ")", "[5m]", "[1h:", "]", "{", "}", "{x=~\"é\\\\.\"}", "\"", "'", "\\", "é", " or ", "-", "1e999", "0x",
                 " offset ", " @ ", "99999999999999y", "rate(", "sum by (x) (", ",", "#", "\n", " on(x) group_left ", "topk(",
