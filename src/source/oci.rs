@@ -1,5 +1,6 @@
 //! Releases as OCI images.
 
+pub mod artifact;
 mod authorization;
 mod bundle;
 pub mod copy;
@@ -56,13 +57,18 @@ pub fn parse(image: &str) -> Result<Reference, String> {
     image.parse().map_err(|error| format!("{image:?} is not an image's name: {error}"))
 }
 
+/// Of an image that is named by digest.
+pub fn digest_of(image: &str) -> Option<&str> {
+    image.split_once('@').map(|(_, digest)| digest)
+}
+
 impl Settings {
     pub fn is_insecure(&self, host: &str) -> bool {
         self.insecure_registry.iter().any(|insecure| insecure == host)
     }
 
     /// Where to look for an image: its mirrors in the order given, and then where it says.
-    fn locations(&self, image: &Reference) -> Vec<Reference> {
+    pub fn locations(&self, image: &Reference) -> Vec<Reference> {
         let whole = image.whole();
         let mirrored =
             |(source, mirror): &(String, String)| parse(&images::moved(&whole, source, mirror)?).ok();

@@ -1,15 +1,16 @@
 //! A Cincinnati graph, and the updates that it offers to one version.
 
 use std::{
-    cmp::Reverse,
+    cmp::{Ordering, Reverse},
     collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
 };
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use super::node::Node;
 use crate::{
     api::{
         cluster_version::{ConditionalUpdate, ReleaseRef, Risk, Route, Updates},
@@ -24,10 +25,16 @@ use crate::{
 };
 
 pub const VERSION_NOT_FOUND: &str = "VersionNotFound";
-const CHANNELS: &str = "io.openshift.upgrades.graph.release.channels";
+/// The reason of `Recommended` for a version that is blocked.
+pub const BLOCKED_REASON: &str = "Blocked";
+/// OpenShift's largest channels take a few megabytes.
+pub const BYTES: usize = 16 << 20;
+pub(super) const CHANNELS: &str = "io.openshift.upgrades.graph.release.channels";
 /// In a node's metadata. The first is followed by a channel's name and has a time; the second has a reason.
 pub const PROMOTED: &str = "dev.mainstay.promoted.";
 pub const BLOCKED: &str = "dev.mainstay.blocked";
+/// The release's `previous`, with commas. It gives the edges from versions that the graph does not have yet.
+pub(super) const PREVIOUS: &str = "dev.mainstay.previous";
 /// With these, the three lists stay well inside what one object may hold.
 const LISTED: usize = 200;
 const RISKS_LISTED: usize = 200;
@@ -41,16 +48,6 @@ pub struct Graph {
     nodes: Vec<Node>,
     edges: Option<Vec<[usize; 2]>>,
     conditional_edges: Option<Vec<ConditionalEdges>>,
-}
-
-#[derive(Deserialize)]
-struct Node {
-    version: Version,
-    /// Empty for a release that is a folder.
-    #[serde(default, deserialize_with = "null_as_empty")]
-    payload: String,
-    #[serde(default)]
-    metadata: Value,
 }
 
 #[derive(Deserialize)]
@@ -84,11 +81,22 @@ struct Hazard {
 pub struct Position<'a> {
     graph: &'a Graph,
     channel: &'a str,
+    /// Whether the channel has a place for the version. If not, it has only blocks to tell of.
+    pub is_found: bool,
+    /// One past the last node, for a version that has none.
     current: usize,
     /// For each node, where it leads with no known risk.
     safe: Vec<Vec<usize>>,
     /// The current version's conditional updates, with the groups of edges that name them.
     risky: BTreeMap<usize, BTreeSet<usize>>,
+    /// The blocked versions to tell of, in whichever channel.
+    blocked: Vec<usize>,
+}
+
+pub(super) fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, String> {
+    let text = encoding_rs::UTF_8.decode(body).0;
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text))
+        .map_err(|error| shown(&format!("it is not an update graph: {error}"), 300))
 }
 
 fn shown(text: &str, bytes: usize) -> String {
@@ -97,9 +105,7 @@ fn shown(text: &str, bytes: usize) -> String {
 
 impl Graph {
     pub fn parse(body: &[u8]) -> Result<Self, String> {
-        let text = encoding_rs::UTF_8.decode(body).0;
-        let graph: Self = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&text))
-            .map_err(|error| shown(&format!("The answer is not an update graph: {error}"), 300))?;
+        let graph: Self = decode(body)?;
         let mut seen = HashSet::new();
         for (index, Node { version, payload, .. }) in graph.nodes.iter().enumerate() {
             if !version.is_valid() || version.semver().is_none() || !seen.insert(version) {
@@ -121,34 +127,45 @@ impl Graph {
     }
 
     /// A static file ignores the query, so nodes that name only other channels are left out here.
-    pub fn position<'a>(&'a self, channel: &'a str, version: &Version) -> Result<Position<'a>, Finding> {
-        let is_member = |node: &Node| {
-            node.metadata[CHANNELS]
-                .as_str()
-                .is_none_or(|names| names.split(',').any(|name| name.trim() == channel))
-        };
-        let members = self.nodes.iter().zip(0..).filter(|(node, _)| is_member(node));
-        let members: HashMap<&Version, usize> = members.map(|(node, index)| (&node.version, index)).collect();
-        let current = members.get(version).copied().ok_or_else(|| {
-            finding(false, VERSION_NOT_FOUND, format!("Channel {channel} has no version {version}"))
-        })?;
+    pub fn position<'a>(&'a self, channel: &'a str, version: Option<&Version>) -> Position<'a> {
+        let nodes = || self.nodes.iter().zip(0..);
+        let is_offered = |node: &Node| node.is_in(channel) && node.blocked().is_none();
+        let own = nodes().find(|(node, _)| Some(&node.version) == version);
+        // A channel that is filled by promotion also serves the clusters that were there before it.
+        let is_promoted_to = self.nodes.iter().any(|node| node.promoted(channel).is_some());
+        let own = own.filter(|(node, _)| is_promoted_to || node.is_in(channel));
+        let found = version.filter(|_| is_promoted_to || own.is_some());
+        let current = own.map_or(self.nodes.len(), |(_, index)| index);
+        let members =
+            nodes().filter(|(node, _)| is_offered(node)).map(|(node, index)| (&node.version, index));
+        let members: HashMap<&Version, usize> =
+            members.chain(found.map(|version| (version, current))).collect();
         let (mut conditional, mut risky) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
         for (group, ConditionalEdges { edges, .. }) in self.groups().iter().enumerate() {
             let resolve = |edge: &Edge| Some([*members.get(&edge.from)?, *members.get(&edge.to)?]);
             for [from, to] in edges.iter().filter_map(resolve) {
                 conditional.insert([from, to]);
-                if from == current {
+                if from == current && to != current {
                     risky.entry(to).or_default().insert(group);
                 }
             }
         }
-        let mut safe = vec![Vec::new(); self.nodes.len()];
-        for &[from, to] in self.edges.iter().flatten().filter(|edge| !conditional.contains(*edge)) {
-            if from != to && is_member(&self.nodes[to]) {
+        let stranger = found.filter(|_| own.is_none());
+        let implied = nodes().filter(|(node, _)| stranger.is_some_and(|version| node.follows(version)));
+        let edges = self.edges.iter().flatten().copied().chain(implied.map(|(_, to)| [current, to]));
+        let mut safe = vec![Vec::new(); self.nodes.len() + 1];
+        for [from, to] in edges.filter(|edge| !conditional.contains(edge)) {
+            if from != to && is_offered(&self.nodes[to]) {
                 safe[from].push(to);
             }
         }
-        Ok(Position { graph: self, channel, current, safe, risky })
+        // Going down takes `force` anyway, unless it is a rollback, which nothing may stop.
+        let is_behind = |other: &Version| {
+            version.is_some_and(|own| other == own || other.precedence(own) == Some(Ordering::Less))
+        };
+        let blocked = nodes().filter(|(node, _)| node.blocked().is_some() && !is_behind(&node.version));
+        let blocked = blocked.map(|(_, index)| index).collect();
+        Position { graph: self, channel, is_found: found.is_some(), current, safe, risky, blocked }
     }
 
     fn newest_first(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<usize> {
@@ -183,10 +200,8 @@ impl Hazard {
 
 impl Position<'_> {
     fn release(&self, node: usize, previous: &Updates, now: Timestamp) -> ReleaseRef {
-        let Node { version, payload, metadata } = &self.graph.nodes[node];
-        let image = Some(printable(payload)).filter(|image| !image.is_empty());
-        let promoted =
-            metadata[format!("{PROMOTED}{}", self.channel)].as_str().and_then(|time| time.parse().ok());
+        let node @ Node { version, metadata, .. } = &self.graph.nodes[node];
+        let (image, promoted) = (node.image().map(printable), node.promoted(self.channel));
         let seen = previous.releases().find(|seen| (&seen.version, &seen.image) == (version, &image));
         let since = promoted.or(seen.and_then(|seen| Some(seen.since.as_ref()?.0))).unwrap_or(now);
         ReleaseRef {
@@ -207,13 +222,26 @@ impl Position<'_> {
         let graph = self.graph;
         let (mut recommended, mut conditional_updates) = (self.safe[self.current].clone(), Vec::new());
         let mut room = RISKS_LISTED;
-        for node in graph.newest_first(self.risky.keys().copied()).into_iter().take(LISTED) {
-            let hazards: Vec<&Hazard> =
-                self.risky[&node].iter().flat_map(|group| &graph.groups()[*group].risks).collect();
+        let doubted = self.risky.keys().chain(&self.blocked).copied();
+        for node in graph.newest_first(doubted).into_iter().take(LISTED) {
             let release = self.release(node, previous, now);
             let before = previous.conditional_updates.iter().find(|update| update.release == release);
-            let verdict =
-                recommendation(&hazards, answers, before.map_or(&[], |update| &update.conditions), now);
+            let before = before.map_or(&[][..], |update| &update.conditions);
+            if let Some(reason) = graph.nodes[node].blocked() {
+                let found = finding(false, BLOCKED_REASON, format!("Blocked: {}", shown(reason, 600)));
+                // With no risk to name, no waiver gets past it.
+                let conditions = vec![recommended_condition(found, before, now)];
+                conditional_updates.push(ConditionalUpdate {
+                    release,
+                    risks: Vec::new(),
+                    has_unlisted_risks: true,
+                    conditions,
+                });
+                continue;
+            }
+            let hazards: Vec<&Hazard> =
+                self.risky[&node].iter().flat_map(|group| &graph.groups()[*group].risks).collect();
+            let verdict = recommended_condition(recommendation(&hazards, answers), before, now);
             recommended.extend((verdict.status == "True").then_some(node));
             let is_ruled_out = |hazard: &&Hazard| hazard.applies(answers) == Ok(false);
             let risk = |hazard: &&Hazard| Risk {
@@ -272,12 +300,11 @@ impl Position<'_> {
     }
 }
 
-fn recommendation(
-    hazards: &[&Hazard],
-    answers: &Answers,
-    previous: &[Condition],
-    now: Timestamp,
-) -> Condition {
+fn recommended_condition(found: Finding, previous: &[Condition], now: Timestamp) -> Condition {
+    Condition { observed_generation: None, ..condition("Recommended", found, previous, 0, now) }
+}
+
+fn recommendation(hazards: &[&Hazard], answers: &Answers) -> Finding {
     let (mut exposed, mut unknown) = (Vec::new(), Vec::new());
     for hazard in hazards {
         match hazard.applies(answers) {
@@ -301,8 +328,7 @@ fn recommendation(
         [risk] => (Some(false), if is_reason(&risk.name) { &risk.name } else { "ExposedToRisks" }, told),
         _ => (Some(false), "MultipleReasons", told),
     };
-    let found = finding(status, reason, elide(message.trim_end(), 800));
-    Condition { observed_generation: None, ..condition("Recommended", found, previous, 0, now) }
+    finding(status, reason, elide(message.trim_end(), 800))
 }
 
 #[cfg(test)]
@@ -313,7 +339,10 @@ mod tests {
 
     fn offered(graph: Value) -> Result<Updates, String> {
         let graph = Graph::parse(graph.to_string().as_bytes())?;
-        let position = graph.position("stable", &"v1.0.0".into()).map_err(|failure| failure.reason)?;
+        let position = graph.position("stable", Some(&"v1.0.0".into()));
+        if !position.is_found {
+            return Err(VERSION_NOT_FOUND.into());
+        }
         let answers = [("no".into(), Ok(false)), ("broken".into(), Err("it broke".into()))].into();
         Ok(position.updates(&answers, &Updates::default(), Timestamp::UNIX_EPOCH))
     }
@@ -363,7 +392,7 @@ mod tests {
         let since = |node: Value, previous: &Updates, second: i64| {
             let graph = json!({"nodes": [{"version": "1.0.0"}, node], "edges": [[0, 1]]});
             let graph = Graph::parse(graph.to_string().as_bytes()).unwrap();
-            let position = graph.position("stable", &"1.0.0".into()).unwrap();
+            let position = graph.position("stable", Some(&"1.0.0".into()));
             let updates =
                 position.updates(&Answers::new(), previous, Timestamp::from_second(second).unwrap());
             (updates.available_updates[0].since.as_ref().unwrap().0.as_second(), updates)

@@ -19,7 +19,7 @@ const DEADLINE: Duration = Duration::from_secs(600);
 const LAYERS: usize = 256;
 const PACKED_BYTES: u64 = 2 << 30;
 const INDEX_DEPTH: usize = 3;
-const TITLE_ANNOTATION: &str = "org.opencontainers.image.title";
+pub(super) const TITLE_ANNOTATION: &str = "org.opencontainers.image.title";
 
 pub struct Pulled {
     /// By digest, under the name that was asked for, whichever mirror had it.

@@ -50,7 +50,7 @@ impl Referrers {
     }
 }
 
-fn next_page(current: &Url, headers: &HeaderMap) -> Result<Option<Url>, String> {
+pub fn next_page(current: &Url, headers: &HeaderMap) -> Result<Option<Url>, String> {
     let is_next = |parameter: &str| {
         let (name, value) = parameter.split_once('=').unwrap_or_default();
         name.trim().eq_ignore_ascii_case("rel")
@@ -62,7 +62,7 @@ fn next_page(current: &Url, headers: &HeaderMap) -> Result<Option<Url>, String> 
         return Ok(None);
     };
     let next = current.join(target).ok().filter(|next| next.origin() == current.origin());
-    next.map(Some).ok_or("the next page of its referrers is not on the registry".into())
+    next.map(Some).ok_or("the next page of a list is not on the registry".into())
 }
 
 #[cfg(test)]

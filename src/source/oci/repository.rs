@@ -75,6 +75,10 @@ impl<'a> Request<'a> {
         Self { method: Method::GET, url, body: None, may_pass: http_client::may_pass }
     }
 
+    fn head(url: Url) -> Self {
+        Self { method: Method::HEAD, ..Self::get(url) }
+    }
+
     fn write(method: Method, url: Url, media_type: &'a str, bytes: &'a [u8]) -> Self {
         Self { method, body: Some((media_type, bytes)), ..Self::get(url) }
     }
@@ -122,6 +126,28 @@ impl<'a> Repository<'a> {
         Ok(Some(StoredManifest { manifest: ImageManifest::parse(&bytes)?, digest, media_type, bytes }))
     }
 
+    /// What a tag stands for, if the registry says. Registries do not count this as a pull.
+    pub async fn digest(&mut self, name: &str) -> Result<Option<String>, String> {
+        let response = self.send(Request::head(self.url(&format!("manifests/{name}"))?)).await?;
+        let digest =
+            response.headers().get("docker-content-digest").filter(|_| response.status().is_success());
+        Ok(digest.and_then(|digest| digest.to_str().ok()).map(String::from))
+    }
+
+    /// `None` if the registry does not list tags, or not for this user. An unknown repository has none.
+    pub async fn tags_page(&mut self, url: Url) -> Result<Option<(Vec<String>, HeaderMap)>, String> {
+        let response = self.send(Request::get(url)).await?;
+        let headers = response.headers().clone();
+        match response.status().as_u16() {
+            404 => return Ok(Some((Vec::new(), headers))),
+            400 | 401 | 403 | 405 | 501 => return Ok(None),
+            _ => {}
+        }
+        let bytes = http_client::read(self.successful(response).await?, DOCUMENT_BYTES).await?;
+        let list: TagList = serde_json::from_slice(&bytes).map_err(|_| "the list of tags cannot be read")?;
+        Ok(Some((list.tags.unwrap_or_default(), headers)))
+    }
+
     /// The manifest that an entry of an index describes.
     pub async fn described(&mut self, descriptor: &Descriptor) -> Result<Option<ImageManifest>, String> {
         Ok(self.manifest(descriptor.digest()?).await?.map(|(_, manifest)| manifest))
@@ -150,12 +176,20 @@ impl<'a> Repository<'a> {
     }
 
     pub async fn small_blob(&mut self, descriptor: &Descriptor) -> Result<Vec<u8>, String> {
-        let bytes = http_client::read(self.blob(descriptor).await?, DOCUMENT_BYTES).await?;
+        self.whole_blob(descriptor, DOCUMENT_BYTES).await
+    }
+
+    pub async fn whole_blob(&mut self, descriptor: &Descriptor, limit: usize) -> Result<Vec<u8>, String> {
+        let bytes = http_client::read(self.blob(descriptor).await?, limit).await?;
         if sha256(&bytes) == descriptor.digest()? {
             Ok(bytes)
         } else {
             Err("a blob does not match its digest".into())
         }
+    }
+
+    pub async fn has_blob(&mut self, digest: &str) -> Result<bool, String> {
+        Ok(self.send(Request::head(self.url(&format!("blobs/{digest}"))?)).await?.status().is_success())
     }
 
     pub async fn put_blob(&mut self, bytes: &[u8]) -> Result<(), String> {
@@ -186,8 +220,7 @@ impl<'a> Repository<'a> {
     /// Streams a blob here, unless it is here already. The registry checks it against its digest.
     pub async fn copy_blob(&mut self, source: &mut Repository<'_>, blob: &Descriptor) -> Result<(), String> {
         let (digest, mut failures) = (blob.digest()?, 0);
-        let probe = Request { method: Method::HEAD, ..Request::get(self.url(&format!("blobs/{digest}"))?) };
-        if self.send(probe).await?.status().is_success() {
+        if self.has_blob(digest).await? {
             return Ok(());
         }
         let client = http_client::uploading_client(self.settings.ca_file.as_deref())?;
@@ -325,6 +358,11 @@ impl<'a> Repository<'a> {
             why => why,
         }
     }
+}
+
+#[derive(Deserialize)]
+struct TagList {
+    tags: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
