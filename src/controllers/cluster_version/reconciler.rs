@@ -110,7 +110,7 @@ impl Reconciler {
             ),
             prune_task: PruneTask::new(),
             storage: Storage::new(Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default())),
-            channel: Channel::new(&object, &status, channels, context.settings.registry.ca_file.clone()),
+            channel: Channel::new(&object, &status, channels, context.clone()),
             values: values_from::Follower::new(&context, &object.spec.values_from),
             server_version: None,
             summary: Summary::new(status),
@@ -206,7 +206,7 @@ impl Reconciler {
         let wanted = self.rollout(now).soak_to_watch();
         if wanted.as_ref() != self.soak.as_ref().map(|watcher| &watcher.of) {
             let (prometheus, ca_file) =
-                (self.channel.settings.prometheus.clone(), self.channel.ca_file.clone());
+                (self.channel.settings.prometheus.clone(), self.channel.registries.settings.ca_file.clone());
             self.soak = wanted.map(|(terms, start)| soak::Watcher::new(terms, start, prometheus, ca_file));
         }
     }

@@ -12,7 +12,7 @@ use super::{
     request::{Place, UpdateRequest},
 };
 use crate::{
-    api::version::Version,
+    api::{cluster_version::LocalName, version::Version},
     controllers::cluster_version::{
         context::Context,
         inventory::{Inventory, Origin, Release, source_copy, source_copy::SourceCopy},
@@ -80,7 +80,7 @@ pub async fn load(
         }
         (None, Place::Image(image)) => {
             let image = oci::parse(&image).map_err(|why| RetrievePayload.because(why))?;
-            let credentials = credentials(context, request).await?;
+            let credentials = credentials(context, &request.spec.image_pull_secrets).await?;
             let pulled =
                 pull(&context.settings.registry, &credentials, &image, keys).await.map_err(|failure| {
                     let reason = if failure.untrusted { VerifySignature } else { RetrievePayload };
@@ -168,10 +168,10 @@ async fn parse(
     .map_err(crashed)?
 }
 
-async fn credentials(context: &Context, request: &UpdateRequest) -> Result<Credentials, Rejection> {
+pub async fn credentials(context: &Context, names: &[LocalName]) -> Result<Credentials, Rejection> {
     let mut credentials = context.credentials.clone();
     let secrets = context.client.api(&Resource::of::<Secret>(), &context.namespace);
-    for reference in &request.spec.image_pull_secrets {
+    for reference in names {
         let source = format!("the pull Secret {}/{}", context.namespace, reference.name);
         let secret = secrets.get(&reference.name).await?;
         let secret = secret.ok_or_else(|| RetrievePayload.because(format!("{source} does not exist")))?;

@@ -1,7 +1,7 @@
 //! Keeps the channel's follower aimed at the spec and the accepted version.
 
 use std::{
-    path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -10,7 +10,8 @@ use crate::{
         cluster_version::{ClusterVersion, ClusterVersionSpec, ClusterVersionStatus, ConditionType},
         condition::{Finding, finding},
     },
-    source::channel::{Follower, Offer, Query, Settings},
+    controllers::cluster_version::{acceptance::fetch, context::Context},
+    source::channel::{Follower, Offer, Query, Registries, Settings},
 };
 
 /// An answer older than this is asked for again before a version is taken, which may have been blocked since.
@@ -21,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Channel {
     pub follower: Follower,
     pub settings: Settings,
-    pub ca_file: Option<PathBuf>,
+    pub registries: Registries,
     asked: Instant,
 }
 
@@ -31,8 +32,9 @@ impl Channel {
         object: &ClusterVersion,
         status: &ClusterVersionStatus,
         settings: Settings,
-        ca_file: Option<PathBuf>,
+        context: Arc<Context>,
     ) -> Self {
+        let registries = registries(context);
         let query = Query::new(&object.spec, status.desired.as_ref().map(|release| &*release.version));
         let known = status
             .condition(ConditionType::RetrievedUpdates)
@@ -43,9 +45,9 @@ impl Channel {
             answered: None,
         });
         Self {
-            follower: Follower::new(query, known, &settings, &ca_file),
+            follower: Follower::new(query, known, &settings, &registries),
             settings,
-            ca_file,
+            registries,
             asked: Instant::now(),
         }
     }
@@ -59,7 +61,7 @@ impl Channel {
 
     fn ask(&mut self, query: Result<Query, Finding>, known: Option<Offer>) {
         (self.follower, self.asked) =
-            (Follower::new(query, known, &self.settings, &self.ca_file), Instant::now());
+            (Follower::new(query, known, &self.settings, &self.registries), Instant::now());
     }
 
     /// Whether the upstream has just given its offer. If its last one is old, it is asked again.
@@ -84,5 +86,17 @@ impl Channel {
 
     pub fn patience_ends(&self, now: Instant) -> Option<Instant> {
         Some(self.asked + PATIENCE).filter(|time| now < *time)
+    }
+}
+
+fn registries(context: Arc<Context>) -> Registries {
+    Registries {
+        settings: context.settings.registry.clone(),
+        credentials: Arc::new(move |secrets| {
+            let context = context.clone();
+            Box::pin(
+                async move { fetch::credentials(&context, &secrets).await.map_err(|why| why.to_string()) },
+            )
+        }),
     }
 }
