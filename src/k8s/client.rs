@@ -1,6 +1,6 @@
 //! The client of the API server.
 
-mod exec_plugin;
+pub mod exec_plugin;
 mod lockout;
 mod login;
 mod pool;

@@ -12,7 +12,8 @@ use std::{
 };
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::Secret};
-use observed_lease::{HANDED_OVER, Hint, NAME, ObservedLease, Step, holder};
+pub use observed_lease::NAME;
+use observed_lease::{HANDED_OVER, Hint, ObservedLease, Step, holder};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
