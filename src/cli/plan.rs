@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use super::{
     access::Access,
     diff_lines::{CHANGED, HEADING, REMOVED, write_change},
+    output::{Output, print_json},
     spec_file::SpecFile,
     target,
     target::{Aim, Target},
@@ -34,8 +35,7 @@ pub struct Arguments {
     /// A file with the ClusterVersion, to preview its spec in place of the live one
     #[arg(short, long, conflicts_with = "name")]
     file: Option<PathBuf>,
-    /// The output format
-    #[arg(short, long, default_value = "text")]
+    #[command(flatten)]
     output: Output,
     /// Give one line for each object that changes, and no diffs
     #[arg(long)]
@@ -50,12 +50,6 @@ pub struct Arguments {
     releases: cluster_version::Settings,
     #[command(flatten)]
     access: Access,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
 }
 
 pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
@@ -103,10 +97,10 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
         plan.stages.iter_mut().flat_map(|stage| &mut stage.changes).for_each(|change| change.diff = None);
     }
 
-    let mut out = anstream::stdout().lock();
-    match arguments.output {
-        Output::Text => describe(&plan, &mut out)?,
-        Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&plan)?)?,
+    if arguments.output.is_json() {
+        print_json(&plan)?;
+    } else {
+        describe(&plan, &mut anstream::stdout().lock())?;
     }
 
     Ok(ExitCode::from(if !plan.problems.is_empty() {
