@@ -3,9 +3,12 @@
 mod access;
 mod additions;
 mod admit;
+mod channel;
 mod diff_lines;
+mod fleet;
 mod hold;
 mod input_file;
+mod output;
 mod plan;
 mod progress;
 mod release;
@@ -57,6 +60,9 @@ enum Command {
     /// Make, check, compare and publish releases
     #[command(subcommand)]
     Release(release::Command),
+    /// Promote and block versions in an update graph
+    #[command(subcommand)]
+    Channel(channel::Command),
 }
 
 impl Cli {
@@ -66,6 +72,7 @@ impl Cli {
             Command::Admit(arguments) => return admit::execute(arguments),
             Command::Status(arguments) => block_on(status::execute(arguments))?,
             Command::Release(command) => return block_on(command.execute()),
+            Command::Channel(command) => return block_on(command.execute()),
             Command::Uninstall(arguments) => return block_on(uninstall::execute(*arguments)),
             Command::Plan(arguments) => return block_on(plan::execute(*arguments)),
             Command::Upgrade(arguments) => return block_on(upgrade::upgrade(arguments)),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Serialize;
 use serde_json::Value;
 
 use super::table;
@@ -16,25 +17,51 @@ use crate::{
 /// Every Deployment has it.
 const REVISION: &str = "metadata.annotations.deployment.kubernetes.io/revision";
 
-pub async fn describe(client: &Client, release: &str) -> anyhow::Result<String> {
-    let mapper = Discovery::new(client.clone()).refresh().await?;
-    let (found, mut forbidden) = labelled::objects(client, &mapper, release, rows).await;
-    // Two groups may serve one object.
-    let rows: BTreeSet<Vec<String>> = found.into_iter().flatten().collect();
-    let header = ["ADDED TO", "BY", "FIELDS"].map(String::from).into();
-    let mut page = match rows.is_empty() {
-        true => "  Nobody else has fields in its objects.\n".into(),
-        false => table(&[header].into_iter().chain(rows).collect::<Vec<_>>(), "  ")?,
-    };
-    if !forbidden.is_empty() {
-        forbidden.sort();
-        page += &table(&[vec![format!("You may not list {}.", some_of(forbidden, 5, ", "))]], "  ")?;
-    }
-    Ok(page)
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Additions {
+    additions: BTreeSet<Addition>,
+    /// Those that the user may not list.
+    forbidden_kinds: Vec<String>,
 }
 
 /// Names fields and managers, never values.
-fn rows(id: ObjectId, object: &Value) -> Vec<Vec<String>> {
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Addition {
+    object: String,
+    manager: String,
+    fields: BTreeSet<String>,
+}
+
+impl Additions {
+    pub async fn find(client: &Client, release: &str) -> anyhow::Result<Self> {
+        let mapper = Discovery::new(client.clone()).refresh().await?;
+        let (found, mut forbidden_kinds) = labelled::objects(client, &mapper, release, additions_to).await;
+        forbidden_kinds.sort();
+        // A set, since two groups may serve one object.
+        Ok(Self { additions: found.into_iter().flatten().collect(), forbidden_kinds })
+    }
+
+    pub fn describe(&self) -> anyhow::Result<String> {
+        let rows = self.additions.iter().map(|Addition { object, manager, fields }| {
+            vec![object.clone(), manager.clone(), some_of(fields, 20, ", ")]
+        });
+        let header = ["ADDED TO", "BY", "FIELDS"].map(String::from).into();
+        let mut page = match self.additions.is_empty() {
+            true => "  Nobody else has fields in its objects.\n".into(),
+            false => table(&[header].into_iter().chain(rows).collect::<Vec<_>>(), "  ")?,
+        };
+        if !self.forbidden_kinds.is_empty() {
+            page += &table(
+                &[vec![format!("You may not list {}.", some_of(&self.forbidden_kinds, 5, ", "))]],
+                "  ",
+            )?;
+        }
+        Ok(page)
+    }
+}
+
+fn additions_to(id: ObjectId, object: &Value) -> Vec<Addition> {
     let ownership = Ownership::of(object);
     let mut fields = BTreeMap::<String, BTreeSet<String>>::new();
     for (manager, owned) in ownership.of_others() {
@@ -47,8 +74,5 @@ fn rows(id: ObjectId, object: &Value) -> Vec<Vec<String>> {
         fields.entry(extension.manager).or_default().insert(format!("part of {}", display(&extension.path)));
     }
     fields.retain(|_, fields| !fields.is_empty());
-    fields
-        .into_iter()
-        .map(|(manager, fields)| vec![id.to_string(), manager, some_of(fields, 20, ", ")])
-        .collect()
+    fields.into_iter().map(|(manager, fields)| Addition { object: id.to_string(), manager, fields }).collect()
 }

@@ -11,6 +11,9 @@ mod source;
 
 use std::{io::Write, process::ExitCode};
 
+use serde_json::json;
+
+use super::output::print_json;
 use crate::{build::release_file, manifest::problem::Problems, util::text::counted};
 
 #[derive(clap::Subcommand)]
@@ -35,6 +38,12 @@ pub enum Command {
 
 impl Command {
     pub async fn execute(self) -> anyhow::Result<ExitCode> {
+        let is_json = match &self {
+            Self::Lint(lint::Arguments { output, .. })
+            | Self::Diff(diff::Arguments { output, .. })
+            | Self::Images(images::Arguments { output, .. }) => output.is_json(),
+            _ => false,
+        };
         let done = match self {
             Self::Init(arguments) => init::execute(arguments).await,
             Self::Build(arguments) => build::execute(arguments).await,
@@ -50,6 +59,11 @@ impl Command {
         };
         let Err(error) = done else { return Ok(ExitCode::SUCCESS) };
         let (problems, mut errors) = (error.downcast::<Problems>()?, std::io::stderr().lock());
+        if is_json {
+            print_json(
+                &json!({"problems": problems.all().iter().map(ToString::to_string).collect::<Vec<_>>()}),
+            )?;
+        }
         problems.all().iter().try_for_each(|problem| writeln!(errors, "{problem}"))?;
         writeln!(errors, "Refused: {}", counted(problems.all().len(), "problem"))?;
         Ok(ExitCode::FAILURE)

@@ -2,12 +2,16 @@
 
 use std::{collections::HashMap, io::Write, process::ExitCode};
 
+use serde::Serialize;
 use serde_json::json;
 
 use super::source::Options;
 use crate::{
     apply::request::Diff,
-    cli::diff_lines::write_change,
+    cli::{
+        diff_lines::write_change,
+        output::{Output, print_json},
+    },
     manifest::{LoadedRelease, Manifest},
     util::yaml_diff::yaml_diff,
 };
@@ -27,15 +31,35 @@ pub struct Arguments {
     #[arg(long)]
     exit_code: bool,
     #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
     options: Options,
 }
 
 pub async fn execute(
-    Arguments { before, after, summary, exit_code, options }: Arguments,
+    Arguments { before, after, summary, exit_code, output, options }: Arguments,
 ) -> anyhow::Result<ExitCode> {
     let (before, after) = tokio::try_join!(options.load(&before), options.load(&after))?;
+    let differences = differences(&before, &after, !summary);
+    let differ = if output.is_json() {
+        let changes: Vec<Difference> = differences.collect();
+        print_json(&json!({"changes": changes}))?;
+        !changes.is_empty()
+    } else {
+        describe(differences)?
+    };
+    Ok(ExitCode::from(if exit_code && differ { 3 } else { 0 }))
+}
+
+/// Returns whether there are any.
+fn describe(differences: impl Iterator<Item = Difference>) -> std::io::Result<bool> {
     let (mut out, mut outcomes) = (anstream::stdout().lock(), Vec::new());
-    for (outcome, subject, diff) in differences(&before, &after, !summary) {
+    for Difference { outcome, object, from_stage, to_stage, diff } in differences {
+        let subject = match (from_stage, to_stage) {
+            (None, Some(stage)) => format!("{object}, in stage {stage}"),
+            (Some(from), Some(to)) if from != to => format!("{object}, from stage {from} to {to}"),
+            _ => object,
+        };
         write_change(&mut out, outcome, subject, diff.as_deref())?;
         outcomes.push(outcome);
     }
@@ -47,10 +71,26 @@ pub async fn execute(
         .map(|(count, word)| format!("{count} {word}"))
         .collect();
     writeln!(out, "Diff: {}", if counts.is_empty() { "none".into() } else { counts.join(", ") })?;
-    Ok(ExitCode::from(if exit_code && !counts.is_empty() { 3 } else { 0 }))
+    Ok(!counts.is_empty())
 }
 
-type Difference = (&'static str, String, Option<String>);
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Difference {
+    outcome: &'static str,
+    object: String,
+    from_stage: Option<String>,
+    to_stage: Option<String>,
+    diff: Option<String>,
+}
+
+impl Difference {
+    fn new(outcome: &'static str, before: Option<&Manifest>, after: Option<&Manifest>) -> Self {
+        let object = before.or(after).map_or("release-metadata".into(), |manifest| manifest.id.to_string());
+        let [from_stage, to_stage] = [before, after].map(|manifest| Some(manifest?.stage.to_string()));
+        Self { outcome, object, from_stage, to_stage, diff: None }
+    }
+}
 
 fn differences<'a>(
     before: &'a LoadedRelease,
@@ -63,22 +103,24 @@ fn differences<'a>(
     let (old, new) = (by_id(before), by_id(after));
     let metadata = [before, after].map(|release| json!(release.metadata));
     let declared = (metadata[0] != metadata[1]).then(|| {
-        ("changed", "release-metadata".into(), with_diffs.then(|| yaml_diff(&metadata[0], &metadata[1])))
+        let diff = with_diffs.then(|| yaml_diff(&metadata[0], &metadata[1]));
+        Difference { diff, ..Difference::new("changed", None, None) }
     });
     let kept = after.manifests.iter().filter_map(move |manifest| {
-        let (id, stage) = (&manifest.id, manifest.stage);
-        let Some(earlier) = old.get(id) else {
-            return Some(("added", format!("{id}, in stage {stage}"), None));
+        let Some(earlier) = old.get(&manifest.id) else {
+            return Some(Difference::new("added", None, Some(manifest)));
         };
-        let moved =
-            (earlier.stage != stage).then(|| format!("{id}, from stage {} to {stage}", earlier.stage));
+        let difference = |outcome| Difference::new(outcome, Some(earlier), Some(manifest));
         if earlier.digest == manifest.digest {
-            return moved.map(|subject| ("moved", subject, None));
+            return (earlier.stage != manifest.stage).then(|| difference("moved"));
         }
-        let diff =
-            with_diffs.then(|| Diff { before: earlier.object(), after: manifest.object() }.unified(id));
-        Some(("changed", moved.unwrap_or_else(|| id.to_string()), diff))
+        let diff = with_diffs
+            .then(|| Diff { before: earlier.object(), after: manifest.object() }.unified(&manifest.id));
+        Some(Difference { diff, ..difference("changed") })
     });
     let dropped = before.manifests.iter().filter(move |manifest| !new.contains_key(&manifest.id));
-    declared.into_iter().chain(kept).chain(dropped.map(|manifest| ("removed", manifest.id.to_string(), None)))
+    declared
+        .into_iter()
+        .chain(kept)
+        .chain(dropped.map(|manifest| Difference::new("removed", Some(manifest), None)))
 }

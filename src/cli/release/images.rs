@@ -1,9 +1,12 @@
 //! `mainstay release images`.
 
-use std::{collections::BTreeMap, io::Write};
+use std::collections::BTreeMap;
+
+use serde_json::json;
 
 use super::source::Options;
 use crate::{
+    cli::output::Output,
     manifest::{Intent, LoadedRelease, images::named_by},
     source::oci::Reference,
 };
@@ -12,6 +15,8 @@ use crate::{
 pub struct Arguments {
     /// A release folder or image
     release: String,
+    #[command(flatten)]
+    pub output: Output,
     #[command(flatten)]
     options: Options,
 }
@@ -22,7 +27,8 @@ pub fn of(release: &LoadedRelease) -> BTreeMap<String, Reference> {
     applied.flat_map(|manifest| named_by(manifest)).map(|image| (image.whole(), image)).collect()
 }
 
-pub async fn execute(Arguments { release, options }: Arguments) -> anyhow::Result<()> {
+pub async fn execute(Arguments { release, output, options }: Arguments) -> anyhow::Result<()> {
     let images = of(&options.load(&release).await?);
-    Ok(images.keys().try_for_each(|image| writeln!(std::io::stdout(), "{image}"))?)
+    let report = json!({"images": images.keys().collect::<Vec<_>>()});
+    output.print(&report, |_| Ok(images.keys().map(|image| format!("{image}\n")).collect()))
 }

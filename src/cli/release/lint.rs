@@ -2,13 +2,16 @@
 
 use std::{collections::BTreeMap, io::Write, path::PathBuf, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     api::cluster_version::{Capabilities, ClusterVersionSpec},
-    cli::table,
+    cli::{
+        output::{Output, print_json},
+        table,
+    },
     manifest,
-    manifest::{Inputs, Intent, LoadedRelease, prerequisites::out_of_order, problem::Problems},
+    manifest::{Inputs, Intent, LoadedRelease, Manifest, prerequisites::out_of_order, problem::Problems},
     source::folder,
     util::text::{counted, some_of},
 };
@@ -41,6 +44,8 @@ pub struct Arguments {
     /// As an entry of spec.values; the value is read as YAML
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     set: Vec<(String, Value)>,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 pub fn assignment(text: &str) -> Result<(String, Value), String> {
@@ -49,8 +54,45 @@ pub fn assignment(text: &str) -> Result<(String, Value), String> {
 }
 
 pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
-    let list_objects = arguments.objects;
-    describe(&load(arguments)?, list_objects)
+    let (list_objects, output) = (arguments.objects, arguments.output);
+    let release = load(arguments)?;
+    if output.is_json() { print_json(&report(&release)) } else { describe(&release, list_objects) }
+}
+
+fn report(release: &LoadedRelease) -> Value {
+    let objects = release.manifests.iter().map(|manifest| {
+        let [stage, object, action, file, digest] = columns(manifest);
+        json!({"stage": stage, "object": object, "action": action, "file": file, "digest": digest})
+    });
+    json!({
+        "version": release.version,
+        "objects": objects.collect::<Value>(),
+        "skipped": release.skipped.iter().map(ToString::to_string).collect::<Value>(),
+        "warnings": warnings(release),
+        "problems": [],
+    })
+}
+
+fn columns(manifest: &Manifest) -> [String; 5] {
+    let action = match manifest.intent {
+        Intent::Hold if manifest.run_on.is_some() => "hook",
+        Intent::Hold => "hold",
+        Intent::CreateOnly => "create-only",
+        Intent::Delete => "delete",
+    };
+    let Manifest { stage, id, digest, .. } = manifest;
+    [stage.to_string(), id.to_string(), action.into(), manifest.origin(), digest.to_string()]
+}
+
+fn warnings(release: &LoadedRelease) -> Vec<String> {
+    let warnings = out_of_order(&release.manifests).into_iter().map(|(manifest, needed)| {
+        let message = format!(
+            "needs {} from the later stage {}; a cluster without it refuses the release",
+            needed.id, needed.stage
+        );
+        manifest.problem(message).to_string()
+    });
+    warnings.collect()
 }
 
 pub fn describe(release: &LoadedRelease, list_objects: bool) -> anyhow::Result<()> {
@@ -59,17 +101,7 @@ pub fn describe(release: &LoadedRelease, list_objects: bool) -> anyhow::Result<(
     let mut rows = Vec::new();
     if list_objects {
         rows.push(["STAGE", "OBJECT", "ACTION", "FILE", "DIGEST"].map(String::from).into());
-        for manifest in &release.manifests {
-            let action = match manifest.intent {
-                Intent::Hold if manifest.run_on.is_some() => "hook",
-                Intent::Hold => "hold",
-                Intent::CreateOnly => "create-only",
-                Intent::Delete => "delete",
-            };
-            let (stage, id, digest) =
-                (manifest.stage.to_string(), manifest.id.to_string(), manifest.digest.to_string());
-            rows.push(vec![stage, id, action.into(), manifest.origin(), digest]);
-        }
+        rows.extend(release.manifests.iter().map(|manifest| columns(manifest).into()));
     } else {
         rows.push(["STAGE", "OBJECTS", "KINDS"].map(String::from).into());
         for manifests in &stages {
@@ -81,13 +113,7 @@ pub fn describe(release: &LoadedRelease, list_objects: bool) -> anyhow::Result<(
     }
     write!(out, "{}", table(&rows, "")?)?;
     release.skipped.iter().try_for_each(|skipped| writeln!(out, "skipped: {skipped}"))?;
-    for (manifest, needed) in out_of_order(&release.manifests) {
-        let message = format!(
-            "needs {} from the later stage {}; a cluster without it refuses the release",
-            needed.id, needed.stage
-        );
-        writeln!(out, "warning: {}", manifest.problem(message))?;
-    }
+    warnings(release).iter().try_for_each(|warning| writeln!(out, "warning: {warning}"))?;
     writeln!(
         out,
         "OK: {} in {}",
