@@ -13,10 +13,12 @@ use super::{
     repository::{IMAGE_MANIFEST, Repository},
     sha256, shown,
 };
-use crate::util::json::Json;
+use crate::util::{backoff::Backoff, json::Json};
 
 const EMPTY_TYPE: &str = "application/vnd.oci.empty.v1+json";
 const EMPTY: &[u8] = b"{}";
+const RETRY: Backoff = Backoff::new(100, 2);
+const TRIES: u32 = 6;
 const PAGES: usize = 200;
 const TAGS: usize = 100_000;
 const TAG_LENGTH: usize = 128;
@@ -67,14 +69,17 @@ impl<'a> Artifacts<'a> {
     }
 
     pub async fn pull(&mut self, tag: &str, limit: usize) -> Result<Option<File>, String> {
-        let pull = async {
-            let Some((digest, manifest)) = self.0.manifest(tag).await? else { return Ok(None) };
-            let [layer] = &manifest.layers[..] else {
-                return Err("it is not an artifact of one file".into());
-            };
-            Ok(Some(File { digest, bytes: self.0.whole_blob(layer, limit).await? }))
+        let Some((digest, manifest)) = self.0.manifest(tag).await.map_err(|why| shown(&why))? else {
+            return Ok(None);
         };
-        pull.await.map_err(|why: String| shown(&why))
+        let [layer] = &manifest.layers[..] else { return Err("it is not an artifact of one file".into()) };
+        let mut failures = 0;
+        loop {
+            match self.0.whole_blob(layer, limit).await {
+                Ok(bytes) => return Ok(Some(File { digest, bytes })),
+                Err(why) => self.wait_out(why, &mut failures).await?,
+            }
+        }
     }
 
     pub async fn push(&mut self, tag: &str, kind: &str, title: &str, bytes: &[u8]) -> Result<(), String> {
@@ -87,14 +92,31 @@ impl<'a> Artifacts<'a> {
             "config": descriptor(EMPTY_TYPE, EMPTY),
             "layers": [layer],
         });
-        let push = async {
-            for blob in [EMPTY, bytes] {
-                if !self.0.has_blob(&sha256(blob)).await? {
-                    self.0.put_blob(blob).await?;
-                }
+        let mut failures = 0;
+        while let Err(why) = self.upload(tag, manifest.to_string().as_bytes(), bytes).await {
+            self.wait_out(why, &mut failures).await?;
+        }
+        Ok(())
+    }
+
+    async fn upload(&mut self, tag: &str, manifest: &[u8], file: &[u8]) -> Result<(), String> {
+        for blob in [EMPTY, file] {
+            if !self.0.has_blob(&sha256(blob)).await? {
+                self.0.put_blob(blob).await?;
             }
-            self.0.put_manifest(tag, IMAGE_MANIFEST, manifest.to_string().as_bytes()).await
-        };
-        push.await.map_err(|why| shown(&why))
+        }
+        self.0.put_manifest(tag, IMAGE_MANIFEST, manifest).await
+    }
+
+    /// While someone else uploads the same blob, distribution may call it invalid or unknown. Any other failure
+    /// is returned.
+    async fn wait_out(&mut self, why: String, failures: &mut u32) -> Result<(), String> {
+        *failures += 1;
+        let may_be_race = self.0.refusal.take().is_some_and(|status| matches!(status.as_u16(), 400 | 404));
+        if !may_be_race || *failures == TRIES {
+            return Err(shown(&why));
+        }
+        tokio::time::sleep(RETRY.wait(*failures, Duration::ZERO)).await;
+        Ok(())
     }
 }

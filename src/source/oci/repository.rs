@@ -52,6 +52,8 @@ pub struct Repository<'a> {
     is_admitted: bool,
     /// What its last refusal asked for.
     pub retry_after: Duration,
+    /// The status of that refusal.
+    pub refusal: Option<StatusCode>,
 }
 
 /// A manifest or index as the registry has it.
@@ -103,6 +105,7 @@ impl<'a> Repository<'a> {
             candidates: None,
             is_admitted: false,
             retry_after: Duration::ZERO,
+            refusal: None,
         })
     }
 
@@ -325,6 +328,7 @@ impl<'a> Repository<'a> {
         if status.is_success() {
             return Ok(response);
         }
+        self.refusal = Some(status);
         self.retry_after = http_client::retry_after(response.headers()).min(LONGEST_PAUSE);
         let body = http_client::read(response, DOCUMENT_BYTES).await.unwrap_or_default();
         let answer: ErrorResponse = serde_json::from_slice(&body).unwrap_or_default();
