@@ -1,6 +1,7 @@
 //! The real binary against a real API server. `world` is each test's fixture.
 
 pub mod deletion;
+mod fleet;
 pub mod held_inventory;
 pub mod integrations;
 pub mod operator;

@@ -5,6 +5,7 @@
 mod admission;
 mod bounds;
 mod cvo;
+mod fleet;
 mod generated;
 mod memory;
 mod release;
@@ -25,6 +26,7 @@ const PARTS: &[Part] = &[
     ("secrets", memory::unrelated_secrets),
     ("karmada", admission::karmada),
     ("pods", admission::pods),
+    ("fleet", fleet::status),
     ("heavy", bounds::heavy_release),
     ("reviews", bounds::reviews),
     ("commands", bounds::commands),

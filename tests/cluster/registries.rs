@@ -25,7 +25,7 @@ pub struct Registry {
     pub host: String,
     /// What mainstay needs to reach it.
     pub flag: String,
-    _process: Process,
+    process: Process,
     _tokens: Option<Http>,
     _scratch: Scratch,
 }
@@ -37,7 +37,7 @@ impl Registry {
             process.assert_running();
             TcpStream::connect(&host).is_ok()
         });
-        Self { host, flag, _process: process, _tokens: None, _scratch: scratch }
+        Self { host, flag, process, _tokens: None, _scratch: scratch }
     }
 
     pub fn crane() -> Self {
@@ -48,11 +48,26 @@ impl Registry {
 
     fn distribution(scratch: Scratch, mut settings: Value, flag: impl Fn(&str) -> String) -> Self {
         let host = format!("127.0.0.1:{}", free_port());
-        settings =
-            settings.with(json!({"version": "0.1", "storage": {"inmemory": {}}, "http": {"addr": host}}));
+        settings = settings.with(json!({"version": "0.1", "http": {"addr": host}}));
+        if settings["storage"].is_null() {
+            settings["storage"] = json!({"inmemory": {}});
+        }
         let arguments =
             ["serve".into(), scratch.write("config.yaml", settings.to_string()).display().to_string()];
         Self::start("docker-registry", &arguments, host.clone(), flag(&host), scratch)
+    }
+
+    /// Its writes are not atomic, as they are in memory.
+    pub fn on_disk() -> Self {
+        let scratch = Scratch::new();
+        let storage = json!({"filesystem": {"rootdirectory": scratch.path.join("data")}});
+        Self::distribution(scratch, json!({"storage": storage}), |host| format!("--insecure-registry={host}"))
+    }
+
+    /// `METHOD /path` for each line of distribution's access log.
+    pub fn requests(&self) -> Vec<String> {
+        let request = |line: &str| Some(line.split_once("] \"")?.1.split_once(" HTTP/")?.0.into());
+        self.process.log().lines().filter_map(request).collect()
     }
 
     pub fn with_password_and_tls() -> Self {
