@@ -1,4 +1,4 @@
-.PHONY: demo test test-nodes test-counterparts test-install test-image soak bench lint generate
+.PHONY: demo demo-fleet test test-nodes test-counterparts test-install test-image soak bench lint generate
 
 RUN := scripts/with-control-plane
 # Tests on upstream manifests are compiled in when the folder that holds them is named.
@@ -8,6 +8,11 @@ FEATURES := $(if $(MAINSTAY_REAL_DATA),--features real-data)
 demo:
 	@$(RUN) cargo build --locked $(FEATURES) --bin mainstay --example demo
 	@$(RUN) cargo run --locked --quiet $(FEATURES) --example demo -- $(if $(KEEP),--keep)
+
+demo-fleet:
+	@$(RUN) scripts/test-programs
+	@$(RUN) cargo build --locked $(FEATURES) --bin mainstay --example fleet
+	@$(RUN) cargo run --locked --quiet $(FEATURES) --example fleet
 
 # ONLY=name runs the tests whose names contain it.
 # Most tests wait more than they work, so four run for each core. Each takes about 0.7 GiB, hence the cap.

@@ -1,49 +1,43 @@
 //! `mainstay upgrade` and `mainstay rollback`.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    io::Write,
-    process::ExitCode,
-    time::Duration,
-};
+mod watched;
+
+use std::{collections::BTreeSet, io::Write, ops::ControlFlow, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 use kube::ResourceExt;
-use serde_json::{Value, json};
-use tokio::time::{Instant, timeout, timeout_at};
+use serde_json::json;
+use tokio::time::{Instant, timeout_at};
+use watched::{SILENCE, Watched};
 
 use super::{
     access::Access,
+    output::{Output, print_json},
     progress::ProgressBars,
-    rollback_target::{MARK, mark, way_back},
+    rollback_target::way_back,
     rollout_state::{RolloutState, automatic_state, rollout_state},
-    target,
     target::{Aim, Target},
 };
 use crate::{
     api::{
         cluster_version::{
-            ClusterVersion, ClusterVersionStatus, ConditionType, HistoryState, NextReason,
-            ROLL_BACK_ANNOTATION, START_NOW_ANNOTATION, Update, Waiver,
+            ClusterVersionStatus, ConditionType, NextReason, ROLL_BACK_ANNOTATION, START_NOW_ANNOTATION,
+            Update, Waiver,
         },
         condition::wall_clock,
         version::Version,
     },
     apply::delete::keep_reason::TERMINATING,
-    controllers::cluster_version::auto_update::{self, Request},
-    k8s::{client::Client, discovery::Resource, informer::Single},
-    source::channel,
+    controllers::cluster_version::auto_update,
     util::{duration, duration::YEAR, text::printable},
 };
 
 /// A webhook that is starting, or an API server that blinks, is no reason to fail a pipeline.
 const GRACE: Duration = Duration::from_secs(5);
-const TIMEOUT: Duration = Duration::from_secs(150);
 /// How long `--now` holds. It covers a slow check, and clocks that differ.
 const START_WITHIN: Duration = Duration::from_secs(15 * 60);
 /// As many as the CRD allows.
 const WAIVERS: usize = 100;
-const SILENCE: &str = "the operator has not answered yet; is `mainstay run` running?";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -67,136 +61,44 @@ pub struct Options {
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
     access: Access,
 }
 
-struct Watched {
-    client: Client,
-    single: Single,
-    object: ClusterVersion,
-    is_going_back: bool,
-    is_started_by_hand: bool,
-    /// The version to reach with no change to `desiredUpdate`, since `autoUpdate` is in charge.
-    automatic: Option<Version>,
-    /// The next request sets these.
-    annotations: BTreeMap<&'static str, String>,
-    /// If set, the next request replaces `spec.waivers` with these.
-    waivers: Option<Vec<Waiver>>,
+impl Options {
+    fn say(&self, line: std::fmt::Arguments) -> std::io::Result<()> {
+        if self.output.is_json() {
+            Ok(())
+        } else {
+            writeln!(std::io::stdout(), "{}", printable(&line.to_string()))
+        }
+    }
 }
 
-impl Watched {
-    async fn open(options: &Options) -> anyhow::Result<Self> {
-        let client = options.access.connect().await?;
-        let object = target::choose(&target::list(&client).await?, options.name.as_deref())?.clone();
-        let single = Single::watch(&client, Resource::of::<ClusterVersion>(), "", &object.name_any());
-        Ok(Self {
-            client,
-            single,
-            object,
-            is_going_back: false,
-            is_started_by_hand: false,
-            automatic: None,
-            annotations: BTreeMap::new(),
-            waivers: None,
-        })
-    }
-
-    async fn advance(&mut self) -> anyhow::Result<()> {
-        self.single.changed().await;
-        let current =
-            self.single.current().filter(|object| object["metadata"]["uid"] == json!(self.object.uid()));
-        let current: ClusterVersion =
-            serde_json::from_value(current.context("the ClusterVersion was deleted")?)?;
-        // The watch may still be behind the answer to the request.
-        if current.metadata.generation >= self.object.metadata.generation {
-            self.object = current;
-        }
-        Ok(())
-    }
-
-    /// The status, if it answers the latest spec.
-    fn status(&self) -> Option<&ClusterVersionStatus> {
-        self.object
-            .status
-            .as_ref()
-            .filter(|status| status.observed_generation == self.object.metadata.generation)
-    }
-
-    fn is_unfinished(&self) -> bool {
-        let newest = self.object.status.as_ref().and_then(|status| status.history.first());
-        newest.is_some_and(|entry| entry.state == HistoryState::Partial)
-    }
-
-    /// The release that is held, if `autoUpdate` has led there from the one that the spec names.
-    fn reached(&self) -> Option<Update> {
-        let history = self.object.status.as_ref().map_or(&[][..], |status| &status.history);
-        let request = Request::of(&self.object.spec.desired_update, &BTreeMap::new(), history, false);
-        request.auto_update_from.map(|_| request.update)
-    }
-
-    /// Just after a change, the operator has yet to hear from the upstream.
-    async fn await_channel(&mut self) -> anyhow::Result<()> {
-        let is_known = |status: &ClusterVersionStatus| {
-            status
-                .condition(ConditionType::RetrievedUpdates)
-                .is_some_and(|retrieved| retrieved.reason != channel::RETRIEVING)
-        };
-        while self.object.spec.channel.is_some() && !self.status().is_some_and(is_known) {
-            timeout(TIMEOUT, self.advance()).await.context(SILENCE)??;
-        }
-        Ok(())
-    }
-
-    async fn request(&mut self, update: &Update) -> anyhow::Result<()> {
-        let asked = &self.object.spec.desired_update;
-        if self.automatic.is_some() {
-            return self.send(json!({})).await;
-        }
-        // Asking for the same again must change the spec, or the last refusal would stand.
-        if (&asked.version, &asked.image) == (&update.version, &update.image) {
-            let renews_force = asked.force && update.force;
-            self.patch(update, Some(false)).await?;
-            // A used-up force counts again only once the operator has seen it unset.
-            while renews_force && self.status().is_none() {
-                timeout(TIMEOUT, self.advance()).await.context(SILENCE)??;
-            }
-        }
-        self.patch(update, update.force.then_some(true)).await
-    }
-
-    /// Left in the spec, it would force whatever version is applied next.
-    async fn unset_force(&mut self, update: &Update) -> anyhow::Result<()> {
-        if update.force && self.object.spec.desired_update == *update {
-            self.patch(update, None).await?;
-        }
-        Ok(())
-    }
-
-    async fn patch(&mut self, update: &Update, force: Option<bool>) -> anyhow::Result<()> {
-        let desired = json!({"version": update.version, "image": update.image, "force": force});
-        let annotations = json!({MARK: self.is_going_back.then(|| mark(update))});
-        self.send(json!({"metadata": {"annotations": annotations}, "spec": {"desiredUpdate": desired}})).await
-    }
-
-    async fn send(&mut self, mut patch: Value) -> anyhow::Result<()> {
-        patch["metadata"]["uid"] = json!(self.object.uid());
-        for (key, value) in std::mem::take(&mut self.annotations) {
-            patch["metadata"]["annotations"][key] = value.into();
-        }
-        if let Some(waivers) = self.waivers.take() {
-            patch["spec"]["waivers"] = json!(waivers);
-        }
-        let answer = self.client.api(&self.single.resource, "").patch(&self.object.name_any(), &patch).await;
-        self.object = serde_json::from_value(answer.context("cannot make the request")?)?;
-        Ok(())
-    }
-}
+/// What a command has to say at its end. An error makes it exit 1.
+type Conclusion = Result<String, String>;
 
 pub async fn upgrade(Arguments { target, now, mut options }: Arguments) -> anyhow::Result<ExitCode> {
-    let mut watched = Watched::open(&options).await?;
+    let mut watched = Watched::open(&options.access, options.name.as_deref()).await?;
     if target.needs_channel() || now {
         watched.await_channel().await?;
     }
+    let conclusion = match choose(&mut watched, &target, now, &mut options)? {
+        ControlFlow::Continue(update) => move_to(&mut watched, update, &options).await?,
+        ControlFlow::Break(conclusion) => conclusion,
+    };
+    conclude(&watched, conclusion, &options)
+}
+
+/// The release to move to, with the annotations and waivers for it set in `watched`.
+fn choose(
+    watched: &mut Watched,
+    target: &Target,
+    now: bool,
+    options: &mut Options,
+) -> anyhow::Result<ControlFlow<Conclusion, Update>> {
+    let conclude = |conclusion: Conclusion| Ok(ControlFlow::Break(conclusion));
     let (asked, reached) = (watched.object.spec.desired_update.clone(), watched.reached());
     let current = Update { force: target.force, ..reached.clone().unwrap_or(asked.clone()) };
     let next = watched.status().and_then(|status| status.next.clone());
@@ -246,7 +148,7 @@ pub async fn upgrade(Arguments { target, now, mut options }: Arguments) -> anyho
             .context("a waiver is for one version, so give --to as well as --to-image")?;
         watched.waivers = Some(with_waiver(&watched.object.spec.waivers, version, &target.waive));
     }
-    move_to(watched, update, options).await
+    Ok(ControlFlow::Continue(update))
 }
 
 /// Adds the checks to those that are waived for the version. The oldest waivers make room.
@@ -260,22 +162,26 @@ fn with_waiver(waivers: &[Waiver], version: &Version, checks: &[String]) -> Vec<
 }
 
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
-    let mut watched = Watched { is_going_back: true, ..Watched::open(&options).await? };
-    // Whoever holds the spec would put it back, and that would be a request for where `autoUpdate` started.
-    if let Some((status, reached)) = watched.object.status.clone().zip(watched.reached()) {
-        let earlier = auto_update::way_back(&status.history);
-        watched.annotations.extend(earlier.map(|_| (ROLL_BACK_ANNOTATION, reached.name().into())));
-        watched.automatic = earlier.map(|entry| entry.version.clone()).or(reached.version);
-        let update = Update { version: watched.automatic.clone(), ..Update::default() };
-        return move_to(watched, update, options).await;
-    }
-    match way_back(&watched.object) {
-        Ok(update) => move_to(watched, update, options).await,
-        Err(why) => conclude(Err(why)),
-    }
+    let mut watched = Watched::open(&options.access, options.name.as_deref()).await?;
+    watched.is_going_back = true;
+    let update = match watched.object.status.clone().zip(watched.reached()) {
+        // Whoever holds the spec would put it back, and that would be a request for where `autoUpdate` started.
+        Some((status, reached)) => {
+            let earlier = auto_update::way_back(&status.history);
+            watched.annotations.extend(earlier.map(|_| (ROLL_BACK_ANNOTATION, reached.name().into())));
+            watched.automatic = earlier.map(|entry| entry.version.clone()).or(reached.version);
+            Ok(Update { version: watched.automatic.clone(), ..Update::default() })
+        }
+        None => way_back(&watched.object),
+    };
+    let conclusion = match update {
+        Ok(update) => move_to(&mut watched, update, &options).await?,
+        Err(why) => Err(why),
+    };
+    conclude(&watched, conclusion, &options)
 }
 
-async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyhow::Result<ExitCode> {
+async fn move_to(watched: &mut Watched, update: Update, options: &Options) -> anyhow::Result<Conclusion> {
     let objection = watched
         .status()
         .and_then(|status| status.condition(ConditionType::Upgradeable))
@@ -286,17 +192,17 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
     let kept_before =
         watched.object.status.as_ref().map(|status| status.retained.clone()).unwrap_or_default();
     watched.request(&update).await?;
-    writeln!(
-        std::io::stdout(),
+    let requested = format!(
         "Requested {} for ClusterVersion {} at {}",
-        printable(update.name()),
+        update.name(),
         watched.object.name_any(),
         watched.client.host
-    )?;
+    );
     if options.no_wait && !update.force {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(Ok(requested));
     }
-    let result = follow(&mut watched, &update, &options).await?;
+    options.say(format_args!("{requested}"))?;
+    let result = follow(watched, &update, options).await?;
     for kept in watched
         .object
         .status
@@ -305,7 +211,7 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
         .filter(|kept| !kept_before.contains(kept))
     {
         let word = if kept.contains(TERMINATING) { "Going" } else { "Kept" };
-        writeln!(std::io::stdout(), "{word} {}", printable(kept))?;
+        options.say(format_args!("{word} {kept}"))?;
     }
     let ready = watched.status().and_then(|status| status.condition(ConditionType::Ready));
     if let Some(ready) = ready.filter(|ready| result.is_ok() && !options.no_wait && ready.status != "True") {
@@ -316,14 +222,10 @@ async fn move_to(mut watched: Watched, update: Update, options: Options) -> anyh
     if watched.is_started_by_hand && !options.no_wait {
         watched.send(json!({"metadata": {"annotations": {START_NOW_ANNOTATION: null}}})).await?;
     }
-    conclude(result)
+    Ok(result)
 }
 
-async fn follow(
-    watched: &mut Watched,
-    update: &Update,
-    options: &Options,
-) -> anyhow::Result<Result<String, String>> {
+async fn follow(watched: &mut Watched, update: &Update, options: &Options) -> anyhow::Result<Conclusion> {
     let end = Instant::now() + options.timeout;
     let (mut progress, mut troubled_since) = (ProgressBars::new(), None);
     let asked =
@@ -342,7 +244,9 @@ async fn follow(
             if options.no_wait {
                 return Ok(Ok(format!("Accepted {}", update.name())));
             }
-            progress.show(status)?;
+            if !options.output.is_json() {
+                progress.show(status)?;
+            }
             watched.unset_force(update).await?;
         }
         let state = |status: &ClusterVersionStatus| match &watched.automatic {
@@ -366,10 +270,16 @@ async fn follow(
     }
 }
 
-fn conclude(result: Result<String, String>) -> anyhow::Result<ExitCode> {
-    match &result {
-        Ok(message) => writeln!(std::io::stdout(), "{}", printable(message))?,
+fn conclude(watched: &Watched, conclusion: Conclusion, options: &Options) -> anyhow::Result<ExitCode> {
+    match &conclusion {
+        Ok(message) | Err(message) if options.output.is_json() => print_json(&json!({
+            "clusterVersion": watched.object.name_any(),
+            "succeeded": conclusion.is_ok(),
+            "message": message,
+            "status": watched.object.status,
+        }))?,
+        Ok(message) => options.say(format_args!("{message}"))?,
         Err(blocker) => writeln!(std::io::stderr(), "error: {}", printable(blocker))?,
     }
-    Ok(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if conclusion.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

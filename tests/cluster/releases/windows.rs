@@ -44,7 +44,8 @@ fn a_request_waits_and_the_release_stays_ready_but_an_install_repair_and_a_rollb
     release.set(json!({"overrides": patch})).refused(&["WaitingForWindow"]).ready();
     w.says("rollback", 0, &["Cluster version is 1.0.0"]);
     release.request("9.0.0").refused(&["RetrievePayload"]).reaches("Ready", "False", &[]);
-    w.says("upgrade --to 1.2.0 --now", 0, &["Cluster version is 1.2.0"]);
+    let report: Value = serde_json::from_str(&w.says("upgrade --to 1.2.0 --now -o json", 0, &[])).unwrap();
+    assert_eq!(json!([report["succeeded"], report["status"]["desired"]["version"]]), json!([true, "1.2.0"]));
 }
 
 #[test]
