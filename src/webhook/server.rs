@@ -22,21 +22,32 @@ const IDLE_DEADLINE: Duration = Duration::from_secs(120);
 const HEAD_BYTES: usize = 16 << 10;
 /// Each has buffers for TLS and HTTP, and may hold a small body.
 const CONNECTIONS: usize = 512;
+const CROWDED_AFTER: Duration = Duration::from_millis(500);
 
 pub async fn serve(listener: TcpListener, certificates: Arc<Certificates>, endpoint: Endpoint, drain: Drain) {
     let endpoint = Arc::new(endpoint);
     let (places, crowded) = (Arc::new(Semaphore::new(CONNECTIONS)), Arc::new(Notify::new()));
     let accept = || async {
         let (stream, _) = listener.accept().await?;
-        // Idle connections must not keep a caller out.
-        if places.available_permits() == 0 {
-            crowded.notify_waiters();
+        // Idle connections must not keep a caller out. Closing one fails a request that is just being sent on it,
+        // so the busy ones get to make room first.
+        let mut place = std::pin::pin!(places.clone().acquire_owned());
+        if let Ok(place) = tokio::time::timeout(CROWDED_AFTER, &mut place).await {
+            return Ok((stream, place.ok()));
         }
-        Ok((stream, places.clone().acquire_owned().await.ok()))
+        crowded.notify_waiters();
+        Ok((stream, place.await.ok()))
     };
     let serve = |(stream, place): (TcpStream, Option<OwnedSemaphorePermit>)| {
         let crowded = crowded.clone().notified_owned();
-        let served = serve_connection(stream, certificates.clone(), endpoint.clone(), drain.clone(), crowded);
+        let served = serve_connection(
+            stream,
+            certificates.clone(),
+            endpoint.clone(),
+            drain.clone(),
+            places.clone(),
+            crowded,
+        );
         served.map(|_| drop(place))
     };
     drain.accept_loop("webhook", accept, serve).await
@@ -48,6 +59,7 @@ async fn serve_connection(
     certificates: Arc<Certificates>,
     endpoint: Arc<Endpoint>,
     drain: Drain,
+    places: Arc<Semaphore>,
     crowded: impl Future<Output = ()>,
 ) -> Option<()> {
     stream.set_nodelay(true).ok()?;
@@ -56,10 +68,10 @@ async fn serve_connection(
     let greeted = Notify::new();
     let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
         greeted.notify_one();
-        let (endpoint, draining) = (endpoint.clone(), drain.begun.clone());
+        let (endpoint, draining, places) = (endpoint.clone(), drain.begun.clone(), places.clone());
         async move {
             let mut response = endpoint.answer(request.map(axum::body::Body::new)).await;
-            if draining.is_cancelled() {
+            if draining.is_cancelled() || places.available_permits() == 0 {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }
             Ok::<_, Infallible>(response)

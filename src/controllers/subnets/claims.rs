@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{kinds::SPREAD, records::Pod};
+use super::{cni::Backend, kinds::SPREAD, records::Pod};
 use crate::{api::object_id::ObjectId, util::digest::Digest};
 
 /// A write that has not appeared by then was refused by something else.
@@ -17,7 +17,7 @@ pub const TICKET_LIFE: Duration = Duration::from_secs(15);
 pub enum Claim {
     /// The scheduler may send a pod to this zone, so it holds an address in each that it may go to.
     Zone { spread: ObjectId, zone: String, hold: Hold },
-    /// The pod has a node or a pool, or both.
+    /// The pod has a node or a pool, or both. `pod` is from `claimant`.
     Address { pod: String, spread: Option<ObjectId>, node: String, pools: Vec<String> },
     /// Takes no address: it is for balancing the pods that are pinned to pools.
     Pin(Pin),
@@ -60,7 +60,17 @@ pub fn holder(namespace: &str, name: &str) -> String {
     format!("{namespace}/{name}")
 }
 
-pub fn of_pod(id: &ObjectId, pod: &Pod, assigns_at_creation: bool) -> Vec<Claim> {
+/// Empty unless the IPAM names the pods that it has served. Without names, the claims of a node's pods are one,
+/// and a decision costs the same however many pods are starting.
+pub fn claimant(backend: &Backend, namespace: &str, name: &str) -> String {
+    if backend.pools().is_some_and(|pools| pools.names_pods) {
+        holder(namespace, name)
+    } else {
+        String::new()
+    }
+}
+
+pub fn of_pod(id: &ObjectId, pod: &Pod, backend: &Backend) -> Vec<Claim> {
     let mut claims = Vec::new();
     let placed = pod.placed.as_deref().map(|placed| (placed, SPREAD.id(id.namespace(), &placed.spread)));
     if let Some((placed, spread)) = &placed
@@ -69,9 +79,9 @@ pub fn of_pod(id: &ObjectId, pod: &Pod, assigns_at_creation: bool) -> Vec<Claim>
         claims.extend(Pin::both(spread, &placed.owner, pool).map(Claim::Pin));
     }
     let Some(pending) = pod.pending.as_deref().filter(|_| pod.addresses.is_empty()) else { return claims };
-    if !pending.node.is_empty() || (assigns_at_creation && !pending.pools.is_empty()) {
+    if !pending.node.is_empty() || (backend.pins() && !pending.pools.is_empty()) {
         claims.push(Claim::Address {
-            pod: holder(id.namespace(), id.name()),
+            pod: claimant(backend, id.namespace(), id.name()),
             spread: placed.map(|(_, spread)| spread),
             node: pending.node.to_string(),
             pools: pending.pools.clone(),

@@ -68,6 +68,8 @@ pub struct Pools {
     pub may_overlap: bool,
     /// A pod names several pools, and the IPAM tries each.
     pub falls_through: bool,
+    /// The IPAM's objects say which pod has each address.
+    pub names_pods: bool,
     /// How nodes take blocks, unless the cluster says otherwise.
     pub block_rules: BlockRules,
     /// The annotation in which the CNI writes a pod's addresses, long before the kubelet reports them.
@@ -86,6 +88,7 @@ const POOLS: Pools = Pools {
     assigns_at_creation: false,
     may_overlap: false,
     falls_through: false,
+    names_pods: false,
     block_rules: BlockRules { may_borrow: false, most_per_node: u64::MAX },
     assigned: None,
     annotations: &[],

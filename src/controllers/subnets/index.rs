@@ -121,8 +121,7 @@ impl Index {
 
     fn track_pod(&mut self, id: &ObjectId, old: Option<&Pod>, new: Option<&Pod>) {
         for (pod, change) in [(old, -1), (new, 1)] {
-            pod.iter()
-                .for_each(|pod| self.claims.count(&claims::of_pod(id, pod, self.backend.pins()), change));
+            pod.iter().for_each(|pod| self.claims.count(&claims::of_pod(id, pod, self.backend), change));
         }
         self.claims.observe(old, new);
         if new.and_then(|pod| pod.pending.as_ref()).is_some_and(|pending| pending.is_gated) {

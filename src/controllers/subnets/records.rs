@@ -86,6 +86,8 @@ pub struct Pending {
     pub parked: Option<String>,
     /// When it was bound or, until then, created.
     pub since: Timestamp,
+    /// The same for gated pods that would be placed alike.
+    pub likeness: Digest,
     /// For an unbound pod that was placed, the fields that placement reads.
     pub object: Option<Value>,
 }

@@ -180,7 +180,7 @@ impl Watches {
             index.claims.expire(Instant::now());
             index.claims.reserve(
                 Ticket::Addressed(new.uid),
-                claims::of_pod(id, old, false),
+                claims::of_pod(id, old, index.backend),
                 Instant::now() + lag,
             );
         }

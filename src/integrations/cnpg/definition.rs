@@ -99,6 +99,38 @@ impl Template {
                 "would take the database out of service when it fails; remove it, or set spec.essential";
             check(self.essential || container[probe].is_null(), probe, message);
         }
+        let policy = container["imagePullPolicy"].as_str().unwrap_or("Always");
+        check(
+            matches!(policy, "Always" | "IfNotPresent" | "Never"),
+            "imagePullPolicy",
+            "must be Always, IfNotPresent or Never",
+        );
+        for (position, port) in container["ports"].items().iter().enumerate() {
+            let number = port["containerPort"].as_u64().unwrap_or(0);
+            check(
+                (1..=65535).contains(&number),
+                &format!("ports[{position}].containerPort"),
+                "must be from 1 to 65535",
+            );
+            let is_name = port["name"].as_str().is_none_or(|name| {
+                name.len() <= 15
+                    && is_dns_label(name)
+                    && !name.contains("--")
+                    && name.contains(char::is_alphabetic)
+            });
+            check(
+                is_name,
+                &format!("ports[{position}].name"),
+                "must be up to 15 small letters, digits and single hyphens",
+            );
+        }
+        for (resource, request) in container["resources"]["requests"].as_object().into_iter().flatten() {
+            let limit = quantity::amount(&container["resources"]["limits"][resource]);
+            let fits = quantity::amount(request)
+                .zip(limit)
+                .is_none_or(|(request, limit)| request <= limit * (1.0 + 1e-9));
+            check(fits, &format!("resources.requests.{resource}"), "must not be above its limit");
+        }
         for side in ["requests", "limits"] {
             for (resource, amount) in container["resources"][side].as_object().into_iter().flatten() {
                 let is_quantity =

@@ -161,7 +161,12 @@ fn idle_connections_make_way_when_there_are_too_many() {
         caller
     };
     let mut callers: Vec<Caller> = (0..513).map(call).collect();
-    eventually("the first is closed", || callers[0].try_post(POD_HOOK, &body).is_err());
+    // The last place went from one caller to the next, so none was closed under a request.
+    assert!(callers[0].try_post(POD_HOOK, &body).is_ok());
+    let _silent = std::net::TcpStream::connect(("127.0.0.1", w.operator().webhook_port)).unwrap();
+    let mut late = Caller::connect(w.operator().webhook_port, &ca_bundle(&w.api)).unwrap();
+    assert_eq!(late.post(POD_HOOK, &body).0, 200);
+    assert!(callers[1].try_post(POD_HOOK, &body).is_err());
 }
 
 #[test]

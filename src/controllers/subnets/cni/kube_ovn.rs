@@ -30,6 +30,7 @@ pub const BACKEND: Backend = Backend {
         assigns_at_creation: true,
         // Each VPC has its own addresses.
         may_overlap: true,
+        names_pods: true,
         assigned: Some(ADDRESS),
         annotations: &[SWITCH, ADDRESS, ADDRESS_POOL],
         named_by: |annotations| {

@@ -28,6 +28,7 @@ pub const BACKEND: Backend = Backend {
             }),
         ],
         falls_through: true,
+        names_pods: true,
         annotations: &[
             IPPOOL,
             "ipam.spidernet.io/ippools",

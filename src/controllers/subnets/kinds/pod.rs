@@ -89,14 +89,19 @@ fn pending(object: &Value, pod: &Pod, pools: Vec<String>) -> Option<Pending> {
     let (is_gated, rules) = (is_gated(object), node_rules(object));
     let is_allowed =
         |zone: &&str| rules.iter().all(|any| any.iter().any(|rule| rule.allows(ZONE_LABEL, zone)));
+    let kept = (!is_bound && (is_gated || pod.placed.is_some())).then(|| excerpt(object));
+    let likeness = kept.as_ref().filter(|_| is_gated);
+    let likeness =
+        likeness.map(|pod| json!([pod.controller_uid(), pod["metadata"]["labels"], pod["spec"]]).to_string());
     Some(Pending {
+        likeness: Digest::of(likeness),
         node: node.into(),
         pools,
         zones: given_zones(object).into_iter().filter(is_allowed).map(String::from).collect(),
         is_gated,
         parked: is_parked.then(|| scheduled["message"].text().into()),
         since: since.parse().unwrap_or_default(),
-        object: (!is_bound && (is_gated || pod.placed.is_some())).then(|| excerpt(object)),
+        object: kept,
     })
 }
 

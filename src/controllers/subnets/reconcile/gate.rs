@@ -27,7 +27,7 @@ use crate::{
         controller::Action,
         error::{ApiError, Class},
     },
-    util::json::Json,
+    util::digest::Digest,
 };
 
 const PATCHES_AT_ONCE: usize = 16;
@@ -95,7 +95,7 @@ pub fn review<'a>(
 struct Pass {
     schedules: bool,
     /// What the pods that must wait have in common with their like, who need not be looked at.
-    waiting: HashSet<String>,
+    waiting: HashSet<Digest>,
     is_anyone_next: bool,
 }
 
@@ -107,16 +107,14 @@ impl Pass {
         let (pending, ticket) =
             (pod.pending.as_deref().filter(|pending| pending.is_gated)?, Ticket::Patched(pod.uid));
         let before = pending.object.as_ref()?;
-        let likeness =
-            json!([before.controller_uid(), before["metadata"]["labels"], before["spec"]]).to_string();
         // A pinned pod waits for its own address.
-        if index.claims.holds(ticket) || (self.waiting.contains(&likeness) && !index.backend.pins()) {
+        if index.claims.holds(ticket) || (self.waiting.contains(&pending.likeness) && !index.backend.pins()) {
             return None;
         }
         let placement = review(index, &id, pending, self.schedules, Timestamp::now());
         self.is_anyone_next |= placement.wait == Some(Wait::Turn);
         if placement.wait.is_some() && placement.annotations.is_empty() {
-            self.waiting.insert(likeness);
+            self.waiting.insert(pending.likeness);
             return None;
         }
         let mut after = before.clone();

@@ -196,3 +196,13 @@ fn a_node_has_room_for_as_many_pods_as_the_real_ipam_went_on_to_serve() {
     }
     assert_eq!(wrong, [""; 0]);
 }
+
+/// Each decision walks the claims, with the index locked.
+#[test]
+fn the_pods_that_are_starting_on_one_node_make_one_claim() {
+    for cni in ["none", "calico", "cilium", "cce"] {
+        let mut index = cluster(cni, "a1=500");
+        (0..100).for_each(|number| put(&mut index, "Pod", &number.to_string(), bound("node-a", "a", "b")));
+        assert_eq!(index.claims.open().map(|(_, pods)| pods).collect::<Vec<_>>(), [100], "{cni}");
+    }
+}

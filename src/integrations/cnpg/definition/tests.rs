@@ -20,6 +20,16 @@ fn a_container_is_refused_with_the_field_at_fault() {
         (json!({"env": [{"name": "A", "vaule": "1"}]}), "containers[0].env[0].vaule: is not a field"),
         (json!({"env": [{"name": "A", "value": 1}]}), "containers[0].env[0].value: invalid type"),
         (json!({"resources": {"limits": {"memory": "64MB"}}}), "resources.limits.memory: must be a quantity"),
+        (json!({"imagePullPolicy": "always"}), "imagePullPolicy: must be Always"),
+        (json!({"ports": [{"containerPort": 99999}]}), "ports[0].containerPort: must be from 1"),
+        (
+            json!({"ports": [{"containerPort": 1, "name": "postgres-exporter"}]}),
+            "ports[0].name: must be up to 15",
+        ),
+        (
+            json!({"resources": {"requests": {"cpu": 1}, "limits": {"cpu": "900m"}}}),
+            "requests.cpu: must not be above",
+        ),
         (json!({"restartPolicy": "Never"}), "containers[0].restartPolicy: "),
         (json!({"readinessProbe": probe}), "containers[0].readinessProbe: would take the database out"),
         (json!({"startupProbe": probe}), "containers[0].startupProbe: "),

@@ -4,6 +4,7 @@ use clap::{Args, FromArgMatches};
 use proptest::prelude::*;
 
 use super::*;
+use crate::util::json::Json;
 use crate::{
     controllers::subnets::{
         Settings, Shared,
