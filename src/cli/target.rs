@@ -104,9 +104,14 @@ impl Target {
         );
         let detour = route.map(|route| format!("; {route}")).unwrap_or_default();
         Ok(match (risks, route) {
-            (Some(Err(why)), _) => Aim::Barred(format!(
-                "{wanted} is not recommended: {why}{detour}; --waive with its name or --force accepts the risk"
-            )),
+            (Some(Err(why)), _) => {
+                let has_names = status
+                    .updates
+                    .doubted(wanted)
+                    .is_some_and(|update| update.waived_risks(|_| true).is_ok());
+                let ways = if has_names { "--waive with its name or --force" } else { "only --force" };
+                Aim::Barred(format!("{wanted} is not recommended: {why}{detour}; {ways} accepts the risk"))
+            }
             (None, Some(_)) => Aim::Barred(format!("the channel has no direct update to {wanted}{detour}")),
             (Some(Ok(_)), _) | (None, None) => at(&self.to, &None),
         })

@@ -52,6 +52,30 @@ spec:
                   When true, a rollout that fails, or misses `progressDeadlineSeconds`, goes back
                   to the last completed release.
                 type: boolean
+              autoUpdate:
+                description: >-
+                  When set, mainstay takes the channel's recommended updates by itself. It never
+                  rewrites the spec.
+                nullable: true
+                properties:
+                  allow:
+                    description: "The largest step to take: `Patch`, `Minor` (the default) or `Major`."
+                    enum:
+                    - Patch
+                    - Minor
+                    - Major
+                    - null
+                    nullable: true
+                    type: string
+                  delay:
+                    description: >-
+                      How long a version must have been in the channel, such as `72h` or `3d`. No
+                      time by default.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^(0|([0-9]{1,6}[dhms])+)$
+                    type: string
+                type: object
               capabilities:
                 description: Which optional parts of the release to install. All of them by default.
                 nullable: true
@@ -77,7 +101,7 @@ spec:
                 nullable: true
                 type: string
               desiredUpdate:
-                description: The release to install or upgrade to.
+                description: The release to install or upgrade to. With `autoUpdate`, the one to start from.
                 properties:
                   force:
                     description: |-
@@ -302,8 +326,50 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              soak:
+                description: >-
+                  Keeps each upgrade under watch after its last stage, before it is pruned and
+                  Completed.
+                nullable: true
+                properties:
+                  checks:
+                    description: >-
+                      Conditions that must hold throughout. They need the operator's
+                      `--prometheus-url`.
+                    items:
+                      description: A condition in PromQL.
+                      properties:
+                        name:
+                          description: What status calls it.
+                          maxLength: 63
+                          minLength: 1
+                          type: string
+                        promql:
+                          description: |-
+                            A comparison that must be true of every series, such as `rate(errors_total[5m]) < 0.1`, or a query that
+                            gives 1 while all is well and 0 otherwise.
+                          maxLength: 4096
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      - promql
+                      type: object
+                    maxItems: 20
+                    type: array
+                  seconds:
+                    description: How long it lasts.
+                    format: int32
+                    maximum: 604800.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - seconds
+                type: object
               upstream:
-                description: The URL of an update graph. There is no default.
+                description: >-
+                  The URL of an update graph, or `oci://` and its name in a registry. There is no
+                  default.
                 maxLength: 2048
                 nullable: true
                 type: string
@@ -393,6 +459,61 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              windows:
+                description: >-
+                  When a rollout may start; at any time by default. An install, a rollback and
+                  repair never wait.
+                items:
+                  description: A time in which a rollout may start, or a freeze in which none may.
+                  properties:
+                    duration:
+                      description: How long it stays open, such as `3h`.
+                      maxLength: 32
+                      nullable: true
+                      pattern: ^(0|([0-9]{1,6}[dhms])+)$
+                      type: string
+                    freeze:
+                      description: Dates on which no rollout starts, whatever other entries say.
+                      nullable: true
+                      properties:
+                        from:
+                          description: Its first day, such as `2027-12-20`, or a time such as `2027-12-20T18:00`.
+                          maxLength: 32
+                          pattern: >-
+                            ^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$
+                          type: string
+                        to:
+                          description: Its last day, which is frozen too, or the time at which it ends.
+                          maxLength: 32
+                          pattern: >-
+                            ^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$
+                          type: string
+                      required:
+                      - from
+                      - to
+                      type: object
+                    schedule:
+                      description: When the window opens, in cron's five fields, such as `0 2 * * TUE`.
+                      maxLength: 256
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    timeZone:
+                      description: >-
+                        The IANA time zone of the schedule or the dates, such as `Europe/Berlin`. The
+                        default is UTC.
+                      maxLength: 64
+                      minLength: 1
+                      nullable: true
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give either schedule and duration, or freeze
+                    rule: >-
+                      has(self.schedule) == has(self.duration) && has(self.schedule) !=
+                      has(self.freeze)
+                maxItems: 50
+                type: array
             required:
             - desiredUpdate
             type: object
@@ -407,6 +528,11 @@ spec:
                   properties:
                     image:
                       description: Its image; none for a folder.
+                      nullable: true
+                      type: string
+                    since:
+                      description: "Of an update: when it was promoted to the channel or, if the graph does not say, first seen there."
+                      format: date-time
                       nullable: true
                       type: string
                     url:
@@ -529,6 +655,11 @@ spec:
                           description: Its image; none for a folder.
                           nullable: true
                           type: string
+                        since:
+                          description: "Of an update: when it was promoted to the channel or, if the graph does not say, first seen there."
+                          format: date-time
+                          nullable: true
+                          type: string
                         url:
                           description: Its release notes, as the channel gives them.
                           nullable: true
@@ -629,6 +760,11 @@ spec:
                     description: Its image; none for a folder.
                     nullable: true
                     type: string
+                  since:
+                    description: "Of an update: when it was promoted to the channel or, if the graph does not say, first seen there."
+                    format: date-time
+                    nullable: true
+                    type: string
                   url:
                     description: Its release notes, as the channel gives them.
                     nullable: true
@@ -649,6 +785,30 @@ spec:
                 items:
                   description: One attempt to reach a version.
                   properties:
+                    autoUpdateFrom:
+                      description: "If `autoUpdate` led here: the `desiredUpdate` that it started from."
+                      nullable: true
+                      properties:
+                        force:
+                          description: |-
+                            Waives the version checks, update risks and refusals by others' admission policies. It never
+                            waives a signature, a load error, an invalid object, a health gate, `Prune` or `CRDSchema`.
+                          type: boolean
+                        image:
+                          description: An OCI image that holds the release. A tag is resolved once.
+                          maxLength: 512
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        version:
+                          description: |-
+                            Without an image: the folder `<release dir>/<ClusterVersion name>/<version>/`, else the
+                            available update or the earlier release of that version.
+                          maxLength: 128
+                          nullable: true
+                          pattern: ^[A-Za-z0-9][A-Za-z0-9._+-]*$
+                          type: string
+                      type: object
                     completionTime:
                       description: When the release was completed or superseded.
                       format: date-time
@@ -716,6 +876,35 @@ spec:
                 items:
                   type: string
                 type: array
+              next:
+                description: The rollout that comes next, and when.
+                nullable: true
+                properties:
+                  automatic:
+                    default: false
+                    description: True if `autoUpdate` chose it, and false if the spec asks for it.
+                    type: boolean
+                  message:
+                    description: The same in full.
+                    type: string
+                  reason:
+                    description: |-
+                      `Starting`, or what it waits for: `Window`, `Delay`, `Rollout`, `Paused` or `Channel`. Or why it is held
+                      back: `Refused`, `RolledBack` or `NotAllowed`.
+                    type: string
+                  time:
+                    description: When it is to start. Unset if that depends on more than time.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  version:
+                    description: Its version, or its image if the spec names only that.
+                    type: string
+                required:
+                - message
+                - reason
+                - version
+                type: object
               observedGeneration:
                 description: The generation of the spec that this status answers.
                 format: int64
@@ -775,6 +964,23 @@ spec:
                 items:
                   type: string
                 type: array
+              window:
+                description: >-
+                  The window that is open, or else the next. Unset without `spec.windows`, or if
+                  none will open.
+                nullable: true
+                properties:
+                  end:
+                    description: When it closes. Unset if it never does.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  start:
+                    description: When it opens, or opened. Unset if it has always been open.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
             type: object
         required:
         - spec
