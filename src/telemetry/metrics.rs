@@ -8,12 +8,13 @@ use prometheus::{
     core::Collector,
 };
 
+use super::releases::Reported;
 use crate::api::{cluster_version::ClusterVersionStatus, object_id::ObjectId, subnet::SubnetStatus};
 
 pub struct Metrics {
     registry: Registry,
     /// Gauges are derived from these at each scrape, so that no stale series lingers.
-    statuses: Mutex<BTreeMap<String, ClusterVersionStatus>>,
+    statuses: Mutex<BTreeMap<String, Reported>>,
     pub api_requests: IntCounterVec,
     pub last_contact: Gauge,
     pub leader: IntGauge,
@@ -117,8 +118,8 @@ impl Metrics {
         })
     }
 
-    pub fn set_status(&self, release: &str, status: ClusterVersionStatus) {
-        self.statuses.lock().insert(release.to_owned(), status);
+    pub fn set_status(&self, release: &str, channel: Option<String>, status: ClusterVersionStatus) {
+        self.statuses.lock().insert(release.to_owned(), Reported { channel, status });
         // A series that starts at 1 shows no increase.
         self.repairs.with_label_values(&[release]);
         self.rollbacks.with_label_values(&[release]);

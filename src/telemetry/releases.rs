@@ -11,10 +11,13 @@ use crate::api::cluster_version::{
     ClusterVersionStatus, ConditionType, HistoryEntry, HistoryState, ReleaseRef, count_objects,
 };
 
-pub fn register(
-    registry: &Registry,
-    statuses: &BTreeMap<String, ClusterVersionStatus>,
-) -> prometheus::Result<()> {
+/// What the gauges tell of one ClusterVersion.
+pub struct Reported {
+    pub channel: Option<String>,
+    pub status: ClusterVersionStatus,
+}
+
+pub fn register(registry: &Registry, releases: &BTreeMap<String, Reported>) -> prometheus::Result<()> {
     let family = |name: &str, help: &str, labels: &[&str]| {
         let family = gauges(registry, name, help, labels)?;
         Ok::<_, prometheus::Error>(move |labels: &[&str], value: i64| {
@@ -64,8 +67,23 @@ pub fn register(
         "Unix time since which the channel has recommended a higher version.",
         &["release"],
     )?;
+    let rolled_back = family(
+        "mainstay_last_rollback_timestamp_seconds",
+        "Unix time at which the last automatic rollback in the history began.",
+        &["release"],
+    )?;
+    let info = family(
+        "mainstay_release_info",
+        "Always 1, with the accepted version and the channel.",
+        &["release", "version", "channel"],
+    )?;
 
-    for (release, status) in statuses {
+    for (release, Reported { channel, status }) in releases {
+        let accepted = status.desired.as_ref().map_or("", |desired| &desired.version);
+        info(&[release, accepted, channel.as_deref().unwrap_or_default()], 1);
+        if let Some(rollback) = status.history.iter().find(|entry| entry.rollback_reason.is_some()) {
+            rolled_back(&[release], rollback.started_time.0.as_second());
+        }
         let completed = |skipped: usize| {
             status
                 .history

@@ -28,4 +28,4 @@ pub mod stored;
 mod uninstall;
 pub mod upgrades;
 mod values;
-mod windows;
+pub mod windows;

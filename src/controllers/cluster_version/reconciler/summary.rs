@@ -58,10 +58,11 @@ impl Summary {
     }
 
     pub fn derive(&mut self, situation: Situation, reporter: &Reporter) {
+        let channel = situation.spec.channel.clone();
         let status = status::derive(situation, &self.latest, wall_clock());
         if self.derived.borrow().as_ref() != Some(&status) {
             reporter.announce(status::transitions(&self.latest, &status));
-            reporter.metrics.set_status(&reporter.name, status.clone());
+            reporter.metrics.set_status(&reporter.name, channel, status.clone());
             self.derived.send_replace(Some(status.clone()));
             self.latest = status;
         }
