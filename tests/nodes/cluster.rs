@@ -56,13 +56,14 @@ pub fn mainstay() -> Command {
 
 /// Installs or upgrades the chart, and waits until its pods have replaced all earlier ones.
 #[track_caller]
-pub fn helm(verb: &str, values: Value) {
+pub fn helm(command: &str, values: Value) {
     let image = json!({"repository": format!("{}/mainstay", *REGISTRY), "tag": "test"});
     let values = json!({"image": image, "registry": {"insecure": [*REGISTRY]}}).with(values);
     let scratch = Scratch::new();
     succeeds(
         Command::new("helm")
-            .args([verb, "mainstay", &format!("{ROOT}/charts/mainstay"), "-n", HOME])
+            .args(command.split(' '))
+            .args(["mainstay", &format!("{ROOT}/charts/mainstay"), "-n", HOME])
             .args(["--wait", "--timeout=2m", "--values"])
             .arg(scratch.write("values.json", values.to_string())),
     );

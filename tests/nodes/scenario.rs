@@ -59,7 +59,7 @@ impl Scenario {
         running(&self.workload(kind, "web"), &script).with_container(json!({"env": env}))
     }
 
-    fn identity(&self) -> Value {
+    pub fn identity(&self) -> Value {
         cluster_object("mainstay.dev/v1alpha1", "ClusterVersion", &self.ns)
     }
 

@@ -2,4 +2,5 @@
 
 mod chart;
 mod failover;
+mod self_managed;
 mod subnets;

@@ -11,6 +11,8 @@ kind: Deployment
   annotations:
     mainstay.dev/reach: {{ quote $reach }}
 spec:
+  # An old replica must outlast a new one that gets ready and then dies, or nobody is left to roll that back.
+  minReadySeconds: 10
   strategy:
     {{- if ne $before $reach }}
     # Replicas that the API server must trust or call differently cannot serve side by side.
