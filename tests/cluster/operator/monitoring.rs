@@ -137,19 +137,18 @@ fn three_clusters() -> String {
 fn the_alerts_and_the_fleet_view_tell_what_became_of_an_automatic_update() {
     let prometheus = Prometheus::holding(three_clusters().leak());
     // Each series as the values of its labels, in the order of their names.
-    let found = |query: &Value| -> Vec<String> {
+    let found = |query: &str| -> Vec<String> {
         let describe = |series: &Value| {
             let labels: BTreeMap<_, _> = series["metric"].as_object().unwrap().iter().collect();
             labels.into_values().map(Json::text).collect::<Vec<_>>().join(" ")
         };
-        let mut all: Vec<_> =
-            prometheus.query(query.text()).expect(query.text()).iter().map(describe).collect();
+        let mut all: Vec<_> = prometheus.query(query).expect(query).iter().map(describe).collect();
         all.sort();
         all
     };
     let rules = rules();
     let alerts = rules.iter().flat_map(|rule| {
-        found(&rule["expr"]).into_iter().map(|labels| format!("{}: {labels}", rule["alert"].text()))
+        found(rule["expr"].text()).into_iter().map(|labels| format!("{}: {labels}", rule["alert"].text()))
     });
     assert_eq!(
         alerts.collect::<Vec<_>>(),
@@ -182,7 +181,7 @@ fn the_alerts_and_the_fleet_view_tell_what_became_of_an_automatic_update() {
         );
     }
     let columns: Vec<_> =
-        targets("Releases").iter().map(|target| found(&target["expr"]).join(", ")).collect();
+        targets("Releases").iter().map(|target| found(target["expr"].text()).join(", ")).collect();
     assert_eq!(
         columns,
         [
