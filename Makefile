@@ -1,4 +1,4 @@
-.PHONY: demo demo-fleet test test-nodes test-counterparts test-install test-image soak bench lint generate
+.PHONY: demo demo-fleet test test-oldest test-nodes test-counterparts test-install test-image soak bench lint generate
 
 RUN := scripts/with-control-plane
 # Tests on upstream manifests are compiled in when the folder that holds them is named.
@@ -20,6 +20,11 @@ test: export RUST_TEST_THREADS ?= $(shell n=$$(getconf _NPROCESSORS_ONLN); echo 
 test:
 	@$(RUN) scripts/test-programs
 	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)
+
+# The README's minimum: each CRD's rules, the chart, the hooks, and a path through each feature of a release.
+OLDEST := guide::the_readme operator::chart webhook::server subnets::definitions subnets::scarcity releases::rollback releases::windows
+test-oldest:
+	@env -u KUBEBUILDER_ASSETS MAINSTAY_KUBERNETES=1.30.3 $(MAKE) --no-print-directory test ONLY="$(or $(ONLY),$(OLDEST))"
 
 # Needs root and cgroup v1. With the features of `make test`, it reuses that build.
 test-nodes:

@@ -119,11 +119,16 @@ impl Subject {
     }
 
     async fn block(&self, reason: Option<String>) -> anyhow::Result<Report> {
-        let (version, node) = (&self.version, self.node().await?);
-        let standing = node.as_ref().and_then(Node::blocked);
+        let (version, document) = (&self.version, self.graph.read().await?);
+        let node = document.as_ref().and_then(|document| document.node(version));
+        let standing = node.and_then(Node::blocked);
         let reason = reason.unwrap_or_else(|| standing.unwrap_or("no reason was given").into());
         // It may be a typing error.
-        let note = if node.is_some_and(|node| node.has_release()) { "" } else { ", which is in no channel" };
+        let note = match node {
+            _ if document.is_none() => " in a NEW graph, as there was none of that name",
+            Some(node) if node.has_release() => "",
+            _ => ", which is in no channel",
+        };
         self.edit(
             Edit::Block { version: version.clone(), reason: reason.clone() },
             |_, is_new| match is_new {

@@ -17,9 +17,13 @@ pub fn automatic_state(
     status: &ClusterVersionStatus,
     version: &Version,
     is_going_back: bool,
+    earlier: &[HistoryEntry],
 ) -> RolloutState {
     let next = status.next.as_ref().filter(|next| next.version == *version);
-    match (status.history.iter().position(|entry| entry.version == *version), next) {
+    // An earlier try of the version says nothing of this one.
+    let is_new = |entry: &HistoryEntry| is_going_back || !earlier.contains(entry);
+    let position = status.history.iter().position(|entry| entry.version == *version);
+    match (position.filter(|position| *position == 0 || is_new(&status.history[*position])), next) {
         (Some(0), _) => rollout_state(status, true),
         _ if !status.is_true(ConditionType::ReleaseAccepted) => match rollout_state(status, true) {
             // It may be the refusal that the annotation is about to end.

@@ -21,8 +21,8 @@ use super::{
 use crate::{
     api::{
         cluster_version::{
-            ClusterVersionStatus, ConditionType, NextReason, ROLL_BACK_ANNOTATION, START_NOW_ANNOTATION,
-            Update, Waiver,
+            ClusterVersionStatus, ConditionType, Next, NextReason, ROLL_BACK_ANNOTATION, SOAK_FAILED,
+            START_NOW_ANNOTATION, START_WITHIN, Update, Waiver,
         },
         condition::wall_clock,
         version::Version,
@@ -34,8 +34,6 @@ use crate::{
 
 /// A webhook that is starting, or an API server that blinks, is no reason to fail a pipeline.
 const GRACE: Duration = Duration::from_secs(5);
-/// How long `--now` holds. It covers a slow check, and clocks that differ.
-const START_WITHIN: Duration = Duration::from_secs(15 * 60);
 /// As many as the CRD allows.
 const WAIVERS: usize = 100;
 
@@ -43,7 +41,7 @@ const WAIVERS: usize = 100;
 pub struct Arguments {
     #[command(flatten)]
     target: Target,
-    /// Start at once, whatever the windows and the delay say. With no target, start what comes next
+    /// Start at once, whatever the windows and the delay say. With no target, start what comes next, or a failed soak again
     #[arg(long)]
     now: bool,
     #[command(flatten)]
@@ -100,12 +98,14 @@ fn choose(
 ) -> anyhow::Result<ControlFlow<Conclusion, Update>> {
     let conclude = |conclusion: Conclusion| Ok(ControlFlow::Break(conclusion));
     let (asked, reached) = (watched.object.spec.desired_update.clone(), watched.reached());
-    let current = Update { force: target.force, ..reached.clone().unwrap_or(asked.clone()) };
+    let current = Update { force: target.force, ..reached.clone().unwrap_or(asked) };
     let next = watched.status().and_then(|status| status.next.clone());
+    let failing = watched.status().and_then(|status| status.condition(ConditionType::Failing));
+    let has_failed_soak = failing.is_some_and(|failing| failing.reason == SOAK_FAILED);
     let aim = target.aim(Some(&watched.object))?;
     let is_unstated = matches!(aim, Aim::Unstated);
     let mut update = match aim {
-        Aim::At(update) if reached.is_some() && update == asked.unforced() => {
+        Aim::At(update) if !update.force && watched.reached_from(&update).is_some() => {
             let advice = "use `mainstay rollback`, or --force";
             return conclude(Err(format!(
                 "autoUpdate has led on from {} to {}; {advice}",
@@ -118,17 +118,29 @@ fn choose(
         // The channel is asked about the accepted version, which may never have completed.
         Aim::UpToDate if watched.is_unfinished() => current.clone(),
         Aim::UpToDate => return conclude(Ok("The channel recommends no newer version".into())),
-        Aim::Unstated if target.force || !target.waive.is_empty() || (now && next.is_some()) => {
+        Aim::Unstated
+            if target.force || !target.waive.is_empty() || (now && (next.is_some() || has_failed_soak)) =>
+        {
             current.clone()
         }
         Aim::Unstated if now => return conclude(Ok("No rollout is waiting".into())),
         Aim::Unstated => anyhow::bail!("give --to, --to-image or --to-latest"),
     };
-    match next.filter(|next| next.automatic && is_unstated && !target.force) {
-        Some(next) if next.is(NextReason::RolledBack) || next.is(NextReason::NotAllowed) => {
+    let is_named =
+        |next: &Next| now && update == Update { version: Some(next.version.clone()), ..Update::default() };
+    match next.filter(|next| next.automatic && !has_failed_soak) {
+        Some(next) if is_unstated && next.is(NextReason::RolledBack) => {
+            return conclude(Err(format!("{}; to try it, add --to {} --now", next.message, next.version)));
+        }
+        Some(next) if is_unstated && next.is(NextReason::NotAllowed) => {
             return conclude(Err(format!("{}; ask for it with --to", next.message)));
         }
-        Some(next) if !next.is(NextReason::Rollout) => {
+        Some(next)
+            if ((is_unstated && !target.force) || is_named(&next))
+                && !next.is(NextReason::Rollout)
+                && !next.is(NextReason::NotAllowed) =>
+        {
+            watched.annotations.insert(ROLL_BACK_ANNOTATION, None);
             update = Update { version: Some(next.version.clone()), ..Update::default() };
             watched.automatic = Some(next.version);
             // A waiver alone starts nothing before its time.
@@ -138,7 +150,7 @@ fn choose(
     }
     if now {
         let until = wall_clock() + START_WITHIN;
-        watched.annotations.insert(START_NOW_ANNOTATION, format!("{} {until}", update.name()));
+        watched.annotations.insert(START_NOW_ANNOTATION, Some(format!("{} {until}", update.name())));
         watched.is_started_by_hand = true;
     }
     if !target.waive.is_empty() {
@@ -164,11 +176,17 @@ fn with_waiver(waivers: &[Waiver], version: &Version, checks: &[String]) -> Vec<
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
     let mut watched = Watched::open(&options.access, options.name.as_deref()).await?;
     watched.is_going_back = true;
+    if watched.status().and_then(|status| status.next.as_ref()).is_some_and(|next| !next.automatic) {
+        writeln!(
+            std::io::stderr(),
+            "warning: a rollback takes the values and patches of the spec, also those that wait for a window"
+        )?;
+    }
     let update = match watched.object.status.clone().zip(watched.reached()) {
         // Whoever holds the spec would put it back, and that would be a request for where `autoUpdate` started.
         Some((status, reached)) => {
             let earlier = auto_update::way_back(&status.history);
-            watched.annotations.extend(earlier.map(|_| (ROLL_BACK_ANNOTATION, reached.name().into())));
+            watched.annotations.extend(earlier.map(|_| (ROLL_BACK_ANNOTATION, Some(reached.name().into()))));
             watched.automatic = earlier.map(|entry| entry.version.clone()).or(reached.version);
             Ok(Update { version: watched.automatic.clone(), ..Update::default() })
         }
@@ -227,6 +245,7 @@ async fn move_to(watched: &mut Watched, update: Update, options: &Options) -> an
 
 async fn follow(watched: &mut Watched, update: &Update, options: &Options) -> anyhow::Result<Conclusion> {
     let end = Instant::now() + options.timeout;
+    let earlier = watched.object.status.as_ref().map(|status| status.history.clone()).unwrap_or_default();
     let (mut progress, mut troubled_since) = (ProgressBars::new(), None);
     let asked =
         if watched.automatic.is_some() { &watched.object.spec.desired_update } else { update }.unforced();
@@ -250,7 +269,7 @@ async fn follow(watched: &mut Watched, update: &Update, options: &Options) -> an
             watched.unset_force(update).await?;
         }
         let state = |status: &ClusterVersionStatus| match &watched.automatic {
-            Some(version) => automatic_state(status, version, watched.is_going_back),
+            Some(version) => automatic_state(status, version, watched.is_going_back, &earlier),
             None => rollout_state(status, watched.is_started_by_hand),
         };
         let (limit, complaint) = match watched.status().map_or(RolloutState::Waiting(SILENCE.into()), state) {

@@ -73,8 +73,10 @@ spec:
                       time by default.
                     maxLength: 32
                     nullable: true
-                    pattern: ^(0|([0-9]{1,6}[dhms])+)$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be whole days, hours, minutes and seconds, such as 3d or 1h30m
+                      rule: self.matches('^(0|([0-9]{1,6}[dhms])+)$')
                 type: object
               capabilities:
                 description: Which optional parts of the release to install. All of them by default.
@@ -470,8 +472,10 @@ spec:
                       description: How long it stays open, such as `3h`.
                       maxLength: 32
                       nullable: true
-                      pattern: ^(0|([0-9]{1,6}[dhms])+)$
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be whole days, hours, minutes and seconds, such as 3d or 1h30m
+                        rule: self.matches('^(0|([0-9]{1,6}[dhms])+)$')
                     freeze:
                       description: Dates on which no rollout starts, whatever other entries say.
                       nullable: true
@@ -479,15 +483,19 @@ spec:
                         from:
                           description: Its first day, such as `2027-12-20`, or a time such as `2027-12-20T18:00`.
                           maxLength: 32
-                          pattern: >-
-                            ^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be a date such as 2027-12-20, or a time such as 2027-12-20T18:00
+                            rule: >-
+                              self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
                         to:
                           description: Its last day, which is frozen too, or the time at which it ends.
                           maxLength: 32
-                          pattern: >-
-                            ^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be a date such as 2027-12-20, or a time such as 2027-12-20T18:00
+                            rule: >-
+                              self.matches('^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$')
                       required:
                       - from
                       - to

@@ -9,23 +9,36 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::version::Version;
 
-/// `VERSION TIME`: lets that version start until that time, whatever the windows and the delay say.
+/// `VERSION TIME`: lets that version start until that time, whatever the windows and the delay say. It also
+/// starts a failed soak again.
 pub const START_NOW_ANNOTATION: &str = "mainstay.dev/start-now";
+/// How far ahead `upgrade --now` sets that time. It covers a slow check, and clocks that differ.
+pub const START_WITHIN: Duration = Duration::from_secs(15 * 60);
 /// `VERSION`: if `autoUpdate` took that version and it is held, go back to the one before.
 pub const ROLL_BACK_ANNOTATION: &str = "mainstay.dev/roll-back-from";
 
-/// The reason of `Progressing` during a soak.
+/// The reasons of `Progressing` and `Failing` for a soak.
 pub const SOAKING: &str = "Soaking";
+pub const SOAK_FAILED: &str = "SoakFailed";
 
-const DURATION: &str = r"^(0|([0-9]{1,6}[dhms])+)$";
-const DATE: &str = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$";
+fn duration_rule() -> kube::core::Rule {
+    kube::core::Rule::new("self.matches('^(0|([0-9]{1,6}[dhms])+)$')")
+        .message("must be whole days, hours, minutes and seconds, such as 3d or 1h30m")
+}
+
+fn date_rule() -> kube::core::Rule {
+    let pattern = "^[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?(Z|[+-][0-9]{2}:[0-9]{2})?)?$";
+    kube::core::Rule::new(format!("self.matches('{pattern}')"))
+        .message("must be a date such as 2027-12-20, or a time such as 2027-12-20T18:00")
+}
 
 /// Which of the channel's updates to take unasked.
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AutoUpdate {
     /// How long a version must have been in the channel, such as `72h` or `3d`. No time by default.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = duration_rule())]
     pub delay: Option<String>,
     /// The largest step to take: `Patch`, `Minor` (the default) or `Major`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -52,7 +65,8 @@ pub struct Window {
     pub schedule: Option<String>,
     /// How long it stays open, such as `3h`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 32), regex(pattern = DURATION))]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = duration_rule())]
     pub duration: Option<String>,
     /// Dates on which no rollout starts, whatever other entries say.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,13 +78,15 @@ pub struct Window {
 }
 
 /// A stretch of the calendar.
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Freeze {
     /// Its first day, such as `2027-12-20`, or a time such as `2027-12-20T18:00`.
-    #[schemars(length(max = 32), regex(pattern = DATE))]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = date_rule())]
     pub from: String,
     /// Its last day, which is frozen too, or the time at which it ends.
-    #[schemars(length(max = 32), regex(pattern = DATE))]
+    #[schemars(length(max = 32))]
+    #[x_kube(validation = date_rule())]
     pub to: String,
 }
 

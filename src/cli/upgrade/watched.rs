@@ -35,8 +35,8 @@ pub struct Watched {
     pub is_started_by_hand: bool,
     /// The version to reach with no change to `desiredUpdate`, since `autoUpdate` is in charge.
     pub automatic: Option<Version>,
-    /// The next request sets these.
-    pub annotations: BTreeMap<&'static str, String>,
+    /// The next request sets or removes these.
+    pub annotations: BTreeMap<&'static str, Option<String>>,
     /// If set, the next request replaces `spec.waivers` with these.
     pub waivers: Option<Vec<Waiver>>,
 }
@@ -84,11 +84,15 @@ impl Watched {
         newest.is_some_and(|entry| entry.state == HistoryState::Partial)
     }
 
-    /// The release that is held, if `autoUpdate` has led there from the one that the spec names.
-    pub fn reached(&self) -> Option<Update> {
+    /// The release that is held, if `autoUpdate` has led there from this one.
+    pub fn reached_from(&self, start: &Update) -> Option<Update> {
         let history = self.object.status.as_ref().map_or(&[][..], |status| &status.history);
-        let request = Request::of(&self.object.spec.desired_update, &BTreeMap::new(), history, false);
+        let request = Request::of(start, &BTreeMap::new(), history, false);
         request.auto_update_from.map(|_| request.update)
+    }
+
+    pub fn reached(&self) -> Option<Update> {
+        self.reached_from(&self.object.spec.desired_update)
     }
 
     /// Just after a change, the operator has yet to hear from the upstream.

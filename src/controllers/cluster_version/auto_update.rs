@@ -19,12 +19,12 @@ use crate::{
     api::{
         cluster_version::{
             AutoUpdate, ClusterVersionSpec, HistoryEntry, HistoryState, Next, NextReason, OpenWindow,
-            ROLL_BACK_ANNOTATION, ReleaseRef, START_NOW_ANNOTATION, Step, Update,
+            ROLL_BACK_ANNOTATION, ReleaseRef, START_NOW_ANNOTATION, START_WITHIN, Step, Update,
         },
         condition::whole_seconds,
         version::Version,
     },
-    source::channel::Offer,
+    source::{channel::Offer, oci},
     util::{
         duration,
         duration::YEAR,
@@ -46,7 +46,12 @@ impl Request {
     /// While the spec names what `autoUpdate` started from, it stands for the release that has been reached. That
     /// holds with `autoUpdate` unset too, or unsetting it would be a downgrade.
     pub fn of(asked: &Update, annotations: &Annotations, history: &[HistoryEntry], is_forced: bool) -> Self {
-        let has_led_on = |newest: &&HistoryEntry| newest.auto_update_from == Some(asked.unforced());
+        let has_led_on = |newest: &&HistoryEntry| {
+            newest
+                .auto_update_from
+                .as_ref()
+                .is_some_and(|from| *from == asked.unforced() || names_start(asked, history))
+        };
         let Some(newest) = history.first().filter(has_led_on).filter(|_| !is_forced) else {
             return Self { update: asked.clone(), auto_update_from: None };
         };
@@ -60,6 +65,23 @@ impl Request {
     pub fn in_place_of(asked: &Update, version: &Version, image: &Option<String>) -> Self {
         let update = Update { version: Some(version.clone()), image: image.clone(), force: false };
         Self { update, auto_update_from: Some(asked.unforced()) }
+    }
+}
+
+/// Whether the request is for the release that `autoUpdate` started from, however it is spelt. Pinning its digest
+/// or moving it to a mirror must not roll a fleet back.
+fn names_start(asked: &Update, history: &[HistoryEntry]) -> bool {
+    let Some(start) = history.iter().find(|entry| entry.auto_update_from.is_none()) else { return false };
+    let [image, pinned] = [&asked.image, &start.image].map(|image| oci::parse(image.as_ref()?).ok());
+    match (&asked.version, image) {
+        (Some(version), _) => *version == start.version,
+        (None, Some(image)) => {
+            image.tag().is_some_and(|tag| start.version == tag.into())
+                || image
+                    .digest()
+                    .is_some_and(|digest| pinned.is_some_and(|pinned| pinned.digest() == Some(digest)))
+        }
+        (None, None) => false,
     }
 }
 
@@ -103,6 +125,7 @@ pub struct Facts<'a> {
     pub verdict: Option<&'a Verdict>,
     pub history: &'a [HistoryEntry],
     pub is_complete: bool,
+    pub has_holds: bool,
     pub offer: &'a Offer,
     pub refusals: &'a HashMap<Version, Refusal>,
     pub now: Timestamp,
@@ -191,8 +214,11 @@ impl Facts<'_> {
             newer.filter_map(|release| Some((release, step(current, &release.version)?))).collect();
         let allowed = auto_update.allow.unwrap_or_default();
         let objection = |(release, step): &(&ReleaseRef, Step)| {
-            // It has been here, and the cluster is on a lower version now.
-            if self.history.iter().any(|entry| entry.version == release.version) {
+            // It has been here, and the cluster is on a lower version now. A person's word counts for one more try.
+            let asked = started_by_hand(self.annotations, &release.version, self.now)
+                .map(|until| until - START_WITHIN);
+            let is_later = |entry: &HistoryEntry| asked.is_none_or(|asked| asked <= entry.started_time.0);
+            if self.history.iter().any(|entry| entry.version == release.version && is_later(entry)) {
                 Some((NextReason::RolledBack, "was rolled back here, and is not tried again".into()))
             } else {
                 (*step > allowed).then(|| {
@@ -259,6 +285,8 @@ impl Facts<'_> {
         let retrieved = &self.offer.retrieved;
         Some(match self.verdict {
             _ if self.spec.paused => (NextReason::Paused, "waits until spec.paused is unset".into()),
+            // A stage that changes a held object would wait for it, and miss its deadline.
+            _ if self.has_holds => (NextReason::Paused, "waits until no object is on hold".into()),
             None | Some(Err(_)) => (NextReason::Rollout, "waits until the spec is accepted".into()),
             _ if !self.is_complete => (NextReason::Rollout, format!("waits until {current} is complete")),
             // It may have been blocked since the last answer.

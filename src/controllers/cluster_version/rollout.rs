@@ -62,10 +62,16 @@ pub enum Event<'a> {
     Tick,
     /// A new release has passed its checks.
     Accepted { release: Box<Release>, findings: &'a Findings, remarks: &'a str },
-    /// The spec asks for the release that is accepted already, maybe by naming where `autoUpdate` started.
-    Confirmed(Origin, Option<Update>),
+    /// The spec asks for the release that is accepted already.
+    Confirmed(Confirmation),
     /// Pruning has ended, and left these.
     Pruned(Retained),
+}
+
+pub struct Confirmation {
+    pub origin: Origin,
+    pub auto_update_from: Option<Update>,
+    pub is_started_by_hand: bool,
 }
 
 pub enum Effect {
@@ -107,7 +113,7 @@ impl Rollout<'_> {
         match event {
             Event::Tick => self.catch_up(self.inventory?).or_else(|| self.advance(self.inventory?)),
             Event::Accepted { release, findings, remarks } => Some(self.accept(*release, findings, remarks)),
-            Event::Confirmed(origin, from) => self.confirm(self.inventory?.clone(), origin, from),
+            Event::Confirmed(confirmation) => self.confirm(self.inventory?.clone(), confirmation),
             Event::Pruned(retained) => self.complete(self.inventory?, retained),
         }
     }
@@ -223,22 +229,21 @@ impl Rollout<'_> {
     }
 
     /// Stores what is new about the request, if anything is.
-    fn confirm(
-        &self,
-        mut inventory: Inventory,
-        origin: Origin,
-        auto_update_from: Option<Update>,
-    ) -> Option<Effect> {
+    fn confirm(&self, mut inventory: Inventory, confirmation: Confirmation) -> Option<Effect> {
+        let Confirmation { origin, auto_update_from, is_started_by_hand } = confirmation;
         let (progress, forced) = (&mut inventory.progress, self.is_forced());
         progress.forced |= forced;
         let event = forced.then(|| report::force(&progress.version));
         let is_forced_anew = self.use_up_force(progress);
         let failed = progress.rollback.as_mut().and_then(|rollback| rollback.failed.take());
         let was_in_place = progress.in_place_of.take().is_some();
-        if forced && progress.phase == Phase::Soaking && progress.soak.failure.is_some() {
+        let soaks_again =
+            is_started_by_hand && progress.phase == Phase::Soaking && progress.soak.failure.is_some();
+        if soaks_again {
             self.start_soak(progress);
         }
         let is_news = failed.is_some()
+            || soaks_again
             || was_in_place
             || is_forced_anew
             || (&progress.origin, &progress.auto_update_from) != (&origin, &auto_update_from);

@@ -15,6 +15,7 @@ use crate::{
     util::{http_client, task::Task},
 };
 
+const DEADLINE: Duration = Duration::from_secs(10);
 const ROUNDS: u32 = 20;
 const INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
 /// New pods have not been scraped yet when a soak begins, and Prometheus may be restarting.
@@ -82,38 +83,50 @@ async fn follow(
     // An error is a check that is false. Otherwise, why one could not be evaluated.
     let round = async |time: Option<Timestamp>| {
         let judge = async |check: Check| {
-            let answer = prometheus::evaluate(&client, settings, &check.query, time).await;
-            check.judge(answer, time)
+            let answer =
+                tokio::time::timeout(DEADLINE, prometheus::evaluate(&client, settings, &check.query, time))
+                    .await;
+            check.judge(answer.unwrap_or(Err("Prometheus did not answer in time".into())), time)
         };
         let verdicts: Vec<_> =
             stream::iter(checks.clone()).map(judge).buffered(prometheus::CONCURRENCY).collect().await;
         Ok::<_, String>(verdicts.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().next())
     };
-    let (interval, end) = ((soak.length() / ROUNDS).clamp(INTERVALS.0, INTERVALS.1), end(soak, start));
+    let (interval, mut end) = ((soak.length() / ROUNDS).clamp(INTERVALS.0, INTERVALS.1), end(soak, start));
     let (mut missed, mut silent) = (missed(start, Timestamp::now(), interval), 0);
     loop {
         let began = Timestamp::now();
-        match round(None).await? {
-            None => {
-                silent = 0;
-                // Nobody may have been looking, but Prometheus remembers.
-                for time in std::mem::take(&mut missed) {
-                    round(Some(time)).await?;
-                }
-                if end <= began {
-                    told.send_replace(Checks::Passed);
-                }
+        if let Some(why) = round(None).await? {
+            silent += 1;
+            if silent == ROUNDS_WITHOUT_ANSWER {
+                return Err(why);
             }
-            Some(why) if silent + 1 == ROUNDS_WITHOUT_ANSWER => return Err(why),
-            Some(_) => silent += 1,
+            tokio::time::sleep(interval).await;
+            // Time with no answer was not under watch.
+            end = end.saturating_add(Timestamp::now().duration_since(began)).unwrap_or(end);
+            continue;
         }
-        let left = Duration::try_from(end.duration_since(Timestamp::now())).ok().filter(|_| silent == 0);
-        tokio::time::sleep(
-            left.or((began < end && silent == 0).then_some(Duration::ZERO))
-                .map_or(interval, |left| left.min(interval)),
-        )
-        .await;
+        silent = 0;
+        // Nobody may have been looking, but Prometheus remembers.
+        for time in std::mem::take(&mut missed) {
+            round(Some(time)).await?;
+        }
+        let left = Duration::try_from(end.duration_since(Timestamp::now())).unwrap_or_default();
+        if end <= began {
+            told.send_replace(Checks::Passed);
+        }
+        tokio::time::sleep(if end <= began { interval } else { left.min(interval) }).await;
     }
+}
+
+/// An outage would fail the soak, and the version would never be tried again.
+pub async fn check_prometheus(
+    settings: &prometheus::Settings,
+    ca_file: Option<PathBuf>,
+) -> Result<(), String> {
+    let client = http_client::client(ca_file.as_deref())?;
+    let answer = prometheus::evaluate(&client, settings, "vector(1)", None).await;
+    answer.map(drop).map_err(|why| format!("its soak could not be watched: {why}"))
 }
 
 /// The times of the rounds between the start and now.

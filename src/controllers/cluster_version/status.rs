@@ -19,7 +19,7 @@ use crate::{
     api::{
         cluster_version::{
             BlockerStatus, CapabilitiesStatus, ClusterVersionSpec, ClusterVersionStatus, ConditionType,
-            HistoryEntry, NextReason, SOAKING, StageStatus, Update, count_objects,
+            HistoryEntry, NextReason, SOAK_FAILED, SOAKING, StageStatus, Update, count_objects,
         },
         condition::{Finding, condition, finding},
         object_id::ObjectId,
@@ -297,8 +297,8 @@ impl Situation<'_> {
         let soaking =
             self.inventory.map(|held| &held.progress).filter(|progress| progress.phase == Phase::Soaking);
         if let Some(Progress { version, soak: Soaking { failure: Some(cause), .. }, .. }) = soaking {
-            let advice = "roll back, or set force anew to soak it again";
-            return finding(true, "SoakFailed", format!("{version} failed its soak: {cause}; {advice}"));
+            let advice = "roll back, or soak it again with `mainstay upgrade --now`";
+            return finding(true, SOAK_FAILED, format!("{version} failed its soak: {cause}; {advice}"));
         }
         let mut bystanders =
             self.blockers.iter().filter(|(_, blocker)| blocker.reason == BlockerReason::NotAwaited);

@@ -11,7 +11,7 @@ use crate::{
         world::{Release, World},
     },
     objects::{With, container_patch},
-    support::eventually,
+    support::{eventually, process::free_port},
 };
 
 const OFTEN: &str = "--update-interval=1s";
@@ -92,12 +92,19 @@ fn what_was_rolled_back_by_hand_or_by_itself_is_not_tried_again() {
     release.publish("1.2.0", &[&[&w.deployment("app").with(container_patch(json!({"image": "crashing"})))]]);
     offer("1.2.0");
     release.has_next(&["1.2.0", "RolledBack"]).holds("1.0.0");
+    w.says("upgrade --force", 1, &["add --to 1.2.0 --now"]);
+    w.settle();
+    w.says("upgrade --to 1.2.0 --now", 1, &["1.2.0 failed at Deployment"]);
+    assert_eq!(w.api.get(&release.holds("1.0.0").object)["spec"], spec);
     w.start(&[OFTEN]);
     w.release().publish("1.1.1", &[&[&w.marker("map")]]);
     offer("1.1.1");
     let history = w.release().holds("1.1.1").history();
     let versions: Vec<_> = history.iter().map(|entry| entry.replace(" Completed", "")).collect();
-    assert_eq!(versions, ["1.1.1", "1.0.0", "1.2.0 Partial", "1.0.0", "1.1.0", "1.0.0"]);
+    assert_eq!(
+        versions,
+        ["1.1.1", "1.0.0", "1.2.0 Partial", "1.0.0", "1.2.0 Partial", "1.0.0", "1.1.0", "1.0.0"]
+    );
 }
 
 #[test]
@@ -189,4 +196,12 @@ fn an_upstream_that_hangs_does_not_hold_up_a_rollback() {
     release
         .set(json!({"upstream": format!("http://{}/", silent.local_addr().unwrap()), "channel": "stable"}));
     release.request("1.0.0").holds("1.0.0").reaches("RetrievedUpdates", "False", &["Retrieving"]);
+}
+
+#[test]
+fn no_update_starts_while_its_soak_could_not_be_watched() {
+    let w = World::with_flags(&[&format!("--prometheus-url=http://127.0.0.1:{}", free_port())]);
+    let soak = json!({"seconds": 5, "checks": [{"name": "up", "promql": "up"}]});
+    let (release, _upstream) = following(&w, &["1.0.0", "1.1.0"], json!({"autoUpdate": {}, "soak": soak}));
+    release.has_next(&["Refused", "its soak could not be watched"]).holds("1.0.0");
 }

@@ -126,7 +126,7 @@ fn with_no_auto_rollback_a_failed_soak_stays_stopped_until_a_person_acts() {
     w.settle();
     w.release().reaches("Failing", "True", &["SoakFailed"]);
     assert!(w.api.exists(&w.marker("old")));
-    w.says("upgrade --force", 0, &["soaking until", "Cluster version is 1.1.0"]);
+    w.says("upgrade --now", 0, &["soaking until", "Cluster version is 1.1.0"]);
 }
 
 #[test]
@@ -149,4 +149,17 @@ fn a_gate_that_shuts_starts_the_soak_again_and_one_that_stays_shut_fails_it() {
         "failed its soak",
         "0 of 1 pods available",
     ]);
+}
+
+#[test]
+fn losing_the_inventory_does_not_skip_the_soak() {
+    let mut w = World::new();
+    install(&w, json!({"soak": {"seconds": 600}}));
+    w.release().request("1.1.0").waits_for(&["Soaking"]);
+    w.kill();
+    w.kubectl(&format!("delete secrets -n mainstay-system -l mainstay.dev/inventory={}", w.ns));
+    w.start(&[]);
+    w.release().announces(&["InventoryLost"]);
+    w.settle();
+    w.release().waits_for(&["Soaking"]);
 }

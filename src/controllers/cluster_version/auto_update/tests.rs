@@ -45,6 +45,27 @@ fn the_spec_stands_for_the_release_reached_until_it_changes_or_is_forced() {
 }
 
 #[test]
+fn another_spelling_of_the_start_is_no_request() {
+    let [first, other] = ["a", "b"].map(|digit| format!("sha256:{}", digit.repeat(64)));
+    let mut past = history("1.1.0 1.0.0");
+    past[0].auto_update_from = Some(Update { image: Some("r.example/p:stable".into()), ..Update::default() });
+    past[1].image = Some(format!("r.example/p@{first}"));
+    for (asked, expected) in [
+        (json!({"image": "r.example/p:stable"}), true),
+        (json!({"image": "r.example/p:stable", "version": "1.0.0"}), true),
+        (json!({"image": format!("r.example/p:stable@{first}")}), true),
+        (json!({"image": "mirror.example/p:v1.0.0"}), true),
+        (json!({"image": format!("r.example/p:stable@{other}")}), false),
+        (json!({"image": "r.example/p:1.2.0"}), false),
+        (json!({"image": "r.example/p:stable", "version": "1.2.0"}), false),
+    ] {
+        let request =
+            Request::of(&serde_json::from_value(asked.clone()).unwrap(), &Annotations::new(), &past, false);
+        assert_eq!(request.auto_update_from.is_some(), expected, "{asked}");
+    }
+}
+
+#[test]
 fn an_install_a_rollback_and_a_mend_need_no_window() {
     for (version, past, is_complete, expected) in [
         ("1", "", false, false),
@@ -122,6 +143,7 @@ impl Case {
             request: &spec.desired_update,
             verdict: self.verdict.as_ref(),
             is_complete: history[0].state == HistoryState::Completed,
+            has_holds: !spec.overrides.is_empty(),
             history: &history,
             offer: &Offer { retrieved: finding(self.is_retrieved, "", ""), updates, answered: None },
             refusals: &self.refused.iter().map(refusal).collect(),
@@ -166,6 +188,7 @@ fn what_comes_next_and_when() {
         (Case { by_hand: "2.0.0", ..case(json!({}), &all[..1]) }, "2.0.0 NotAllowed"),
         (Case { past: "1.0.0 1.1.0? 1.0.0", ..any() }, "1.0.1 Starting, due 1.0.1"),
         (Case { past: "1.0.1 1.1.0 1.0.1", ..case(json!({}), &all[1..]) }, "1.1.0 RolledBack"),
+        (Case { past: "1.0.0 1.1.0? 1.0.0", by_hand: "1.1.0", ..any() }, "1.1.0 Starting, due 1.1.0"),
         (Case { past: "1.0.1? 1.0.0", ..any() }, "1.1.0 Rollout"),
         (Case { past: "nightly", ..any() }, ""),
         (Case { refused: vec![("1.1.0", 101)], ..any() }, "1.0.1 Starting, due 1.0.1"),
@@ -173,6 +196,7 @@ fn what_comes_next_and_when() {
         (Case { is_retrieved: false, ..any() }, "1.1.0 Channel"),
         (Case { verdict: None, ..any() }, "1.1.0 Rollout"),
         (Case { verdict: Some(Err(RejectionReason::LoadPayload.because(""))), ..any() }, "1.1.0 Rollout"),
+        (with(any(), "overrides", json!([{"kind": "Service", "name": "held"}])), "1.1.0 Paused"),
         (with(any(), "paused", true.into()), "1.1.0 Paused"),
         (with(any(), "windows", json!([{"schedule": "soon", "duration": "1h"}])), "1.1.0 Window"),
         (waiting(), "1.0.0 Starting, due as asked"),

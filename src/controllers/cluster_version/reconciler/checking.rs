@@ -17,7 +17,8 @@ use crate::{
         },
         auto_update::{self, Due, Facts, Request},
         inventory::Phase,
-        rollout,
+        rollout::{self, Confirmation},
+        soak,
     },
     source::channel::Offer,
     util::task::Task,
@@ -61,12 +62,12 @@ impl Reconciler {
             self.updater.is_stale = true;
             self.update_outlook();
             if let Some(Due::Update(release)) = self.updater.outlook.due.clone() {
+                self.updater.checking = Some(release.version.clone());
                 self.start_check(Request::in_place_of(
                     &self.object.spec.desired_update,
                     &release.version,
                     &release.image,
                 ));
-                self.updater.checking = Some(release.version);
             }
         }
     }
@@ -89,6 +90,7 @@ impl Reconciler {
             verdict: self.acceptance.verdict(),
             history: &self.history,
             is_complete: self.phase() == Some(Phase::Completed),
+            has_holds: self.overrides.describe_holds().next().is_some(),
             offer,
             refusals: &self.updater.refusals,
             now,
@@ -124,8 +126,18 @@ impl Reconciler {
             draft: None,
             waive: Vec::new(),
         });
-        let context = self.context.clone();
-        self.check = Task::spawn(async { acceptance::check(context, request?).await });
+        // A person's request may be what brings Prometheus back.
+        let needs_prometheus = self.updater.checking.is_some()
+            && self.object.spec.soak.as_ref().is_some_and(|soak| !soak.checks.is_empty());
+        let (context, prometheus) = (self.context.clone(), self.channel.settings.prometheus.clone());
+        self.check = Task::spawn(async move {
+            if needs_prometheus {
+                let answer =
+                    soak::check_prometheus(&prometheus, context.settings.registry.ca_file.clone()).await;
+                answer.map_err(|why| RejectionReason::ClusterUnavailable.because(why))?;
+            }
+            acceptance::check(context, request?).await
+        });
     }
 
     pub(super) fn on_checked(&mut self, result: Result<Checked, Rejection>) {
@@ -161,7 +173,14 @@ impl Reconciler {
             }
             (Ok(Checked::Current(origin)), None) => {
                 self.tell_acceptance(machine::Event::Passed { remarks: String::new() });
-                self.tell_rollout(rollout::Event::Confirmed(origin, self.request().auto_update_from));
+                let Request { update, auto_update_from } = self.request();
+                let by_hand =
+                    auto_update::started_by_hand(self.object.annotations(), update.name(), Timestamp::now());
+                self.tell_rollout(rollout::Event::Confirmed(Confirmation {
+                    origin,
+                    auto_update_from,
+                    is_started_by_hand: by_hand.is_some(),
+                }));
             }
             (Err(rejection), None) => {
                 self.settle_owners();

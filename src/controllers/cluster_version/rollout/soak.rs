@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Cause, Effect, FAILURE_GRACE, Rollout, amend, store};
 use crate::{
-    api::cluster_version::Soak,
+    api::cluster_version::{HistoryState, Soak},
     controllers::cluster_version::{
         inventory::{Inventory, Phase, Progress, Soaking},
         soak::{self, Checks},
@@ -22,9 +22,11 @@ const INTERRUPTIONS: u8 = 3;
 impl Rollout<'_> {
     /// An install has nothing to prune or go back to, and nothing may hold up a rollback.
     pub(super) fn soaks(&self, inventory: &Inventory) -> bool {
-        !self.terms().length().is_zero()
-            && inventory.last_completed().is_some()
-            && !inventory.progress.is_rollback()
+        // An inventory that was lost on the way takes the last completed release with it, but not the history.
+        let is_upgrade = inventory.last_completed().is_some()
+            || (inventory.progress.upgrade
+                && self.history.first().is_some_and(|newest| newest.state == HistoryState::Partial));
+        !self.terms().length().is_zero() && is_upgrade && !inventory.progress.is_rollback()
     }
 
     fn terms(&self) -> Soak {

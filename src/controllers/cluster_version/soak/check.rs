@@ -1,7 +1,11 @@
 //! What a soak's check asks Prometheus, and what the answer means.
 
 use jiff::Timestamp;
-use promql_parser::parser::{self, Expr, value::ValueType};
+use promql_parser::parser::{
+    self, Expr,
+    token::{T_COUNT, T_LAND},
+    value::ValueType,
+};
 use serde_json::Value;
 
 use crate::{
@@ -54,8 +58,10 @@ fn query(promql: &str) -> Result<String, String> {
     while let Expr::Paren(inner) = outermost {
         outermost = &mut inner.expr;
     }
+    let is_chain = matches!(outermost, Expr::Binary(outer) if outer.op.is_comparison_operator()
+        && [&outer.lhs, &outer.rhs].into_iter().any(|side| filters(side, false)));
     match outermost {
-        Expr::Binary(comparison) if is_filter(comparison) => {
+        Expr::Binary(comparison) if is_filter(comparison) && !is_chain => {
             comparison.modifier.get_or_insert_default().return_bool = true;
             // The author's text is kept, so that nothing depends on how the parser would print it.
             let ends =
@@ -64,8 +70,8 @@ fn query(promql: &str) -> Result<String, String> {
             let found = candidates.find(|candidate| parse(candidate).is_ok_and(|other| other == parsed));
             found.ok_or("must have bool after its comparison".into())
         }
-        _ if joins_filters(outermost) => {
-            Err("joins comparisons; make each a check of its own, or write them with bool".into())
+        _ if is_chain || filters(outermost, true) => {
+            Err("has an inner comparison, which hides the series that fail it; make that a check of its own, or write it with bool".into())
         }
         _ => Ok(promql.into()),
     }
@@ -82,11 +88,16 @@ fn is_filter(binary: &parser::BinaryExpr) -> bool {
     binary.op.is_comparison_operator() && !binary.return_bool()
 }
 
-/// Such a query gives values and gaps, which could pass for 0, 1 or no data.
-fn joins_filters(expression: &Expr) -> bool {
+/// Whether the samples are those that a comparison has let through. With `aggregated`, also their least, sum and
+/// so on, but not their count.
+fn filters(expression: &Expr, aggregated: bool) -> bool {
     match expression {
-        Expr::Paren(inner) => joins_filters(&inner.expr),
-        Expr::Binary(binary) if binary.op.is_set_operator() => joins_filters(&binary.lhs),
+        Expr::Paren(inner) => filters(&inner.expr, aggregated),
+        Expr::Aggregate(all) => aggregated && all.op.id() != T_COUNT && filters(&all.expr, aggregated),
+        Expr::Binary(binary) if binary.op.is_set_operator() => {
+            filters(&binary.lhs, aggregated)
+                || (aggregated && binary.op.id() == T_LAND && filters(&binary.rhs, aggregated))
+        }
         Expr::Binary(binary) => is_filter(binary),
         _ => false,
     }
@@ -149,7 +160,11 @@ mod tests {
             ("up==bool 1 # as it is", Ok("up==bool 1 # as it is")),
             ("min(up) or vector(0)", Ok("min(up) or vector(0)")),
             ("(count(up == 0) or vector(0)) == 0", Ok("(count(up == 0) or vector(0)) == bool 0")),
-            ("a < 1 and b < 2", Err("joins comparisons")),
+            ("a / (b > 0) < 1", Ok("a / (b > 0) < bool 1")),
+            ("absent(up == 0)", Ok("absent(up == 0)")),
+            ("a < 1 and b < 2", Err("has an inner comparison")),
+            ("min(ok == 1)", Err("has an inner comparison")),
+            ("0.9 < ratio < 1.1", Err("has an inner comparison")),
             ("rate(errors[5m]", Err("is not PromQL")),
             ("rate(errors)", Err("is not PromQL")),
             ("errors[5m]", Err("must give an instant vector")),

@@ -102,8 +102,8 @@ impl Database {
 fn an_edit_is_tried_on_a_replica_and_withdrawn_if_it_fails() {
     let database = Database::start();
     let w = &database.w;
-    database.define(json!({"imagePullPolicy": "Sometimes"}));
-    database.reports("False", &["orders-2 would be refused", "imagePullPolicy: Unsupported value"]);
+    database.define(json!({"terminationMessagePolicy": "Sometimes"}));
+    database.reports("False", &["orders-2 would be refused", "terminationMessagePolicy: Unsupported value"]);
     assert!(assignment(&database.live())["trial"].is_null());
 
     database.define(json!({"image": "agent:2"}));
@@ -126,8 +126,8 @@ fn an_edit_is_tried_on_a_replica_and_withdrawn_if_it_fails() {
 fn an_instance_without_a_pod_is_not_given_what_would_be_refused() {
     let database = Database::start();
     database.w.api.delete(&database.w.pod("orders-2"));
-    database.define(json!({"imagePullPolicy": "Sometimes"}));
-    database.reports("False", &["orders-2 would be refused", "imagePullPolicy: Unsupported value"]);
+    database.define(json!({"terminationMessagePolicy": "Sometimes"}));
+    database.reports("False", &["orders-2 would be refused", "terminationMessagePolicy: Unsupported value"]);
     assert!(assignment(&database.live())["trial"].is_null());
 }
 
