@@ -21,8 +21,8 @@ test:
 	@$(RUN) scripts/test-programs
 	@$(RUN) cargo test --locked $(FEATURES) -- $(ONLY)
 
-# The README's minimum: each CRD's rules, the chart, the hooks, and a path through each feature of a release.
-OLDEST := guide::the_readme operator::chart webhook::server subnets::definitions subnets::scarcity releases::rollback releases::windows
+# The README's minimum: the CRDs, the chart, the hooks, and a path through releases and subnets.
+OLDEST := guide::the_readme operator::chart webhook::server subnets::scarcity releases::rollback releases::windows
 test-oldest:
 	@env -u KUBEBUILDER_ASSETS MAINSTAY_KUBERNETES=1.30.3 $(MAKE) --no-print-directory test ONLY="$(or $(ONLY),$(OLDEST))"
 

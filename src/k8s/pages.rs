@@ -6,14 +6,17 @@ use http::{Method, Request, Response, Uri};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tower::BoxError;
 
-use crate::util::budget::Budget;
+use crate::util::{budget::Budget, json::Json};
 
 const PAGE_BYTES: usize = 8 << 20;
 /// A page is read this far without a share of the budget, so a list that hangs holds up no other.
 const FREE_BYTES: usize = 256 << 10;
 const PAGES_AT_ONCE: u32 = 4;
+/// An empty list is shorter.
+const EMPTY_BYTES: usize = 1 << 10;
 
 pub struct Pages {
     /// For reading one page.
@@ -54,7 +57,7 @@ impl Pages {
                 next if next < asked && limit < asked => self.limits.lock().insert(path.into(), next),
                 _ => self.limits.lock().remove(path),
             };
-            return Ok(Response::from_parts(answer, page.into()));
+            return Ok(Response::from_parts(answer, with_items(page).into()));
         }
     }
 
@@ -69,6 +72,17 @@ impl Pages {
             }
         }
         Ok(Some(page))
+    }
+}
+
+/// Kubernetes 1.30 leaves `items` out of an empty list of admission policies, and kube's watcher needs it.
+fn with_items(page: Vec<u8>) -> Vec<u8> {
+    match (page.len() < EMPTY_BYTES).then(|| serde_json::from_slice::<Value>(&page)) {
+        Some(Ok(mut list)) if list["kind"].text().ends_with("List") && list.get("items").is_none() => {
+            list.set(&["items"], json!([]));
+            list.to_string().into_bytes()
+        }
+        _ => page,
     }
 }
 
