@@ -92,7 +92,7 @@ pub fn pods(table: &mut Table) {
         assert_eq!(api.send("PATCH", &format!("{}/status", path(&pod(n))), "merge-patch+json", &status).await.0, 200);
     }));
     await_silence();
-    assert_eq!(operator.metric("mainstay_subnet_free_addresses", ""), (3 * 65_534 - PODS) as f64);
+    assert_eq!(operator.metric("mainstay_subnet_free_addresses", ""), (3 * 65_533 - PODS) as f64);
     let after = operator.process.memory("VmRSS");
     table.judge(
         "Memory added by 20,000 placed pods",

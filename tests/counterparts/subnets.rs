@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::{
     burst::node_folder,
-    programs::counterpart,
+    programs::{counterpart, recorded_in_part},
     support::{
         api::Api,
         kubelet::node,
@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-/// What differs from run to run.
+/// What would only clutter the record.
 const VOLATILE: [&str; 8] = [
     "attributes",
     "affinityClaimTime",
@@ -112,6 +112,15 @@ fn drain(api: &Api, ipam: &impl Ipam, cases: Vec<Case>) -> String {
     }
     let pods = api.read("/api/v1/namespaces/ns/pods");
     pods["items"].items().iter().fold(lines, |lines, pod| lines.replace(pod["metadata"]["uid"].text(), "uid"))
+}
+
+/// An IPAM picks blocks and orders conditions as it likes, so only the numbers are compared.
+#[track_caller]
+fn recorded(name: &str, lines: &str) {
+    recorded_in_part(name, lines, |line| {
+        let line: Value = serde_json::from_str(line).unwrap();
+        format!("{}: {}", line["case"], line["left"])
+    });
 }
 
 fn steady(object: &Value) -> Value {

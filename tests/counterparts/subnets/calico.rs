@@ -5,14 +5,11 @@ use std::path::Path;
 use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
-use super::{Case, Ipam, add, drain, install_crds};
-use crate::{
-    programs::recorded,
-    support::{
-        api::Api,
-        control_plane::ControlPlane,
-        objects::{With, cluster_object},
-    },
+use super::{Case, Ipam, add, drain, install_crds, recorded};
+use crate::support::{
+    api::Api,
+    control_plane::ControlPlane,
+    objects::{With, cluster_object},
 };
 
 const CLASSIC: &str = "crd.projectcalico.org/v1";

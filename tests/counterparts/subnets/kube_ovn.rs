@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, process::Command};
 use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
-use super::{Case, Ipam, drain, install_crds};
+use super::{Case, Ipam, drain, install_crds, recorded};
 use crate::{
-    programs::{counterpart, recorded},
+    programs::counterpart,
     support::{
         api::{Api, condition},
         control_plane::ControlPlane,

@@ -5,9 +5,9 @@ use std::path::Path;
 use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
-use super::{Case, Ipam, add, drain, install_crds};
+use super::{Case, Ipam, add, drain, install_crds, recorded};
 use crate::{
-    programs::{counterpart, recorded},
+    programs::counterpart,
     support::{
         api::Api,
         control_plane::ControlPlane,
