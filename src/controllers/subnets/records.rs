@@ -88,8 +88,15 @@ pub struct Pending {
     pub since: Timestamp,
     /// The same for gated pods that would be placed alike.
     pub likeness: Digest,
-    /// For an unbound pod that was placed, the fields that placement reads.
-    pub object: Option<Value>,
+    pub priority: Option<i64>,
+    /// For an unbound pod that was placed, the fields that placement reads. As JSON text, which is a tenth the size.
+    pub excerpt: Option<Box<str>>,
+}
+
+impl Pending {
+    pub fn object(&self) -> Option<Value> {
+        serde_json::from_str(self.excerpt.as_ref()?).ok()
+    }
 }
 
 #[derive(Debug, PartialEq)]

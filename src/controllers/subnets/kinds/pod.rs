@@ -101,7 +101,8 @@ fn pending(object: &Value, pod: &Pod, pools: Vec<String>) -> Option<Pending> {
         is_gated,
         parked: is_parked.then(|| scheduled["message"].text().into()),
         since: since.parse().unwrap_or_default(),
-        object: kept,
+        priority: object["spec"]["priority"].as_i64(),
+        excerpt: kept.map(|pod| pod.to_string().into()),
     })
 }
 

@@ -70,7 +70,7 @@ fn queue(index: &Index, namespace: &str) -> Vec<ObjectId> {
     let mut queue: Vec<_> = index.gated_in(namespace).cloned().collect();
     queue.sort_by_cached_key(|id| {
         let pending = index.pod(namespace, id.name())?.pending.as_ref()?;
-        Some((Reverse(pending.object.as_ref()?["spec"]["priority"].as_i64()), pending.since))
+        Some((Reverse(pending.priority), pending.since))
     });
     queue
 }
@@ -84,7 +84,7 @@ pub fn review<'a>(
     now: Timestamp,
 ) -> Placement<'a> {
     let turn = Turn::Gate { waited: now.duration_since(pending.since).try_into().unwrap_or_default() };
-    let pod = pending.object.as_ref().unwrap_or(&Value::Null);
+    let pod = &pending.object().unwrap_or_default();
     place(index, id.namespace(), pod, schedules, turn).unwrap_or_else(|why| Placement {
         wait: Some(Wait::Stuck(format!("cannot be placed: {why}"))),
         ..Placement::default()
@@ -106,7 +106,6 @@ impl Pass {
         let pod = index.pod(id.namespace(), id.name())?.clone();
         let (pending, ticket) =
             (pod.pending.as_deref().filter(|pending| pending.is_gated)?, Ticket::Patched(pod.uid));
-        let before = pending.object.as_ref()?;
         // A pinned pod waits for its own address.
         if index.claims.holds(ticket) || (self.waiting.contains(&pending.likeness) && !index.backend.pins()) {
             return None;
@@ -117,6 +116,7 @@ impl Pass {
             self.waiting.insert(pending.likeness);
             return None;
         }
+        let before = &pending.object()?;
         let mut after = before.clone();
         edits::apply(&mut after, &placement);
         let Placement { claims, .. } = placement;

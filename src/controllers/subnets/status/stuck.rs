@@ -85,7 +85,7 @@ fn lack(index: &Index, spread: &Spread, id: &ObjectId, pod: &Pod, pending: &Pend
             .then(|| format!("has no address, and none is free for its node {node}"));
     }
 
-    let (object, said) = (pending.object.as_ref()?, pending.parked.as_deref()?);
+    let (object, said) = (&pending.object()?, pending.parked.as_deref()?);
     if let Some((_, refusal)) = said.split_once("mainstay.dev\" denied the request: ") {
         return Some(format!("cannot be bound: {refusal}; recreate it"));
     }
