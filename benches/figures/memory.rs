@@ -57,9 +57,7 @@ pub fn unrelated_secrets(table: &mut Table) {
     first.process.terminate();
     let measure = || {
         let mut operator = rig.operator(&[]);
-        eventually("every object is verified", || {
-            operator.metric("mainstay_applies_total", "unchanged") == 1001.0
-        });
+        eventually("it leads", || operator.leads());
         std::thread::sleep(SETTLING);
         let resident = operator.process.memory("VmRSS");
         operator.process.terminate();

@@ -21,6 +21,8 @@ pub struct ApplyRequest {
     pub resource: Arc<Resource>,
     /// The object as the cache has it.
     pub live: Option<Arc<CachedObject>>,
+    /// All of that same state, where a watch has just brought it. It saves a read.
+    pub seen: Option<Value>,
     pub policy: ApplyPolicy,
     /// Shared with the writes beside this one, so that the cluster is read once for all of them.
     pub deleter: Option<Arc<Deleter>>,

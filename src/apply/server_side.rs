@@ -156,8 +156,9 @@ impl<'a> Writer<'a> {
             }
             _ => {}
         }
+        let mut seen = self.request.seen.clone();
         for _ in 0..PASSES {
-            match self.pass().await {
+            match self.pass(seen.take()).await {
                 Ok(Some(Applied::Done(done))) => {
                     return Ok(Applied::Done(ApplyResult {
                         lost_fields: self.attempts.lost_fields.take(),
@@ -210,9 +211,10 @@ impl<'a> Writer<'a> {
     }
 
     /// Reads the object, settles who owns what, and applies. `None` asks for another pass.
-    async fn pass(&mut self) -> Result<Option<Applied>, ApiError> {
+    async fn pass(&mut self, seen: Option<Value>) -> Result<Option<Applied>, ApiError> {
         let ApplyRequest { policy, manifest, .. } = self.request;
-        let Some(mut live) = self.objects.get(self.name).await? else {
+        let live = if seen.is_some() { seen } else { self.objects.get(self.name).await? };
+        let Some(mut live) = live else {
             if policy.never_create {
                 return Ok(Some(Applied::Postponed("has ended and is gone".into())));
             }

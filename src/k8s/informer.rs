@@ -61,7 +61,7 @@ pub struct Informer {
 }
 
 impl Informer {
-    /// `reduce` picks what is kept of each object, which may lack `apiVersion`. `handle` must not block.
+    /// `reduce` picks what is kept of each object. `handle` must not block.
     pub fn start<T: Send + 'static>(
         client: &Client,
         resource: Arc<Resource>,

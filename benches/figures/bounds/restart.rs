@@ -37,6 +37,9 @@ pub fn restart(table: &mut Table) {
         all["items"].items().iter().all(|release| condition(release, "Ready")["status"] == "True")
     });
     first.process.terminate();
+    // The worst case: with no baselines, every object is applied again.
+    let baselines = "/api/v1/namespaces/mainstay-system/secrets?labelSelector=mainstay.dev/baselines";
+    assert_eq!(api.call("DELETE", baselines, "json", &Value::Null).0, 200);
     // Both write to one log.
     let earlier = first.process.log().lines().count();
 

@@ -1,5 +1,6 @@
 //! The watch caches of released objects: one informer for each kind, shared by every release.
 
+mod edits;
 mod health_watches;
 
 use std::{
@@ -8,9 +9,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use edits::Edits;
 use health_watches::HealthWatches;
 pub use health_watches::Observer;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::Notify;
 
 use crate::{
@@ -67,6 +70,7 @@ pub struct Informer {
 struct Table {
     entries: HashMap<ObjectId, Entry>,
     deletions: VecDeque<(Instant, ObjectId)>,
+    edits: Edits,
     status: SyncStatus,
 }
 
@@ -139,7 +143,18 @@ impl Cache {
                 announce(&subscriptions, changed, &resource);
             }
         };
-        let reduce = if detail == Detail::Whole { CachedObject::whole_of } else { CachedObject::of };
+        let reduce = {
+            let (table, resource) = (table.clone(), resource.clone());
+            let summarize = if detail == Detail::Whole { CachedObject::whole_of } else { CachedObject::of };
+            move |object: &Value| {
+                let (id, cached) = (ObjectId::of(resource.group_kind(), object), summarize(object));
+                let Table { entries, edits, .. } = &mut *table.lock();
+                if let Some(known) = entries.get(&id) {
+                    edits.note(id, &known.cached, &cached, object);
+                }
+                cached
+            }
+        };
         let watch = informer::Informer::start(&self.client, resource.clone(), filter, reduce, handle);
         let informer = Arc::new(Informer { resource, detail, table, _watch: watch });
         informers.retain(|_, informer| informer.strong_count() > 0);
@@ -183,12 +198,20 @@ impl Informer {
         self.entry(id).filter(|entry| !entry.gone).map(|entry| entry.cached)
     }
 
+    /// The whole object, if the watch has just shown someone else changing it.
+    pub fn take_edit(&self, id: &ObjectId, live: &CachedObject) -> Option<Value> {
+        self.table.lock().edits.take(id, live)
+    }
+
     /// Takes in the answer to a write without waiting for its event. `lists` is the count from before
     /// the write: a list since then may have seen the object deleted.
     pub fn record(&self, id: &ObjectId, cached: Arc<CachedObject>, lists: u64) {
         let mut table = self.table.lock();
         let is_known = |entry: &Entry| entry.cached.resource_version == cached.resource_version;
-        if table.status.lists() == lists && !table.entries.get(id).is_some_and(is_known) {
+        if table.entries.get(id).is_some_and(is_known) {
+            // What the watch showed was this very write.
+            table.edits.forget(id);
+        } else if table.status.lists() == lists {
             table.store(id, Entry { cached, gone: false });
         }
     }

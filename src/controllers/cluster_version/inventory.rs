@@ -9,6 +9,7 @@ mod migration;
 mod progress;
 pub mod restarts;
 pub mod retained;
+pub mod seals;
 pub mod source_copy;
 pub mod store;
 

@@ -36,7 +36,7 @@ use super::{
     cache::Informer,
     context::Context,
     inventory::{
-        Inventory, Phase, history,
+        Inventory, Phase, history, seals,
         store::{Loaded, Store},
     },
     prune::{Pruned, Pruner, obstacles::Refusal},
@@ -78,6 +78,7 @@ pub struct Reconciler {
     writes: Writes,
     prune_task: PruneTask,
     storage: Storage,
+    storing_seals: Task<()>,
     channel: Channel,
     values: values_from::Follower,
     /// While the release has a `kubeVersion`.
@@ -110,6 +111,7 @@ impl Reconciler {
             ),
             prune_task: PruneTask::new(),
             storage: Storage::new(Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default())),
+            storing_seals: Task::idle(),
             channel: Channel::new(&object, &status, channels, context.clone()),
             values: values_from::Follower::new(&context, &object.spec.values_from),
             server_version: None,
@@ -137,6 +139,7 @@ impl Reconciler {
                     Finished::Discovery => self.tracker.touch_unserved(),
                 },
                 outcome = self.storage.finished() => self.on_storage(outcome),
+                () = self.storing_seals.finished() => {}
                 result = self.check.finished(), if may_store => {
                     if !self.restore_late_inventory().await {
                         self.on_checked(result);
@@ -175,6 +178,12 @@ impl Reconciler {
             let repairs_only = matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
             self.writes.start_due(&mut self.tracker, &inventory.progress, repairs_only, now);
             self.storage.repair_or_take_over(inventory, now);
+            if self.storing_seals.is_idle()
+                && let Some(seals) = self.tracker.seals_to_store(&inventory.progress)
+            {
+                let owner = self.object.owner_ref(&()).unwrap_or_default();
+                self.storing_seals = Task::spawn(seals::save(self.context.clone(), owner, seals));
+            }
             for (workload, refusal) in std::mem::take(&mut self.tracker.gates.pod_refusals) {
                 self.prune_task.blame(&Refusal::of_pods(&workload, &refusal), inventory, &self.overrides);
             }
@@ -369,8 +378,12 @@ impl Reconciler {
     /// Reads the inventory. Nothing else may happen until that has worked.
     async fn restore(&mut self, updates: &mut watch::Receiver<Arc<ClusterVersion>>) {
         while let Some(store) = self.storage.store() {
-            let error = match tokio::try_join!(store.load(), self.context.discovery.refresh()) {
-                Ok((loaded, _)) => return self.resume(loaded),
+            let seals = async { Ok(seals::load(&self.context, &self.reporter.name).await) };
+            let error = match tokio::try_join!(store.load(), seals, self.context.discovery.refresh()) {
+                Ok((loaded, seals, _)) => {
+                    self.tracker.inherit(seals);
+                    return self.resume(loaded);
+                }
                 Err(error) => error.with_advice("the inventory cannot be read"),
             };
             self.tell_acceptance(machine::Event::Failed(error.into()));

@@ -2,6 +2,7 @@
 //! The cost of a change follows the objects it touches, not the size of the release.
 
 mod autoscalers;
+mod baselines;
 pub mod blocker;
 pub mod blockers;
 mod deleters;
@@ -17,6 +18,7 @@ use std::{
 };
 
 use autoscalers::Autoscalers;
+use baselines::Baselines;
 use blocker::{Blocker, BlockerReason};
 use blockers::{Blocked, Blockers};
 use deleters::Deleters;
@@ -28,7 +30,7 @@ use queue::{Lane, Queue};
 use super::{
     cache::{Changes, Informer},
     context::Context,
-    inventory::{Inventory, Progress, Run},
+    inventory::{Inventory, Phase, Progress, Run},
 };
 use crate::{
     api::{
@@ -41,6 +43,7 @@ use crate::{
     },
     k8s::error::ApiError,
     manifest::{Intent, overrides::Overrides, prerequisites::Prerequisites},
+    util::digest::Digest,
 };
 
 pub struct Tracker {
@@ -53,6 +56,7 @@ pub struct Tracker {
     deleters: Deleters,
     facts: Arc<ReleaseFacts>,
     autoscalers: Autoscalers,
+    baselines: Baselines,
     prerequisites: Prerequisites,
     held: HashMap<ObjectId, Tracked>,
     dirty: HashSet<ObjectId>,
@@ -130,6 +134,7 @@ impl Tracker {
             deleters: Deleters::new(context.applier.clone(), name.clone()),
             facts: Arc::default(),
             autoscalers: Autoscalers::default(),
+            baselines: Baselines::default(),
             gates: Gates::new(context.clone()),
             context,
             name,
@@ -190,6 +195,20 @@ impl Tracker {
         self.left.retain(|id, _| self.held.contains_key(id));
         self.not_upgradeable.retain(|id, _| self.held.contains_key(id));
         self.touch_all();
+    }
+
+    pub fn inherit(&mut self, seals: Vec<Digest>) {
+        self.baselines = Baselines::inheriting(seals);
+    }
+
+    /// The seals, when it is time to store them. A count that is left to an autoscaler gets none, since only a
+    /// write finds the autoscaler to watch.
+    pub fn seals_to_store(&mut self, progress: &Progress) -> Option<Vec<Digest>> {
+        let is_quiet = self.queue.is_idle() && !matches!(progress.phase, Phase::Applying(_));
+        (is_quiet && self.baselines.take_due(self.held.len())).then(|| {
+            let sealed = self.held.iter().filter(|(id, _)| !self.autoscalers.scales(id));
+            sealed.filter_map(|(_, held)| held.state.seal()).collect()
+        })
     }
 
     pub fn touch_all(&mut self) {
@@ -261,7 +280,9 @@ impl Tracker {
             if let Some((mut in_flight, _)) = self.evaluate(&id, progress, now)
                 && (in_flight.request.policy.drifted || !repairs_only)
             {
-                in_flight.request.deleter = Some(self.deleters.get(in_flight.request.manifest.intent, now));
+                let InFlight { request, informer, .. } = &mut in_flight;
+                request.deleter = Some(self.deleters.get(request.manifest.intent, now));
+                request.seen = request.live.as_ref().and_then(|live| informer.take_edit(&id, live));
                 self.queue.start(&id, lane);
                 started.push(in_flight);
             }
@@ -273,11 +294,15 @@ impl Tracker {
         self.queue.finish(id);
         self.dirty.insert(id.clone());
         let Some(held) = self.held.get_mut(id) else { return };
+        let seal = held.state.seal();
         held.state.on_result(&in_flight.request, in_flight.serial, result, now);
         if let Ok(Applied::Done(done)) = result
             && !self.autoscalers.watch(&self.context.cache, id, done.autoscaler.clone())
         {
             held.state.look_again();
+        }
+        if held.state.seal() != seal && !self.autoscalers.scales(id) {
+            self.baselines.note_new_seal(id);
         }
         if let Ok(Applied::Done(done)) = result
             && let Some(live) = &done.live
@@ -317,9 +342,14 @@ impl Tracker {
                 (usable, decision) = (blocker.is_none(), Decision { blocker, ..Decision::default() })
             }
             Ok((informer, lists)) => {
-                let state = &self.held.get(id)?.state;
                 let entry = informer.entry(id);
                 let live = entry.as_ref().filter(|entry| !entry.gone).map(|entry| &entry.cached);
+                let ignored_fields = self.overrides.ignored_fields(id);
+                if let Some(live) = live.filter(|_| self.baselines.has_inherited()) {
+                    let claim = |seal| self.baselines.claim(seal);
+                    self.held.get_mut(id)?.state.resume(live, ignored_fields, progress, claim);
+                }
+                let state = &self.held.get(id)?.state;
                 self.not_upgradeable
                     .extend(live.and_then(|live| Some((id.clone(), live.not_upgradeable.clone()?))));
                 if state.manifest.intent == Intent::Hold {
@@ -333,7 +363,7 @@ impl Tracker {
                     mode: self.mode,
                     live: live.map(Arc::as_ref),
                     last_seen: entry.as_ref().map(|entry| &*entry.cached),
-                    ignored_fields: self.overrides.ignored_fields(id),
+                    ignored_fields,
                     progress,
                     gate: GateInputs {
                         was_unhealthy: self.blockers.troubled_since(id).is_some(),
@@ -366,6 +396,7 @@ impl Tracker {
                                 manifest,
                                 resource,
                                 live: live.cloned(),
+                                seen: None,
                                 policy,
                                 deleter: None,
                                 release_facts: self.facts.clone(),

@@ -43,10 +43,11 @@ impl RawObject {
     }
 
     /// One object nested too deeply to read must not end the watch of its whole kind.
-    pub fn parse(&self, resource: &Resource) -> Value {
+    pub fn parse(&self, resource: &Arc<Resource>) -> Value {
         let mut object: Value =
             serde_json::from_str(self.raw.get()).unwrap_or_else(|_| json!({"metadata": self.metadata}));
         // The items of a list do not say their kind.
+        object.set(&["apiVersion"], <Self as kube::Resource>::api_version(resource).as_ref().into());
         object.set(&["kind"], resource.kind.as_str().into());
         object
     }

@@ -183,15 +183,13 @@ fn an_inventory_holds_ten_thousand_objects() {
     let noise = |n: usize| hex::encode(ring::digest::digest(&ring::digest::SHA512, &n.to_le_bytes()));
     let maps: Vec<Value> =
         (0..10_000).map(|n| w.config_map(&format!("map-{n}"), json!({"noise": noise(n)}))).collect();
-    // On a busy machine the whole takes longer than one wait may.
-    let await_writes = |w: &World, outcome: &str| {
-        for count in (1..10).map(|thousands| f64::from(thousands * 1000)) {
-            eventually(&format!("{count} are {outcome}"), || w.applies(outcome) >= count);
-        }
-        w.release().ready();
-    };
     w.release().begin("1", &[&maps.iter().chain([&definition]).collect::<Vec<_>>()]);
-    await_writes(&w, "created");
+    // On a busy machine the whole takes longer than one wait may.
+    for count in (1..10).map(|thousands| f64::from(thousands * 1000)) {
+        eventually(&format!("{count} are created"), || w.applies("created") >= count);
+    }
+    w.release().ready();
+    w.settle();
     let secrets = |w: &World| {
         w.kubectl("get secrets -n mainstay-system -l mainstay.dev/inventory -o name").lines().count()
     };
@@ -201,8 +199,8 @@ fn an_inventory_holds_ten_thousand_objects() {
     w.kill();
     w.release().begin("2", &[&maps.iter().skip(9_990).chain(maps.iter().take(9_900)).collect::<Vec<_>>()]);
     w.start(&[]);
-    await_writes(&w, "unchanged");
-    assert_eq!(w.applies("pruned"), 90.0);
+    w.release().ready();
+    assert_eq!(["pruned", "unchanged"].map(|outcome| w.applies(outcome)), [90.0, 0.0]);
     assert!(!w.api.exists(&maps[9_950]) && w.api.exists(&maps[9_999]));
     w.recreates(&maps[5_000]);
     w.rollout("3", &maps.iter().take(9_900).collect::<Vec<_>>());

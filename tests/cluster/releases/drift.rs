@@ -235,10 +235,10 @@ fn every_way_of_editing_is_noticed() {
 }
 
 #[test]
-fn drift_while_the_operator_is_down_is_repaired_at_start() {
+fn a_restart_repairs_what_drifted_meanwhile_and_writes_to_nothing_else() {
     let mut w = World::new();
-    let maps = ["edited", "extended", "deleted", "untouched"].map(|name| w.marker(name));
-    w.rollout("1", &maps.each_ref());
+    let maps: Vec<Value> = (0..12).map(|n| w.marker(&format!("map-{n}"))).collect();
+    w.rollout("1", &maps.iter().collect::<Vec<_>>());
     w.settle();
     let status = w.release().status();
     w.kill();
@@ -249,8 +249,19 @@ fn drift_while_the_operator_is_down_is_repaired_at_start() {
     eventually("all is repaired", || w.repairs() == 3.0);
     w.settle();
     assert!(maps.iter().all(|map| w.api.get(map)["data"] == map["data"]));
-    assert_eq!(["created", "changed", "unchanged"].map(|outcome| w.applies(outcome)), [1.0, 2.0, 1.0]);
+    assert_eq!(["created", "changed", "unchanged"].map(|outcome| w.applies(outcome)), [1.0, 2.0, 0.0]);
     assert_eq!(w.release().status(), status);
+
+    // An object that this process has never written is repaired too, and a plain edit takes one write.
+    let requests = w.requests_during(|| w.restores(&maps[3], json!({"data": {"key": "edited"}})));
+    let verbs: Vec<&str> = requests.iter().filter_map(|request| request.split(' ').next()).collect();
+    assert_eq!(verbs, ["patch", "create"], "the repair and its event: {requests:?}");
+
+    w.kill();
+    let record = format!("secret baselines-{} -n mainstay-system", w.ns);
+    w.kubectl(&format!(r#"patch {record} -p {{"stringData":{{"data":"damaged"}}}}"#));
+    w.start(&[]);
+    eventually("without its record, it applies everything", || w.applies("unchanged") == 12.0);
 }
 
 /// The benchmark measures the memory.

@@ -399,6 +399,7 @@ fn apply_request(
         manifest: manifest.clone(),
         resource: informer.resource.clone(),
         live,
+        seen: None,
         policy,
         deleter: None,
         release_facts: Arc::default(),

@@ -5,16 +5,16 @@
 use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
-use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::{Value, json};
 
 use super::{
     Release,
-    store::{INVENTORY_LABEL, PART_BYTES, data, pack, secret, unpack},
+    store::{INVENTORY_LABEL, PART_BYTES, data, pack, secret, secrets, unpack},
 };
 use crate::{
     controllers::cluster_version::context::Context,
-    k8s::{discovery::Resource, dynamic_api::DynamicApi, error::ApiError},
+    k8s::error::ApiError,
     manifest::{SourceFile, decode},
     util::{digest::Digest, json::Json, task::off_thread},
 };
@@ -26,10 +26,6 @@ pub struct SourceCopy(Vec<u8>);
 
 pub fn key(Release { version, source, origin, .. }: &Release) -> Digest {
     Digest::of([&**version, &source.to_string(), origin.image.as_deref().unwrap_or_default()])
-}
-
-fn secrets(context: &Context) -> DynamicApi {
-    context.client.api(&Resource::of::<Secret>(), &context.namespace)
 }
 
 impl SourceCopy {

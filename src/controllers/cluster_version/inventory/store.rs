@@ -77,7 +77,7 @@ pub struct Loaded {
 
 impl Store {
     pub fn new(context: Arc<Context>, owner: OwnerReference) -> Self {
-        let secrets = context.client.api(&Resource::of::<Secret>(), &context.namespace);
+        let secrets = secrets(&context);
         let informer = context.cache.informer(Resource::of::<Secret>(), Filter::labelled(INVENTORY_LABEL));
         Self {
             context,
@@ -272,6 +272,10 @@ fn without_copies(mut contents: Contents) -> Contents {
 
 fn fault(why: impl ToString) -> ApiError {
     ApiError::new(Class::ServerFault, why.to_string())
+}
+
+pub(super) fn secrets(context: &Context) -> DynamicApi {
+    context.client.api(&Resource::of::<Secret>(), &context.namespace)
 }
 
 pub(super) fn secret(name: &str, labels: Value, owner: &OwnerReference, bytes: &[u8]) -> Value {

@@ -51,6 +51,10 @@ impl Autoscalers {
         self.0.extract_if(|_, watched| watched.has_changed()).map(|(id, _)| id).collect()
     }
 
+    pub fn scales(&self, id: &ObjectId) -> bool {
+        self.0.contains_key(id)
+    }
+
     pub fn retain(&mut self, is_kept: impl Fn(&ObjectId) -> bool) {
         self.0.retain(|id, _| is_kept(id));
     }

@@ -78,6 +78,15 @@ struct Baseline {
 }
 
 impl Baseline {
+    /// See `baselines`. There is none where a guard has had a say, since that is asked again.
+    fn seal(&self) -> Option<Digest> {
+        let (_, fingerprint) = self.live.as_ref().filter(|_| self.retention.is_none())?;
+        let ApplyOptions { ignored_fields, withhold_ttl, delete_uid: _ } = &self.options;
+        // Another version of mainstay may have other rules.
+        let terms = format!("{} {} {fingerprint} {withhold_ttl}", env!("CARGO_PKG_VERSION"), self.manifest);
+        Some(Digest::of([&terms].into_iter().chain(ignored_fields)))
+    }
+
     fn recheck_at(&self) -> Option<Instant> {
         self.retention.as_deref().map(|(_, time)| *time + RECHECK_INTERVAL)
     }
@@ -168,6 +177,33 @@ impl ObjectState {
 
     pub fn is_written(&self) -> bool {
         self.applied().is_some()
+    }
+
+    pub fn seal(&self) -> Option<Digest> {
+        self.baseline.as_ref().filter(|_| self.manifest.intent == Intent::Hold)?.seal()
+    }
+
+    /// Carries on from an earlier leader's write, if `claim` knows the seal that the object would have now.
+    /// What the rollout still has to write or settle is written anyway.
+    pub fn resume(
+        &mut self,
+        live: &CachedObject,
+        ignored_fields: &[String],
+        progress: &Progress,
+        claim: impl FnOnce(Digest) -> bool,
+    ) {
+        let is_awaited = self.changed || progress.unwritten.contains(&self.manifest.id);
+        if self.baseline.is_some() || is_awaited || self.manifest.intent != Intent::Hold {
+            return;
+        }
+        let baseline = Baseline {
+            manifest: self.manifest.digest,
+            serial: progress.serial,
+            options: ApplyOptions { ignored_fields: ignored_fields.to_vec(), ..ApplyOptions::default() },
+            live: Some((live.uid.clone(), live.fingerprint)),
+            retention: None,
+        };
+        self.baseline = baseline.seal().is_some_and(claim).then_some(baseline);
     }
 
     pub fn is_retrying(&self) -> bool {

@@ -51,6 +51,10 @@ enum Step {
     Upgrade(&'static str),
     NotStarted,
     Restart,
+    /// The leader stores the object's seal.
+    Sealed,
+    /// After a restart, the new leader looks for it.
+    Resumed,
     GoingBack,
     Waived,
     Ignoring,
@@ -67,6 +71,7 @@ struct World {
     progress: Progress,
     mode: SyncMode,
     waives_schema: bool,
+    seal: Option<Digest>,
     changes: u32,
     now: Instant,
 }
@@ -97,6 +102,7 @@ impl World {
                 .progress,
             mode: SyncMode::Repair,
             waives_schema: false,
+            seal: None,
             changes: 0,
             now: Instant::now(),
         };
@@ -133,6 +139,7 @@ impl World {
             manifest: self.state.manifest.clone(),
             resource: Resource::of::<k8s_openapi::api::core::v1::ConfigMap>(),
             live: self.live.clone(),
+            seen: None,
             policy,
             deleter: None,
             release_facts: Default::default(),
@@ -204,6 +211,11 @@ impl World {
                 (self.state, self.last_seen) =
                     (ObjectState::new(desired(held, true, false)), self.live.clone())
             }
+            Sealed => self.seal = self.state.seal(),
+            Resumed => {
+                let (live, claim) = (self.live.as_ref().unwrap(), |seal| self.seal == Some(seal));
+                self.state.resume(live, &self.ignored_fields, &self.progress, claim);
+            }
             GoingBack => self.progress.going_back = true,
             Waived => self.waives_schema = true,
             Ignoring => self.ignored_fields.push("/data".into()),
@@ -245,6 +257,25 @@ fn check(rows: &[(&str, &[Step], &str)]) {
     let found = rows.iter().map(|(text, steps, expected)| (World::after(text, steps).next(), expected));
     let wrong: Vec<_> = found.enumerate().filter(|(_, (found, expected))| found != *expected).collect();
     assert!(wrong.is_empty(), "(row, (found, expected)): {wrong:?}");
+}
+
+#[test]
+fn a_seal_saves_the_write_after_a_restart_only_if_nothing_has_moved() {
+    check(&[
+        (MAP, &[Written, Sealed, Restart, Resumed], ""),
+        (MAP, &[Written, Sealed, Succeeds, Restart, Resumed], ""),
+        (MAP, &[Written, Sealed, Restart, Resumed, Edited], "repair"),
+        (MAP, &[Written, Sealed, Restart, PAUSE, Resumed], ""),
+        (MAP, &[Ignoring, Written, Sealed, Restart, Resumed], ""),
+        (MAP, &[Written, Restart, Resumed], "apply"),
+        (MAP, &[Written, Sealed, Edited, Restart, Resumed], "apply"),
+        (MAP, &[Written, Edited, Sealed, Restart, Resumed], "apply"),
+        (MAP, &[Written, Sealed, Gone, Made, Restart, Resumed], "apply"),
+        (MAP, &[Written, Sealed, Upgrade(NEXT_MAP), Restart, Resumed], "apply"),
+        (MAP, &[Written, Sealed, Restart, Ignoring, Resumed], "apply"),
+        (APP, &[Written, Sealed, Fails, Restart, Resumed], "WorkloadFailed"),
+        (JOB, &[Written, Sealed, Restart, Resumed], "apply, without TTL"),
+    ]);
 }
 
 #[test]
