@@ -76,9 +76,14 @@ impl Rotation {
         ObjectId::new(SECRET, &self.namespace, NAME)
     }
 
-    /// Expiry goes by the wall clock, which runs on while a suspended machine's timers do not.
-    fn clock_check_interval(&self) -> Duration {
-        (self.policy.overlap() / 4).min(Duration::from_secs(2))
+    /// Expiry goes by the wall clock, which runs on while a suspended machine's timers do not. Each look
+    /// verifies signatures, so there are few unless a step is awaited.
+    fn clock_check_interval(&self, observed: Option<&Observed>) -> Duration {
+        let is_at_rest = observed.is_some_and(|Observed { live, in_use, .. }| {
+            *in_use != Stored::default() && in_use.next.is_none() && decode(live) == *in_use
+        });
+        let usual = self.policy.overlap() / 4;
+        if is_at_rest { usual } else { usual.min(Duration::from_secs(2)) }
     }
 
     /// Serves from the Secret if it is fit for that.
@@ -107,10 +112,11 @@ async fn watch(context: Arc<Context>, queue: Queue) {
         (rotation.certificates.published.subscribe(), rotation.leadership.subscribe());
     let started = Instant::now();
     loop {
+        let interval = rotation.clock_check_interval(context.observed.lock().as_ref());
         let is_news = tokio::select! {
             () = secret.changed() => true,
             _ = published.changed() => true,
-            () = tokio::time::sleep(rotation.clock_check_interval()) => false,
+            () = tokio::time::sleep(interval) => false,
         };
         let Some(live) = secret.current() else { continue };
         let mut observed = context.observed.lock();
@@ -141,7 +147,7 @@ async fn reconcile(_: ObjectId, context: Arc<Context>) -> Result<Action, ApiErro
     let wanted = policy
         .restore_or_step(&decode(&observed.live), &observed.in_use, SystemTime::now(), settled)
         .map_err(|error| ApiError::new(Class::Malformed, error.to_string()))?;
-    let interval = context.rotation.clock_check_interval();
+    let interval = context.rotation.clock_check_interval(Some(&observed));
     if let Some(wanted) = wanted {
         let next_write = Instant::now() + interval.min(WRITE_PAUSE);
         write(client, namespace, &observed.live, &wanted).await?;
