@@ -29,7 +29,7 @@ use crate::{
         leadership::{Leadership, Role},
     },
     telemetry::{metrics::Metrics, probes, probes::Readiness},
-    util::{drain::Drain, task::spare_runtime},
+    util::{drain::Drain, memory, task::spare_runtime},
     webhook,
     webhook::{
         certs, certs::Certificates, configuration::Target, endpoint::Endpoint, registration::Registration,
@@ -95,6 +95,8 @@ pub async fn run(config: Option<kube::Config>, options: Options) -> Result<(), E
         let election = elector.run(parts.readiness.part("reading the Lease"));
         TokioContext::new(election, lease_runtime).instrument(info_span!("lease"))
     });
+    // This thread is no worker, so nothing else tidies up after the start.
+    memory::release_unused();
     let mut probes = tokio::spawn(probes::serve(listener, parts.metrics.clone(), parts.readiness.clone()));
     tokio::select! {
         _ = terminate.recv() => {}

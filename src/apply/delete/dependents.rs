@@ -4,14 +4,18 @@
 //! references upwards.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     future::ready,
+    pin::pin,
 };
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use super::live::{Live, Owner};
+use super::{
+    CONCURRENT_READS,
+    live::{Live, Owner},
+};
 use crate::{
     api::{
         RELEASE_LABEL,
@@ -24,6 +28,13 @@ use crate::{
     },
     util::json::Json,
 };
+
+/// The server lists about this many objects in the time that it takes to answer one read.
+const LISTED_FOR_A_READ: usize = 10;
+const FIRST_PAGE: usize = 500;
+
+/// Owners of one kind, by UID.
+type Wanted<'a> = HashMap<&'a str, &'a ObjectId>;
 
 #[derive(Default)]
 pub struct Dependents {
@@ -76,30 +87,25 @@ impl Dependents {
         let mut dependents = Self::default();
         let mut level = Vec::new();
         for live in precious {
-            level.extend(dependents.link(&live.uid, live.owners.clone()));
+            level.extend(dependents.link(&live.uid, live.owners.clone(), live.id.namespace()));
             dependents.precious.insert(live.uid.clone(), live);
         }
         while !level.is_empty() {
             let owners = std::mem::take(&mut level);
-            let wanted: HashSet<&str> = owners.iter().map(|owner| &*owner.uid).collect();
-            let kinds: BTreeSet<GroupKind> =
-                owners.iter().map(|owner| (&*owner.group, &*owner.kind)).collect();
-            for kind in kinds {
+            let mut kinds: BTreeMap<GroupKind, Wanted> = BTreeMap::new();
+            for (uid, id) in &owners {
+                kinds.entry(id.group_kind()).or_default().insert(uid, id);
+            }
+            for (kind, wanted) in kinds {
                 if mapper.preferred(kind).is_none() && mapper.is_stale(kind.0) {
                     let message = format!("a {} owns data, and its API group does not answer", kind.1);
                     return Err(ApiError::new(Class::Unavailable, message));
                 }
-                let Some(objects) = api(applier, kind, namespace).map(DynamicApi::metadata_only) else {
-                    continue;
+                let link = |object: &Value| {
+                    let [uid, namespace] = ["uid", "namespace"].map(|key| object["metadata"][key].text());
+                    level.extend(dependents.link(uid, Owner::all_of(object), namespace));
                 };
-                let link = |object: Value| {
-                    let uid = object["metadata"]["uid"].text();
-                    if wanted.contains(uid) {
-                        level.extend(dependents.link(uid, Owner::all_of(&object)));
-                    }
-                    ready(Ok(()))
-                };
-                objects.list().try_for_each(link).await?;
+                find(applier, kind, namespace, wanted, link).await?;
             }
         }
         Ok(dependents)
@@ -109,14 +115,16 @@ impl Dependents {
         self.generated.contains(&live.uid)
     }
 
-    /// Returns the owners that were not known yet.
-    fn link(&mut self, child: &str, mut owners: Vec<Owner>) -> Vec<Owner> {
+    /// Returns the owners that were not known yet. Each is in the child's namespace, or in none.
+    fn link(&mut self, child: &str, mut owners: Vec<Owner>, namespace: &str) -> Vec<(Box<str>, ObjectId)> {
         owners.retain(|owner| {
             let children = self.children.entry(owner.uid.clone()).or_default();
             children.push(child.into());
             children.len() == 1
         });
-        owners
+        let place =
+            |Owner { uid, group, kind, name }| (uid, ObjectId::new((&group, &kind), namespace, &name));
+        owners.into_iter().map(place).collect()
     }
 
     /// What is precious below this object, at any depth. A second owner is no protection: it may be going too.
@@ -136,6 +144,36 @@ impl Dependents {
 fn api(applier: &Applier, kind: GroupKind, namespace: &str) -> Option<DynamicApi> {
     let resource = applier.discovery.latest().preferred(kind)?;
     (resource.namespaced || namespace.is_empty()).then(|| applier.client.api(&resource, namespace))
+}
+
+/// Lists the kind for as long as that is the cheaper way to these objects, and then reads the rest one by one.
+async fn find(
+    applier: &Applier,
+    kind: GroupKind<'_>,
+    namespace: &str,
+    mut wanted: Wanted<'_>,
+    mut found: impl FnMut(&Value),
+) -> Result<(), ApiError> {
+    let Some(resource) = applier.discovery.latest().preferred(kind) else { return Ok(()) };
+    let Some(objects) = api(applier, kind, namespace).map(DynamicApi::metadata_only) else { return Ok(()) };
+    let (mut listed, mut count) = (pin!(objects.list()), 0);
+    while !wanted.is_empty() && count < FIRST_PAGE + LISTED_FOR_A_READ * wanted.len() {
+        let Some(object) = listed.try_next().await? else { return Ok(()) };
+        count += 1;
+        if wanted.remove(object["metadata"]["uid"].text()).is_some() {
+            found(&object);
+        }
+    }
+    let (ids, resource): (Vec<ObjectId>, _) = (wanted.values().copied().cloned().collect(), &resource);
+    let read =
+        |id: ObjectId| async move { applier.client.api(resource, id.namespace()).get(id.name()).await };
+    let mut reads = stream::iter(ids).map(read).buffer_unordered(CONCURRENT_READS);
+    while let Some(read) = reads.try_next().await? {
+        read.iter()
+            .filter(|object| wanted.contains_key(object["metadata"]["uid"].text()))
+            .for_each(&mut found);
+    }
+    Ok(())
 }
 
 async fn owned(objects: Option<DynamicApi>, kind: GroupKind<'_>) -> Result<Vec<Live>, ApiError> {
@@ -178,6 +216,7 @@ mod tests {
                     kind: String::new(),
                     name: String::new(),
                 }],
+                "ns",
             );
         }
         for (uid, count) in [("set", 1), ("database", 1), ("tenant", 1), ("claim", 0), ("other", 0)] {

@@ -73,7 +73,7 @@ impl Users {
         for manifest in forecast.unwrap_or_default().iter().filter(is_user) {
             superseded.insert(&manifest.id);
             if manifest.intent == Intent::Hold {
-                users.add(&manifest.id, &manifest.object());
+                users.add(&manifest.id, &manifest.object(), namespace);
             }
         }
         // Workloads come first, as they outlast their pods.
@@ -96,7 +96,7 @@ impl Users {
                 };
                 let will_be_gone = superseded.contains(&id) || deleted.contains(&id) || follows_a_workload();
                 if forecast.is_none() || !will_be_gone {
-                    users.add(&id, &object);
+                    users.add(&id, &object, namespace);
                 }
                 ready(Ok(()))
             };
@@ -105,8 +105,9 @@ impl Users {
         Ok(users)
     }
 
-    fn add(&mut self, user: &ObjectId, object: &Value) {
-        for used in used_by(user, object) {
+    /// Only objects of that scope are asked about, and a whole cluster's pods use many others.
+    fn add(&mut self, user: &ObjectId, object: &Value, scope: &str) {
+        for used in used_by(user, object).into_iter().filter(|used| used.namespace() == scope) {
             self.0.entry(used).or_insert_with(|| user.clone());
         }
     }

@@ -23,6 +23,8 @@ fn an_owner_stays_if_it_would_take_data_with_it_at_any_depth() {
     let (key, pinned) =
         (w.secret("key", json!({})), w.marker("pinned").annotated("mainstay.dev/keep", "true"));
     w.rollout("1", &[&w.widget_crd(), &tenants, &tenant, &database, &issuer, &parent, &idle, &key, &pinned]);
+    // These fill the first page of the list, so the next owner is read by its name.
+    (0..520).for_each(|n| drop(w.api.create_as("operator", &w.marker(&format!("a-{n}")))));
     let between = w.api.create_as("operator", &w.marker("between").owned_by(&w.api.get(&database)));
     let claim = w.api.create_as("operator", &w.claim("data").owned_by(&between));
     let space =
