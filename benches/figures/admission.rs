@@ -14,6 +14,7 @@ use crate::{
         RUNTIME,
         api::path,
         eventually,
+        objects::{Objects, With, cluster_object},
         operator::Operator,
         process::{Process, free_port},
         webhook::{Caller, POD_HOOK, ca_bundle, review},
@@ -24,7 +25,7 @@ use crate::{
 const SPREADS: usize = 1000;
 const PODS: usize = 20_000;
 const CALLS: usize = 20_000;
-const ZONES: [&str; 3] = ["a", "b", "c"];
+pub const ZONES: [&str; 3] = ["a", "b", "c"];
 const KARMADA_CALLS: usize = 48_000;
 
 pub fn pod(index: usize) -> Value {
@@ -38,22 +39,28 @@ pub fn pod(index: usize) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [container]}})
 }
 
+pub fn subnets() -> Vec<Value> {
+    let subnet = |(n, zone): (usize, &&str)| {
+        let spec = json!({"availabilityZone": zone, "cidr": format!("10.{n}.0.0/16")});
+        cluster_object("mainstay.dev/v1alpha1", "Subnet", zone).with(json!({"spec": spec}))
+    };
+    ZONES.iter().enumerate().map(subnet).collect()
+}
+
+/// Selects the pods of one app, and keeps them even over the zones.
+pub fn spread(objects: &Objects, app: usize) -> Value {
+    let spec =
+        json!({"selector": {"matchLabels": {"app": format!("app-{app}")}}, "enablePodTopologySpread": true});
+    objects.spread(&format!("spread-{app}"), &ZONES).with(json!({"spec": spec}))
+}
+
+pub fn spreads(count: usize) -> Vec<Value> {
+    (0..count).map(|app| spread(&Objects { ns: "default".into() }, app)).collect()
+}
+
 pub fn create_spreads(rig: &Rig, operator: &Operator, count: usize) {
-    let ours = |kind: &str, metadata: Value, spec: Value| json!({"apiVersion": "mainstay.dev/v1alpha1", "kind": kind, "metadata": metadata, "spec": spec});
-    let subnets = ZONES.iter().enumerate().map(|(n, zone)| {
-        ours(
-            "Subnet",
-            json!({"name": zone}),
-            json!({"availabilityZone": zone, "cidr": format!("10.{n}.0.0/16")}),
-        )
-    });
-    let spreads = (0..count).map(|n| {
-        let spec = json!({"subnets": {"a": {}, "b": {}, "c": {}}, "selector": {"matchLabels": {"app": format!("app-{n}")}}, "enablePodTopologySpread": true});
-        ours("PodSubnetTopologySpread", json!({"namespace": "default", "name": format!("spread-{n}")}), spec)
-    });
-    let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": "default", "name": "default"}});
-    rig.apply(&subnets.chain([account]).collect::<Vec<_>>());
-    rig.apply(&spreads.collect::<Vec<_>>());
+    rig.apply(&[subnets(), vec![Objects { ns: "default".into() }.account("default")]].concat());
+    rig.apply(&spreads(count));
     eventually("all are ready", || operator.metric("mainstay_spreads", "true") == count as f64);
 }
 

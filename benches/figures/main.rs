@@ -5,11 +5,14 @@
 mod admission;
 mod bounds;
 mod cvo;
+mod failover;
 mod fleet;
 mod generated;
+mod interfaces;
 mod memory;
 mod release;
 mod rig;
+mod scale;
 #[allow(dead_code)]
 #[path = "../../tests/support/mod.rs"]
 mod support;
@@ -27,6 +30,9 @@ const PARTS: &[Part] = &[
     ("karmada", admission::karmada),
     ("pods", admission::pods),
     ("fleet", fleet::status),
+    ("failover", failover::failover),
+    ("scale", scale::scale),
+    ("interfaces", interfaces::interfaces),
     ("heavy", bounds::heavy_release),
     ("reviews", bounds::reviews),
     ("commands", bounds::commands),
