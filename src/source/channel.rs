@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-pub use upstream::Registries;
 use upstream::Upstream;
+pub use upstream::{Address, Registries};
 
 use super::prometheus;
 use crate::{

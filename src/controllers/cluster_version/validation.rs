@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{auto_update, soak, windows::Windows};
 use crate::{
     api::{cluster_version::ClusterVersionSpec, field_error, field_error::FieldErrors},
-    source::oci,
+    source::channel::Address,
     util::text::some_of,
     webhook::{
         Entries, Hook, Route,
@@ -29,12 +29,7 @@ pub fn problems(spec: &ClusterVersionSpec) -> Vec<String> {
 /// A channel that cannot be asked stops no rollout, so only admission refuses it. Status reports it later.
 fn upstream_problem(spec: &ClusterVersionSpec) -> Option<String> {
     let upstream = spec.upstream.as_deref().filter(|upstream| !upstream.is_empty())?;
-    let is_usable = match upstream.strip_prefix("oci://") {
-        Some(name) => oci::parse(name).is_ok(),
-        None => upstream.parse::<reqwest::Url>().is_ok_and(|url| matches!(url.scheme(), "http" | "https")),
-    };
-    (!is_usable)
-        .then(|| "spec.upstream: must be an HTTP or HTTPS URL, or oci:// and a name in a registry".into())
+    Address::parse(upstream).err().map(|why| format!("spec.upstream: {why}"))
 }
 
 pub struct SpecHook;

@@ -35,6 +35,22 @@ pub struct Registries {
     pub credentials: Arc<ReadSecrets>,
 }
 
+/// What `spec.upstream` names.
+pub enum Address {
+    Registry(Reference),
+    Web(Url),
+}
+
+impl Address {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        if let Some(name) = registry::reference(text) {
+            return name.map(Self::Registry);
+        }
+        let url = text.parse::<Url>().ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.map(Self::Web).ok_or("must be an HTTP or HTTPS URL, or oci:// and a name in a registry".into())
+    }
+}
+
 /// What tells whether a graph has changed.
 enum Validator {
     ETag(Option<HeaderValue>),
@@ -61,18 +77,18 @@ impl Upstream {
 
     pub async fn fetch(&mut self, client: &Client, query: &Query) -> Result<&Graph, Finding> {
         self.asked = Duration::ZERO;
-        match registry::reference(&query.upstream) {
-            Some(Ok(name)) => self.pull(&name, &query.pull_secrets).await.map_err(remote_failed)?,
-            Some(Err(why)) => return Err(finding(false, "InvalidURI", format!("spec.upstream {why}"))),
-            None => self.get(client, query).await?,
+        match Address::parse(&query.upstream) {
+            Ok(Address::Registry(name)) => {
+                self.pull(&name, &query.pull_secrets).await.map_err(remote_failed)?
+            }
+            Ok(Address::Web(url)) => self.get(client, with_terms(url, query)).await?,
+            Err(why) => return Err(finding(false, "InvalidURI", format!("spec.upstream {why}"))),
         }
         let unasked = || finding(false, "ResponseFailed", "The upstream answered 304 Not Modified");
         self.cached.as_ref().map(|(_, graph)| graph).ok_or_else(unasked)
     }
 
-    async fn get(&mut self, client: &Client, query: &Query) -> Result<(), Finding> {
-        let url = address(query)
-            .ok_or_else(|| finding(false, "InvalidURI", "spec.upstream is not an HTTP, HTTPS or OCI URL"))?;
+    async fn get(&mut self, client: &Client, url: Url) -> Result<(), Finding> {
         let mut headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
         if let Some((Validator::ETag(Some(tag)), _)) = &self.cached {
             headers.insert(IF_NONE_MATCH, tag.clone());
@@ -143,9 +159,7 @@ fn remote_failed(why: String) -> Finding {
 }
 
 /// A term that the upstream's URL already has stands, as in `?arch=multi`.
-fn address(query: &Query) -> Option<Url> {
-    let mut url =
-        query.upstream.parse::<Url>().ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+fn with_terms(mut url: Url, query: &Query) -> Url {
     let terms = [
         ("arch", Some(oci::pull::architecture())),
         ("channel", Some(&query.channel)),
@@ -157,5 +171,5 @@ fn address(query: &Query) -> Option<Url> {
             url.query_pairs_mut().append_pair(name, value);
         }
     }
-    Some(url)
+    url
 }

@@ -87,6 +87,7 @@ fn bad_input_is_denied_by_field_and_what_got_in_stops_no_rollback() {
             "spec.soak.checks[0].promql",
         ),
         (json!({"upstream": "registry.example.com/platform:graph"}), "spec.upstream"),
+        (json!({"upstream": "oci://platform:graph"}), "spec.upstream"),
     ] {
         assert!(denial(spec.clone()).contains(field), "{spec}: {}", denial(spec.clone()));
     }
