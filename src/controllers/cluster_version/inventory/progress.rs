@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::retained::Retained;
 use crate::{
     api::{
-        cluster_version::{HealthCheck, HistoryEntry, HistoryState, ReleaseRef, Update},
+        cluster_version::{HealthCheck, HistoryEntry, HistoryState, ReleaseRef, Soak, Update},
         object_id::ObjectId,
         version::Version,
     },
@@ -123,8 +123,8 @@ pub struct Progress {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Soaking {
-    /// The digest of `spec.soak`. A new one starts it again.
-    pub terms: Option<Digest>,
+    /// `spec.soak` as it was at the start. A change starts it again.
+    pub spec: Option<Soak>,
     /// How often a gate has shut, and whether one is shut now.
     pub interruptions: u8,
     pub is_interrupted: bool,
@@ -133,7 +133,7 @@ pub struct Soaking {
 
 impl Soaking {
     fn is_unstarted(&self) -> bool {
-        self.terms.is_none()
+        self.spec.is_none()
     }
 }
 

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use super::{Cause, Effect, FAILURE_GRACE, Rollout, amend, store};
 use crate::{
     api::cluster_version::{HistoryState, Soak},
@@ -13,7 +11,6 @@ use crate::{
         sync::blockers::Blocked,
     },
     k8s::events::Event,
-    util::digest::Digest,
 };
 
 /// A gate that shuts this often is not bad luck, and the soak would never end.
@@ -29,19 +26,19 @@ impl Rollout<'_> {
         !self.terms().length().is_zero() && is_upgrade && !inventory.progress.is_rollback()
     }
 
-    fn terms(&self) -> Soak {
-        self.spec.soak.clone().filter(|soak| soak.seconds > 0).unwrap_or_default()
+    fn terms(&self) -> &Soak {
+        static NONE: Soak = Soak { seconds: 0, checks: Vec::new() };
+        self.spec.soak.as_ref().filter(|soak| soak.seconds > 0).unwrap_or(&NONE)
     }
 
     pub(super) fn start_soak(&self, progress: &mut Progress) {
-        progress.soak =
-            Soaking { terms: Some(Digest::of([json!(self.terms()).to_string()])), ..Soaking::default() };
+        progress.soak = Soaking { spec: Some(self.terms().clone()), ..Soaking::default() };
         (progress.phase, progress.since) = (Phase::Soaking, self.wall_clock());
     }
 
     /// Whether the soak that is under way is the one that the spec describes now.
     fn has_same_terms(&self, progress: &Progress) -> bool {
-        progress.soak.terms == Some(Digest::of([json!(self.terms()).to_string()]))
+        progress.soak.spec.as_ref() == Some(self.terms())
     }
 
     /// The checks to evaluate, and since when.
@@ -52,7 +49,7 @@ impl Rollout<'_> {
             && !progress.paused
             && progress.soak.failure.is_none()
             && self.has_same_terms(progress);
-        is_running.then(|| (self.terms(), progress.since)).filter(|(terms, _)| !terms.checks.is_empty())
+        (is_running && !self.terms().checks.is_empty()).then(|| (self.terms().clone(), progress.since))
     }
 
     pub(super) fn soak(&self, inventory: &Inventory) -> Option<Effect> {
@@ -83,7 +80,7 @@ impl Rollout<'_> {
             }))
         } else {
             let has_passed = self.terms().checks.is_empty() || self.checks == Checks::Passed;
-            (has_passed && soak::end(&self.terms(), progress.since) <= self.clock)
+            (has_passed && soak::end(self.terms(), progress.since) <= self.clock)
                 .then(|| self.end_stage(inventory))
         }
     }
@@ -110,7 +107,7 @@ impl Rollout<'_> {
     pub(super) fn soak_wake_time(&self) -> Option<Instant> {
         let progress =
             &self.inventory.filter(|inventory| inventory.progress.phase == Phase::Soaking)?.progress;
-        let left = Duration::try_from(soak::end(&self.terms(), progress.since).duration_since(self.clock));
+        let left = Duration::try_from(soak::end(self.terms(), progress.since).duration_since(self.clock));
         let times = [left.ok().map(|left| self.now + left), self.interruption_time(), self.give_up_time()];
         times.into_iter().flatten().filter(|time| self.now < *time).min()
     }
