@@ -113,6 +113,8 @@ pub fn delay(auto_update: &AutoUpdate) -> Result<Duration, String> {
 /// Why an update was not accepted, and when to check it again.
 pub struct Refusal {
     pub why: String,
+    /// How often in a row.
+    pub failures: u32,
     pub retry_at: Timestamp,
 }
 

@@ -134,7 +134,7 @@ impl Case {
         let updates =
             Updates { available_updates: self.offered.iter().map(release).collect(), ..Updates::default() };
         let refusal = |(version, hour): &(&str, i64)| {
-            ((*version).into(), Refusal { why: "no".into(), retry_at: at(*hour) })
+            ((*version).into(), Refusal { why: "no".into(), failures: 1, retry_at: at(*hour) })
         };
         Facts {
             spec: &spec,

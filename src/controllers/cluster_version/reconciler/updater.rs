@@ -23,7 +23,6 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 pub struct Updater {
     pub windows: Option<Windows>,
     pub refusals: HashMap<Version, Refusal>,
-    failures: HashMap<Version, u32>,
     /// The update whose check is under way.
     pub checking: Option<Version>,
     pub outlook: Outlook,
@@ -33,15 +32,8 @@ pub struct Updater {
 
 impl Updater {
     pub fn of(spec: &ClusterVersionSpec) -> Self {
-        let (refusals, failures, checking, outlook) = Default::default();
-        Self {
-            windows: Windows::parse(&spec.windows).ok(),
-            refusals,
-            failures,
-            checking,
-            outlook,
-            is_stale: true,
-        }
+        let (refusals, checking, outlook) = Default::default();
+        Self { windows: Windows::parse(&spec.windows).ok(), refusals, checking, outlook, is_stale: true }
     }
 
     pub fn is_outdated(&self, clock: Timestamp) -> bool {
@@ -55,16 +47,15 @@ impl Updater {
     }
 
     pub fn refuse(&mut self, version: Version, rejection: &Rejection) {
-        let failures = self.failures.entry(version.clone()).or_default();
-        *failures = failures.saturating_add(1);
-        let wait = IMAGE_RETRY.wait(*failures, rejection.retry_after);
+        let failures = self.refusals.get(&version).map_or(1, |earlier| earlier.failures.saturating_add(1));
+        let wait = IMAGE_RETRY.wait(failures, rejection.retry_after);
         let retry_at = Timestamp::now().saturating_add(wait).unwrap_or(Timestamp::MAX);
-        self.refusals.insert(version, Refusal { why: rejection.to_string(), retry_at });
+        self.refusals.insert(version, Refusal { why: rejection.to_string(), failures, retry_at });
         self.is_stale = true;
     }
 
     /// What stood against an update from the last version may not from this one.
     pub fn forget_refusals(&mut self) {
-        (self.refusals, self.failures, self.is_stale) = (HashMap::new(), HashMap::new(), true);
+        (self.refusals, self.is_stale) = (HashMap::new(), true);
     }
 }
