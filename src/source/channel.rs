@@ -109,6 +109,12 @@ impl Follower {
         self.offer.borrow().retrieved.reason != RETRIEVING
     }
 
+    /// When it last heard from the upstream or failed to, and whether that gave it updates.
+    pub fn last_answer(&self) -> Option<(Instant, bool)> {
+        let offer = self.offer.borrow();
+        Some((offer.answered?, offer.retrieved.status == Some(true)))
+    }
+
     pub fn offer(&self) -> Offer {
         self.offer.borrow().clone()
     }

@@ -66,21 +66,18 @@ impl Channel {
 
     /// Whether the upstream has just given its offer. If its last one is old, it is asked again.
     pub fn is_fresh(&mut self, now: Instant) -> bool {
-        let offer = self.follower.offer();
-        let Some(answered) = offer.answered.filter(|_| offer.retrieved.status == Some(true)) else {
-            return false;
-        };
+        let Some((answered, true)) = self.follower.last_answer() else { return false };
         if now < answered + FRESH {
             return true;
         }
-        self.ask(self.follower.query.clone(), Some(Offer { answered: None, ..offer }));
+        self.ask(self.follower.query.clone(), Some(Offer { answered: None, ..self.follower.offer() }));
         false
     }
 
     /// Whether as much is known as can be soon. An upstream that is down does not stop a person's request.
     pub fn is_consulted(&mut self, now: Instant) -> bool {
         let is_done =
-            self.follower.query.is_err() || self.is_fresh(now) || self.follower.offer().answered.is_some();
+            self.follower.query.is_err() || self.is_fresh(now) || self.follower.last_answer().is_some();
         is_done || (self.follower.is_informed() && self.patience_ends(now).is_none())
     }
 
