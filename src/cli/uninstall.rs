@@ -88,6 +88,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::FAILURE);
         }
     }
+    uninstall.bind_head(object).await.context("cannot mark the inventory for deletion")?;
     let versions = client.api(&Resource::of::<ClusterVersion>(), "");
     versions
         .delete(name, json!({"uid": object.uid()}), Propagation::Background)

@@ -11,14 +11,15 @@ use futures::TryStreamExt;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
+use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::ResourceExt;
-use serde_json::Value;
+use kube::{Resource as _, ResourceExt};
+use serde_json::{Value, json};
 
 use super::{
     acceptance::rejection::Rejection,
     context::Context,
-    inventory::{Dropped, Findings, Inventory, Release},
+    inventory::{Dropped, Findings, Inventory, Release, store::Store},
     plan::restore_all,
     prune::{Pruned, Pruner, watch_retained},
 };
@@ -137,6 +138,23 @@ impl Uninstall {
             self.context.client.api(&resource, "").list().try_for_each(note).await?;
         }
         Ok(stranded)
+    }
+
+    /// Makes the inventory's head go with the ClusterVersion, which it does not once `autoUpdate` has led on.
+    pub async fn bind_head(&self, object: &ClusterVersion) -> Result<(), ApiError> {
+        if object
+            .status
+            .iter()
+            .flat_map(|status| &status.history)
+            .all(|entry| entry.auto_update_from.is_none())
+        {
+            return Ok(());
+        }
+        let owner = object.owner_ref(&()).unwrap_or_default();
+        let patch = json!({"metadata": {"ownerReferences": [owner]}});
+        let head = Store::new(self.context.clone(), owner).head();
+        let secrets = self.context.client.api(&Resource::of::<Secret>(), head.namespace());
+        secrets.patch(head.name(), &patch).await.map(drop)
     }
 
     fn dropped(&self) -> Vec<Dropped> {

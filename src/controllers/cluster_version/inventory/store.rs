@@ -207,7 +207,10 @@ impl Store {
             }
         };
         let head = Head { owner: self.owner.uid.clone(), parts, progress: inventory.progress.clone() };
-        self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head, 0)?).await?;
+        // Once `autoUpdate` has led on, only the head says what the spec stands for, so it must outlast the spec.
+        let is_owned = inventory.progress.auto_update_from.is_none();
+        self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head, 0)?, is_owned)
+            .await?;
         (self.stored, self.unowned) = (Some((parts, serial)), false);
         if known.is_none() {
             let current: Vec<ObjectId> = (0..parts.parts)
@@ -243,13 +246,16 @@ impl Store {
         let digest = Digest::of([&packed]);
         for (index, part) in packed.chunks(PART_BYTES).enumerate() {
             let labels = json!({INVENTORY_LABEL: self.owner.name, CONTENTS_LABEL: digest});
-            self.put(&self.part_name(digest, index), labels, part).await?;
+            self.put(&self.part_name(digest, index), labels, part, true).await?;
         }
         Ok(Parts { contents: digest, parts: packed.len().div_ceil(PART_BYTES) })
     }
 
-    async fn put(&mut self, name: &str, labels: Value, bytes: &[u8]) -> Result<(), ApiError> {
-        let secret = secret(name, labels, &self.owner, bytes);
+    async fn put(&mut self, name: &str, labels: Value, bytes: &[u8], is_owned: bool) -> Result<(), ApiError> {
+        let mut secret = secret(name, labels, &self.owner, bytes);
+        if !is_owned {
+            secret.remove_at("/metadata", "ownerReferences");
+        }
         let (lists, client) = (self.informer.lists(), &self.context.client);
         let stored =
             client.creating_namespace(&self.context.namespace, || self.secrets.apply(name, &secret)).await?.1;
