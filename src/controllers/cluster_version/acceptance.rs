@@ -10,12 +10,12 @@ mod prune_limit;
 pub mod rejection;
 pub mod request;
 mod strays;
+mod unknown_version;
 pub mod versions;
 
 use std::sync::Arc;
 
 use fetch::Fetched;
-pub use obstacles::check as check_obstacles;
 use preflight::{Purpose, Report};
 use rejection::{Rejection, RejectionReason};
 use request::{Place, UpdateRequest};
@@ -94,7 +94,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
         let forecast = forecast_pruning(&context, &request, &proposed, &report).await;
         limit_pruning(&request, &new, &forecast, &mut report);
     }
-    check_obstacles(&context, &request, &proposed, &mut report).await;
+    check_consequences(&context, &request, &proposed, &mut report).await?;
     report.verdict()?;
     if request.spec.paused {
         return Err(
@@ -128,6 +128,18 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
         informers: report.informers,
         remarks,
     })
+}
+
+/// The checks that start from what the dry runs found.
+pub async fn check_consequences(
+    context: &Arc<Context>,
+    request: &UpdateRequest,
+    proposed: &Inventory,
+    report: &mut Report,
+) -> Result<(), Rejection> {
+    obstacles::check(context, request, proposed, report).await;
+    unknown_version::check(context, request, report).await;
+    Ok(())
 }
 
 /// The copy only spares a later fetch, so a failure refuses nothing.

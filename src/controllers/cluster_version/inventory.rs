@@ -284,6 +284,14 @@ impl Inventory {
         })
     }
 
+    /// Whether this is the accepted release, with the same values, and its manifests are lost.
+    pub fn has_lost(&self, release: &Release) -> bool {
+        let Progress { version, source, origin, .. } = &self.progress;
+        self.contents.target.is_empty()
+            && (version, source, origin.shaping)
+                == (&release.version, &release.source, release.origin.shaping)
+    }
+
     pub fn last_completed(&self) -> Option<Release> {
         if self.progress.phase == Phase::Completed { self.accepted() } else { self.contents.fallback.clone() }
     }

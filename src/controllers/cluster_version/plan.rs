@@ -272,7 +272,7 @@ async fn foresee(
     plan.skipped = new.iter().flat_map(|new| &new.skipped).map(ToString::to_string).collect();
 
     let mut report = preflight::check(&context, request, &proposed, Purpose::Plan).await?;
-    acceptance::check_obstacles(&context, request, &proposed, &mut report).await;
+    acceptance::check_consequences(&context, request, &proposed, &mut report).await?;
     plan.shut_gates = shut_gates(blockers, &proposed, request);
     for DryRunResult { manifest, warnings, .. } in &report.results {
         plan.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", manifest.id)));

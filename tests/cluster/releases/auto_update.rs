@@ -72,6 +72,42 @@ fn it_climbs_step_by_step_leaves_the_spec_alone_and_never_falls_back_to_it() {
 }
 
 #[test]
+fn a_cluster_version_that_is_created_again_never_goes_back_to_where_it_began() {
+    let mut w = World::new();
+    let (release, _upstream) = following(&w, &["1.0.0", "1.1.0", "1.2.0"], json!({"autoUpdate": {}}));
+    let spec = w.api.get(&release.holds("1.2.0").object)["spec"].with(json!({"windows": closed()}));
+    w.says("rollback", 0, &["Cluster version is 1.1.0"]);
+    let history = release.holds("1.1.0").history();
+    let inventory = format!("secrets -n mainstay-system -l mainstay.dev/inventory={}", w.ns);
+    let stored = |w: &World| w.kubectl(&format!("get {inventory} -o name")).lines().count();
+    let version = |w: &World| w.api.get(&w.marker("map"))["data"]["v"].take();
+
+    w.api.delete(&release.object);
+    eventually("the manifests have gone with it", || stored(&w) <= 1);
+    release.set(spec.clone()).ready();
+    assert_eq!((version(&w), release.history()), (json!("1.1.0"), history));
+    release.has_next(&["1.2.0", "RolledBack"]).reaches("ReleaseAccepted", "True", &[]);
+    w.recreates(&w.marker("map"));
+
+    // With the whole inventory lost, only the objects tell that something ran.
+    w.kill();
+    w.api.delete(&w.release().object);
+    w.kubectl(&format!("delete {inventory} --ignore-not-found"));
+    w.start(&[]);
+    let release = w.release();
+    release.set(spec.with(json!({"desiredUpdate": {"force": true}})));
+    release.refused(&["autoUpdate may have taken", "ConfigMap"]);
+    assert_eq!(version(&w), "1.1.0");
+    release
+        .set(json!({"desiredUpdate": {"version": "1.1.0", "force": null}, "windows": null}))
+        .holds("1.2.0");
+
+    w.says(&format!("uninstall {} --yes", w.ns), 0, &[]);
+    eventually("nothing is remembered", || stored(&w) == 0);
+    release.set(spec).holds("1.0.0");
+}
+
+#[test]
 fn what_was_rolled_back_by_hand_or_by_itself_is_not_tried_again() {
     let mut w = World::with_flags(&[OFTEN]);
     let (release, upstream) =

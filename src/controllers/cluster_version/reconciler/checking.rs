@@ -16,7 +16,7 @@ use crate::{
             request::{self, UpdateRequest},
         },
         auto_update::{self, Due, Facts, Request},
-        inventory::Phase,
+        inventory::{Phase, Release},
         rollout::{self, Confirmation},
         soak,
     },
@@ -144,7 +144,7 @@ impl Reconciler {
         let update = self.updater.checking.take();
         // The window is looked at last, since a check takes time, and a fault is better known before it opens.
         let result = result.and_then(|checked| match &checked {
-            Checked::Accepted { candidate, .. } if self.must_wait(&candidate.version, update.as_ref()) => {
+            Checked::Accepted { candidate, .. } if self.must_wait(candidate, update.as_ref()) => {
                 Err(RejectionReason::WaitingForWindow
                     .because("it passes every check, and waits for a window"))
             }
@@ -194,10 +194,13 @@ impl Reconciler {
         }
     }
 
-    fn must_wait(&self, version: &Version, update: Option<&Version>) -> bool {
+    fn must_wait(&self, candidate: &Release, update: Option<&Version>) -> bool {
         let (request, offer, clock) = (self.request(), self.channel.follower.offer(), Timestamp::now());
         let facts = self.facts(&request, &offer, clock);
-        auto_update::needs_window(version, &self.history, facts.is_complete)
+        let held = self.inventory.as_ref();
+        auto_update::needs_window(&candidate.version, &self.history, facts.is_complete)
+            // Only the manifests were lost, and repair needs them.
+            && held.is_none_or(|held| !held.has_lost(candidate))
             && facts.start(update.map_or(request.update.name(), |version| version), clock) != Some(clock)
     }
 }
