@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
@@ -19,7 +20,8 @@ pub type Values = BTreeMap<String, Value>;
 /// The keys of the Secrets and ConfigMaps in `spec.valuesFrom`.
 pub type ExternalValues = BTreeMap<String, ExternalValue>;
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ExternalValue {
     pub bytes: Vec<u8>,
     /// `Kind namespace/name`.
