@@ -19,10 +19,7 @@ pub fn way_back(object: &ClusterVersion) -> Result<Update, String> {
         return Ok(Update { force: false, ..asked.clone() });
     }
     // New values that wait for a window have changed nothing, so it is the version that is unwanted.
-    let has_waiting_values = status.next.as_ref().zip(status.desired.as_ref()).is_some_and(|(next, held)| {
-        !next.automatic && (next.version == held.version || held.image.as_deref() == Some(&next.version))
-    });
-    let is_accepted = status.is_true(ConditionType::ReleaseAccepted) || has_waiting_values;
+    let is_accepted = status.is_true(ConditionType::ReleaseAccepted) || status.has_waiting_values();
     let is_rolling =
         status.stages.iter().any(|stage| !stage.started) || status.is_true(ConditionType::Progressing);
     let is_settled = is_accepted && !is_rolling && status.observed_generation == object.metadata.generation;

@@ -24,8 +24,8 @@ pub fn automatic_state(
     let is_new = |entry: &HistoryEntry| is_going_back || !earlier.contains(entry);
     let position = status.history.iter().position(|entry| entry.version == *version);
     match (position.filter(|position| *position == 0 || is_new(&status.history[*position])), next) {
-        (Some(0), _) => rollout_state(status, true),
-        _ if !status.is_true(ConditionType::ReleaseAccepted) => match rollout_state(status, true) {
+        (Some(0), _) => rollout_state(status, true, is_going_back),
+        _ if !status.is_true(ConditionType::ReleaseAccepted) => match rollout_state(status, true, false) {
             // It may be the refusal that the annotation is about to end.
             RolloutState::Ended(Err(why)) => RolloutState::Troubled(why),
             state => state,
@@ -47,11 +47,20 @@ pub fn automatic_state(
     }
 }
 
-pub fn rollout_state(status: &ClusterVersionStatus, is_started_by_hand: bool) -> RolloutState {
+/// A rollback is of the version alone, so values that wait for a window do not keep it from being followed.
+pub fn is_accepted(status: &ClusterVersionStatus, is_going_back: bool) -> bool {
+    status.is_true(ConditionType::ReleaseAccepted) || (is_going_back && status.has_waiting_values())
+}
+
+pub fn rollout_state(
+    status: &ClusterVersionStatus,
+    is_started_by_hand: bool,
+    is_going_back: bool,
+) -> RolloutState {
     let said = |kind: ConditionType| {
         status.condition(kind).map_or(("", String::new()), |found| (&*found.reason, found.message.clone()))
     };
-    if !status.is_true(ConditionType::ReleaseAccepted) {
+    if !is_accepted(status, is_going_back) {
         return match said(ConditionType::ReleaseAccepted) {
             ("ClusterUnavailable", why) => RolloutState::Troubled(why),
             ("RolledBack" | "Paused", why) => RolloutState::Ended(Err(why)),

@@ -15,7 +15,7 @@ use super::{
     output::{Output, print_json},
     progress::ProgressBars,
     rollback_target::way_back,
-    rollout_state::{RolloutState, automatic_state, rollout_state},
+    rollout_state::{self, RolloutState, automatic_state, rollout_state},
     target::{Aim, Target},
 };
 use crate::{
@@ -176,12 +176,6 @@ fn with_waiver(waivers: &[Waiver], version: &Version, checks: &[String]) -> Vec<
 pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
     let mut watched = Watched::open(&options.access, options.name.as_deref()).await?;
     watched.is_going_back = true;
-    if watched.status().and_then(|status| status.next.as_ref()).is_some_and(|next| !next.automatic) {
-        writeln!(
-            std::io::stderr(),
-            "warning: a rollback takes the values and patches of the spec, also those that wait for a window"
-        )?;
-    }
     let update = match watched.object.status.clone().zip(watched.reached()) {
         // Whoever holds the spec would put it back, and that would be a request for where `autoUpdate` started.
         Some((status, reached)) => {
@@ -256,7 +250,7 @@ async fn follow(watched: &mut Watched, update: &Update, options: &Options) -> an
         }
         let is_accepted = |status: &&ClusterVersionStatus| {
             let held = status.desired.as_ref().map(|release| &release.version);
-            status.is_true(ConditionType::ReleaseAccepted)
+            rollout_state::is_accepted(status, watched.is_going_back)
                 && watched.automatic.as_ref().is_none_or(|version| held == Some(version))
         };
         if let Some(status) = watched.status().filter(is_accepted) {
@@ -270,7 +264,7 @@ async fn follow(watched: &mut Watched, update: &Update, options: &Options) -> an
         }
         let state = |status: &ClusterVersionStatus| match &watched.automatic {
             Some(version) => automatic_state(status, version, watched.is_going_back, &earlier),
-            None => rollout_state(status, watched.is_started_by_hand),
+            None => rollout_state(status, watched.is_started_by_hand, watched.is_going_back),
         };
         let (limit, complaint) = match watched.status().map_or(RolloutState::Waiting(SILENCE.into()), state) {
             RolloutState::Ended(result) => return Ok(result),

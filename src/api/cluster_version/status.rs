@@ -265,6 +265,13 @@ impl ClusterVersionStatus {
         self.conditions.iter().find(|condition| condition.type_ == kind.as_str())
     }
 
+    /// Whether the spec asks for the release that is held, with values or patches that wait for a window.
+    pub fn has_waiting_values(&self) -> bool {
+        self.next.as_ref().zip(self.desired.as_ref()).is_some_and(|(next, held)| {
+            !next.automatic && (next.version == held.version || held.image.as_deref() == Some(&next.version))
+        })
+    }
+
     pub fn is_true(&self, kind: ConditionType) -> bool {
         self.condition(kind).is_some_and(|condition| condition.status == "True")
     }

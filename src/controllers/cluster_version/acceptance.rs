@@ -3,6 +3,7 @@
 pub mod dry_run;
 pub mod fetch;
 pub mod given_up;
+pub mod held_back;
 pub mod machine;
 mod obstacles;
 pub mod preflight;
@@ -24,7 +25,8 @@ use super::{
     cache::Informer,
     context::Context,
     inventory::{
-        Findings, Inventory, Origin, Progress, Release, restarts, source_copy, source_copy::SourceCopy,
+        Findings, Inventory, Origin, Progress, Release, Shaping, restarts, source_copy,
+        source_copy::SourceCopy,
     },
     prune::{Pruned, Pruner},
     validation,
@@ -57,7 +59,7 @@ pub struct NewRelease {
 }
 
 pub enum Checked {
-    Current(Origin),
+    Current(Origin, Arc<Shaping>),
     Accepted {
         candidate: Box<Release>,
         findings: Box<Findings>,
@@ -68,8 +70,18 @@ pub enum Checked {
     },
 }
 
-pub async fn check(context: Arc<Context>, request: UpdateRequest) -> Result<Checked, Rejection> {
-    let Some(held) = given_up::redirect(&request)? else { return examine(context, request).await };
+/// `may_start` says that a window is open for the request.
+pub async fn check(
+    context: Arc<Context>,
+    request: UpdateRequest,
+    may_start: bool,
+) -> Result<Checked, Rejection> {
+    let Some(held) = given_up::redirect(&request)? else {
+        return match held_back::redirect(&request).filter(|_| !may_start) {
+            Some(as_running) => examine_rollback(context, as_running, request).await,
+            None => examine(context, request).await,
+        };
+    };
     match examine(context, held.request)
         .await
         .map_err(|rejection| given_up::blame_change(&request, rejection))?
@@ -78,13 +90,32 @@ pub async fn check(context: Arc<Context>, request: UpdateRequest) -> Result<Chec
             findings.in_place_of = Some(held.in_place_of);
             Ok(Checked::Accepted { candidate, findings, informers, remarks })
         }
-        Checked::Current(_) => Err(given_up::rejection(&held.in_place_of)),
+        Checked::Current(..) => Err(given_up::rejection(&held.in_place_of)),
     }
+}
+
+/// The way back must work, so a version that cannot run with the values that are running gets the spec's.
+async fn examine_rollback(
+    context: Arc<Context>,
+    as_running: UpdateRequest,
+    as_asked: UpdateRequest,
+) -> Result<Checked, Rejection> {
+    let mut checked = Box::pin(examine(context.clone(), as_running)).await;
+    match &mut checked {
+        Ok(Checked::Accepted { findings, .. }) => findings.leaves_values_waiting = true,
+        Err(Rejection {
+            reason: RejectionReason::LoadPayload | RejectionReason::PreflightFailed, ..
+        }) => {
+            return Box::pin(examine(context, as_asked)).await;
+        }
+        _ => {}
+    }
+    checked
 }
 
 async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checked, Rejection> {
     let new = match load(&context, &request).await? {
-        Loaded::Current(origin) => return Ok(Checked::Current(origin)),
+        Loaded::Current(origin) => return Ok(Checked::Current(origin, request.shaping().into())),
         Loaded::New(new) => *new,
     };
     let proposed = proposed(&request, &new.candidate);
@@ -105,6 +136,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     let NewRelease { candidate, skipped, waived_risks, .. } = new;
     let mut findings = std::mem::take(&mut report.findings);
     findings.waived.extend(waived_risks);
+    findings.shaping = Some(request.shaping().into());
     findings.auto_update_from = request.auto_update_from.clone();
     if request.has_lost_inventory() {
         findings.strays = strays::find(&context, &request.name).await;

@@ -9,6 +9,7 @@ mod migration;
 mod progress;
 pub mod restarts;
 pub mod retained;
+mod shaping;
 pub mod source_copy;
 pub mod store;
 
@@ -22,6 +23,7 @@ use jiff::Timestamp;
 pub use progress::{Origin, Phase, Progress, Rollback, Run, Soaking};
 use retained::Retained;
 use serde::{Deserialize, Serialize};
+pub use shaping::Shaping;
 
 use crate::{
     api::{
@@ -61,6 +63,21 @@ pub struct Contents {
     /// The objects that were there before the release took them. `None` if that was not recorded.
     #[serde(default)]
     adopted: Option<BTreeSet<ObjectId>>,
+    /// What shaped the target and the fallback, each with the digest that its origin has.
+    #[serde(default)]
+    shapings: Vec<(Digest, Arc<Shaping>)>,
+}
+
+impl Contents {
+    /// Lists the new one, if it shaped a release of this origin, and drops those that shaped neither that nor the fallback.
+    fn note_shaping(&mut self, origin: &Origin, new: Option<Arc<Shaping>>) {
+        if let Some((digest, new)) = origin.shaping.zip(new) {
+            self.shapings.retain(|(known, _)| *known != digest);
+            self.shapings.push((digest, new));
+        }
+        let needed = [origin.shaping, self.fallback.as_ref().and_then(|last| last.origin.shaping)];
+        self.shapings.retain(|(digest, _)| needed.contains(&Some(*digest)));
+    }
 }
 
 /// A release that passed every check.
@@ -134,6 +151,9 @@ pub struct Findings {
     /// See `Progress::in_place_of`.
     pub in_place_of: Option<Rollback>,
     pub auto_update_from: Option<Update>,
+    pub shaping: Option<Arc<Shaping>>,
+    /// The spec has other values or patches, which are yet to be checked.
+    pub leaves_values_waiting: bool,
 }
 
 impl Inventory {
@@ -162,7 +182,9 @@ impl Inventory {
         let desired = previous.map(Self::desired).unwrap_or_default();
         let last = before_rollout::LastCompleted::of(fallback.as_ref());
         let target = last.allow_undoing_replacements(manifests, &desired, history, going_back);
-        let mut contents = Contents { target, fallback, ..Contents::default() };
+        let shapings = previous.map(|previous| previous.contents.shapings.clone()).unwrap_or_default();
+        let mut contents = Contents { target, fallback, shapings, ..Contents::default() };
+        contents.note_shaping(&origin, findings.shaping.clone());
         let digests: HashMap<ObjectId, Digest> =
             contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
         let held = desired.iter().filter(|(_, held)| held.manifest.intent != Intent::Delete);
@@ -227,6 +249,9 @@ impl Inventory {
             completed_sources: previous
                 .map(|previous| previous.completed_sources.clone())
                 .unwrap_or_default(),
+            completed_shapings: previous
+                .map(|previous| previous.completed_shapings.clone())
+                .unwrap_or_default(),
             forced_generation: None,
             forced_request: None,
             forced: false,
@@ -282,6 +307,22 @@ impl Inventory {
             health_checks: self.progress.health_checks.clone(),
             kube_version: self.progress.kube_version.clone(),
         })
+    }
+
+    /// What shaped the accepted release. `None` if that was not recorded.
+    pub fn shaping(&self) -> Option<&Shaping> {
+        let mut known = self.contents.shapings.iter();
+        known.find(|(digest, _)| Some(*digest) == self.progress.origin.shaping).map(|(_, shaping)| &**shaping)
+    }
+
+    /// Records what shaped the accepted release, unless that is known. Returns whether it was news.
+    pub fn record_shaping(&mut self, shaping: Arc<Shaping>) -> bool {
+        let is_news = self.shaping().is_none();
+        if is_news {
+            Arc::make_mut(&mut self.contents).note_shaping(&self.progress.origin, Some(shaping));
+            self.progress.amendments += 1;
+        }
+        is_news
     }
 
     /// Whether this is the accepted release, with the same values, and its manifests are lost.
@@ -368,7 +409,9 @@ impl Inventory {
 
     pub fn new(progress: Progress, mut contents: Contents) -> Self {
         if progress.phase == Phase::Completed {
-            contents = Contents { target: contents.target, adopted: contents.adopted, ..Contents::default() };
+            let Contents { target, adopted, shapings, .. } = contents;
+            contents = Contents { target, adopted, shapings, ..Contents::default() };
+            contents.note_shaping(&progress.origin, None);
         }
         Self { progress, contents: Arc::new(contents) }
     }
@@ -463,14 +506,16 @@ impl Inventory {
             Progress { phase: Phase::Completed, since: now, retained, ..self.progress.clone() };
         progress.runs.retain(|id, _| jobs.contains(id));
         (progress.unhealthy_before, progress.had_pods, progress.unfinished_hooks) = Default::default();
-        let sources = &mut progress.completed_sources;
-        sources.retain(|(version, _)| *version != progress.version);
-        sources.push((progress.version.clone(), progress.source));
-        sources.drain(..sources.len().saturating_sub(COMPLETED_SOURCES));
-        Self::new(
-            progress,
-            Contents { target, adopted: self.contents.adopted.clone(), ..Contents::default() },
-        )
+        for (completed, digest) in [
+            (&mut progress.completed_sources, Some(progress.source)),
+            (&mut progress.completed_shapings, progress.origin.shaping),
+        ] {
+            completed.retain(|(version, _)| *version != progress.version);
+            completed.extend(digest.map(|digest| (progress.version.clone(), digest)));
+            completed.drain(..completed.len().saturating_sub(COMPLETED_SOURCES));
+        }
+        let (adopted, shapings) = (self.contents.adopted.clone(), self.contents.shapings.clone());
+        Self::new(progress, Contents { target, adopted, shapings, ..Contents::default() })
     }
 }
 

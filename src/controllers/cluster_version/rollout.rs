@@ -7,6 +7,7 @@ mod soak;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,7 +15,7 @@ use jiff::Timestamp;
 
 use super::{
     acceptance::{is_trusted, request},
-    inventory::{Findings, Inventory, Origin, Phase, Progress, Release, retained::Retained},
+    inventory::{Findings, Inventory, Origin, Phase, Progress, Release, Shaping, retained::Retained},
     soak::Checks,
     status::report,
     sync::{Unstored, blocker::BlockerReason, blockers::Blocked},
@@ -70,6 +71,7 @@ pub enum Event<'a> {
 
 pub struct Confirmation {
     pub origin: Origin,
+    pub shaping: Arc<Shaping>,
     pub auto_update_from: Option<Update>,
     pub is_started_by_hand: bool,
 }
@@ -230,7 +232,7 @@ impl Rollout<'_> {
 
     /// Stores what is new about the request, if anything is.
     fn confirm(&self, mut inventory: Inventory, confirmation: Confirmation) -> Option<Effect> {
-        let Confirmation { origin, auto_update_from, is_started_by_hand } = confirmation;
+        let Confirmation { origin, shaping, auto_update_from, is_started_by_hand } = confirmation;
         let (progress, forced) = (&mut inventory.progress, self.is_forced());
         progress.forced |= forced;
         let event = forced.then(|| report::force(&progress.version));
@@ -248,7 +250,7 @@ impl Rollout<'_> {
             || is_forced_anew
             || (&progress.origin, &progress.auto_update_from) != (&origin, &auto_update_from);
         (progress.origin, progress.auto_update_from) = (origin, auto_update_from);
-        is_news.then(|| store(inventory, Cause::Requested, event))
+        (inventory.record_shaping(shaping) || is_news).then(|| store(inventory, Cause::Requested, event))
     }
 
     fn complete(&self, inventory: &Inventory, retained: Retained) -> Option<Effect> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::world::World,
-    objects::With,
+    objects::{Objects, With, namespace},
     support::{
         api::{collection, path},
         eventually,
@@ -43,9 +43,59 @@ fn a_request_waits_and_the_release_stays_ready_but_an_install_repair_and_a_rollb
         json!([{"kind": "ConfigMap", "namespace": w.ns, "name": "map", "patch": {"data": {"site": "a"}}}]);
     release.set(json!({"overrides": patch})).refused(&["WaitingForWindow"]).ready();
     w.says("rollback", 0, &["Cluster version is 1.0.0"]);
+    assert_eq!(w.api.get(&map(""))["data"], json!({"v": "1.0.0"}));
     release.request("9.0.0").refused(&["RetrievePayload"]).reaches("Ready", "False", &[]);
     let report: Value = serde_json::from_str(&w.says("upgrade --to 1.2.0 --now -o json", 0, &[])).unwrap();
     assert_eq!(json!([report["succeeded"], report["status"]["desired"]["version"]]), json!([true, "1.2.0"]));
+}
+
+#[test]
+fn a_rollback_keeps_the_values_that_run_and_those_that_wait_go_on_waiting() {
+    let mut w = World::new();
+    let source = |text: &str| {
+        Objects { ns: "mainstay-system".into() }.config_map(&format!("values-{}", w.ns), json!({"b": text}))
+    };
+    let (first, second, map) = (source("running"), source("waiting"), w.marker("map"));
+    w.api.apply_as("setup", &namespace("mainstay-system"));
+    w.api.apply_as("setup", &first);
+    let release = w.release();
+    for version in ["1", "2", "3"] {
+        let filled = w.config_map("map", json!({"v": format!("{version} ${{a}} ${{b}}")}));
+        release.publish(version, &[&[&filled]]);
+        release.write(version, "release-metadata", "values: {a: '', b: ''}");
+    }
+    let slow = w.job("slow", "task").with(json!({"spec": {"suspend": true}}));
+    release.write("2", "1-slow.yaml", slow.annotated("mainstay.dev/wait-for", "Complete").to_string());
+    let sources = json!([{"configMapRef": {"name": first["metadata"]["name"]}}]);
+    let asking = |version: &str, a: &str| json!({"desiredUpdate": {"version": version}, "values": {"a": a}});
+    let unmanaged =
+        json!([{"group": "batch", "kind": "Job", "namespace": w.ns, "name": "slow", "unmanaged": true}]);
+    release.set(asking("1", "one").with(json!({"valuesFrom": sources, "overrides": unmanaged}))).ready();
+    release.set(asking("2", "two")).ready().set(asking("3", "three")).ready();
+    release.set(json!({"windows": closed(), "overrides": null})).ready();
+    release.set(json!({"values": {"a": "new"}})).refused(&["WaitingForWindow"]);
+    w.api.apply_as("setup", &second);
+
+    // The Job holds the rollback up, across a restart.
+    w.says("plan --to 2", 0, &["2 three running"]);
+    w.says("rollback --no-wait", 0, &[]);
+    eventually("it is on the way back", || w.api.get(&map)["data"]["v"].text().starts_with('2'));
+    assert_eq!(w.api.get(&map)["data"]["v"], "2 three running");
+    w.start(&[]);
+    let release = w.release();
+    release.set(json!({"overrides": unmanaged}));
+    w.says("rollback", 0, &["Cluster version is 2"]);
+    release.refused(&["WaitingForWindow"]).ready();
+    assert_eq!(w.api.get(&map)["data"]["v"], "2 three running");
+    w.says("upgrade --now", 0, &[]);
+    assert_eq!(w.api.get(&map)["data"]["v"], "2 new waiting");
+
+    // What a version ran with is part of the way back to it, as when a commit is reverted.
+    w.says("upgrade --to 3 --now", 0, &[]);
+    release.set(json!({"values": {"a": "newer"}}));
+    w.says("upgrade --to 3 --now", 0, &[]);
+    release.set(asking("2", "new")).reaches("ReleaseAccepted", "True", &[]).ready();
+    assert_eq!(w.api.get(&map)["data"]["v"], "2 new waiting");
 }
 
 #[test]

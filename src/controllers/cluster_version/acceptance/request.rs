@@ -11,8 +11,8 @@ use crate::{
         cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
         version::Version,
     },
-    controllers::cluster_version::inventory::{Inventory, Origin, history},
-    manifest::{overrides::Overrides, values::ExternalValues},
+    controllers::cluster_version::inventory::{Inventory, Origin, Shaping, history},
+    manifest::values::ExternalValues,
     util::digest::Digest,
 };
 
@@ -59,7 +59,7 @@ pub fn is_forced(update: &Update, generation: i64, inventory: Option<&Inventory>
 }
 
 /// The version of the earlier release that the request names, if it names one.
-fn known<'a>(update: &Update, history: &'a [HistoryEntry]) -> Option<&'a Version> {
+pub fn known<'a>(update: &Update, history: &'a [HistoryEntry]) -> Option<&'a Version> {
     let is_named = |entry: &&HistoryEntry| match &update.version {
         Some(version) => *version == entry.version,
         None => update.image == entry.image,
@@ -136,19 +136,11 @@ impl UpdateRequest {
 
     /// The origin of whatever this request finds, before an image is known.
     pub fn origin(&self) -> Origin {
-        let spec = &self.spec;
-        let selectors = json!([spec.capabilities, spec.profile, spec.feature_set, spec.feature_gates]);
-        let shaping = json!([selectors, spec.values, Overrides::new(&spec.overrides).patches()]).to_string();
-        let rewrites = spec.image_rewrites.iter().map(|rewrite| json!(rewrite).to_string());
-        let external = self.external_values.iter().map(|(key, value)| {
-            Digest::of([key.as_bytes(), &value.bytes, &[value.is_secret.into()]]).to_string()
-        });
-        Origin {
-            external: self.external_values.first_key_value().map(|_| Digest::of(external.clone())),
-            shaping: Some(Digest::of([shaping].into_iter().chain(rewrites).chain(external))),
-            requested: Some(digest(&spec.desired_update)),
-            ..Origin::default()
-        }
+        Origin { requested: Some(digest(&self.spec.desired_update)), ..self.shaping().origin() }
+    }
+
+    pub fn shaping(&self) -> Shaping {
+        Shaping::of(&self.spec, self.external_values.clone())
     }
 
     /// The accepted image, if the spec still names what it named then.

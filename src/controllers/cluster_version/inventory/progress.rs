@@ -28,6 +28,9 @@ pub struct Progress {
     /// The `source` of the most recently completed versions, oldest first.
     #[serde(default)]
     pub completed_sources: Vec<(Version, Digest)>,
+    /// The same for the `shaping` of their origins.
+    #[serde(default)]
+    pub completed_shapings: Vec<(Version, Digest)>,
     /// The generation of the spec, and the digest of its request, whose `force` has been used up.
     #[serde(default)]
     pub forced_generation: Option<i64>,

@@ -10,7 +10,7 @@ use crate::{
     api::version::Version,
     controllers::cluster_version::{
         acceptance::{
-            self, Checked,
+            self, Checked, held_back,
             machine::{self, Acceptance},
             rejection::{Rejection, RejectionReason},
             request::{self, UpdateRequest},
@@ -41,6 +41,9 @@ impl Reconciler {
 
     /// A check needs the inventory as it is stored, and the channel may have the image or know of a risk.
     pub(super) fn start_due_check(&mut self, now: Instant) {
+        if self.updater.has_unchecked_values && self.acceptance.verdict().is_some_and(Result::is_ok) {
+            self.check_anew();
+        }
         self.update_outlook();
         if self.updater.outlook.due == Some(Due::Request) {
             self.tell_acceptance(machine::Event::WindowOpened);
@@ -110,7 +113,7 @@ impl Reconciler {
     }
 
     fn start_check(&mut self, Request { update, auto_update_from }: Request) {
-        let mut spec = self.object.spec.clone();
+        let (may_start, mut spec) = (self.may_start(update.name()), self.object.spec.clone());
         spec.desired_update = update;
         let request = self.values.current().map(|external_values| UpdateRequest {
             name: self.reporter.name.clone(),
@@ -136,7 +139,7 @@ impl Reconciler {
                     soak::check_prometheus(&prometheus, context.settings.registry.ca_file.clone()).await;
                 answer.map_err(|why| RejectionReason::ClusterUnavailable.because(why))?;
             }
-            acceptance::check(context, request?).await
+            acceptance::check(context, request?, may_start).await
         });
     }
 
@@ -153,6 +156,7 @@ impl Reconciler {
         match (result, update) {
             (Ok(Checked::Accepted { candidate, findings, informers, remarks }), _) => {
                 (self.warm_informers, self.prune_task) = (informers, PruneTask::new());
+                self.updater.has_unchecked_values = findings.leaves_values_waiting;
                 self.tell_rollout(rollout::Event::Accepted {
                     release: candidate,
                     findings: &findings,
@@ -171,13 +175,14 @@ impl Reconciler {
                 self.updater.is_stale = true;
                 return self.settle_owners();
             }
-            (Ok(Checked::Current(origin)), None) => {
+            (Ok(Checked::Current(origin, shaping)), None) => {
                 self.tell_acceptance(machine::Event::Passed { remarks: String::new() });
                 let Request { update, auto_update_from } = self.request();
                 let by_hand =
                     auto_update::started_by_hand(self.object.annotations(), update.name(), Timestamp::now());
                 self.tell_rollout(rollout::Event::Confirmed(Confirmation {
                     origin,
+                    shaping,
                     auto_update_from,
                     is_started_by_hand: by_hand.is_some(),
                 }));
@@ -195,12 +200,19 @@ impl Reconciler {
     }
 
     fn must_wait(&self, candidate: &Release, update: Option<&Version>) -> bool {
+        let is_complete = self.phase() == Some(Phase::Completed);
+        let needs_window = match &self.inventory {
+            // Repair needs the manifests.
+            Some(held) if held.has_lost(candidate) => false,
+            Some(held) if held_back::would_join_rollback(&held.progress, candidate) => true,
+            _ => auto_update::needs_window(&candidate.version, &self.history, is_complete),
+        };
+        needs_window && !self.may_start(update.map_or(self.request().update.name(), |version| version))
+    }
+
+    /// Whether a window is open, or a person has let the release of this name start.
+    fn may_start(&self, name: &str) -> bool {
         let (request, offer, clock) = (self.request(), self.channel.follower.offer(), Timestamp::now());
-        let facts = self.facts(&request, &offer, clock);
-        let held = self.inventory.as_ref();
-        auto_update::needs_window(&candidate.version, &self.history, facts.is_complete)
-            // Only the manifests were lost, and repair needs them.
-            && held.is_none_or(|held| !held.has_lost(candidate))
-            && facts.start(update.map_or(request.update.name(), |version| version), clock) != Some(clock)
+        self.facts(&request, &offer, clock).start(name, clock) == Some(clock)
     }
 }

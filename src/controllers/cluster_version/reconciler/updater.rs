@@ -25,6 +25,8 @@ pub struct Updater {
     pub refusals: HashMap<Version, Refusal>,
     /// The update whose check is under way.
     pub checking: Option<Version>,
+    /// A rollback has passed without the spec's values, so the verdict is not yet the spec's.
+    pub has_unchecked_values: bool,
     pub outlook: Outlook,
     /// Something that the outlook depends on has changed. Most events change nothing of it.
     pub is_stale: bool,
@@ -33,7 +35,14 @@ pub struct Updater {
 impl Updater {
     pub fn of(spec: &ClusterVersionSpec) -> Self {
         let (refusals, checking, outlook) = Default::default();
-        Self { windows: Windows::parse(&spec.windows).ok(), refusals, checking, outlook, is_stale: true }
+        Self {
+            windows: Windows::parse(&spec.windows).ok(),
+            refusals,
+            checking,
+            outlook,
+            has_unchecked_values: false,
+            is_stale: true,
+        }
     }
 
     pub fn is_outdated(&self, clock: Timestamp) -> bool {

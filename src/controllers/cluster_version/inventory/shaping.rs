@@ -1,0 +1,128 @@
+//! All that shapes a release's manifests for one cluster, besides its files.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Origin;
+use crate::{
+    api::cluster_version::{Capabilities, ClusterVersionSpec, ImageRewrite, Override},
+    manifest::{
+        overrides::{Overrides, named},
+        values::ExternalValues,
+    },
+    util::digest::Digest,
+};
+
+/// It may hold secret values, so it is stored only beside the manifests.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shaping {
+    capabilities: Option<Capabilities>,
+    profile: Option<String>,
+    feature_set: Option<String>,
+    feature_gates: Vec<String>,
+    values: BTreeMap<String, Value>,
+    patches: Vec<Override>,
+    image_rewrites: Vec<ImageRewrite>,
+    pub external: Arc<ExternalValues>,
+}
+
+impl Shaping {
+    pub fn of(spec: &ClusterVersionSpec, external: Arc<ExternalValues>) -> Self {
+        Self {
+            capabilities: spec.capabilities.clone(),
+            profile: spec.profile.clone(),
+            feature_set: spec.feature_set.clone(),
+            feature_gates: spec.feature_gates.clone(),
+            values: spec.values.clone(),
+            patches: Overrides::new(&spec.overrides).patches(),
+            image_rewrites: spec.image_rewrites.clone(),
+            external,
+        }
+    }
+
+    /// Its part of a release's origin.
+    pub fn origin(&self) -> Origin {
+        let selectors = json!([self.capabilities, self.profile, self.feature_set, self.feature_gates]);
+        let stated = json!([selectors, self.values, self.patches]).to_string();
+        let rewrites = self.image_rewrites.iter().map(|rewrite| json!(rewrite).to_string());
+        let external = self.external.iter().map(|(key, value)| {
+            Digest::of([key.as_bytes(), &value.bytes, &[value.is_secret.into()]]).to_string()
+        });
+        Origin {
+            external: self.external.first_key_value().map(|_| Digest::of(external.clone())),
+            shaping: Some(Digest::of([stated].into_iter().chain(rewrites).chain(external))),
+            ..Origin::default()
+        }
+    }
+
+    /// The spec with this in place of its own. What is unmanaged, ignored or on hold stays as the spec says.
+    pub fn applied_to(&self, spec: &ClusterVersionSpec) -> ClusterVersionSpec {
+        let unpatched = |entry: &Override| Override {
+            patch: Default::default(),
+            json_patch: Vec::new(),
+            ..entry.clone()
+        };
+        let current = Overrides::new(&spec.overrides);
+        // The first entry for an object decides, so it must have both parts.
+        let patched =
+            self.patches.iter().map(|patched| match current.find(&named(patched, &patched.namespace)) {
+                Some((_, entry)) => Override {
+                    unmanaged: entry.unmanaged,
+                    ignore_fields: entry.ignore_fields.clone(),
+                    ..patched.clone()
+                },
+                None => patched.clone(),
+            });
+        let Self { capabilities, profile, feature_set, feature_gates, values, image_rewrites, .. } =
+            self.clone();
+        ClusterVersionSpec {
+            capabilities,
+            profile,
+            feature_set,
+            feature_gates,
+            values,
+            image_rewrites,
+            overrides: patched.chain(spec.overrides.iter().map(unpatched)).collect(),
+            ..spec.clone()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_shaping_replaces_the_specs_own_and_nothing_else() {
+        let spec = |mut spec: Value| -> ClusterVersionSpec {
+            spec["desiredUpdate"] = json!({"version": "1"});
+            serde_json::from_value(spec).unwrap()
+        };
+        let running = spec(json!({
+            "values": {"a": 1},
+            "profile": "old",
+            "overrides": [{"kind": "K", "name": "x", "patch": {"p": 1}}, {"kind": "K", "name": "y", "patch": {"p": 1}}],
+        }));
+        let waiting = spec(json!({
+            "values": {"b": 2},
+            "featureGates": ["New"],
+            "imageRewrites": [{"from": "a", "to": "b"}],
+            "autoRollback": true,
+            "overrides": [
+                {"kind": "K", "name": "z", "patch": {"p": 2}, "unmanaged": true},
+                {"kind": "K", "name": "y", "patch": {"p": 2}, "ignoreFields": ["/f"]},
+            ],
+        }));
+        let shaping = Shaping::of(&running, Arc::default());
+        let stored: Shaping = serde_json::from_value(json!(shaping)).unwrap();
+        let merged = stored.applied_to(&waiting);
+        assert_eq!(Shaping::of(&merged, Arc::default()).origin().shaping, shaping.origin().shaping);
+        let (overrides, id) =
+            (Overrides::new(&merged.overrides), |index: usize| named(&waiting.overrides[index], ""));
+        assert!(merged.auto_rollback && overrides.is_unmanaged(&id(0)));
+        assert_eq!(overrides.ignored_fields(&id(1)), ["/f"]);
+    }
+}
