@@ -247,6 +247,13 @@ async fn foresee(
     );
     plan.warnings.extend(for_held.as_ref().map(|_| rolled_back));
     let request = for_held.as_ref().map_or(request, |held| &held.request);
+    let now = jiff::Timestamp::now();
+    let start = Windows::parse(&request.spec.windows).ok().and_then(|windows| windows.opens(now));
+    let as_running =
+        acceptance::held_back::redirect(request).filter(|_| start != Some(now) && for_held.is_none());
+    let waiting = "the rollback keeps the running values and patches, and the spec's wait for a window";
+    plan.warnings.extend(as_running.as_ref().map(|_| waiting.into()));
+    let request = as_running.as_ref().unwrap_or(request);
     context.discovery.refresh().await?;
     let held = request.inventory.as_ref();
     let is_accepted = request.draft.is_none()
@@ -312,8 +319,6 @@ async fn foresee(
     let Some(new) = new else { return Ok(()) };
     let is_complete = held.is_some_and(|held| held.progress.phase == Phase::Completed);
     if auto_update::needs_window(&new.candidate.version, &request.history, is_complete) {
-        let now = jiff::Timestamp::now();
-        let start = Windows::parse(&request.spec.windows).ok().and_then(|windows| windows.opens(now));
         let when = start.map_or("none will open".into(), |start| format!("the next opens at {start}"));
         plan.warnings.extend((start != Some(now)).then(|| format!("it would wait for a window, and {when}")));
     }
