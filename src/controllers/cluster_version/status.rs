@@ -74,6 +74,9 @@ pub fn derive(
             finding(false, &accepted.reason, &accepted.message)
         }
         (Some(_), ..) => finding(false, "ReleaseRefused", &accepted.message),
+        _ if situation.waits_without_manifests() => {
+            finding(false, "InventoryLost", format!("Nothing is repaired meanwhile. {}", accepted.message))
+        }
         (_, Finding { status: Some(true), reason, message }, _) => finding(false, reason, message),
         _ if !situation.is_complete() => finding(false, &progressing.reason, &progressing.message),
         (.., Some((_, blocker))) => finding(false, blocker.reason.as_str(), situation.blocking()),
@@ -186,6 +189,10 @@ impl Situation<'_> {
         }
         let dropped = dropped.into_iter().map(|(id, retention)| (id, &retention.reason));
         self.left.iter().chain(dropped).take(LISTED).map(|(id, reason)| format!("{id}: {reason}")).collect()
+    }
+
+    fn waits_without_manifests(&self) -> bool {
+        self.verdict.is_err() && self.inventory.is_some_and(|inventory| inventory.contents.target.is_empty())
     }
 
     fn is_complete(&self) -> bool {

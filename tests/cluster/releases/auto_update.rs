@@ -84,7 +84,10 @@ fn a_cluster_version_that_is_created_again_never_goes_back_to_where_it_began() {
 
     w.api.delete(&release.object);
     eventually("the manifests have gone with it", || stored(&w) <= 1);
-    release.set(spec.clone()).ready();
+    let patch =
+        json!([{"kind": "ConfigMap", "namespace": w.ns, "name": "map", "patch": {"data": {"site": "a"}}}]);
+    release.set(spec.with(json!({"overrides": patch}))).reaches("Ready", "False", &["InventoryLost"]);
+    release.set(json!({"overrides": null})).ready();
     assert_eq!((version(&w), release.history()), (json!("1.1.0"), history));
     release.has_next(&["1.2.0", "RolledBack"]).reaches("ReleaseAccepted", "True", &[]);
     w.recreates(&w.marker("map"));
