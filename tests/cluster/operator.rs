@@ -7,4 +7,5 @@ pub mod failover;
 pub mod guide;
 pub mod monitoring;
 pub mod outages;
+pub mod self_upgrade;
 pub mod soak;

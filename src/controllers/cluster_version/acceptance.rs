@@ -10,6 +10,7 @@ pub mod preflight;
 mod prune_limit;
 pub mod rejection;
 pub mod request;
+mod self_upgrade;
 mod strays;
 mod unknown_version;
 pub mod versions;
@@ -171,7 +172,7 @@ pub async fn check_consequences(
 ) -> Result<(), Rejection> {
     obstacles::check(context, request, proposed, report).await;
     unknown_version::check(context, request, report).await;
-    Ok(())
+    Ok(self_upgrade::check(context, request, proposed, report).await?)
 }
 
 /// The copy only spares a later fetch, so a failure refuses nothing.

@@ -33,7 +33,7 @@ impl World {
     }
 
     #[track_caller]
-    fn helm_in(&self, namespace: &str, command: &str, values: Value) -> String {
+    pub fn helm_in(&self, namespace: &str, command: &str, values: Value) -> String {
         let _ = std::os::unix::fs::symlink(
             concat!(env!("CARGO_MANIFEST_DIR"), "/charts/mainstay"),
             self.scratch.path.join(".chart"),
