@@ -24,7 +24,17 @@ pub struct Trouble {
     pub needs_restart: bool,
 }
 
+#[derive(Clone)]
 pub struct Part(Arc<Readiness>, usize);
+
+/// Keeps the operator unready until it is dropped.
+pub struct Pending(pub Part);
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.0.done();
+    }
+}
 
 impl Readiness {
     pub fn part(self: &Arc<Self>, waiting_for: &str) -> Part {
@@ -65,6 +75,12 @@ impl Part {
             tracing::warn!("{why}");
             *known = why;
         }
+    }
+
+    /// One more thing to wait for, unless this part has been ready already.
+    pub fn and(&self, waiting_for: &str) -> Option<Pending> {
+        let is_waiting = self.0.waiting.lock().get(self.1).is_some_and(Option::is_some);
+        is_waiting.then(|| Pending(self.0.part(waiting_for)))
     }
 
     pub fn done(&self) {

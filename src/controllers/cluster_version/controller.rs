@@ -50,6 +50,7 @@ struct Controller {
     channels: channel::Settings,
     events: Events,
     metrics: Arc<Metrics>,
+    readiness: Part,
     role: Role,
     running: HashMap<Arc<str>, Running>,
     tasks: JoinSet<()>,
@@ -73,12 +74,13 @@ pub async fn run(
             channels,
             events: events.clone(),
             metrics: metrics.clone(),
+            readiness: readiness.clone(),
             role,
             running: HashMap::new(),
             tasks: JoinSet::new(),
         };
         tokio::select! {
-            crash = controller.serve(&readiness), if role != Role::Undecided => return crash,
+            crash = controller.serve(), if role != Role::Undecided => return crash,
             _ = changes.changed() => {}
         }
         controller.tasks.shutdown().await;
@@ -88,7 +90,7 @@ pub async fn run(
 }
 
 impl Controller {
-    async fn serve(&mut self, readiness: &Part) -> JoinError {
+    async fn serve(&mut self) -> JoinError {
         let (sender, mut changes) = mpsc::unbounded_channel();
         let report = move |change: Change<Parsed>| drop(sender.send(change));
         let resource = Resource::of::<ClusterVersion>();
@@ -100,11 +102,11 @@ impl Controller {
                 Some(change) = changes.recv() => match change {
                     Change::Listed(objects) => {
                         self.replace_all(objects);
-                        readiness.done();
+                        self.readiness.done();
                     }
                     Change::Applied(id, object) => self.update(&id, object),
                     Change::Deleted(id, _) => self.stop(id.name()),
-                    Change::Failed(error) => readiness.stuck(error.about_listing("ClusterVersion")),
+                    Change::Failed(error) => self.readiness.stuck(error.about_listing("ClusterVersion")),
                 },
             }
         }
@@ -165,7 +167,8 @@ impl Controller {
                     .instrument(span),
             )
         } else {
-            self.tasks.spawn(standby::follow(context, name.clone(), receiver).instrument(span))
+            let unread = self.readiness.and("reading the inventories");
+            self.tasks.spawn(standby::follow(context, name.clone(), receiver, unread).instrument(span))
         };
         self.running.insert(name, Running { object, task });
     }

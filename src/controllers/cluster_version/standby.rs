@@ -8,11 +8,19 @@ use kube::Resource;
 use tokio::sync::watch;
 
 use super::{context::Context, inventory::store::Store};
-use crate::{api::cluster_version::ClusterVersion, manifest::overrides::Overrides};
+use crate::{
+    api::cluster_version::ClusterVersion, manifest::overrides::Overrides, telemetry::probes::Pending,
+};
 
 const RETRY: Duration = Duration::from_secs(5);
 
-pub async fn follow(context: Arc<Context>, name: Arc<str>, mut object: watch::Receiver<Arc<ClusterVersion>>) {
+/// A replica that cannot read the inventory could not take over, so it must not get ready and replace one that can.
+pub async fn follow(
+    context: Arc<Context>,
+    name: Arc<str>,
+    mut object: watch::Receiver<Arc<ClusterVersion>>,
+    mut unread: Option<Pending>,
+) {
     let subscription = context.cache.subscribe();
     let mut store = Store::new(context.clone(), object.borrow().owner_ref(&()).unwrap_or_default());
     let mut read = None;
@@ -22,13 +30,18 @@ pub async fn follow(context: Arc<Context>, name: Arc<str>, mut object: watch::Re
         let state =
             Some((latest.metadata.generation, store.fingerprint(), overrides.describe_holds().count()));
         if state != read {
-            let Ok(loaded) = store.load().await else {
-                tokio::time::sleep(RETRY).await;
-                continue;
+            let loaded = match store.load().await {
+                Ok(loaded) => loaded,
+                Err(error) => {
+                    let why = format!("cannot read the inventory of ClusterVersion {name}: {error}");
+                    unread.iter().for_each(|pending| pending.0.stuck(why.clone()));
+                    tokio::time::sleep(RETRY).await;
+                    continue;
+                }
             };
             let target = loaded.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
             context.owners.settle(&name, overrides.managed(target));
-            read = state;
+            (read, unread) = (state, None);
         }
         tokio::select! {
             _ = subscription.next() => {}

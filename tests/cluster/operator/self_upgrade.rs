@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::{cluster::world::World, objects::With, support::eventually};
+use crate::{
+    cluster::world::World,
+    objects::{Objects, With},
+    support::{eventually, operator::Operator},
+};
 
 #[test]
 fn a_release_that_no_mainstay_could_take_back_is_refused() {
@@ -46,4 +50,22 @@ fn a_release_that_no_mainstay_could_take_back_is_refused() {
 
     w.kill();
     w.kubectl(&format!("delete clusterroles,clusterrolebindings -l mainstay.dev/release={}", w.ns));
+}
+
+#[test]
+fn a_standby_that_cannot_read_an_inventory_is_not_ready() {
+    let w = World::new();
+    eventually("the first replica leads", || w.operator().leads());
+    let head = Objects { ns: "mainstay-system".into() }.secret(&format!("inventory-{}", w.ns), json!({}));
+    w.api.create_as("mainstay", &head.annotated("mainstay.dev/format", "2"));
+    w.release().request("1");
+    let kubeconfig = w.plane().operator_kubeconfig(w.plane().port);
+    let standby = Operator::launch(&kubeconfig, &w.scratch.path, w.scratch.path.join(".standby"), &[]);
+    eventually("it says why", || {
+        let (code, why) = standby.http("/readyz");
+        assert_eq!(code, 503);
+        why.contains("needs a newer mainstay")
+    });
+    w.api.delete(&w.release().object);
+    standby.ready();
 }
