@@ -149,8 +149,9 @@ fn what_was_rolled_back_by_hand_or_by_itself_is_not_tried_again() {
 #[test]
 fn an_update_passes_every_check_and_a_refused_one_leaves_the_release_ready() {
     let registry = Registry::crane();
-    let w = World::with_flags(&[&registry.flag]);
+    let w = World::with_flags(&[&registry.flag, OFTEN]);
     let (key, release, map) = (w.key_pair("team"), w.release(), w.marker("map"));
+    w.release_named("drafts").write("1.1.0", "release-metadata", "version: 1.1.0");
     let images = [("1.0.0", &[&map, &w.deployment("app")][..]), ("1.1.0", &[&map])]
         .map(|(version, objects)| registry.push(&w, version, objects));
     w.sign(&images[0], "team", false);
@@ -175,6 +176,14 @@ fn an_update_passes_every_check_and_a_refused_one_leaves_the_release_ready() {
     let entry = &status["history"][0];
     assert_eq!(json!([entry["verified"], entry["forced"], entry["waived"]]), json!([true, null, ["Prune"]]));
     assert_eq!(w.api.get(&release.object)["spec"]["desiredUpdate"]["version"], "1.0.0");
+
+    // The graph calls an old signed release new.
+    let old = registry.push(&w, "0.9.0", &[&w.config_map("map", json!({"v": "old"}))]);
+    w.sign(&old, "team", false);
+    upstream.graph.lock().append(&["nodes"], json!({"version": "1.2.0", "payload": old}));
+    upstream.graph.lock().append(&["edges"], json!([1, 2]));
+    release.has_next(&["1.2.0", "Refused", "only the channel says"]).holds("1.1.0");
+    w.says("upgrade --to-latest", 1, &["only the channel says"]);
 }
 
 #[test]

@@ -107,6 +107,9 @@ pub async fn load(
                 .because(format!("{speaker} says that this is version {:?}", &**declared)));
         }
     }
+    if origin.signer.is_some() && release.metadata.version.is_none() && pushed_as.is_none() {
+        request.check_unstated_version(&version, origin.image.as_deref().unwrap_or_default())?;
+    }
     Ok(Fetched { release, version, origin, copy })
 }
 

@@ -119,6 +119,19 @@ impl UpdateRequest {
         }
     }
 
+    /// For a signed image that states no version. The graph is not signed, so its word could make an old release new.
+    pub fn check_unstated_version(&self, version: &Version, image: &str) -> Result<(), Rejection> {
+        let is_offered = self.auto_update_from.is_some()
+            || self.updates.releases().any(|release| release.version == *version && release.image.is_some());
+        if !is_offered || self.versions_of(image).any(|earlier| earlier == version) {
+            return Ok(());
+        }
+        self.unless_forced(format_args!(
+            "only the channel says that this is {version}, and no signature covers that; publish it with a version \
+             in release-metadata or `release push --version`"
+        ))
+    }
+
     pub fn unless_forced(&self, message: impl std::fmt::Display) -> Result<(), Rejection> {
         let advice = "set spec.desiredUpdate.force, anew if it is set, to apply it all the same";
         if self.is_forced() {
