@@ -15,10 +15,10 @@ use super::output::Output;
 use crate::{
     api::version::Version,
     source::channel::{
-        document::{Edit, Outcome},
+        document::{Document, Edit, Outcome},
         node::Node,
     },
-    util::text::printable,
+    util::text::{printable, some_of},
 };
 
 /// Status has room for it.
@@ -64,6 +64,7 @@ struct Report {
     changed: bool,
     /// Empty unless it was refused.
     problems: Vec<String>,
+    warnings: Vec<String>,
     /// The version as the graph has it now.
     release: Option<Entry>,
     /// Those of `--healthy-on`.
@@ -96,6 +97,7 @@ impl Command {
             lines.iter().map(|line| format!("{prefix}{}\n", printable(line))).collect()
         };
         output.print(&report, |report| Ok(lines(&report.remarks, "")))?;
+        std::io::stderr().write_all(lines(&report.warnings, "warning: ").as_bytes())?;
         std::io::stderr().write_all(lines(&report.problems, "Refused: ").as_bytes())?;
         Ok(if report.problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
@@ -108,6 +110,10 @@ impl Subject {
 
     /// `remark` is given the version as it is afterwards, and whether that is new.
     async fn edit(&self, edit: Edit, remark: impl FnOnce(&Entry, bool) -> String) -> anyhow::Result<Report> {
+        let channel = match &edit {
+            Edit::Promote { channel, .. } => Some(channel.clone()),
+            _ => None,
+        };
         let (document, outcome) = self.graph.edit(edit).await?;
         let release = document.node(&self.version).map(|node| Entry::of(&document, node));
         let changed = outcome == Outcome::Changed;
@@ -115,7 +121,31 @@ impl Subject {
             Outcome::Refused(why) => (vec![why], Vec::new()),
             _ => (Vec::new(), release.as_ref().map(|entry| remark(entry, changed)).into_iter().collect()),
         };
-        Ok(Report { changed, problems, release, clusters: Vec::new(), remarks })
+        let warning =
+            channel.filter(|_| problems.is_empty()).and_then(|channel| self.out_of_reach(document, &channel));
+        Ok(Report {
+            changed,
+            problems,
+            warnings: warning.into_iter().collect(),
+            release,
+            clusters: Vec::new(),
+            remarks,
+        })
+    }
+
+    /// Says which clusters of the channel will never be offered the version.
+    fn out_of_reach(&self, document: Document, channel: &str) -> Option<String> {
+        let version = &self.version;
+        let sources = match &document.sources(version)[..] {
+            [] => "no version of the graph leads to it".into(),
+            sources => format!("it follows only {}", some_of(sources, 5, ", ")),
+        };
+        let graph = document.into_graph().ok()?;
+        let stranded = Some(graph.stranded(channel, version)).filter(|stranded| !stranded.is_empty())?;
+        Some(format!(
+            "clusters of {channel} on {} cannot reach {version}: {sources}",
+            some_of(stranded, 5, ", ")
+        ))
     }
 
     async fn block(&self, reason: Option<String>) -> anyhow::Result<Report> {

@@ -168,6 +168,33 @@ impl Graph {
         Position { graph: self, channel, is_found: found.is_some(), current, safe, risky, blocked }
     }
 
+    /// The channel's lower versions from which no updates in it lead to this one, newest first.
+    pub fn stranded(&self, channel: &str, version: &Version) -> Vec<&Version> {
+        let numbers: HashMap<&Version, usize> =
+            self.nodes.iter().map(|node| &node.version).zip(0..).collect();
+        let risky = self.groups().iter().flat_map(|group| &group.edges);
+        let risky = risky.filter_map(|edge| Some([*numbers.get(&edge.from)?, *numbers.get(&edge.to)?]));
+        let mut sources = vec![Vec::new(); self.nodes.len()];
+        for [from, to] in self.edges.iter().flatten().copied().chain(risky) {
+            if self.nodes[to].is_in(channel) && self.nodes[to].blocked().is_none() {
+                sources[to].push(from);
+            }
+        }
+        let mut queue: Vec<usize> = numbers.get(version).copied().into_iter().collect();
+        let mut leading = HashSet::new();
+        while let Some(node) = queue.pop() {
+            queue.extend(sources[node].iter().filter(|source| leading.insert(**source)));
+        }
+        let is_stranded = |index: &usize| {
+            let node = &self.nodes[*index];
+            node.is_in(channel)
+                && node.version.precedence(version) == Some(Ordering::Less)
+                && !leading.contains(index)
+        };
+        let stranded = self.newest_first((0..self.nodes.len()).filter(is_stranded));
+        stranded.into_iter().map(|index| &self.nodes[index].version).collect()
+    }
+
     fn newest_first(&self, nodes: impl IntoIterator<Item = usize>) -> Vec<usize> {
         let mut nodes: Vec<usize> = nodes.into_iter().collect();
         nodes.sort_by_cached_key(|node| Reverse((self.nodes[*node].version.semver(), *node)));

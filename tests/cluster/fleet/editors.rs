@@ -186,6 +186,25 @@ fn a_version_keeps_the_image_that_it_was_first_promoted_with() {
 }
 
 #[test]
+fn a_promotion_names_the_versions_of_the_channel_that_cannot_reach_it() {
+    let author = Author::of_file();
+    let warnings = |version: &str, channel: &str, previous: &str| {
+        author.scratch.write("any/release-metadata", format!("previous: [{previous}]"));
+        json_of(&mut author.channel(&format!("promote {version} --to {channel} --dir any")), 0)["warnings"]
+            .take()
+    };
+    assert_eq!(warnings("1.0.0", "stable", ""), json!([]));
+    assert_eq!(warnings("1.1.0", "dev", "1.0.0"), json!([]));
+    let warning = "clusters of stable on 1.0.0 cannot reach 1.2.0: it follows only 1.1.0";
+    assert_eq!(warnings("1.2.0", "stable", "1.1.0"), json!([warning]));
+    author.says("promote 1.2.0 --to stable", 0, &format!("warning: {warning}"));
+    assert_eq!(warnings("1.1.0", "stable", "1.0.0"), json!([]));
+    assert_eq!(warnings("1.2.0", "stable", "1.1.0"), json!([]));
+    author.says("block 1.1.0", 0, "Blocked");
+    author.says("promote 1.2.0 --to stable", 0, warning);
+}
+
+#[test]
 fn a_file_keeps_its_link_and_mode_and_bad_input_leaves_it_alone() {
     let mut author = Author::of_file();
     let file = author.scratch.write("served/graph.json", json!({"nodes": [], "owner": "ops"}).to_string());
