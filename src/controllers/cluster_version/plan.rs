@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::Value;
@@ -133,11 +133,15 @@ pub async fn plan(
     waive: Vec<String>,
 ) -> Result<Plan, Rejection> {
     let mut inventory = restore_all(&context, all, name).await?;
-    let status = all
-        .iter()
-        .find(|object| object.name_any() == name)
-        .and_then(|object| object.status.clone())
-        .unwrap_or_default();
+    let status = match all.iter().find(|object| object.name_any() == name) {
+        Some(live) => live.status.clone().unwrap_or_default(),
+        // A new ClusterVersion takes over an inventory of its name that has no owner.
+        None => {
+            let owner = OwnerReference { name: name.into(), ..OwnerReference::default() };
+            inventory = Store::new(context.clone(), owner).load().await?.inventory;
+            inventory.as_ref().map(|held| held.progress.status()).unwrap_or_default()
+        }
+    };
     let mut plan = Plan { cluster_version: name.into(), from: status.desired.clone(), ..Plan::default() };
     let not_upgradeable =
         status.condition(ConditionType::Upgradeable).filter(|condition| condition.status == "False");
@@ -318,7 +322,8 @@ async fn foresee(
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
     let is_complete = held.is_some_and(|held| held.progress.phase == Phase::Completed);
-    if auto_update::needs_window(&new.candidate.version, &request.history, is_complete) {
+    let is_regained = held.is_some_and(|held| held.has_lost(&new.candidate));
+    if auto_update::needs_window(&new.candidate.version, &request.history, is_complete) && !is_regained {
         let when = start.map_or("none will open".into(), |start| format!("the next opens at {start}"));
         plan.warnings.extend((start != Some(now)).then(|| format!("it would wait for a window, and {when}")));
     }

@@ -84,6 +84,8 @@ fn a_cluster_version_that_is_created_again_never_goes_back_to_where_it_began() {
 
     w.api.delete(&release.object);
     eventually("the manifests have gone with it", || stored(&w) <= 1);
+    let file = w.scratch.write("again.json", release.object.with(json!({"spec": spec})).to_string());
+    w.says(&format!("plan -f {}", file.display()), 0, &["1.1.0 -> 1.1.0"]);
     let patch =
         json!([{"kind": "ConfigMap", "namespace": w.ns, "name": "map", "patch": {"data": {"site": "a"}}}]);
     release.set(spec.with(json!({"overrides": patch}))).reaches("Ready", "False", &["InventoryLost"]);

@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
-use super::retained::Retained;
+use super::{history, retained::Retained};
 use crate::{
     api::{
-        cluster_version::{HealthCheck, HistoryEntry, HistoryState, ReleaseRef, Soak, Update},
+        cluster_version::{
+            ClusterVersionStatus, HealthCheck, HistoryEntry, HistoryState, ReleaseRef, Soak, Update,
+        },
         object_id::ObjectId,
         version::Version,
     },
@@ -207,6 +209,13 @@ impl Progress {
             image: self.origin.image.clone(),
             ..ReleaseRef::default()
         }
+    }
+
+    /// What it knows of the status of a ClusterVersion that is gone.
+    pub fn status(&self) -> ClusterVersionStatus {
+        let mut history = self.history.clone();
+        history::record(&mut history, self.history_entry());
+        ClusterVersionStatus { desired: Some(self.release()), history, ..ClusterVersionStatus::default() }
     }
 
     pub fn history_entry(&self) -> HistoryEntry {
