@@ -64,6 +64,8 @@ fn a_rollback_keeps_the_values_that_run_and_those_that_wait_go_on_waiting() {
         release.publish(version, &[&[&filled]]);
         release.write(version, "release-metadata", "values: {a: '', b: ''}");
     }
+    release.write("3", "1-extra.yaml", w.config_map("extra", json!({"three": ""})).to_string());
+    release.write("2", "1-extra.yaml", w.config_map("extra", json!({"two": ""})).to_string());
     let slow = w.job("slow", "task").with(json!({"spec": {"suspend": true}}));
     release.write("2", "1-slow.yaml", slow.annotated("mainstay.dev/wait-for", "Complete").to_string());
     let sources = json!([{"configMapRef": {"name": first["metadata"]["name"]}}]);
@@ -96,6 +98,14 @@ fn a_rollback_keeps_the_values_that_run_and_those_that_wait_go_on_waiting() {
     w.says("upgrade --to 3 --now", 0, &[]);
     release.set(asking("2", "new")).reaches("ReleaseAccepted", "True", &[]).ready();
     assert_eq!(w.api.get(&map)["data"]["v"], "2 new waiting");
+
+    // A running patch that does not fit the earlier version must not bar the way back.
+    let removal = json!([{"op": "remove", "path": "/data/three"}]);
+    let patch = json!({"kind": "ConfigMap", "namespace": w.ns, "name": "extra", "jsonPatch": removal});
+    release.set(json!({"overrides": [unmanaged[0], patch]}));
+    w.says("upgrade --to 3 --now", 0, &[]);
+    release.set(asking("2", "last").with(json!({"overrides": unmanaged}))).ready();
+    assert_eq!(w.api.get(&map)["data"]["v"], "2 last waiting");
 }
 
 #[test]
