@@ -28,10 +28,10 @@ pub struct Target {
     /// Move to the newest update that the channel recommends
     #[arg(long, conflicts_with_all = ["to", "to_image"])]
     to_latest: bool,
-    /// Waive the version checks, update risks and others' admission policies; never a signature, Prune or CRDSchema
+    /// Waive the version checks, update risks and others' admission policies; never a signature, Prune, CRDSchema or SelfUpgrade
     #[arg(long)]
     pub force: bool,
-    /// Waive a check for this version only: Prune, CRDSchema, or a risk of the channel by name
+    /// Waive a check for this version only: Prune, CRDSchema, SelfUpgrade, or a risk of the channel by name
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     pub waive: Vec<String>,
 }
