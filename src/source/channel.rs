@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-pub use upstream::Registries;
 use upstream::Upstream;
+pub use upstream::{Address, Registries};
 
 use super::prometheus;
 use crate::{
@@ -107,6 +107,12 @@ impl Follower {
 
     pub fn is_informed(&self) -> bool {
         self.offer.borrow().retrieved.reason != RETRIEVING
+    }
+
+    /// When it last heard from the upstream or failed to, and whether that gave it updates.
+    pub fn last_answer(&self) -> Option<(Instant, bool)> {
+        let offer = self.offer.borrow();
+        Some((offer.answered?, offer.retrieved.status == Some(true)))
     }
 
     pub fn offer(&self) -> Offer {

@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
-use super::retained::Retained;
+use super::{history, retained::Retained};
 use crate::{
     api::{
-        cluster_version::{HealthCheck, HistoryEntry, HistoryState, ReleaseRef, Update},
+        cluster_version::{
+            ClusterVersionStatus, HealthCheck, HistoryEntry, HistoryState, ReleaseRef, Soak, Update,
+        },
         object_id::ObjectId,
         version::Version,
     },
@@ -28,6 +30,9 @@ pub struct Progress {
     /// The `source` of the most recently completed versions, oldest first.
     #[serde(default)]
     pub completed_sources: Vec<(Version, Digest)>,
+    /// The same for the `shaping` of their origins.
+    #[serde(default)]
+    pub completed_shapings: Vec<(Version, Digest)>,
     /// The generation of the spec, and the digest of its request, whose `force` has been used up.
     #[serde(default)]
     pub forced_generation: Option<i64>,
@@ -123,8 +128,8 @@ pub struct Progress {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Soaking {
-    /// The digest of `spec.soak`. A new one starts it again.
-    pub terms: Option<Digest>,
+    /// `spec.soak` as it was at the start. A change starts it again.
+    pub spec: Option<Soak>,
     /// How often a gate has shut, and whether one is shut now.
     pub interruptions: u8,
     pub is_interrupted: bool,
@@ -133,7 +138,7 @@ pub struct Soaking {
 
 impl Soaking {
     fn is_unstarted(&self) -> bool {
-        self.terms.is_none()
+        self.spec.is_none()
     }
 }
 
@@ -204,6 +209,13 @@ impl Progress {
             image: self.origin.image.clone(),
             ..ReleaseRef::default()
         }
+    }
+
+    /// What it knows of the status of a ClusterVersion that is gone.
+    pub fn status(&self) -> ClusterVersionStatus {
+        let mut history = self.history.clone();
+        history::record(&mut history, self.history_entry());
+        ClusterVersionStatus { desired: Some(self.release()), history, ..ClusterVersionStatus::default() }
     }
 
     pub fn history_entry(&self) -> HistoryEntry {
