@@ -3,6 +3,8 @@
 //! kube's own stack cannot turn Nagle's algorithm off, which stalls the first request of each connection
 //! by 40 ms. It also drops a SOCKS proxy's password.
 
+use std::time::Duration;
+
 use http::Uri;
 use hyper::rt::{Read, Write};
 use hyper_util::{
@@ -19,6 +21,8 @@ use tower::{BoxError, Service, ServiceBuilder};
 /// Each connection keeps its buffer, which would otherwise grow to 400 KiB.
 const READ_BUFFER_BYTES: usize = 32 << 10;
 const IDLE_CONNECTIONS: usize = 64;
+/// A rollout opens dozens, and each keeps its buffers.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const SOCKS_PORT: u16 = 1080;
 
 pub fn transport(config: &Config) -> kube::Result<kube::Client> {
@@ -56,6 +60,7 @@ where
 {
     let http = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
         .pool_max_idle_per_host(IDLE_CONNECTIONS)
         .http1_max_buf_size(READ_BUFFER_BYTES)
         .build(config.rustls_https_connector_with_connector(connector)?);
