@@ -170,10 +170,13 @@ pub async fn plan(
     // Here `force` always counts as set anew; no stored generation is negative.
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let verdict = async {
+        let read = values_from::read(&context, &spec).await;
+        let values =
+            acceptance::held_back::values(read, &spec.desired_update, inventory.as_ref(), &status.history);
         let request = UpdateRequest {
             name: name.into(),
             generation: -1,
-            external_values: values_from::read(&context, &spec).await?,
+            external_values: values?,
             spec,
             auto_update_from,
             has_prometheus: true,

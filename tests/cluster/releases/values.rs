@@ -66,9 +66,14 @@ fn values_come_from_watched_sources_and_a_secret_one_is_never_shown() {
     eventually("the domain arrives", || w.api.get(&site)["data"]["domain"] == "b.example");
     assert_eq!(generation(&w, &web), 2);
 
+    let later = w.marker("later");
+    release.write("2", "release-metadata", METADATA).begin("2", &[&[&site, &key, &web, &later]]).ready();
     w.edit(&map, json!({"data": {"token": "hunter4"}}));
     release.refused(&["the key token: is a secret value"]);
     w.api.delete(&map);
+    release.refused(&["does not exist"]);
+    // The way back needs no source.
+    release.set(json!({"desiredUpdate": {"version": "1"}})).prunes(&later);
     release.refused(&["does not exist"]);
     assert_eq!(w.api.get(&site)["data"]["domain"], "b.example");
     let shown = [

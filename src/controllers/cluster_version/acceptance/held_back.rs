@@ -1,18 +1,43 @@
-//! Keeps values and patches that wait for a window out of a rollback, which waits for none.
+//! Gives a rollback the values and patches that are running, where the spec's wait for a window or cannot be read.
 
 use super::request::{self, UpdateRequest};
-use crate::controllers::cluster_version::inventory::{Phase, Progress, Release};
+use crate::{
+    api::{
+        cluster_version::{HistoryEntry, Update},
+        version::Version,
+    },
+    controllers::cluster_version::{
+        inventory::{Inventory, Phase, Progress, Release},
+        values_from::Merged,
+    },
+};
+
+/// The earlier version that the update goes back to, if it does.
+fn way_back<'a>(update: &Update, progress: &Progress, history: &'a [HistoryEntry]) -> Option<&'a Version> {
+    request::known(update, history)
+        .filter(|version| **version != progress.version && request::is_return(update, history))
+}
+
+/// The bad release may be what took a source of `valuesFrom` away.
+pub fn values(
+    read: Merged,
+    update: &Update,
+    inventory: Option<&Inventory>,
+    history: &[HistoryEntry],
+) -> Merged {
+    let going_back = inventory.filter(|held| way_back(update, &held.progress, history).is_some());
+    read.or_else(|rejection| Ok(going_back.and_then(Inventory::shaping).ok_or(rejection)?.external.clone()))
+}
 
 /// For a time outside the windows: the request with the values and patches that are running, if it is a rollback
 /// and has others. Those that the earlier version ran with are part of the way back.
 pub fn redirect(request: &UpdateRequest) -> Option<UpdateRequest> {
     let (inventory, update) = (request.inventory.as_ref()?, &request.spec.desired_update);
     let (progress, asked) = (&inventory.progress, request.origin().shaping?);
-    let version = request::known(update, &request.history)?;
+    let version = way_back(update, progress, &request.history)?;
     let is_new = progress.origin.shaping != Some(asked)
         && !progress.completed_shapings.iter().any(|(other, shaping)| (other, *shaping) == (version, asked));
-    let is_way_back = *version != progress.version && request::is_return(update, &request.history);
-    let running = inventory.shaping().filter(|_| is_new && is_way_back)?;
+    let running = inventory.shaping().filter(|_| is_new)?;
     Some(UpdateRequest {
         spec: running.applied_to(&request.spec),
         external_values: running.external.clone(),

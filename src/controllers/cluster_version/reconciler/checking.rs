@@ -114,8 +114,10 @@ impl Reconciler {
 
     fn start_check(&mut self, Request { update, auto_update_from }: Request) {
         let (may_start, mut spec) = (self.may_start(update.name()), self.object.spec.clone());
+        let values =
+            held_back::values(self.values.current(), &update, self.inventory.as_ref(), &self.history);
         spec.desired_update = update;
-        let request = self.values.current().map(|external_values| UpdateRequest {
+        let request = values.map(|external_values| UpdateRequest {
             name: self.reporter.name.clone(),
             generation: self.generation(),
             spec,
