@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Labels in one allocation, as `key=value` lines. Neither part may hold those separators.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Labels(Box<str>);
 
 impl Labels {
@@ -23,15 +23,20 @@ impl Labels {
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.split('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+        self.pairs().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    /// Each as `key=value`.
+    pub fn pairs(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator('\n')
     }
 }
 
 /// Requirements that must all hold.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Selector(Vec<Requirement>);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Requirement {
     key: String,
     operator: String,
@@ -113,6 +118,14 @@ impl Selector {
 
     pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|requirement| requirement.holds(label(&requirement.key)))
+    }
+
+    /// Lists of `key=value` pairs. Whatever it matches has one pair of each list.
+    pub fn required_pairs(&self) -> impl Iterator<Item = Vec<String>> {
+        let listed = self.0.iter().filter(|requirement| requirement.operator == "In");
+        listed.map(|Requirement { key, values, .. }| {
+            values.iter().map(|value| format!("{key}={value}")).collect()
+        })
     }
 
     /// Whether the requirements on one key, at least, allow this value.
