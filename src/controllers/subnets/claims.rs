@@ -1,11 +1,15 @@
 //! The addresses that pods will take but have not yet. Claims follow from the pod cache, so all replicas see
 //! them. A ticket holds a replica's own decision until the cache shows it.
 
+mod totals;
+
 use std::{
     collections::{BTreeMap, HashMap},
     hash::Hash,
     time::{Duration, Instant},
 };
+
+pub use totals::{SubnetNames, Totals};
 
 use super::{cni::Backend, kinds::SPREAD, records::Pod};
 use crate::{api::object_id::ObjectId, util::digest::Digest};
@@ -17,7 +21,7 @@ pub const TICKET_LIFE: Duration = Duration::from_secs(15);
 pub enum Claim {
     /// The scheduler may send a pod to this zone, so it holds an address in each that it may go to.
     Zone { spread: ObjectId, zone: String, hold: Hold },
-    /// The pod has a node or a pool, or both. `pod` is from `claimant`.
+    /// The pod has a node or a pool, or both. Made by `Claim::address`.
     Address { pod: String, spread: Option<ObjectId>, node: String, pools: Vec<String> },
     /// Takes no address: it is for balancing the pods that are pinned to pools.
     Pin(Pin),
@@ -60,13 +64,23 @@ pub fn holder(namespace: &str, name: &str) -> String {
     format!("{namespace}/{name}")
 }
 
-/// Empty unless the IPAM names the pods that it has served. Without names, the claims of a node's pods are one,
-/// and a decision costs the same however many pods are starting.
-pub fn claimant(backend: &Backend, namespace: &str, name: &str) -> String {
-    if backend.pools().is_some_and(|pools| pools.names_pods) {
-        holder(namespace, name)
-    } else {
-        String::new()
+impl Claim {
+    /// It names the pod only if the IPAM does, and its PodSubnetTopologySpread only if a cloud picks the subnet by
+    /// that. So the claims of a node's pods are mostly one.
+    pub fn address(
+        backend: &Backend,
+        (namespace, name): (&str, &str),
+        spread: Option<ObjectId>,
+        node: &str,
+        pools: Vec<String>,
+    ) -> Self {
+        let names_pods = backend.pools().is_some_and(|pools| pools.names_pods);
+        Self::Address {
+            pod: if names_pods { holder(namespace, name) } else { String::new() },
+            spread: spread.filter(|_| backend.discovers_subnets()),
+            node: node.into(),
+            pools,
+        }
     }
 }
 
@@ -79,19 +93,15 @@ pub fn of_pod(id: &ObjectId, pod: &Pod, backend: &Backend) -> Vec<Claim> {
         claims.extend(Pin::both(spread, &placed.owner, pool).map(Claim::Pin));
     }
     let Some(pending) = pod.pending.as_deref().filter(|_| pod.addresses.is_empty()) else { return claims };
-    if !pending.node.is_empty() || (backend.pins() && !pending.pools.is_empty()) {
-        claims.push(Claim::Address {
-            pod: claimant(backend, id.namespace(), id.name()),
-            spread: placed.map(|(_, spread)| spread),
-            node: pending.node.to_string(),
-            pools: pending.pools.clone(),
-        });
-    } else if let Some((placed, spread)) = placed.filter(|_| !pending.is_gated) {
+    if !pending.node.is_empty() || (backend.pins() && !pending.needs.pools.is_empty()) {
+        let (spread, pools) = (placed.map(|(_, spread)| spread), pending.needs.pools.clone());
+        claims.push(Claim::address(backend, (id.namespace(), id.name()), spread, &pending.node, pools));
+    } else if let Some((placed, spread)) = placed.filter(|_| !pending.needs.is_gated) {
         let hold =
             pending.parked.as_ref().map_or(Hold::Scheduling, |_| Hold::Parked(placed.owner.to_string()));
         let claim =
             |zone: &String| Claim::Zone { spread: spread.clone(), zone: zone.clone(), hold: hold.clone() };
-        claims.extend(pending.zones.iter().map(claim));
+        claims.extend(pending.needs.zones.iter().map(claim));
     }
     claims
 }
@@ -99,6 +109,7 @@ pub fn of_pod(id: &ObjectId, pod: &Pod, backend: &Backend) -> Vec<Claim> {
 #[derive(Default)]
 pub struct Claims {
     open: HashMap<Claim, i64>,
+    totals: Totals,
     pins: HashMap<Pin, i64>,
     tickets: HashMap<Ticket, (Expiry, Vec<Claim>)>,
     expiries: BTreeMap<Expiry, Ticket>,
@@ -114,12 +125,30 @@ impl Claims {
         for claim in claims {
             match claim {
                 Claim::Pin(pin) => add(&mut self.pins, pin.clone(), change),
-                _ => add(&mut self.open, claim.clone(), change),
+                _ => {
+                    add(&mut self.open, claim.clone(), change);
+                    self.totals.count(claim, change);
+                }
             }
         }
     }
 
+    pub fn totals(&self) -> &Totals {
+        &self.totals
+    }
+
+    /// `None` for a PodSubnetTopologySpread that is gone.
+    pub fn set_subnets(&mut self, id: &ObjectId, subnets: Option<SubnetNames>) {
+        self.totals.set_subnets(id, subnets, &self.open);
+    }
+
+    /// `None` for a node that is gone.
+    pub fn set_zone(&mut self, node: &str, zone: Option<&str>) {
+        self.totals.set_zone(node, zone, &self.open);
+    }
+
     /// Each claim on an address, with the number of pods that make it.
+    #[cfg(test)]
     pub fn open(&self) -> impl Iterator<Item = (&Claim, i64)> {
         self.open.iter().map(|(claim, count)| (claim, *count))
     }
@@ -160,7 +189,7 @@ impl Claims {
 
     /// Redeems the tickets that this change of a pod answers.
     pub fn observe(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
-        if let Some(ticket) = new.and_then(|pod| pod.placed.as_ref()?.ticket) {
+        if let Some(ticket) = new.and_then(|pod| pod.ticket) {
             self.redeem(Ticket::Created(ticket));
         }
         let Some(old) = old.filter(|old| Some(*old) != new) else { return };

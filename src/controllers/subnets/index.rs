@@ -1,5 +1,6 @@
 //! Everything known about subnets and their pods. The reconcilers and the admission rules read this one index.
 
+mod members;
 mod supply;
 
 use std::{
@@ -8,12 +9,13 @@ use std::{
 };
 
 use ipnet::IpNet;
+use members::Members;
 pub use supply::BlockUse;
 use supply::{MOST, Measured, Supply};
 
 use super::{
     ZONE_LABEL, claims,
-    claims::Claims,
+    claims::{Claims, SubnetNames},
     cni::{Backend, Capacity, Usable, WatchedKind, cce::Driver},
     kinds::{NODE, POD, SPREAD, SUBNET},
     records::{BlockRules, Node, Pod, Pool, Record, Spread},
@@ -32,6 +34,7 @@ pub struct Index {
     pub synced: bool,
     pub claims: Claims,
     pub supply: Supply,
+    pub members: Members,
     pool_cap: u64,
     driver: Driver,
     block_rules: Option<BlockRules>,
@@ -63,6 +66,7 @@ impl Index {
             synced: false,
             claims: Claims::default(),
             supply: Supply::default(),
+            members: Members::default(),
             pool_cap,
             driver: Driver::default(),
             block_rules: None,
@@ -86,10 +90,7 @@ impl Index {
                 self.track_pod(id, old.as_ref().and_then(as_pod), new.as_ref().and_then(as_pod))
             }
             Some(Record::Node(_)) => self.track_node(id.name(), old.as_ref(), new.as_ref()),
-            Some(Record::Spread(_)) => {
-                self.with_spreads.insert(id.namespace().into());
-                self.validate(vec![id.clone()])
-            }
+            Some(Record::Spread(_)) => self.track_spread(id),
             Some(Record::Subnet(_)) => self.measure(id.name()),
             Some(Record::Pool(_)) => self.measure_each(self.subnets_of_pool(id.name()).cloned().collect()),
             Some(Record::Reserved(_)) => self.measure_each(self.supply.subnets.keys().cloned().collect()),
@@ -115,7 +116,10 @@ impl Index {
         let gone: Vec<ObjectId> =
             self.all(source).map(|(id, _)| id).filter(|id| !listed.contains(id)).cloned().collect();
         for (id, record) in gone.into_iter().map(|id| (id, None)).chain(records) {
-            self.set(&id, record);
+            // Keeping the old record frees the new list in one piece, which the allocator can give back.
+            if self.records.get(&id) != record.as_ref() {
+                self.set(&id, record);
+            }
         }
     }
 
@@ -124,14 +128,28 @@ impl Index {
             pod.iter().for_each(|pod| self.claims.count(&claims::of_pod(id, pod, self.backend), change));
         }
         self.claims.observe(old, new);
-        if new.and_then(|pod| pod.pending.as_ref()).is_some_and(|pending| pending.is_gated) {
+        self.members.change_pod(id, old, new);
+        if new.and_then(|pod| pod.pending.as_ref()).is_some_and(|pending| pending.needs.is_gated) {
             self.gated.insert(id.clone());
         } else {
             self.gated.remove(id);
         }
     }
 
+    fn track_spread(&mut self, id: &ObjectId) {
+        let spread = self.spread(id.namespace(), id.name()).cloned();
+        let subnets =
+            |spread: &Spread| SubnetNames::new(spread.object.spec.subnets.keys().cloned().collect());
+        self.claims.set_subnets(id, spread.as_deref().map(subnets));
+        let pods = within(&self.records, &POD, id.namespace()).filter_map(|(_, record)| as_pod(record));
+        let selector = spread.as_ref().and_then(|spread| spread.selector.as_ref());
+        self.members.change_selector(id, selector, pods.map(|pod| &*pod.labels));
+        self.with_spreads.insert(id.namespace().into());
+        self.validate(vec![id.clone()])
+    }
+
     fn track_node(&mut self, name: &str, old: Option<&Record>, new: Option<&Record>) {
+        self.claims.set_zone(name, if let Some(Record::Node(node)) = new { Some(zone(node)) } else { None });
         if let Some(Record::Node(node)) = old {
             self.nodes.entry(zone(node).into()).or_default().remove(name);
         }
@@ -192,10 +210,7 @@ impl Index {
         source: &WatchedKind,
         namespace: &'a str,
     ) -> impl Iterator<Item = (&'a ObjectId, &'a Record)> + use<'a> {
-        let kind = source.kind;
-        self.records
-            .range(source.id(namespace, "")..)
-            .take_while(move |(id, _)| id.namespace() == namespace && id.is(kind))
+        within(&self.records, source, namespace)
     }
 
     /// In the order of their names.
@@ -348,6 +363,17 @@ impl Index {
         let (free, fault) = self.capacity(measured);
         fault.map_or(Ok(offer(name, measured, free as i64)), Err)
     }
+}
+
+fn within<'a>(
+    records: &'a BTreeMap<ObjectId, Record>,
+    source: &WatchedKind,
+    namespace: &'a str,
+) -> impl Iterator<Item = (&'a ObjectId, &'a Record)> + use<'a> {
+    let kind = source.kind;
+    records
+        .range(source.id(namespace, "")..)
+        .take_while(move |(id, _)| id.namespace() == namespace && id.is(kind))
 }
 
 fn offer<'a>(name: &'a str, measured: &'a Measured, free: i64) -> Usable<'a> {

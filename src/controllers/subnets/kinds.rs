@@ -70,10 +70,11 @@ fn typed<K: DeserializeOwned + kube::Resource>(object: &Value) -> Option<K> {
 }
 
 fn spread(object: &Value, _: &Backend) -> Option<Record> {
-    let object: PodSubnetTopologySpread = typed(object)?;
+    let mut object: PodSubnetTopologySpread = typed(object)?;
+    let status = serde_json::to_string(&object.status.take()).ok()?.as_str().into();
     let selector =
         Selector::parse(&object.spec.selector.clone().unwrap_or_default(), "", &mut FieldErrors::default());
-    Some(Record::Spread(Spread { object, selector }.into()))
+    Some(Record::Spread(Spread { object, selector, status }.into()))
 }
 
 /// Older volumes have their zones in a label, joined by two underscores.

@@ -81,16 +81,15 @@ struct Case<'a, 'p> {
     turn: Turn,
 }
 
+/// In the order of their names.
 fn selecting<'a>(
     index: &'a Index,
-    namespace: &'a str,
+    namespace: &str,
     pod: &Value,
-) -> impl Iterator<Item = (&'a ObjectId, &'a Spread)> {
-    let labels = &pod["metadata"]["labels"];
-    let all = index.spreads(namespace).map(|(id, spread)| (id, &**spread));
-    all.filter(|(_, spread)| {
-        spread.selector.as_ref().is_some_and(|selector| selector.matches(|key| labels[key].as_str()))
-    })
+) -> impl Iterator<Item = (&'a ObjectId, &'a Spread)> + use<'a> {
+    let mut ids = index.members.selecting(namespace, &Labels::of(pod));
+    ids.sort();
+    ids.into_iter().filter_map(|id| Some((id, &**index.spread(id.namespace(), id.name())?)))
 }
 
 /// Of the valid ones, the highest priority wins, then the oldest, then the first by name.

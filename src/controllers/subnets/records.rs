@@ -1,7 +1,8 @@
-//! What the index keeps of each object.
+//! What the index keeps of each object. What the pods of one controller have in common is interned, and so held once.
 
 use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
+use internment::ArcIntern;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -9,11 +10,11 @@ use serde_json::Value;
 use super::addresses::Ranges;
 use crate::{
     api::{
-        spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable},
+        spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable, SpreadStatus},
         subnet::Subnet,
     },
     k8s::selector::{Labels, Selector},
-    util::digest::Digest,
+    util::{digest::Digest, json::Json},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,7 +31,7 @@ pub enum Record {
     BlockRules(BlockRules),
     VolumeClaim(Arc<VolumeClaim>),
     /// The nodes that can reach a volume.
-    Volume(Arc<[Selector]>),
+    Volume(ArcIntern<Vec<Selector>>),
     /// A StorageClass that makes no volume until a pod has been scheduled.
     LateBinding,
     /// One of CCE's own objects.
@@ -39,26 +40,37 @@ pub enum Record {
 
 #[derive(Debug, PartialEq)]
 pub struct Spread {
+    /// Without its status.
     pub object: PodSubnetTopologySpread,
     /// `None` if it does not parse.
     pub selector: Option<Selector>,
+    /// As JSON text, which is a third the size: it may list the address of every pod.
+    pub status: Box<str>,
+}
+
+impl Spread {
+    pub fn status(&self) -> Option<SpreadStatus> {
+        serde_json::from_str(&self.status).ok()?
+    }
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Pod {
-    pub labels: Labels,
+    pub labels: ArcIntern<Labels>,
     /// A digest of it, which takes a third of the memory.
     pub uid: Digest,
     /// Empty for a pod on the host's network, and once it has ended.
     pub addresses: Box<[IpAddr]>,
     /// The pool of its addresses, where pools may overlap.
     pub scope: Box<str>,
-    pub placed: Option<Box<Placed>>,
+    pub placed: Option<ArcIntern<Placed>>,
+    /// Of the admission that counted it.
+    pub ticket: Option<Digest>,
     pub pending: Option<Box<Pending>>,
 }
 
 /// What the pod hook left on a pod that has not ended.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Placed {
     pub spread: Box<str>,
     /// It was given no zone rules, so it may be bound where there is no subnet.
@@ -68,7 +80,6 @@ pub struct Placed {
     pub owner: Box<str>,
     /// The pool that it was pinned to at creation, unless it is being deleted.
     pub pinned: Option<Box<str>>,
-    pub ticket: Option<Digest>,
 }
 
 /// A pod that lacks a node or an address.
@@ -76,26 +87,33 @@ pub struct Placed {
 pub struct Pending {
     /// Empty until it is bound.
     pub node: Box<str>,
+    /// Why it is not being scheduled, in the scheduler's words.
+    pub parked: Option<ArcIntern<String>>,
+    /// When it was bound or, until then, created.
+    pub since: Timestamp,
+    pub resource_version: Box<str>,
+    pub needs: ArcIntern<Needs>,
+}
+
+/// The same for pods that would be placed alike.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Needs {
     /// The pools that its annotations name.
     pub pools: Vec<String>,
     /// The zones in which it may yet be bound.
     pub zones: Vec<String>,
     /// It has mainstay's scheduling gate.
     pub is_gated: bool,
-    /// Why it is not being scheduled, in the scheduler's words.
-    pub parked: Option<String>,
-    /// When it was bound or, until then, created.
-    pub since: Timestamp,
-    /// The same for gated pods that would be placed alike.
-    pub likeness: Digest,
     pub priority: Option<i64>,
     /// For an unbound pod that was placed, the fields that placement reads. As JSON text, which is a tenth the size.
     pub excerpt: Option<Box<str>>,
 }
 
 impl Pending {
-    pub fn object(&self) -> Option<Value> {
-        serde_json::from_str(self.excerpt.as_ref()?).ok()
+    pub fn object(&self, name: &str) -> Option<Value> {
+        let mut object: Value = serde_json::from_str(self.needs.excerpt.as_ref()?).ok()?;
+        object.set(&["metadata", "name"], name.into());
+        Some(object)
     }
 }
 

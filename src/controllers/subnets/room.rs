@@ -10,7 +10,7 @@ use std::{
 use super::{
     addresses,
     addresses::Ranges,
-    claims::{Claim, Hold},
+    claims::Totals,
     cni::{Capacity, Usable},
     index::{Index, pool_name},
     records::{Record, Spread},
@@ -70,15 +70,15 @@ impl Offer<'_> {
 
 impl<'a> Zones<'a> {
     pub fn of(index: &'a Index, spread: &Spread, applicant: Applicant) -> Self {
-        Self::given(index, spread, applicant, &index.claims.open().collect::<Vec<_>>())
+        Self::given(index, spread, applicant, Some(index.claims.totals()))
     }
 
     /// As the IPAM sees them, which knows of no pod that is on its way.
     pub fn unclaimed(index: &'a Index, spread: &Spread, applicant: Applicant) -> Self {
-        Self::given(index, spread, applicant, &[])
+        Self::given(index, spread, applicant, None)
     }
 
-    fn given(index: &'a Index, spread: &Spread, applicant: Applicant, claims: &[(&'a Claim, i64)]) -> Self {
+    fn given(index: &'a Index, spread: &Spread, applicant: Applicant, claims: Option<&'a Totals>) -> Self {
         let (mut zones, mut families) = (BTreeMap::<_, Zone>::new(), BTreeSet::new());
         for (name, allocation) in &spread.object.spec.subnets {
             if let Some(range) = index.cidrs(name).first().filter(|_| index.backend.chooses_at_binding()) {
@@ -99,7 +99,10 @@ impl<'a> Zones<'a> {
             families.iter().all(|ipv6| zone.offers.iter().any(|offer| offer.subnet.is_ipv6() == *ipv6))
         });
         for (name, zone) in &mut zones {
-            claims.iter().for_each(|(claim, pods)| zone.count(index, name, claim, *pods, applicant.owner));
+            if let Some(claims) = claims {
+                zone.count_without_pools(index, name, claims, applicant.owner);
+                zone.count_with_pools(index, claims);
+            }
             zone.settle(index, name);
         }
         Self(zones)
@@ -127,59 +130,58 @@ impl<'a> Zone<'a> {
         offers.into_iter().map(|offer| &offer.subnet).collect()
     }
 
-    fn count(&mut self, index: &Index, name: &str, claim: &'a Claim, pods: i64, owner: &str) {
-        match claim {
-            Claim::Zone { spread, zone, hold } if zone == name && self.is_shared_with(index, spread) => {
-                match hold {
-                    Hold::Scheduling => self.scheduling += pods,
-                    Hold::Parked(theirs) if theirs == owner && !owner.is_empty() => {
-                        self.parked_siblings += pods
-                    }
-                    Hold::Parked(_) => self.parked_others += pods,
-                }
+    fn count_without_pools(&mut self, index: &Index, name: &str, claims: &Totals, owner: &str) {
+        let is_default = |offer: &Offer| index.pool(offer.subnet.name).is_some_and(|pool| pool.is_default);
+        let has_default = self.offers.iter().any(is_default);
+        for (subnets, demand) in claims.in_zone(name) {
+            let is_shared = self.is_shared_with(index, subnets);
+            if is_shared {
+                let siblings = demand.parked_by_controller.get(owner).filter(|_| !owner.is_empty());
+                let siblings = siblings.copied().unwrap_or(0);
+                self.scheduling += demand.scheduling;
+                self.parked_siblings += siblings;
+                self.parked_others += demand.parked - siblings;
             }
-            Claim::Address { spread, node, pools, .. } if pools.is_empty() => {
-                let draws_here = || match (spread, &index.backend.capacity) {
-                    (_, Capacity::StatedCidr) => true,
-                    (Some(spread), Capacity::Cloud) => self.is_shared_with(index, spread),
-                    _ => self
-                        .offers
-                        .iter()
-                        .any(|offer| index.pool(offer.subnet.name).is_some_and(|pool| pool.is_default)),
-                };
-                if index.zone_of(node) == Some(name) && draws_here() {
-                    self.arriving += pods;
-                }
+            let draws_here = match index.backend.capacity {
+                Capacity::StatedCidr => true,
+                Capacity::Cloud => is_shared,
+                Capacity::Pools(_) => has_default,
+            };
+            if draws_here {
+                self.arriving += demand.arriving;
             }
-            // The kubelet reports an address only after it has pulled the images. The IPAM has counted it by then.
-            Claim::Address { pod, .. }
-                if self.offers.iter().any(|offer| index.kept_in(offer.subnet.name, pod).is_some()) => {}
-            Claim::Address { node, pools, .. } => {
-                for ipv6 in [false, true] {
-                    let position = |named: &String| {
-                        let is_named = |offer: &Offer| {
-                            offer.subnet.is_ipv6() == ipv6 && index.stands_for(offer.subnet.name, named)
-                        };
-                        self.offers.iter().position(is_named)
-                    };
-                    if let Some(offer) =
-                        pools.iter().find_map(position).and_then(|first| self.offers.get_mut(first))
-                    {
-                        offer.subnet.free -= pods;
-                        *offer.claimed.entry(node).or_default() += pods;
-                    }
-                }
-            }
-            Claim::Zone { .. } | Claim::Pin(_) => {}
         }
     }
 
-    fn is_shared_with(&self, index: &Index, spread: &ObjectId) -> bool {
-        let names = index
-            .spread(spread.namespace(), spread.name())
-            .into_iter()
-            .flat_map(|spread| spread.object.spec.subnets.keys());
-        let mut subnets = names.filter_map(|name| index.subnet(name));
+    /// A pod draws from the first pool that it names of each family.
+    fn count_with_pools(&mut self, index: &Index, claims: &'a Totals) {
+        let subnets: Vec<&str> = self.offers.iter().map(|offer| offer.subnet.name).collect();
+        // The kubelet reports an address only after it has pulled the images. The IPAM has counted it by then.
+        let is_served =
+            |pod: &str| !pod.is_empty() && subnets.iter().any(|subnet| index.kept_in(subnet, pod).is_some());
+        for (pools, claimants) in claims.by_pools() {
+            for ipv6 in [false, true] {
+                let position = |named: &String| {
+                    let is_named = |offer: &Offer| {
+                        offer.subnet.is_ipv6() == ipv6 && index.stands_for(offer.subnet.name, named)
+                    };
+                    self.offers.iter().position(is_named)
+                };
+                let Some(offer) =
+                    pools.iter().find_map(position).and_then(|first| self.offers.get_mut(first))
+                else {
+                    continue;
+                };
+                for ((_, node), pods) in claimants.iter().filter(|((pod, _), _)| !is_served(pod)) {
+                    offer.subnet.free -= pods;
+                    *offer.claimed.entry(node).or_default() += pods;
+                }
+            }
+        }
+    }
+
+    fn is_shared_with(&self, index: &Index, subnets: &[String]) -> bool {
+        let mut subnets = subnets.iter().filter_map(|name| index.subnet(name));
         subnets.any(|subnet| self.offers.iter().any(|offer| offer.subnet.pool == pool_name(subnet)))
     }
 

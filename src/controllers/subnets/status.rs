@@ -11,7 +11,6 @@ use stuck::Stuck;
 use super::{
     addresses::contains,
     index::Index,
-    kinds::POD,
     records::{Pod, Record, Spread},
     room::{Applicant, Zones, listed_free, serves},
 };
@@ -34,7 +33,9 @@ pub struct Snapshot {
     id: ObjectId,
     pub spread: Arc<Spread>,
     subnets: Vec<(SubnetUse, Vec<IpNet>)>,
+    /// The pods that it has placed.
     pods: Vec<(ObjectId, Arc<Pod>)>,
+    selected: i64,
     has_room: bool,
     pub stuck: Stuck,
     pub invalid: Option<Finding>,
@@ -48,19 +49,17 @@ impl Snapshot {
         let subnet = |(name, allocation): (&String, _)| {
             (subnet_use(index, name, allocation, applicant), index.cidrs(name).to_vec())
         };
-        let pods: Vec<_> =
-            (index.within(&POD, id.namespace()))
-                .filter_map(|(id, record)| {
-                    if let Record::Pod(pod) = record { Some((id.clone(), pod.clone())) } else { None }
-                })
-                .collect();
-        let placed = pods.iter().filter(|(_, pod)| has_placed(id.name(), pod));
+        let pod = |id: &ObjectId| {
+            if let Record::Pod(pod) = index.record(id)? { Some((id.clone(), pod.clone())) } else { None }
+        };
+        let pods: Vec<_> = index.members.placed_by(id).filter_map(pod).collect();
         Some(Self {
             id: id.clone(),
             subnets: spread.object.spec.subnets.iter().map(subnet).collect(),
             has_room: Zones::unclaimed(index, &spread, applicant).have_room(),
-            stuck: Stuck::among(index, &spread, placed, schedules, now),
+            stuck: Stuck::among(index, &spread, pods.iter(), schedules, now),
             invalid: index.invalidity(id).map(|errors| finding(false, "InvalidSpec", errors.to_owned())),
+            selected: index.members.selected_count(id),
             pods,
             spread,
         })
@@ -90,18 +89,17 @@ impl Snapshot {
     /// Everything but the conditions.
     pub fn status(&self) -> SpreadStatus {
         let object = &self.spread.object;
-        let placed: Vec<_> = self.pods.iter().filter(|(_, pod)| has_placed(self.id.name(), pod)).collect();
         let mut status = SpreadStatus {
             name: self.id.name().into(),
             observed_generation: object.metadata.generation,
-            pod_matched_count: self.pods.iter().filter(|(_, pod)| selects(&self.spread, pod)).count() as i64,
-            pod_affected_count: placed.len() as i64,
+            pod_matched_count: self.selected,
+            pod_affected_count: self.pods.len() as i64,
             stuck_pods: self.stuck.pods.clone(),
             ..SpreadStatus::default()
         };
         for (subnet, cidrs) in &self.subnets {
             let mut subnet = subnet.clone();
-            for (id, pod) in &placed {
+            for (id, pod) in &self.pods {
                 let Some(address) = pod.addresses.iter().find(|address| contains(cidrs, **address)) else {
                     continue;
                 };
@@ -123,14 +121,6 @@ impl Snapshot {
             (status.available_subnets.len() as i64, status.unavailable_subnets.len() as i64);
         status
     }
-}
-
-pub fn selects(spread: &Spread, pod: &Pod) -> bool {
-    spread.selector.as_ref().is_some_and(|selector| selector.matches(|key| pod.labels.get(key)))
-}
-
-pub fn has_placed(spread: &str, pod: &Pod) -> bool {
-    pod.placed.as_ref().is_some_and(|placed| *placed.spread == *spread)
 }
 
 fn subnet_use(index: &Index, name: &str, allocation: &Allocation, applicant: Applicant) -> SubnetUse {

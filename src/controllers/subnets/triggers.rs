@@ -11,7 +11,6 @@ use super::{
     kinds::{SPREAD, SUBNET, TABLE},
     reconcile::gate,
     records::Record,
-    status::{has_placed, selects},
 };
 use crate::api::{object_id::ObjectId, subnet::Subnet};
 
@@ -26,6 +25,10 @@ pub struct Triggers {
     lazy: BTreeSet<ObjectId>,
     /// The use of some subnet has moved, so the next batch has every Subnet.
     recount: bool,
+    /// The next batch has the spreads of these namespaces, and those over these pools. They are looked up only
+    /// then, since each pod may add one.
+    namespaces: BTreeSet<String>,
+    pools: BTreeSet<String>,
     no_batch_before: Option<Instant>,
 }
 
@@ -34,6 +37,13 @@ impl Triggers {
     pub fn take_due(&mut self, index: &Index, now: Instant) -> BTreeSet<ObjectId> {
         let mut due = std::mem::take(&mut self.urgent);
         if self.has_batch() && self.no_batch_before.is_none_or(|time| time <= now) {
+            for namespace in std::mem::take(&mut self.namespaces) {
+                self.lazy.extend(index.spreads(&namespace).map(|(id, _)| id.clone()));
+            }
+            for pool in std::mem::take(&mut self.pools) {
+                self.lazy
+                    .extend(index.subnets_of_pool(&pool).flat_map(|subnet| index.spreads_naming(subnet)));
+            }
             self.no_batch_before = Some(now + BATCH_PAUSE.max(BATCH_PAUSE_EACH * self.lazy.len() as u32));
             due.append(&mut self.lazy);
             if std::mem::take(&mut self.recount) {
@@ -49,7 +59,7 @@ impl Triggers {
     }
 
     fn has_batch(&self) -> bool {
-        self.recount || !self.lazy.is_empty()
+        self.recount || !self.lazy.is_empty() || !self.namespaces.is_empty()
     }
 
     pub fn add_recount(&mut self) {
@@ -95,19 +105,15 @@ impl Triggers {
         for record in old.into_iter().chain(new) {
             match record {
                 Record::Pod(pod) => {
-                    let concerned = index
-                        .spreads(namespace)
-                        .filter(|(id, spread)| has_placed(id.name(), pod) || selects(spread, pod));
-                    self.lazy.extend(concerned.map(|(id, _)| id.clone()));
+                    self.lazy.extend(index.members.selecting(namespace, &pod.labels).into_iter().cloned());
+                    self.lazy.extend(pod.placed.as_ref().map(|placed| SPREAD.id(namespace, &placed.spread)));
                     self.recount |= !pod.addresses.is_empty();
                 }
                 Record::Allocated(_) | Record::Reserved(_) | Record::Node(_) => self.recount = true,
                 Record::Pool(_) => {
                     self.recount = true;
                     // Whom a pool serves shows in no Subnet's status.
-                    self.lazy.extend(
-                        index.subnets_of_pool(id.name()).flat_map(|subnet| index.spreads_naming(subnet)),
-                    );
+                    self.pools.insert(id.name().into());
                 }
                 Record::Namespace(_) => self.lazy.extend(index.spreads(id.name()).map(|(id, _)| id.clone())),
                 Record::Subnet(_) => self.urgent.extend(index.spreads_naming(id.name()).chain([id.clone()])),
@@ -129,7 +135,7 @@ impl Triggers {
     fn add_gated_pods(&mut self, index: &Index) {
         for namespace in index.namespaces_with_gated_pods() {
             self.urgent.insert(gate::key(namespace));
-            self.lazy.extend(index.spreads(namespace).map(|(id, _)| id.clone()));
+            self.namespaces.insert(namespace.into());
         }
     }
 

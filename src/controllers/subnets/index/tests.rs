@@ -2,7 +2,14 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::controllers::subnets::{SPREAD_ANNOTATION, cni::BACKENDS, fixtures, fixtures::put};
+use crate::controllers::subnets::{
+    SPREAD_ANNOTATION,
+    claims::{Claim, Hold},
+    cni::BACKENDS,
+    fixtures,
+    fixtures::{owned, put, sent_to, unschedulable},
+    room::{Applicant, Zones},
+};
 
 /// A kind, a name and the object; null for a deletion.
 type Change = (&'static str, &'static str, Value);
@@ -187,6 +194,23 @@ fn a_new_list_drops_what_it_lacks_of_that_kind_only() {
     assert_eq!((index.all(&POD).count(), index.usable("s").unwrap().free), (1, 11));
 }
 
+#[test]
+fn what_the_pods_of_one_controller_have_in_common_is_held_once_and_so_are_the_claims_of_like_spreads() {
+    let mut index = fixtures::cluster("none", "a1=99");
+    for (name, spread) in [("p", "shop"), ("q", "shop"), ("r", "other")] {
+        put(&mut index, "PodSubnetTopologySpread", spread, json!({"spec": {"subnets": {"a1": {}}}}));
+        let annotations = json!({SPREAD_ANNOTATION: spread, "mainstay.dev/admission": name});
+        let metadata = json!({"uid": name, "resourceVersion": name, "annotations": annotations});
+        put(&mut index, "Pod", name, fixtures::with(sent_to("a"), json!({"metadata": metadata})));
+    }
+    let [p, q] = ["p", "q"].map(|name| index.pod("ns", name).unwrap().pending.as_ref().unwrap());
+    assert!(std::ptr::eq(&*p.needs, &*q.needs));
+    assert_eq!(
+        index.claims.totals().in_zone("a").map(|(_, demand)| demand.scheduling).collect::<Vec<_>>(),
+        [3]
+    );
+}
+
 /// Few names and overlapping ranges, so that changes meet.
 fn any_change() -> impl Strategy<Value = Change> {
     let name = || prop::sample::select(&["s", "t", "u"][..]);
@@ -216,8 +240,91 @@ fn any_change() -> impl Strategy<Value = Change> {
     )
 }
 
+/// Spreads, nodes and waiting pods, which refer to each other in any order.
+fn any_waiting_change() -> impl Strategy<Value = Change> {
+    let name = || prop::sample::select(&["s", "t", "u"][..]);
+    let zones = prop::sample::select(&["a", "b", "a+b"][..]);
+    (0..7, [name(), name(), name()], zones, 0..4usize, prop::bool::weighted(0.15)).prop_map(
+        |(kind, [name, other, third], zones, choice, is_gone)| {
+            let expression = |operator| json!({"matchExpressions": [{"key": "app", "operator": operator, "values": [other, third]}]});
+            let selectors = [Value::Null, json!({"matchLabels": {"app": other, "tier": third}}), expression("In"), expression("NotIn")];
+            let spec = json!({"subnets": {other: {}, third: {}}, "selector": selectors[choice]});
+            let metadata = json!({"labels": {"app": other, "tier": third}, "annotations": {SPREAD_ANNOTATION: third}});
+            let pod = fixtures::with(owned(sent_to(zones), "ReplicaSet", other), json!({"metadata": metadata}));
+            let pod_name = ["p", "q", "r", "s"][choice];
+            let change = match kind {
+                0 | 1 => ("PodSubnetTopologySpread", name, json!({"spec": spec})),
+                2 => ("Node", name, fixtures::node(zones)),
+                3 => ("Pod", pod_name, unschedulable(pod, "no CPU")),
+                4 => with(("Pod", pod_name, pod), json!({"spec": {"nodeName": name}})),
+                _ => ("Pod", pod_name, pod),
+            };
+            if is_gone { with(change, Value::Null) } else { change }
+        },
+    )
+}
+
+/// Pods that are being scheduled, parked ones of the controller `s` and of others, and bound ones, by a walk over
+/// every pod. `ours` are the applicant's subnets in the zone.
+fn walked_demand(index: &Index, zone: &str, ours: &[&String]) -> [i64; 4] {
+    let shares = |spread: &ObjectId| {
+        let theirs = index.spread("ns", spread.name());
+        theirs
+            .is_some_and(|theirs| ours.iter().any(|subnet| theirs.object.spec.subnets.contains_key(*subnet)))
+    };
+    let mut demand = [0; 4];
+    for claim in index.all(&POD).flat_map(|(id, pod)| claims::of_pod(id, as_pod(pod).unwrap(), index.backend))
+    {
+        let position = match claim {
+            Claim::Zone { spread, zone: held, hold } if held == zone && shares(&spread) => match hold {
+                Hold::Scheduling => 0,
+                Hold::Parked(owner) => 1 + usize::from(owner != "s"),
+            },
+            Claim::Address { spread, node, .. }
+                if index.zone_of(&node) == Some(zone) && spread.as_ref().is_none_or(shares) =>
+            {
+                3
+            }
+            _ => continue,
+        };
+        demand[position] += 1;
+    }
+    demand
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_sums_of_claims_and_the_members_of_a_spread_equal_a_walk_over_every_pod(
+        changes in prop::collection::vec(any_waiting_change(), 1..40),
+        cni in prop::sample::select(&["none", "cce"][..]),
+    ) {
+        let subnets = [("s", "a"), ("t", "a"), ("u", "b")].map(|(name, zone)| {
+            let status = json!({"enable": true, "availableIPNum": 50});
+            with(subnet(name, "10.0.0.0/24"), json!({"spec": {"availabilityZone": zone}, "status": status}))
+        });
+        let index = index(cni, &[&subnets[..], &changes].concat());
+        let pods: Vec<_> = index.all(&POD).map(|(id, pod)| (id, as_pod(pod).unwrap())).collect();
+        for (id, spread) in index.spreads("ns") {
+            let selects = |pod: &Pod| spread.selector.as_ref().unwrap().matches(|key| pod.labels.get(key));
+            for (_, pod) in &pods {
+                let found = index.members.selecting("ns", &pod.labels).into_iter().filter(|other| *other == id).count();
+                prop_assert_eq!(found, usize::from(selects(pod)));
+            }
+            prop_assert_eq!(index.members.selected_count(id), pods.iter().filter(|(_, pod)| selects(pod)).count() as i64);
+            let placed = pods.iter().filter(|(_, pod)| *pod.placed.as_ref().unwrap().spread == *id.name());
+            prop_assert!(index.members.placed_by(id).eq(placed.map(|(id, _)| *id)));
+
+            let applicant = Applicant { namespace: "ns", labels: None, owner: "s" };
+            let unclaimed = Zones::unclaimed(&index, spread, applicant);
+            for (name, zone) in Zones::of(&index, spread, applicant).0 {
+                let ours: Vec<_> = spread.object.spec.subnets.keys().filter(|subnet| index.usable(subnet).unwrap().zone == name).collect();
+                let summed = [zone.scheduling, zone.parked_siblings, zone.parked_others, unclaimed.0[name].free - zone.free];
+                prop_assert_eq!(summed, walked_demand(&index, name, &ours), "{} in {}", id, name);
+            }
+        }
+    }
 
     #[test]
     fn counts_that_follow_each_change_equal_a_rebuild_from_scratch(changes in prop::collection::vec(any_change(), 1..50)) {
@@ -228,9 +335,10 @@ proptest! {
             let counts = |changes: &[Change]| {
                 let index = index(backend.name, changes);
                 let claims: HashMap<_, _> = index.claims.open().map(|(claim, pods)| (claim.clone(), pods)).collect();
-                (["s", "t", "u"].map(|name| index.subnet_status(name)), claims)
+                ((["s", "t", "u"].map(|name| index.subnet_status(name)), claims), index)
             };
-            prop_assert_eq!(counts(&changes), counts(&last), "{}", backend.name);
+            let ((followed, index), (rebuilt, fresh)) = (counts(&changes), counts(&last));
+            prop_assert_eq!((followed, index.claims.totals()), (rebuilt, fresh.claims.totals()), "{}", backend.name);
         }
     }
 }

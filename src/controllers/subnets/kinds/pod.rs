@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use internment::ArcIntern;
 use serde_json::{Value, json};
 
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
         OPT_OUT_ANNOTATION, SPREAD_ANNOTATION, TICKET_ANNOTATION, ZONE_LABEL,
         affinity::{given_zones, is_gated, node_rules, tied_node},
         cni::Backend,
-        records::{Pending, Placed, Pod, Record},
+        records::{Needs, Pending, Placed, Pod, Record},
     },
     k8s::selector::Labels,
     util::{digest::Digest, json::Json},
@@ -21,10 +22,11 @@ const NO_ADDRESS: &str = "denied the request: PodSubnetTopologySpread ";
 pub fn reduce(object: &Value, backend: &Backend) -> Option<Record> {
     let metadata = &object["metadata"];
     let mut pod = Pod {
-        labels: Labels::of(object),
+        labels: Labels::of(object).into(),
         uid: Digest::of([metadata["uid"].text()]),
         addresses: Box::default(),
         placed: None,
+        ticket: metadata["annotations"][TICKET_ANNOTATION].as_str().map(|ticket| Digest::of([ticket])),
         pending: None,
         scope: Box::default(),
     };
@@ -34,8 +36,8 @@ pub fn reduce(object: &Value, backend: &Backend) -> Option<Record> {
         let pools = backend.named_by(&metadata["annotations"]);
         pod.addresses = addresses(object, backend);
         pod.scope = backend.scope(pools.last().map_or("", String::as_str)).into();
-        pod.placed = placed(object, backend, &pools).map(Box::new);
-        pod.pending = pending(object, &pod, pools).map(Box::new);
+        pod.placed = placed(object, backend, &pools).map(ArcIntern::new);
+        pod.pending = pending(object, backend, &pod, pools).map(Box::new);
     }
     Some(Record::Pod(pod.into()))
 }
@@ -62,11 +64,10 @@ fn placed(object: &Value, backend: &Backend, pools: &[String]) -> Option<Placed>
         has_pool: backend.own_choice(annotations).is_some(),
         owner: object.controller_uid().into(),
         pinned: pools.last().filter(|_| is_pinned).map(|pool| pool.as_str().into()),
-        ticket: annotations[TICKET_ANNOTATION].as_str().map(|ticket| Digest::of([ticket])),
     })
 }
 
-fn pending(object: &Value, pod: &Pod, pools: Vec<String>) -> Option<Pending> {
+fn pending(object: &Value, backend: &Backend, pod: &Pod, pools: Vec<String>) -> Option<Pending> {
     let (metadata, node) = (&object["metadata"], object["spec"]["nodeName"].text());
     let is_bound = !node.is_empty();
     if if is_bound { !pod.addresses.is_empty() } else { metadata["deletionTimestamp"].is_string() } {
@@ -89,30 +90,32 @@ fn pending(object: &Value, pod: &Pod, pools: Vec<String>) -> Option<Pending> {
     let (is_gated, rules) = (is_gated(object), node_rules(object));
     let is_allowed =
         |zone: &&str| rules.iter().all(|any| any.iter().any(|rule| rule.allows(ZONE_LABEL, zone)));
-    let kept = (!is_bound && (is_gated || pod.placed.is_some())).then(|| excerpt(object));
-    let likeness = kept.as_ref().filter(|_| is_gated);
-    let likeness =
-        likeness.map(|pod| json!([pod.controller_uid(), pod["metadata"]["labels"], pod["spec"]]).to_string());
-    Some(Pending {
-        likeness: Digest::of(likeness),
-        node: node.into(),
+    let has_excerpt = !is_bound && (is_gated || pod.placed.is_some());
+    let needs = Needs {
         pools,
         zones: given_zones(object).into_iter().filter(is_allowed).map(String::from).collect(),
         is_gated,
-        parked: is_parked.then(|| scheduled["message"].text().into()),
-        since: since.parse().unwrap_or_default(),
         priority: object["spec"]["priority"].as_i64(),
-        excerpt: kept.map(|pod| pod.to_string().into()),
+        excerpt: has_excerpt.then(|| excerpt(object, backend).to_string().as_str().into()),
+    };
+    Some(Pending {
+        node: node.into(),
+        parked: is_parked.then(|| ArcIntern::new(scheduled["message"].text().to_owned())),
+        since: since.parse().unwrap_or_default(),
+        resource_version: if has_excerpt { metadata["resourceVersion"].text() } else { "" }.into(),
+        needs: needs.into(),
     })
 }
 
-fn excerpt(object: &Value) -> Value {
+/// It leaves out what differs between the pods of one controller.
+fn excerpt(object: &Value, backend: &Backend) -> Value {
     let pick = |from: &Value, fields: &[&str]| -> Value {
         fields.iter().filter_map(|field| Some((*field, from.get(field)?.clone()))).collect()
     };
-    let mut metadata =
-        pick(&object["metadata"], &["name", "resourceVersion", "labels", "annotations", "ownerReferences"]);
-    metadata.remove_at("/annotations", "kubectl.kubernetes.io/last-applied-configuration");
+    let mut metadata = pick(&object["metadata"], &["labels", "ownerReferences"]);
+    let of_backend = backend.pools().map_or(&[][..], |pools| pools.annotations);
+    let keys = [&[SPREAD_ANNOTATION, OPT_OUT_ANNOTATION], of_backend].concat();
+    metadata.set(&["annotations"], pick(&object["metadata"]["annotations"], &keys));
     let mut spec =
         pick(&object["spec"], &["nodeSelector", "affinity", "tolerations", "schedulingGates", "priority"]);
     let volumes =

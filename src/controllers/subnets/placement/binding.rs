@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Placement, kept_subnet};
 use crate::{
     controllers::subnets::{
-        claims::{Claim, claimant},
+        claims::Claim,
         index::Index,
         kinds::SPREAD,
         room::{Applicant, Zones},
@@ -63,11 +63,6 @@ pub fn bind<'a>(
     }
     let annotations = index.backend.pools().map(|pools| (pools.annotate)(&subnets)).unwrap_or_default();
     let pools = index.backend.named_by(&annotations.iter().cloned().collect());
-    let claim = Claim::Address {
-        pod: claimant(index.backend, namespace, name),
-        spread: Some(id),
-        node: node.into(),
-        pools,
-    };
+    let claim = Claim::address(index.backend, (namespace, name), Some(id), node, pools);
     Ok(Placement { annotations, claims: vec![claim], ..Placement::default() })
 }

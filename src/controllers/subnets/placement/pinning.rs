@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Case, Placement, Wait};
 use crate::{
     controllers::subnets::{
-        claims::{Claim, Pin, holder},
+        claims::{Claim, Pin},
         cni::Usable,
     },
     util::json::Json,
@@ -71,12 +71,9 @@ fn choose<'c, 'a>(case: &'c Case<'a, '_>) -> Option<&'c Usable<'a>> {
 }
 
 fn naming<'a>(case: &Case<'a, '_>, subnet: &Usable) -> Placement<'a> {
-    let address = Claim::Address {
-        pod: holder(case.applicant.namespace, case.pod["metadata"]["name"].text()),
-        spread: Some(case.id.clone()),
-        node: String::new(),
-        pools: vec![subnet.pool.into()],
-    };
+    let pod = (case.applicant.namespace, case.pod["metadata"]["name"].text());
+    let address =
+        Claim::address(case.index.backend, pod, Some(case.id.clone()), "", vec![subnet.pool.into()]);
     let pins = Pin::both(case.id, case.applicant.owner, subnet.pool).map(Claim::Pin);
     Placement {
         annotations: case.annotate(&[subnet]),

@@ -102,7 +102,11 @@ fn claim_names(pod: &Value) -> impl Iterator<Item = &str> {
 fn volumes<'a>(index: &'a Index, namespace: &str, pod: &Value) -> Vec<&'a [Selector]> {
     let reach = |name: &str| {
         let Record::VolumeClaim(claim) = index.get(&CLAIM, namespace, name)? else { return None };
-        if let Record::Volume(terms) = index.get(&VOLUME, "", &claim.volume)? { Some(&**terms) } else { None }
+        if let Record::Volume(terms) = index.get(&VOLUME, "", &claim.volume)? {
+            Some(terms.as_slice())
+        } else {
+            None
+        }
     };
     claim_names(pod).filter_map(reach).collect()
 }

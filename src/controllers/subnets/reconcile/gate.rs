@@ -9,6 +9,7 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -21,13 +22,12 @@ use crate::{
         index::Index,
         kinds::POD,
         placement::{Placement, Turn, Wait, place},
-        records::Pending,
+        records::{Needs, Pending},
     },
     k8s::{
         controller::Action,
         error::{ApiError, Class},
     },
-    util::digest::Digest,
 };
 
 const PATCHES_AT_ONCE: usize = 16;
@@ -70,7 +70,7 @@ fn queue(index: &Index, namespace: &str) -> Vec<ObjectId> {
     let mut queue: Vec<_> = index.gated_in(namespace).cloned().collect();
     queue.sort_by_cached_key(|id| {
         let pending = index.pod(namespace, id.name())?.pending.as_ref()?;
-        Some((Reverse(pending.priority), pending.since))
+        Some((Reverse(pending.needs.priority), pending.since))
     });
     queue
 }
@@ -84,7 +84,7 @@ pub fn review<'a>(
     now: Timestamp,
 ) -> Placement<'a> {
     let turn = Turn::Gate { waited: now.duration_since(pending.since).try_into().unwrap_or_default() };
-    let pod = &pending.object().unwrap_or_default();
+    let pod = &pending.object(id.name()).unwrap_or_default();
     place(index, id.namespace(), pod, schedules, turn).unwrap_or_else(|why| Placement {
         wait: Some(Wait::Stuck(format!("cannot be placed: {why}"))),
         ..Placement::default()
@@ -95,7 +95,7 @@ pub fn review<'a>(
 struct Pass {
     schedules: bool,
     /// What the pods that must wait have in common with their like, who need not be looked at.
-    waiting: HashSet<Digest>,
+    waiting: HashSet<ArcIntern<Needs>>,
     is_anyone_next: bool,
 }
 
@@ -105,34 +105,34 @@ impl Pass {
         index.claims.expire(Instant::now());
         let pod = index.pod(id.namespace(), id.name())?.clone();
         let (pending, ticket) =
-            (pod.pending.as_deref().filter(|pending| pending.is_gated)?, Ticket::Patched(pod.uid));
+            (pod.pending.as_deref().filter(|pending| pending.needs.is_gated)?, Ticket::Patched(pod.uid));
         // A pinned pod waits for its own address.
-        if index.claims.holds(ticket) || (self.waiting.contains(&pending.likeness) && !index.backend.pins()) {
+        if index.claims.holds(ticket) || (self.waiting.contains(&pending.needs) && !index.backend.pins()) {
             return None;
         }
         let placement = review(index, &id, pending, self.schedules, Timestamp::now());
         self.is_anyone_next |= placement.wait == Some(Wait::Turn);
         if placement.wait.is_some() && placement.annotations.is_empty() {
-            self.waiting.insert(pending.likeness);
+            self.waiting.insert(pending.needs.clone());
             return None;
         }
-        let before = &pending.object()?;
+        let before = &pending.object(id.name())?;
         let mut after = before.clone();
         edits::apply(&mut after, &placement);
         let Placement { claims, .. } = placement;
         index.claims.reserve(ticket, claims, Instant::now() + TICKET_LIFE);
-        Some((id, ticket, merge_patch(before, &after)))
+        Some((id, ticket, merge_patch(before, &after, &pending.resource_version)))
     }
 }
 
 /// Of a pod's spec, only these two may change, and only while it has a gate.
-fn merge_patch(before: &Value, after: &Value) -> Value {
+fn merge_patch(before: &Value, after: &Value, resource_version: &str) -> Value {
     let [old, new] = [before, after].map(|pod| &pod["metadata"]["annotations"]);
     let keys = [old, new].into_iter().filter_map(Value::as_object).flat_map(|annotations| annotations.keys());
     let annotations: Value =
         keys.filter(|key| old[key] != new[key]).map(|key| (key, new[key].clone())).collect();
     json!({
-        "metadata": {"resourceVersion": before["metadata"]["resourceVersion"], "annotations": annotations},
+        "metadata": {"resourceVersion": resource_version, "annotations": annotations},
         "spec": {"schedulingGates": after["spec"]["schedulingGates"], "affinity": after["spec"]["affinity"]},
     })
 }

@@ -59,7 +59,7 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
     };
     context.metrics.set_spread_ready(&id, Some(ready.status == Some(true)));
 
-    let previous = object.status.clone().unwrap_or_default();
+    let previous = snapshot.spread.status().unwrap_or_default();
     let generation = object.metadata.generation.unwrap_or_default();
     status.conditions = vec![condition("Ready", ready, &previous.conditions, generation, wall_clock())];
     if status != previous {

@@ -109,10 +109,10 @@ async fn reconcile_child(
 ) -> Result<SpreadStatus, ApiError> {
     let objects = context.api(&SPREAD, table.metadata.namespace.as_deref().unwrap_or_default());
     let pending = SpreadStatus { name: entry.name.clone(), ..SpreadStatus::default() };
-    match child.map(|child| &child.object) {
-        Some(child) if child.spec == *entry => return Ok(child.status.clone().unwrap_or(pending)),
+    match child {
+        Some(child) if child.object.spec == *entry => return Ok(child.status().unwrap_or(pending)),
         Some(child) => {
-            let changed = PodSubnetTopologySpread { spec: entry.clone(), ..child.clone() };
+            let changed = PodSubnetTopologySpread { spec: entry.clone(), ..child.object.clone() };
             objects.update(&entry.name, &json!(changed)).await?
         }
         None => {

@@ -197,7 +197,6 @@ fn a_node_has_room_for_as_many_pods_as_the_real_ipam_went_on_to_serve() {
     assert_eq!(wrong, [""; 0]);
 }
 
-/// Each decision walks the claims, with the index locked.
 #[test]
 fn the_pods_that_are_starting_on_one_node_make_one_claim() {
     for cni in ["none", "calico", "cilium", "cce"] {

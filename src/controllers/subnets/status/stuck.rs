@@ -42,12 +42,12 @@ impl Stuck {
         let mut pending: Vec<_> =
             placed.filter_map(|(id, pod)| Some((id, &**pod, pod.pending.as_deref()?))).collect();
         // Those at the gate come first, or pods that wait for other reasons could fill the count.
-        pending.sort_by_key(|(_, _, pending)| (!pending.is_gated, pending.since));
+        pending.sort_by_key(|(_, _, pending)| (!pending.needs.is_gated, pending.since));
         let has_waited = |pending: &Pending| {
             now.duration_since(pending.since).try_into().is_ok_and(|waited: Duration| waited >= GRACE)
         };
         let name = |(id, pod, pending): &(&ObjectId, &Pod, &Pending)| {
-            let why = if pending.is_gated {
+            let why = if pending.needs.is_gated {
                 if let Wait::Stuck(why) = review(index, id, pending, schedules, now).wait? {
                     why
                 } else {
@@ -69,23 +69,26 @@ impl Stuck {
 /// What a pod that is past the gate lacks. Its zones can no longer change.
 fn lack(index: &Index, spread: &Spread, id: &ObjectId, pod: &Pod, pending: &Pending) -> Option<String> {
     let (namespace, node) = (id.namespace(), &*pending.node);
+    if node.is_empty() && pending.parked.is_none() && pending.needs.pools.is_empty() {
+        return None;
+    }
     let zones =
         Zones::unclaimed(index, spread, Applicant { namespace, labels: Some(&pod.labels), owner: "" });
     let has_address = !pod.addresses.is_empty() || kept_subnet(index, spread, namespace, id.name()).is_some();
     let are_pools_full = || {
         let subnets = zones.0.values().flat_map(|zone| zone.subnets(None));
-        let named = subnets.filter(|subnet| pending.pools.iter().any(|pool| pool == subnet.pool));
+        let named = subnets.filter(|subnet| pending.needs.pools.iter().any(|pool| pool == subnet.pool));
         named.map(|subnet| subnet.free).max() == Some(0)
     };
     if !has_address && are_pools_full() {
-        return Some(format!("has no address, and {} is full", some_of(&pending.pools, 10, " and ")));
+        return Some(format!("has no address, and {} is full", some_of(&pending.needs.pools, 10, " and ")));
     } else if !node.is_empty() {
         let zone = zones.0.get(index.zone_of(node)?)?;
         return (!has_address && !zone.has_room_on(node))
             .then(|| format!("has no address, and none is free for its node {node}"));
     }
 
-    let (object, said) = (&pending.object()?, pending.parked.as_deref()?);
+    let (object, said) = (&pending.object(id.name())?, pending.parked.as_deref()?);
     if let Some((_, refusal)) = said.split_once("mainstay.dev\" denied the request: ") {
         return Some(format!("cannot be bound: {refusal}; recreate it"));
     }

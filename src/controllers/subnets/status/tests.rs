@@ -6,7 +6,7 @@ use crate::{
     controllers::subnets::{
         GATE, SPREAD_ANNOTATION, fixtures,
         fixtures::{put, sent_to, unschedulable, with},
-        kinds::SPREAD,
+        kinds::{POD, SPREAD},
     },
 };
 
