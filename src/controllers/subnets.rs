@@ -20,6 +20,7 @@ pub mod records;
 mod room;
 mod shared;
 mod status;
+mod stranded;
 mod triggers;
 pub mod validation;
 mod watches;

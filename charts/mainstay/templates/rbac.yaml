@@ -53,8 +53,10 @@ rules:
   - {apiGroups: [mainstay.dev], resources: [podsubnettopologyspreadtables/finalizers, podsubnettopologyspreads/finalizers], verbs: [update]}
   - {apiGroups: [""], resources: [pods, nodes, persistentvolumeclaims, persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
-  # Takes the scheduling gate off a pod.
-  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  # Takes the scheduling gate off a pod, and deletes one that is stranded if its controller will make another.
+  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- if eq .Values.cni "calico" }}
   - {apiGroups: [crd.projectcalico.org], resources: [ippools, ipamblocks, ipreservations, ipamconfigs], verbs: [list, watch]}

@@ -37,6 +37,11 @@ pub fn node_rules(pod: &Value) -> Vec<Vec<Selector>> {
     rules
 }
 
+/// Whether what these rules say of zones lets a pod into this one.
+pub fn allow_zone(rules: &[Vec<Selector>], zone: &str) -> bool {
+    rules.iter().all(|any| any.iter().any(|rule| rule.allows(ZONE_LABEL, zone)))
+}
+
 fn is_zone_list(expression: &Value) -> bool {
     expression["key"] == ZONE_LABEL && expression["operator"] == "In"
 }

@@ -1,14 +1,18 @@
 //! What the reconcilers of the subnets module share.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use kube::Resource;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Shared, cce::cloud::Cloud, cni::WatchedKind};
+use super::{Shared, cce::cloud::Cloud, cni::WatchedKind, stranded::Patience};
 use crate::{
+    api::object_id::ObjectId,
     k8s::{client::Client, dynamic_api::DynamicApi, error::ApiError, events::Events},
     telemetry::metrics::Metrics,
 };
@@ -21,6 +25,8 @@ pub struct Context {
     pub cloud: Option<Cloud>,
     /// Namespaces in which the pod hook has been seen to answer.
     pub proven: Mutex<HashSet<String>>,
+    /// For each PodSubnetTopologySpread that has stranded pods, or lately had.
+    pub patience: Mutex<HashMap<ObjectId, Patience>>,
 }
 
 impl Context {

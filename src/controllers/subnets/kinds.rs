@@ -41,7 +41,9 @@ pub const CLAIM: WatchedKind =
     WatchedKind::cluster("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", |object, _| {
         let [volume, class] =
             ["volumeName", "storageClassName"].map(|field| object["spec"][field].text().into());
-        Some(Record::VolumeClaim(VolumeClaim { volume, class }.into()))
+        let is_owned_by_pod =
+            object["metadata"]["ownerReferences"].items().iter().any(|owner| owner["kind"] == "Pod");
+        Some(Record::VolumeClaim(VolumeClaim { volume, class, is_owned_by_pod }.into()))
     })
     .in_namespaces();
 pub const VOLUME: WatchedKind =

@@ -2,5 +2,6 @@
 
 pub mod gate;
 pub mod spread;
+mod stranded;
 pub mod subnet;
 pub mod table;

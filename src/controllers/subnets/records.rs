@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::addresses::Ranges;
+use super::{addresses::Ranges, stranded::Controller};
 use crate::{
     api::{
         spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable, SpreadStatus},
@@ -89,6 +89,8 @@ pub struct Pending {
     pub node: Box<str>,
     /// Why it is not being scheduled, in the scheduler's words.
     pub parked: Option<ArcIntern<String>>,
+    /// The scheduler is making room for it on some node.
+    pub is_nominated: bool,
     /// When it was bound or, until then, created.
     pub since: Timestamp,
     pub resource_version: Box<str>,
@@ -105,11 +107,19 @@ pub struct Needs {
     /// It has mainstay's scheduling gate.
     pub is_gated: bool,
     pub priority: Option<i64>,
-    /// For an unbound pod that was placed, the fields that placement reads. As JSON text, which is a tenth the size.
+    /// What would make another in its place, if deleting it loses nothing.
+    pub controller: Option<Controller>,
+    /// For a placed pod that is unbound or pinned, the fields that placement reads. As JSON text, which is a tenth
+    /// the size.
     pub excerpt: Option<Box<str>>,
 }
 
 impl Pending {
+    /// The pod hook's words, if it has denied the scheduler's last binding.
+    pub fn refusal(&self) -> Option<&str> {
+        Some(self.parked.as_ref()?.split_once("mainstay.dev\" denied the request: ")?.1)
+    }
+
     pub fn object(&self, name: &str) -> Option<Value> {
         let mut object: Value = serde_json::from_str(self.needs.excerpt.as_ref()?).ok()?;
         object.set(&["metadata", "name"], name.into());
@@ -130,6 +140,8 @@ pub struct VolumeClaim {
     /// Empty until it is bound.
     pub volume: Box<str>,
     pub class: Box<str>,
+    /// It would be deleted with that pod.
+    pub is_owned_by_pod: bool,
 }
 
 /// A CNI's pool. One with both families is measured by its first.

@@ -109,21 +109,39 @@ fn a_pod_waits_for_an_address_in_the_zone_of_its_volume() {
 }
 
 #[test]
-fn a_pending_pod_is_kept_out_of_a_subnet_that_was_disabled_meanwhile_and_is_named() {
+fn a_pod_that_is_stranded_in_a_disabled_subnet_is_replaced_unless_nothing_would_make_another() {
     let w = zones([200, 200]);
-    w.api.create_as("user", &w.pod("late").with(json!({"spec": {"nodeSelector": {"gpu": "yes"}}})));
+    // They are all given both zones, and the scheduler will insist on `a`.
+    let in_a = json!({"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]});
+    let preferred =
+        json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": in_a}]});
+    let ignored = json!({"maxSkew": 99, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}});
+    let spec = json!({"nodeSelector": {"gpu": "yes"}, "affinity": {"nodeAffinity": preferred}, "topologySpreadConstraints": [ignored]});
+    let (bare, job) =
+        (w.pod("bare").with(json!({"spec": spec})), w.job("once", "app:1").with_pod(spec.clone()));
+    let workloads = ["Deployment", "StatefulSet"]
+        .map(|kind| w.workload(kind, &kind.to_lowercase()).with_pod(spec.clone()));
+    for object in workloads.iter().chain([&bare, &job]) {
+        w.api.create_as("user", object);
+    }
+    eventually("all four wait", || w.kubectl("get pods").matches("Pending").count() == 4);
     w.edit(&subnet("a", 0), json!({"spec": {"disabled": true}}));
     w.condition(&w.spread("s", &[]), "Ready", "True", &["1 of 2"]);
-    w.edit(&node("a", None), json!({"metadata": {"labels": {"gpu": "yes"}}}));
+    for name in ["a", "b"] {
+        w.edit(&node(name, None), json!({"metadata": {"labels": {"gpu": "yes"}}}));
+    }
+    comes_to(&w, [0, 3, 0]);
+    eventually("the Job is done, with no retry spent", || w.api.get(&job)["status"]["succeeded"] == 1);
+    assert!(w.api.get(&job)["status"]["failed"].is_null());
+    eventually("events tell of it", || w.kubectl("get events").matches("StrandedPodDeleted").count() == 3);
     w.condition(
         &w.spread("s", &[]),
         "Ready",
         "False",
-        &["PodsStuck", "pod late cannot be bound", "no enabled subnet"],
+        &["PodsStuck", "pod bare cannot be bound", "no enabled subnet"],
     );
-    comes_to(&w, [0, 0, 0]);
     w.edit(&subnet("a", 0), json!({"spec": {"disabled": false}}));
-    comes_to(&w, [1, 0, 0]);
+    comes_to(&w, [1, 3, 0]);
     w.condition(&w.spread("s", &[]), "Ready", "True", &[]);
 }
 

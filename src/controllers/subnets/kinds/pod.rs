@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use crate::{
     controllers::subnets::{
-        OPT_OUT_ANNOTATION, SPREAD_ANNOTATION, TICKET_ANNOTATION, ZONE_LABEL,
-        affinity::{given_zones, is_gated, node_rules, tied_node},
+        OPT_OUT_ANNOTATION, SPREAD_ANNOTATION, TICKET_ANNOTATION,
+        affinity::{allow_zone, given_zones, is_gated, node_rules, tied_node},
         cni::Backend,
         records::{Needs, Pending, Placed, Pod, Record},
+        stranded::Controller,
     },
     k8s::selector::Labels,
     util::{digest::Digest, json::Json},
@@ -88,19 +89,23 @@ fn pending(object: &Value, backend: &Backend, pod: &Pod, pools: Vec<String>) -> 
         .filter(|_| is_bound)
         .unwrap_or(metadata["creationTimestamp"].text());
     let (is_gated, rules) = (is_gated(object), node_rules(object));
-    let is_allowed =
-        |zone: &&str| rules.iter().all(|any| any.iter().any(|rule| rule.allows(ZONE_LABEL, zone)));
-    let has_excerpt = !is_bound && (is_gated || pod.placed.is_some());
+    let has_excerpt = (!is_bound || backend.pins()) && (is_gated || pod.placed.is_some());
     let needs = Needs {
         pools,
-        zones: given_zones(object).into_iter().filter(is_allowed).map(String::from).collect(),
+        zones: given_zones(object)
+            .into_iter()
+            .filter(|zone| allow_zone(&rules, zone))
+            .map(String::from)
+            .collect(),
         is_gated,
         priority: object["spec"]["priority"].as_i64(),
+        controller: has_excerpt.then(|| Controller::of(object)).flatten(),
         excerpt: has_excerpt.then(|| excerpt(object, backend).to_string().as_str().into()),
     };
     Some(Pending {
         node: node.into(),
         parked: is_parked.then(|| ArcIntern::new(scheduled["message"].text().to_owned())),
+        is_nominated: !object["status"]["nominatedNodeName"].text().is_empty(),
         since: since.parse().unwrap_or_default(),
         resource_version: if has_excerpt { metadata["resourceVersion"].text() } else { "" }.into(),
         needs: needs.into(),

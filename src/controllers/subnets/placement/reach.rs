@@ -121,6 +121,13 @@ pub fn awaits_volume(index: &Index, namespace: &str, pod: &Value) -> bool {
     })
 }
 
+/// Whether deleting the pod could take a claim with it, as when a StatefulSet is scaled down.
+pub fn owns_volume(index: &Index, namespace: &str, pod: &Value) -> bool {
+    claim_names(pod).any(|name| {
+        matches!(index.get(&CLAIM, namespace, name), Some(Record::VolumeClaim(claim)) if claim.is_owned_by_pod)
+    })
+}
+
 fn tolerates(pod: &Value, [key, value, effect]: &[String; 3]) -> bool {
     pod["spec"]["tolerations"].items().iter().any(|toleration| {
         let allows =

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kube::Resource;
 use serde_json::json;
 
+use super::stranded;
 use crate::{
     api::{
         condition::{Finding, condition, finding, wall_clock},
@@ -38,6 +39,7 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
     );
     let Some(snapshot) = snapshot else {
         context.metrics.set_spread_ready(&id, None);
+        context.patience.lock().remove(&id);
         return Ok(Action::await_change());
     };
     let (object, mut status) = (&snapshot.spread.object, snapshot.status());
@@ -51,6 +53,7 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
     if failure.is_none() && fault.is_none() {
         failure = probe(&context, &id).await.err().map(|error| ("HookNotInForce", error));
     }
+    let places_pods = failure.is_none() && fault.is_none() && context.shared.settings.schedules();
     let ready = match &failure {
         // The index was behind, which says nothing about readiness.
         Some((_, error)) if error.is_stale_write() => return Err(error.clone()),
@@ -68,10 +71,12 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
             context.events.publish(&object.object_ref(&()), event);
         }
     }
-    failure.map_or(
-        Ok(snapshot.stuck.recheck.map_or_else(Action::await_change, Action::requeue)),
-        |(_, error)| Err(error),
-    )
+    if let Some((_, error)) = failure {
+        return Err(error);
+    }
+    let next_deletion = if places_pods { stranded::replace(&context, &id, object).await? } else { None };
+    let recheck = snapshot.stuck.recheck.into_iter().chain(next_deletion).min();
+    Ok(recheck.map_or_else(Action::await_change, Action::requeue))
 }
 
 /// Why the pod hook is not even registered for a namespace.

@@ -89,7 +89,7 @@ fn lack(index: &Index, spread: &Spread, id: &ObjectId, pod: &Pod, pending: &Pend
     }
 
     let (object, said) = (&pending.object(id.name())?, pending.parked.as_deref()?);
-    if let Some((_, refusal)) = said.split_once("mainstay.dev\" denied the request: ") {
+    if let Some(refusal) = pending.refusal() {
         return Some(format!("cannot be bound: {refusal}; recreate it"));
     }
     let given = Some(given_zones(object)).filter(|given| !given.is_empty())?;
