@@ -22,6 +22,7 @@ pub use comparable::TABLESPACE;
 /// A Cluster's annotations hold 256 KiB, and during a trial each of its definitions is in them twice.
 const TEMPLATE_BYTES: usize = 12 << 10;
 pub const MOST_PER_CLUSTER: usize = 8;
+pub const PULL_POLICY_RULE: &str = "must be Always, IfNotPresent or Never";
 const PROBES: [&str; 3] = ["readinessProbe", "startupProbe", "livenessProbe"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,11 +101,7 @@ impl Template {
             check(self.essential || container[probe].is_null(), probe, message);
         }
         let policy = container["imagePullPolicy"].as_str().unwrap_or("Always");
-        check(
-            matches!(policy, "Always" | "IfNotPresent" | "Never"),
-            "imagePullPolicy",
-            "must be Always, IfNotPresent or Never",
-        );
+        check(is_pull_policy(policy), "imagePullPolicy", PULL_POLICY_RULE);
         for (position, port) in container["ports"].items().iter().enumerate() {
             let number = port["containerPort"].as_u64().unwrap_or(0);
             check(
@@ -139,6 +136,10 @@ impl Template {
             }
         }
     }
+}
+
+pub fn is_pull_policy(policy: &str) -> bool {
+    matches!(policy, "Always" | "IfNotPresent" | "Never")
 }
 
 /// CloudNativePG drops a field that it does not know, and builds no pod if one has the wrong type.

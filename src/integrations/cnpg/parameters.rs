@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     PLUGIN,
-    definition::{MOST_PER_CLUSTER, TABLESPACE},
+    definition::{MOST_PER_CLUSTER, PULL_POLICY_RULE, TABLESPACE, is_pull_policy},
 };
 use crate::{
     api::{field_error::FieldErrors, names::is_subdomain},
@@ -141,11 +141,7 @@ pub fn validate(cluster: &Value) -> Result<Option<Sidecar<'_>>, Vec<Invalid>> {
         ("secretName", secret_name.is_empty() || is_subdomain(secret_name), "must be a Secret's name"),
         ("secretKey", !secret_key.is_empty() || secret_name.is_empty(), "cannot be empty"),
         ("secretKey", is_key(secret_key), "must be a Secret's key"),
-        (
-            "imagePullPolicy",
-            matches!(sidecar.pull_policy, "Always" | "IfNotPresent" | "Never"),
-            "must be Always, IfNotPresent or Never",
-        ),
+        ("imagePullPolicy", is_pull_policy(sidecar.pull_policy), PULL_POLICY_RULE),
         (
             "containerName",
             is_subdomain(name) && name.len() <= 63 && !name.contains('.'),
