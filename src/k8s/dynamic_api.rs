@@ -112,6 +112,11 @@ impl DynamicApi {
         absent_as_none(self.read(self.url(name)).await)
     }
 
+    /// What a pod answers at a path, by way of the API server. `target` is `scheme:name:port`.
+    pub async fn proxy(&self, target: &str, path: &'static str) -> Result<Value, ApiError> {
+        self.read(format!("{}/proxy{path}", self.url(target))).await
+    }
+
     /// Every object, fetched a page at a time.
     pub fn list(&self) -> impl Stream<Item = Result<Value, ApiError>> + '_ {
         let pages = stream::try_unfold(Some(String::new()), move |token| async move {
