@@ -1,12 +1,14 @@
 //! Sidecars for CloudNativePG's instances.
 //!
-//! An unreachable plugin stops failover, so the plugin needs nothing but the Cluster that it is handed. The
-//! operator copies each PostgresSidecar onto the Clusters that name it, as their [`assignment`].
+//! CloudNativePG does nothing for a Cluster whose plugin is unreachable, so the plugin needs nothing but the Cluster
+//! that it is handed. The operator copies each PostgresSidecar onto the Clusters that name it, as their
+//! [`assignment`].
 
 mod assignment;
 pub mod cache;
 pub mod controller;
 mod definition;
+mod failover;
 pub mod hooks;
 mod inject;
 mod instance;

@@ -9,6 +9,9 @@ rules:
   - {apiGroups: [postgresql.cnpg.io], resources: [clusters], verbs: [get, list, watch, patch]}
   # It creates pods only as dry runs, and deletes those that a withdrawn sidecar keeps from being ready.
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
+  # It asks a primary whose sidecar fails which replicas it streams to, and switches over to one of them.
+  - {apiGroups: [""], resources: [pods/proxy], verbs: [get]}
+  - {apiGroups: [postgresql.cnpg.io], resources: [clusters/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

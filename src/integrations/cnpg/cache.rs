@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     assignment::{Assignment, FAILURE, Failure, Sidecars, annotation},
     definition::Template,
+    failover::{BYPASS, RECONCILE_POD_SPEC, is_plugin_away},
     instance::Instance,
     parameters,
 };
@@ -105,6 +106,9 @@ pub struct Cluster {
     pub assignment: Option<Assignment>,
     pub failure: Option<Failure>,
     pub phase: Phase,
+    pub is_plugin_away: bool,
+    /// Since when mainstay has had its entry turned off, to let it fail over.
+    pub bypassed: Option<Timestamp>,
     /// Its owner has told CloudNativePG to leave the pods alone, or is deleting it.
     pub is_paused: bool,
     /// Those that have a volume, with or without a pod.
@@ -131,7 +135,7 @@ impl Cluster {
             _ => Phase::Other,
         };
         let is_paused = annotations["cnpg.io/reconciliationLoop"] == "disabled"
-            || annotations["cnpg.io/reconcilePodSpec"] == "disabled"
+            || annotations[RECONCILE_POD_SPEC] == "disabled"
             || annotations["cnpg.io/hibernation"] == "on"
             || !matches!(annotations["cnpg.io/fencedInstances"].text(), "" | "[]")
             || !object["metadata"]["deletionTimestamp"].is_null();
@@ -143,6 +147,8 @@ impl Cluster {
             assignment: Assignment::of(object),
             failure: annotation(object, FAILURE),
             phase,
+            is_plugin_away: is_plugin_away(status),
+            bypassed: annotations[BYPASS].text().parse().ok(),
             is_paused,
             instances: status["instanceNames"].items().iter().map(|name| name.text().into()).collect(),
             primary: status["currentPrimary"].text().into(),

@@ -1,5 +1,7 @@
 //! Fills the cache, and carries out the rollout's steps.
 
+mod rescue;
+
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
@@ -151,6 +153,7 @@ impl Context {
         let mut subject = tried.map(|trial| revisions(&trial.sidecars)).unwrap_or_default();
         let proposal = match &step {
             Step::DeletePod(name, pod) => return self.delete_pod(id, cluster, name, pod).await,
+            Step::Rescue(rescue) => return self.rescue(id, cluster, &live, rescue).await,
             Step::StartTrial(trial) => trial.instances.first().map(|instance| (instance, &trial.sidecars)),
             Step::Adopt(sidecars) if cluster.assignment.is_some() => {
                 cluster.instances.first().zip(Some(sidecars))
@@ -181,21 +184,24 @@ impl Context {
             _ => {}
         }
         let stored = self.clusters(id).patch(id.name(), &patch).await?;
-        if Cluster::of(&stored) == *cluster {
-            return Err(ApiError::new(
-                Class::Denied,
-                "a webhook or a policy undid the change of annotations",
-            ));
+        self.finish(id, cluster, &stored, event(&step)).await
+    }
+
+    /// After a write to the Cluster, which was `cluster` and is now `stored`.
+    async fn finish(
+        &self,
+        id: &ObjectId,
+        cluster: &Cluster,
+        stored: &Value,
+        event: Option<Event>,
+    ) -> Result<(), ApiError> {
+        if Cluster::of(stored) == *cluster {
+            return Err(ApiError::new(Class::Denied, "a webhook or a policy undid the change"));
         }
-        if let Some(event) = event(&step) {
+        if let Some(event) = event {
             self.events.publish(&reference(id, cluster), event);
         }
-        self.await_cache(id, |state| {
-            state
-                .cluster(id)
-                .is_none_or(|now| now.assignment != cluster.assignment || now.failure != cluster.failure)
-        })
-        .await
+        self.await_cache(id, |state| state.cluster(id) != Some(cluster)).await
     }
 
     async fn first_pod(
@@ -294,7 +300,7 @@ fn event(step: &Step) -> Option<Event> {
         Step::Fail(why) => {
             Some(Event::warning("SidecarTrialFailed", format!("Withdrew changed sidecars: {why}")))
         }
-        Step::Abandon | Step::ForgetFailure | Step::Unassign | Step::DeletePod(..) => None,
+        Step::Abandon | Step::ForgetFailure | Step::Unassign | Step::DeletePod(..) | Step::Rescue(_) => None,
     }
 }
 

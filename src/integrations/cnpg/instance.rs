@@ -27,6 +27,7 @@ pub struct Instance {
     pub cluster: String,
     pub created: Timestamp,
     pub injected: Injected,
+    pub is_labelled_primary: bool,
     /// Since when it has been ready, with no restart of a sidecar.
     pub ready_since: Option<Timestamp>,
     /// It is not ready, and neither is one of mainstay's sidecars. That one may be just starting.
@@ -56,6 +57,7 @@ impl Instance {
             uid: pod["metadata"]["uid"].text().into(),
             cluster: pod["metadata"]["labels"]["cnpg.io/cluster"].text().into(),
             created: time(&pod["metadata"]["creationTimestamp"]).unwrap_or_default(),
+            is_labelled_primary: pod["metadata"]["labels"]["cnpg.io/instanceRole"] == "primary",
             ready_since: ready_since.filter(|_| is_ready && !is_terminating),
             is_held_back: unready.clone().next().is_some(),
             failure: unready.find_map(|status| failure(pod, status)),

@@ -13,6 +13,7 @@ pub use member::Member;
 use super::{
     assignment::{Assignment, Sidecars, Trial, revisions},
     cache::{Entry, State},
+    failover::{Rescue, rescue},
     instance::Instance,
 };
 use crate::api::object_id::ObjectId;
@@ -32,6 +33,7 @@ pub enum Step {
     /// The Cluster names no definition any more.
     Unassign,
     DeletePod(String, Box<Instance>),
+    Rescue(Rescue),
 }
 
 /// What a Cluster asks for.
@@ -97,11 +99,11 @@ pub fn next_step(state: &State, skipped: &HashSet<ObjectId>, now: Timestamp) -> 
     let members = Member::all(state);
     let mut waiting = Vec::new();
     for member in members.iter().filter(|member| !skipped.contains(member.id)) {
-        match (need(member, now), member.stuck_pod()) {
-            (Some(Need::Now(step)), _) => return Some((member.id.clone(), step)),
-            (_, Some((name, pod))) => {
-                return Some((member.id.clone(), Step::DeletePod(name.into(), pod.clone().into())));
-            }
+        let deletion =
+            || member.stuck_pod().map(|(name, pod)| Step::DeletePod(name.into(), pod.clone().into()));
+        // A switchover comes second, since it may have to wait for a replica and must not hold up a mended sidecar.
+        match (need(member, now), rescue(member, now).map(Step::Rescue).or_else(deletion)) {
+            (Some(Need::Now(step)), _) | (_, Some(step)) => return Some((member.id.clone(), step)),
             (Some(Need::Turn(trial)), None) => waiting.push((member, trial)),
             (None, None) => {}
         }
@@ -232,7 +234,7 @@ impl Step {
             Self::StartTrial(trial) => (&earlier?.sidecars, Some(trial.clone())),
             Self::Promote => (&earlier?.trial.as_ref()?.sidecars, None),
             Self::Fail(_) | Self::Abandon => (&earlier?.sidecars, None),
-            Self::ForgetFailure | Self::Unassign | Self::DeletePod(..) => return None,
+            Self::ForgetFailure | Self::Unassign | Self::DeletePod(..) | Self::Rescue(_) => return None,
         };
         Some(Assignment { trial, since: Some(now), ..Assignment::following(earlier, sidecars.clone()) })
     }

@@ -4,7 +4,7 @@ mod database;
 mod definitions;
 mod dns;
 mod failing_sidecar;
-mod plugin_away;
+mod failover;
 mod setup;
 mod upgrade;
 

@@ -98,7 +98,9 @@ impl<'a> Member<'a> {
 
     /// Whether what is to be done can change with nothing but time.
     pub fn waits_on_the_clock(&self, now: Timestamp) -> bool {
-        self.is_changing(now) || self.pods().any(|(_, pod)| pod.is_crash_looping(now))
+        self.is_changing(now)
+            || self.cluster.bypassed.is_some()
+            || self.pods().any(|(_, pod)| pod.is_crash_looping(now))
     }
 
     /// A pod that a sidecar keeps from being ready, although the Cluster no longer asks for that sidecar.

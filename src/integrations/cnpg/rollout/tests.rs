@@ -22,12 +22,15 @@ struct Fleet {
     now: Timestamp,
     /// Each step taken, as the Cluster's name and the step's.
     log: Vec<String>,
+    /// Whether the primaries stream to their replicas.
+    streams: bool,
 }
 
 impl Fleet {
     /// Clusters `a`, `b` and so on with these numbers of instances, all running the image `good:0`.
     fn new(sizes: &[usize]) -> Self {
-        let mut fleet = Self { state: State::default(), now: Timestamp::UNIX_EPOCH, log: Vec::new() };
+        let mut fleet =
+            Self { state: State::default(), now: Timestamp::UNIX_EPOCH, log: Vec::new(), streams: true };
         fleet.define("good:0", 1);
         for (name, size) in ('a'..).zip(sizes) {
             let names = vec![NAME.to_owned()];
@@ -116,9 +119,18 @@ impl Fleet {
     }
 
     fn run_operator(&mut self) {
+        let mut skipped = HashSet::new();
         for _ in 0..100 {
-            let Some((id, step)) = next_step(&self.state, &HashSet::new(), self.now) else { return };
-            let kind: String = format!("{step:?}").chars().take_while(char::is_ascii_alphabetic).collect();
+            let Some((id, step)) = next_step(&self.state, &skipped, self.now) else { return };
+            if matches!(step, Step::Rescue(Rescue::SwitchOver(_))) && !self.streams {
+                skipped.insert(id);
+                continue;
+            }
+            let kind: String = format!("{step:?}")
+                .trim_start_matches("Rescue(")
+                .chars()
+                .take_while(char::is_ascii_alphabetic)
+                .collect();
             self.log.push(format!("{} {kind}", id.name()));
             let (now, cluster) = (self.now, self.cluster(id.name()));
             let earlier = cluster.assignment.clone();
@@ -133,6 +145,13 @@ impl Fleet {
                 Step::DeletePod(name, _) => {
                     assert!(name != cluster.primary || cluster.instances.len() == 1);
                     self.state.records.remove(&POD.id("", &name));
+                }
+                Step::Rescue(Rescue::SwitchOver(replicas)) => cluster.primary = replicas[0].clone(),
+                Step::Rescue(Rescue::Bypass) => {
+                    (cluster.entry, cluster.is_paused, cluster.bypassed) = (Entry::Off, true, Some(now))
+                }
+                Step::Rescue(Rescue::EndBypass) => {
+                    (cluster.entry, cluster.is_paused, cluster.bypassed) = (Entry::On(None), false, None)
                 }
                 _ => {}
             }
@@ -219,6 +238,7 @@ fn a_sidecar_that_fails_after_its_trial_stops_the_rollout_but_not_the_cure() {
         while fleet.images("a") != ["good:1", "good:1"] {
             fleet.run(10);
         }
+        fleet.streams = false;
         fleet.break_sidecar(pod);
         assert_eq!(fleet.run(2000), "");
         assert_eq!(
@@ -228,6 +248,76 @@ fn a_sidecar_that_fails_after_its_trial_stops_the_rollout_but_not_the_cure() {
         fleet.define("good:0", 1);
         assert_eq!(fleet.run(600), cure);
     }
+}
+
+#[test]
+fn a_primary_whose_sidecar_fails_hands_over_to_a_sound_replica() {
+    let changes: [(Change, &str); 7] = [
+        (|_| {}, "a-2"),
+        (|fleet| fleet.pod("a-2").crashed = Some(fleet.now), "a-3"),
+        (|fleet| ["a-2", "a-3"].into_iter().for_each(|name| fleet.break_sidecar(name)), "a-1"),
+        (|fleet| fleet.pod("a-1").failure = None, "a-1"),
+        (|fleet| fleet.cluster("a").is_paused = true, "a-1"),
+        (|fleet| fleet.cluster("a").is_changing_primary = true, "a-1"),
+        (|fleet| fleet.cluster("a").phase = Phase::PluginError, "a-1"),
+    ];
+    for (position, (change, primary)) in changes.into_iter().enumerate() {
+        let mut fleet = Fleet::new(&[3]);
+        fleet.break_sidecar("a-1");
+        change(&mut fleet);
+        fleet.run_operator();
+        assert_eq!(fleet.cluster("a").primary, primary, "{position}");
+    }
+}
+
+/// Its primary's node is lost while the plugin is unreachable.
+fn blocked_fleet() -> Fleet {
+    let mut fleet = Fleet::new(&[2]);
+    (fleet.cluster("a").is_plugin_away, fleet.pod("a-1").ready_since) = (true, None);
+    fleet
+}
+
+#[test]
+fn an_unreachable_plugin_is_bypassed_only_where_that_lets_a_failover_go_on() {
+    let changes: [(Change, bool); 7] = [
+        (|_| {}, true),
+        (|fleet| fleet.cluster("a").is_plugin_away = false, false),
+        (
+            |fleet| {
+                (fleet.pod("a-1").ready_since, fleet.pod("a-1").is_labelled_primary) = (Some(fleet.now), true)
+            },
+            false,
+        ),
+        (|fleet| fleet.pod("a-2").ready_since = None, false),
+        (|fleet| fleet.cluster("a").is_paused = true, false),
+        (|fleet| fleet.cluster("a").entry = Entry::Off, false),
+        (
+            |fleet| {
+                fleet.cluster("a").assignment.as_mut().unwrap().sidecars.get_mut(NAME).unwrap().essential =
+                    true
+            },
+            false,
+        ),
+    ];
+    for (position, (change, is_bypassed)) in changes.into_iter().enumerate() {
+        let mut fleet = blocked_fleet();
+        change(&mut fleet);
+        fleet.run_operator();
+        assert_eq!(fleet.cluster("a").bypassed.is_some(), is_bypassed, "{position}");
+    }
+}
+
+#[test]
+fn a_bypass_lasts_until_the_service_has_a_primary_and_is_not_fought_over() {
+    let mut fleet = blocked_fleet();
+    assert_eq!(fleet.run(10), "a Bypass");
+    fleet.cluster("a").entry = Entry::On(None);
+    assert_eq!(fleet.run(20), "");
+    assert_eq!(fleet.run(600), "a EndBypass, a Bypass");
+    fleet.cluster("a").primary = "a-2".into();
+    assert_eq!(fleet.run(10), "");
+    fleet.pod("a-2").is_labelled_primary = true;
+    assert_eq!(fleet.run(600), "a EndBypass");
 }
 
 #[test]

@@ -131,6 +131,28 @@ fn an_instance_without_a_pod_is_not_given_what_would_be_refused() {
     assert!(assignment(&database.live())["trial"].is_null());
 }
 
+#[test]
+fn an_unreachable_plugin_is_turned_off_for_as_long_as_a_failover_takes() {
+    let database = Database::start();
+    let (w, before) = (&database.w, database.live());
+    let recorded: Value =
+        serde_json::from_str(include_str!("../../../data/recorded/cnpg-plugin-away.json")).unwrap();
+    w.api.delete(&w.pod("orders-1"));
+    w.api.set_status(&database.cluster, recorded);
+    eventually("the entry is off", || database.live()["spec"]["plugins"][0]["enabled"] == false);
+    assert_eq!(database.live()["metadata"]["annotations"]["cnpg.io/reconcilePodSpec"], "disabled");
+
+    w.api.set_status(&database.cluster, json!({"currentPrimary": "orders-2", "targetPrimary": "orders-2"}));
+    w.api.patch_as(
+        "cnpg",
+        &w.pod("orders-2"),
+        &json!({"metadata": {"labels": {"cnpg.io/instanceRole": "primary"}}}),
+    );
+    let entry = before["spec"]["plugins"][0].with(json!({"enabled": true}));
+    eventually("the entry is on again", || database.live()["spec"]["plugins"] == json!([entry]));
+    assert_eq!(database.live()["metadata"]["annotations"], before["metadata"]["annotations"]);
+}
+
 /// As when a Cluster drops its `cnpg.io/podPatch` and names a definition in the same edit.
 #[test]
 fn a_clash_with_a_container_that_is_on_its_way_out_ends_with_its_pod() {

@@ -25,7 +25,7 @@ fn runs_postgres(pod: &Value) -> bool {
     container_status(pod, "postgres")["state"]["running"].is_object()
 }
 
-fn crash_sidecar_of(pod: &Value) {
+pub fn crash_sidecar_of(pod: &Value) {
     let name = pod["metadata"]["name"].text();
     run("kubectl", &format!("exec -n {NAMESPACE} {name} -c postgres -- touch /controller/crash"));
     until(&format!("{name}'s sidecar crash-loops"), || {
@@ -42,20 +42,6 @@ fn delete_and_wait(pod: &Value) {
 fn on_a_running_cluster() {
     setup::install();
     let orders = Database::create("orders", &["node2", "node3"], entry(script(WELL_BEHAVED)));
-    orders.await_running("sidecar");
-
-    crash_sidecar_of(&orders.primary());
-    let mut refused = 0;
-    stays("the primary is the same, beside a ready replica", || {
-        refused += u32::from(!orders.takes_writes());
-        orders.status("targetPrimary") == "orders-1" && is_ready(&orders.replica())
-    });
-    println!("{refused} writes were refused meanwhile");
-    assert!(refused > 0 && runs_postgres(&orders.primary()));
-    API.delete(&orders.primary());
-    until("deleting the pod has made it fail over", || {
-        orders.status("currentPrimary") == "orders-2" && orders.takes_writes()
-    });
     orders.await_running("sidecar");
 
     let rows = || orders.query("SELECT count(*) FROM rows");

@@ -1,4 +1,4 @@
-//! What an unreachable plugin does to a database.
+//! A database fails over whatever becomes of the plugin or of a sidecar.
 
 use mainstay::util::json::Json;
 use serde_json::{Value, json};
@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{
     PLUGIN,
     database::{Database, WELL_BEHAVED, entry, is_ready, script},
+    failing_sidecar::crash_sidecar_of,
     record,
     setup::{self, CNPG_HOME},
     shop, stays, until,
@@ -29,7 +30,7 @@ fn scale_plugin(replicas: usize) {
 }
 
 #[test]
-fn failover_needs_one_plugin_pod() {
+fn neither_the_plugin_nor_a_sidecar_stands_in_its_way() {
     setup::install();
     let orders = Database::create("orders", &["node2", "node3"], entry(script(WELL_BEHAVED)));
     orders.await_running("sidecar");
@@ -37,7 +38,8 @@ fn failover_needs_one_plugin_pod() {
 
     scale_plugin(0);
     until("CloudNativePG notices", || orders.status("phase").contains("plugin"));
-    record("plugin-away", &json!({"phase": orders.status("phase")}));
+    let reason = orders.status("phaseReason");
+    record("plugin-away", &json!({"phase": orders.status("phase"), "phaseReason": reason.split(':').next()}));
     assert!(orders.takes_writes());
     // Whatever the method, CloudNativePG first connects to each of the Cluster's plugins.
     let spec =
@@ -45,20 +47,18 @@ fn failover_needs_one_plugin_pod() {
     let backup = shop().object("postgresql.cnpg.io/v1", "Backup", "nightly").with(json!({"spec": spec}));
     API.create_as("owner", &backup);
     let is_backup_begun = || API.get(&backup)["status"]["phase"].is_string();
+    let spec = API.get(&orders.object())["spec"].take();
+    stays("there is no backup", || !is_backup_begun());
+    let survivor = orders.replica()["metadata"]["uid"].take();
     API.delete(&orders.primary());
-    until("the primary is gone", || orders.pods().len() == 1);
-    stays("there is no failover, no new pod and no backup", || {
-        orders.status("targetPrimary") == "orders-1"
-            && orders.pods().len() == 1
-            && !orders.takes_writes()
-            && !is_backup_begun()
-    });
+    until("it fails over without the plugin", || has_failed_over("orders-1"));
+    until("the entry is as it was", || API.get(&orders.object())["spec"] == spec);
     // With node 1 closed, the plugin's pods land beside the two instances.
     run("kubectl", "taint node node1 closed:NoSchedule");
     scale_plugin(2);
     run("kubectl", "taint node node1 closed-");
-    until("it fails over, now that the plugin is back", || has_failed_over("orders-1"));
     orders.await_running("sidecar");
+    assert_eq!(orders.primary()["metadata"]["uid"], survivor);
     until("the Backup is taken up", is_backup_begun);
 
     let mut nodes: Vec<String> =
@@ -70,10 +70,13 @@ fn failover_needs_one_plugin_pod() {
     drop(lost);
     orders.await_running("sidecar");
 
-    scale_plugin(0);
-    until("CloudNativePG notices", || orders.status("phase").contains("plugin"));
-    API.delete(&orders.primary());
-    until("the primary is gone", || orders.pods().len() == 1);
-    orders.edit(json!({"plugins": [{"name": PLUGIN, "enabled": false}]}));
-    until("it fails over, now that the entry is disabled", || has_failed_over("orders-1"));
+    let rows = || orders.query("SELECT count(*) FROM rows");
+    let (before, primary) = (rows().unwrap(), orders.primary());
+    crash_sidecar_of(&primary);
+    until("it switches over from a crashing sidecar", || {
+        orders.status("currentPrimary") == "orders-2" && rows().is_some()
+    });
+    assert_eq!(rows(), Some(before));
+    stays("the new primary serves", || orders.status("targetPrimary") == "orders-2" && orders.takes_writes());
+    assert_eq!(orders.replica()["metadata"]["uid"], primary["metadata"]["uid"]);
 }
