@@ -78,7 +78,7 @@ impl Template {
             comparable::check_volume(volume, &path, &mut errors);
         }
         if errors.is_empty()
-            && let Err(clash) = inject::check_for_clashes(None, &[(name.to_owned(), self.clone())].into())
+            && let Err(clash) = inject::any_instance_with(None, &[(name.to_owned(), self.clone())].into())
         {
             errors.add("spec", clash);
         }

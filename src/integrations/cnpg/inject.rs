@@ -56,22 +56,40 @@ pub fn inject_these(pod: &mut Value, cluster: &Value, sidecars: &Sidecars) -> Re
     let mut changed = pod.clone();
     remove(&mut changed, &earlier);
     let injected = add(&mut changed, inline.as_ref(), sidecars)?;
+    check_mounts(&changed, sidecars, &[])?;
+    annotate(&mut changed, INJECTED, &injected);
+    *pod = changed;
+    Ok(())
+}
+
+/// A volume whose name has one of these prefixes is taken to exist.
+fn check_mounts(pod: &Value, sidecars: &Sidecars, prefixes: &[&str]) -> Result<(), String> {
+    let exists = |name: &Value| {
+        !named(pod, "volumes", name).is_null()
+            || prefixes.iter().any(|prefix| name.text().starts_with(prefix))
+    };
     for container in sidecars.values().flat_map(|template| &template.containers) {
         let mut mounted = container["volumeMounts"].items().iter().map(|mount| &mount["name"]);
-        if let Some(volume) = mounted.find(|name| named(&changed, "volumes", name).is_null()) {
+        if let Some(volume) = mounted.find(|name| !exists(name)) {
             return Err(format!(
                 "container {} mounts {volume}, and the pod has no such volume",
                 container["name"]
             ));
         }
     }
-    annotate(&mut changed, INJECTED, &injected);
-    *pod = changed;
     Ok(())
 }
 
+/// Whether the sidecars fit into this Cluster's instances, as far as that shows before there is one.
+pub fn check_fit(cluster: &Value, inline: Option<&Sidecar>, sidecars: &Sidecars) -> Result<(), String> {
+    let pod = any_instance_with(inline, sidecars)?;
+    let others_add_volumes = cluster["spec"]["plugins"].items().len() > 1
+        || cluster["metadata"]["annotations"]["cnpg.io/podPatch"].is_string();
+    if others_add_volumes { Ok(()) } else { check_mounts(&pod, sidecars, &["tbs-", "ext-"]) }
+}
+
 /// Tries the sidecars on the names and ports that CloudNativePG may use in any instance.
-pub fn check_for_clashes(inline: Option<&Sidecar>, sidecars: &Sidecars) -> Result<(), String> {
+pub fn any_instance_with(inline: Option<&Sidecar>, sidecars: &Sidecars) -> Result<Value, String> {
     let ports = [("postgresql", 5432), ("metrics", 9187), ("status", 8000)]
         .map(|(name, port)| json!({"name": name, "containerPort": port}));
     let volumes = ["pgdata", "pg-wal", "scratch-data", "shm", "projected", "plugins", "kube-api-access"];
@@ -80,7 +98,8 @@ pub fn check_for_clashes(inline: Option<&Sidecar>, sidecars: &Sidecars) -> Resul
         "containers": [{"name": "postgres", "ports": ports}],
         "volumes": volumes.map(|name| json!({"name": name})),
     }});
-    add(&mut pod, inline, sidecars).map(drop)
+    add(&mut pod, inline, sidecars)?;
+    Ok(pod)
 }
 
 fn named<'a>(pod: &'a Value, list: &str, name: &Value) -> &'a Value {

@@ -7,7 +7,7 @@ use super::super::{
     assignment::{ASSIGNMENT, Assignment, FAILURE, Sidecars, annotate},
     cache::{CLUSTER, State},
     field_errors,
-    inject::check_for_clashes,
+    inject::check_fit,
     parameters, validate_change,
 };
 use crate::{
@@ -97,9 +97,8 @@ pub fn validate(request: &AdmissionRequest, state: &State) -> Verdict {
     if let Ok(inline) = parameters::validate(cluster) {
         let path = format!("spec.plugins[{position}].parameters.sidecars");
         match state.resolve(&parameters::definitions(cluster), copies.as_ref()) {
-            Ok(sidecars) => {
-                check_for_clashes(inline.as_ref(), &sidecars).unwrap_or_else(|clash| errors.add(&path, clash))
-            }
+            Ok(sidecars) => check_fit(cluster, inline.as_ref(), &sidecars)
+                .unwrap_or_else(|clash| errors.add(&path, clash)),
             // A GitOps tool may be about to apply it.
             Err(missing) => warnings
                 .push(format!("{path}: waits for a valid PostgresSidecar named {}", missing.join(", "))),

@@ -226,6 +226,10 @@ fn admit_checks_definitions_and_what_a_cluster_names() {
         definition("a", json!({})),
         definition("b", json!({"name": "other"})),
         definition("twin", json!({})),
+        definition(
+            "typo",
+            json!({"volumeMounts": [{"name": "tbs-a", "mountPath": "/a"}, {"name": "pgdta", "mountPath": "/b"}]}),
+        ),
     ];
     let probed = admit(&definition("a", json!({"readinessProbe": {"tcpSocket": {"port": 1}}})), &[], &[]);
     assert!(probed["message"].text().starts_with("spec.containers[0].readinessProbe: "), "{probed}");
@@ -238,6 +242,7 @@ fn admit_checks_definitions_and_what_a_cluster_names() {
     assert_eq!(mutated(&created, &[], &[]), created);
     for (names, field, said) in [
         ("a,twin", "message", "a container named \\\"agent\\\", which PostgresSidecar twin needs"),
+        ("typo", "message", r#"mounts \"pgdta\", and the pod has no such volume"#),
         ("a b", "message", "parameters.sidecars: must be names"),
         ("a,b,c,d,e,f,g,h,i", "message", "more than 8"),
         ("a,absent", "warnings", "waits for a valid PostgresSidecar named absent"),
