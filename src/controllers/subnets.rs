@@ -13,6 +13,7 @@ mod fixtures;
 pub mod hooks;
 pub mod index;
 pub mod kinds;
+mod multus;
 pub mod offline;
 pub mod placement;
 mod reconcile;

@@ -20,6 +20,7 @@ use super::{
     claims::{Claim, holder},
     cni::Usable,
     index::Index,
+    multus,
     records::Spread,
     room::{Applicant, Zones, serves},
 };
@@ -113,8 +114,13 @@ pub fn place<'a>(
     let mut placement = match select(index, namespace, pod) {
         None => Placement::default(),
         Some((id, spread)) => {
-            let labels = Labels::of(pod);
-            let applicant = Applicant { namespace, labels: Some(&labels), owner: pod.controller_uid() };
+            let (labels, network) = (Labels::of(pod), multus::network_of(pod));
+            let applicant = Applicant {
+                namespace,
+                labels: Some(&labels),
+                owner: pod.controller_uid(),
+                network: &network,
+            };
             let case =
                 Case { index, id, spread, pod, applicant, zones: Zones::of(index, spread, applicant), turn };
             case.place(schedules && pod["metadata"]["annotations"].get(OPT_OUT_ANNOTATION).is_none())?

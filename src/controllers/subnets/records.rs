@@ -78,6 +78,8 @@ pub struct Placed {
     pub has_pool: bool,
     /// The UID of its controller, if it has one.
     pub owner: Box<str>,
+    /// From `multus::network_of`.
+    pub network: Box<str>,
     /// The pool that it was pinned to at creation, unless it is being deleted.
     pub pinned: Option<Box<str>>,
 }
@@ -186,6 +188,7 @@ pub struct Limits {
     pub namespaces: Limit,
     pub nodes: Limit,
     pub pods: Limit,
+    pub networks: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -13,7 +13,8 @@ use super::{
     claims::Totals,
     cni::{Capacity, Usable},
     index::{Index, pool_name},
-    records::{Record, Spread},
+    multus,
+    records::{Pod, Record, Spread},
 };
 use crate::{
     api::{
@@ -24,13 +25,23 @@ use crate::{
 };
 
 /// Whom the room is for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Applicant<'a> {
     pub namespace: &'a str,
     /// `None` stands for any pod.
     pub labels: Option<&'a Labels>,
     /// The UID of the pod's controller.
     pub owner: &'a str,
+    /// From `multus::network_of`.
+    pub network: &'a str,
+}
+
+impl<'a> Applicant<'a> {
+    pub fn of(namespace: &'a str, pod: &'a Pod) -> Self {
+        let (owner, network) =
+            pod.placed.as_ref().map_or(("", ""), |placed| (&*placed.owner, &*placed.network));
+        Self { namespace, labels: Some(&pod.labels), owner, network }
+    }
 }
 
 /// The zones that have an enabled subnet of each address family.
@@ -212,13 +223,18 @@ impl<'a> Zone<'a> {
 }
 
 /// Whether the subnet's pool is open to this namespace and pod.
-pub fn serves(index: &Index, subnet: &str, Applicant { namespace, labels, .. }: Applicant) -> bool {
+pub fn serves(index: &Index, subnet: &str, Applicant { namespace, labels, network, .. }: Applicant) -> bool {
     let Some(pool) = index.pool(subnet) else { return true };
     let of_namespace = match index.record(&ObjectId::new(NAMESPACE, "", namespace)) {
         Some(Record::Namespace(labels)) => labels,
         _ => &Labels::default(),
     };
-    pool.limits.namespaces.allows(namespace, of_namespace)
+    let networks = &pool.limits.networks;
+    let is_on_network = networks.is_empty()
+        || network.is_empty()
+        || networks.iter().any(|name| multus::may_be_same(name, network));
+    is_on_network
+        && pool.limits.namespaces.allows(namespace, of_namespace)
         && labels.is_none_or(|labels| pool.limits.pods.allows("", labels))
 }
 

@@ -45,7 +45,7 @@ impl Snapshot {
     /// `schedules` says whether pods get zone rules.
     pub fn take(index: &Index, id: &ObjectId, schedules: bool, now: Timestamp) -> Option<Self> {
         let spread = index.spread(id.namespace(), id.name())?.clone();
-        let applicant = Applicant { namespace: id.namespace(), labels: None, owner: "" };
+        let applicant = Applicant { namespace: id.namespace(), ..Applicant::default() };
         let subnet = |(name, allocation): (&String, _)| {
             (subnet_use(index, name, allocation, applicant), index.cidrs(name).to_vec())
         };

@@ -129,7 +129,7 @@ impl<'a> Case<'a> {
     }
 
     fn applicant(&self) -> Applicant<'a> {
-        Applicant { namespace: self.id.namespace(), labels: Some(&self.pod.labels), owner: "" }
+        Applicant::of(self.id.namespace(), self.pod)
     }
 
     /// One that only lacks CPU or memory stays, since the next would be pinned to the same zone.

@@ -75,6 +75,7 @@ fn pool(object: &Value, _: &Backend) -> Option<Record> {
             namespaces: limit(&spec["namespaceName"], &spec["namespaceAffinity"]),
             nodes: limit(&spec["nodeName"], &spec["nodeAffinity"]),
             pods: limit(&Value::Null, &spec["podAffinity"]),
+            networks: spec["multusName"].items().iter().map(|name| name.text().into()).collect(),
         },
         disabled: spec["disable"] == true || is_deleted(object),
     };

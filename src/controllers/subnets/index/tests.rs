@@ -316,7 +316,7 @@ proptest! {
             let placed = pods.iter().filter(|(_, pod)| *pod.placed.as_ref().unwrap().spread == *id.name());
             prop_assert!(index.members.placed_by(id).eq(placed.map(|(id, _)| *id)));
 
-            let applicant = Applicant { namespace: "ns", labels: None, owner: "s" };
+            let applicant = Applicant { namespace: "ns", owner: "s", ..Applicant::default() };
             let unclaimed = Zones::unclaimed(&index, spread, applicant);
             for (name, zone) in Zones::of(&index, spread, applicant).0 {
                 let ours: Vec<_> = spread.object.spec.subnets.keys().filter(|subnet| index.usable(subnet).unwrap().zone == name).collect();

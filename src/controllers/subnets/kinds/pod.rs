@@ -10,6 +10,7 @@ use crate::{
         OPT_OUT_ANNOTATION, SPREAD_ANNOTATION, TICKET_ANNOTATION,
         affinity::{allow_zone, given_zones, is_gated, node_rules, tied_node},
         cni::Backend,
+        multus,
         records::{Needs, Pending, Placed, Pod, Record},
         stranded::Controller,
     },
@@ -64,6 +65,7 @@ fn placed(object: &Value, backend: &Backend, pools: &[String]) -> Option<Placed>
         runs_anywhere: annotations.get(OPT_OUT_ANNOTATION).is_some() || tied_node(object).is_some(),
         has_pool: backend.own_choice(annotations).is_some(),
         owner: object.controller_uid().into(),
+        network: multus::network_of(object).into(),
         pinned: pools.last().filter(|_| is_pinned).map(|pool| pool.as_str().into()),
     })
 }
@@ -119,7 +121,7 @@ fn excerpt(object: &Value, backend: &Backend) -> Value {
     };
     let mut metadata = pick(&object["metadata"], &["labels", "ownerReferences"]);
     let of_backend = backend.pools().map_or(&[][..], |pools| pools.annotations);
-    let keys = [&[SPREAD_ANNOTATION, OPT_OUT_ANNOTATION], of_backend].concat();
+    let keys = [&[SPREAD_ANNOTATION, OPT_OUT_ANNOTATION, multus::DEFAULT_NETWORK], of_backend].concat();
     metadata.set(&["annotations"], pick(&object["metadata"]["annotations"], &keys));
     let mut spec =
         pick(&object["spec"], &["nodeSelector", "affinity", "tolerations", "schedulingGates", "priority"]);

@@ -39,8 +39,7 @@ pub fn bind<'a>(
     else {
         return Ok(Placement::default());
     };
-    let zones =
-        Zones::of(index, spread, Applicant { namespace, labels: Some(&pod.labels), owner: &placed.owner });
+    let zones = Zones::of(index, spread, Applicant::of(namespace, pod));
     let zone_name = index.zone_of(node).ok_or(Unbound::NotSeen("node"))?;
     let zone = zones.0.get(zone_name);
     let mut subnets = zone.map(|zone| zone.subnets(Some(node))).unwrap_or_default();

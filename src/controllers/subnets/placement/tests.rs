@@ -249,6 +249,23 @@ fn a_pod_that_has_chosen_for_itself_keeps_its_choice() {
 }
 
 #[test]
+fn a_pod_is_kept_from_a_pool_that_is_for_another_multus_network() {
+    let mut index = cluster("spiderpool", "a1=99 b1=99");
+    let spec = json!({"subnet": "10.97.10.0/23", "multusName": ["net/blue"]});
+    put(&mut index, "Pool", "a1", json!({"spec": spec, "status": {"totalIPCount": 500}}));
+    for (network, zones) in [
+        ("", "a+b"),
+        ("blue@eth0", "a+b"),
+        ("net/red, net/blue", "b"),
+        (r#"[{"name": "blue"}]"#, "a+b"),
+        (r#"[{"name": "blue", "namespace": "other"}]"#, "b"),
+    ] {
+        let pod = annotated(multus::DEFAULT_NETWORK, network);
+        assert_eq!(placed(&index, &pod), format!("shop in {zones} evenly"), "{network}");
+    }
+}
+
+#[test]
 fn scheduling_rules_are_given_only_where_they_are_asked_for() {
     let (mut index, pod) = (cluster("none", "a1=99"), json!({}));
     assert_eq!(shown(&place(&index, "ns", &pod, false, Turn::Admission).unwrap()), "shop");

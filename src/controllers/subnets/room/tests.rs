@@ -6,13 +6,13 @@ use crate::{
     util::json::Json,
 };
 
-/// What zone `a` is sure of, and its barred nodes, for a pod with `app=shop`.
+/// What zone `a` is sure of, and its barred nodes, for a pod with `app=shop` on the network `net/blue`.
 fn room(index: &Index) -> String {
     let labels = Labels::of(&json!({"metadata": {"labels": {"app": "shop"}}}));
     let zones = Zones::of(
         index,
         index.spread("ns", "shop").unwrap(),
-        Applicant { namespace: "ns", labels: Some(&labels), owner: "" },
+        Applicant { namespace: "ns", labels: Some(&labels), owner: "", network: "net/blue" },
     );
     zones
         .0
@@ -106,6 +106,9 @@ fn a_spiderpool_pool_serves_only_its_namespaces_pods_and_nodes() {
         (json!({"podAffinity": labelled("app", "shop")}), "9"),
         (json!({"podAffinity": labelled("app", "other")}), "0"),
         (json!({"podAffinity": {"matchExpressions": [{"key": "app", "operator": "?"}]}}), "0"),
+        (json!({"multusName": ["red", "blue"]}), "9"),
+        (json!({"multusName": ["net/blue"]}), "9"),
+        (json!({"multusName": ["red", "other/blue"]}), "0"),
         (json!({"nodeName": ["second"]}), "9 node-a"),
         (json!({"nodeAffinity": labelled("rack", "a")}), "9 second"),
     ] {

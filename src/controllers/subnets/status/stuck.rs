@@ -72,8 +72,7 @@ fn lack(index: &Index, spread: &Spread, id: &ObjectId, pod: &Pod, pending: &Pend
     if node.is_empty() && pending.parked.is_none() && pending.needs.pools.is_empty() {
         return None;
     }
-    let zones =
-        Zones::unclaimed(index, spread, Applicant { namespace, labels: Some(&pod.labels), owner: "" });
+    let zones = Zones::unclaimed(index, spread, Applicant::of(namespace, pod));
     let has_address = !pod.addresses.is_empty() || kept_subnet(index, spread, namespace, id.name()).is_some();
     let are_pools_full = || {
         let subnets = zones.0.values().flat_map(|zone| zone.subnets(None));
