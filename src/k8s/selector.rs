@@ -19,7 +19,14 @@ pub struct Labels(Box<str>);
 impl Labels {
     pub fn of(object: &Value) -> Self {
         let labels = object["metadata"]["labels"].as_object().into_iter().flatten();
-        Self(labels.flat_map(|(key, value)| [key, "=", value.text(), "\n"]).collect::<String>().into())
+        // `concat` allocates no more than it needs.
+        Self(
+            labels
+                .flat_map(|(key, value)| [key, "=", value.text(), "\n"])
+                .collect::<Vec<_>>()
+                .concat()
+                .into(),
+        )
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
