@@ -8,6 +8,7 @@ use std::{
     sync::Arc,
 };
 
+use internment::ArcIntern;
 use ipnet::IpNet;
 use members::Members;
 pub use supply::BlockUse;
@@ -243,7 +244,7 @@ impl Index {
         self.invalid.get(spread).map(String::as_str)
     }
 
-    pub fn pod(&self, namespace: &str, name: &str) -> Option<&Arc<Pod>> {
+    pub fn pod(&self, namespace: &str, name: &str) -> Option<&ArcIntern<Pod>> {
         if let Record::Pod(pod) = self.get(&POD, namespace, name)? { Some(pod) } else { None }
     }
 

@@ -22,9 +22,10 @@ pub enum Record {
     Subnet(Arc<Subnet>),
     Spread(Arc<Spread>),
     Table(Arc<PodSubnetTopologySpreadTable>),
-    Pod(Arc<Pod>),
+    /// Interned whole too, so that a new list of the pods takes no room for those that are unchanged.
+    Pod(ArcIntern<Pod>),
     Node(Arc<Node>),
-    Namespace(Labels),
+    Namespace(Arc<Labels>),
     Pool(Arc<Pool>),
     Allocated(Arc<Allocated>),
     Reserved(Arc<Reserved>),
@@ -54,7 +55,7 @@ impl Spread {
     }
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Pod {
     pub labels: ArcIntern<Labels>,
     /// A digest of it, which takes a third of the memory.
@@ -85,7 +86,7 @@ pub struct Placed {
 }
 
 /// A pod that lacks a node or an address.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Pending {
     /// Empty until it is bound.
     pub node: Box<str>,

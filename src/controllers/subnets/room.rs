@@ -226,7 +226,7 @@ impl<'a> Zone<'a> {
 pub fn serves(index: &Index, subnet: &str, Applicant { namespace, labels, network, .. }: Applicant) -> bool {
     let Some(pool) = index.pool(subnet) else { return true };
     let of_namespace = match index.record(&ObjectId::new(NAMESPACE, "", namespace)) {
-        Some(Record::Namespace(labels)) => labels,
+        Some(Record::Namespace(labels)) => &**labels,
         _ => &Labels::default(),
     };
     let networks = &pool.limits.networks;

@@ -4,6 +4,7 @@ mod stuck;
 
 use std::sync::Arc;
 
+use internment::ArcIntern;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use stuck::Stuck;
@@ -34,7 +35,7 @@ pub struct Snapshot {
     pub spread: Arc<Spread>,
     subnets: Vec<(SubnetUse, Vec<IpNet>)>,
     /// The pods that it has placed.
-    pods: Vec<(ObjectId, Arc<Pod>)>,
+    pods: Vec<(ObjectId, ArcIntern<Pod>)>,
     selected: i64,
     has_room: bool,
     pub stuck: Stuck,

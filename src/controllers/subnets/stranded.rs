@@ -5,9 +5,10 @@
 mod controller;
 mod patience;
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::HashMap;
 
 pub use controller::Controller;
+use internment::ArcIntern;
 pub use patience::Patience;
 use serde_json::Value;
 
@@ -32,7 +33,7 @@ const SKEWED: &str = "pod topology spread constraints";
 
 pub struct Stranded {
     pub id: ObjectId,
-    pub pod: Arc<Pod>,
+    pub pod: ArcIntern<Pod>,
     pub controller: Controller,
     /// Where the next pod would get an address.
     pub zones: Vec<String>,

@@ -24,7 +24,7 @@ pub const BACKEND: Backend = Backend {
             WatchedKind::cluster(GROUP, "v2beta1", "SpiderIPPool", "spiderippools", pool),
             WatchedKind::cluster(GROUP, "v2beta1", "SpiderReservedIP", "spiderreservedips", reservation),
             WatchedKind::cluster("", "v1", "Namespace", "namespaces", |object, _| {
-                Some(Record::Namespace(Labels::of(object)))
+                Some(Record::Namespace(Labels::of(object).into()))
             }),
         ],
         falls_through: true,

@@ -1,7 +1,8 @@
 //! Finds the pods that cannot start for want of an address or a zone.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -35,7 +36,7 @@ impl Stuck {
     pub fn among<'a>(
         index: &Index,
         spread: &Spread,
-        placed: impl Iterator<Item = &'a (ObjectId, Arc<Pod>)>,
+        placed: impl Iterator<Item = &'a (ObjectId, ArcIntern<Pod>)>,
         schedules: bool,
         now: Timestamp,
     ) -> Self {
