@@ -41,7 +41,9 @@ pub const CLAIM: WatchedKind =
     WatchedKind::cluster("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims", |object, _| {
         let [volume, class] =
             ["volumeName", "storageClassName"].map(|field| object["spec"][field].text().into());
-        Some(Record::VolumeClaim(VolumeClaim { volume, class }.into()))
+        let is_owned_by_pod =
+            object["metadata"]["ownerReferences"].items().iter().any(|owner| owner["kind"] == "Pod");
+        Some(Record::VolumeClaim(VolumeClaim { volume, class, is_owned_by_pod }.into()))
     })
     .in_namespaces();
 pub const VOLUME: WatchedKind =
@@ -70,10 +72,11 @@ fn typed<K: DeserializeOwned + kube::Resource>(object: &Value) -> Option<K> {
 }
 
 fn spread(object: &Value, _: &Backend) -> Option<Record> {
-    let object: PodSubnetTopologySpread = typed(object)?;
+    let mut object: PodSubnetTopologySpread = typed(object)?;
+    let status = serde_json::to_string(&object.status.take()).ok()?.as_str().into();
     let selector =
         Selector::parse(&object.spec.selector.clone().unwrap_or_default(), "", &mut FieldErrors::default());
-    Some(Record::Spread(Spread { object, selector }.into()))
+    Some(Record::Spread(Spread { object, selector, status }.into()))
 }
 
 /// Older volumes have their zones in a label, joined by two underscores.

@@ -20,6 +20,7 @@ use super::{
     claims::{Claim, holder},
     cni::Usable,
     index::Index,
+    multus,
     records::Spread,
     room::{Applicant, Zones, serves},
 };
@@ -81,16 +82,15 @@ struct Case<'a, 'p> {
     turn: Turn,
 }
 
+/// In the order of their names.
 fn selecting<'a>(
     index: &'a Index,
-    namespace: &'a str,
+    namespace: &str,
     pod: &Value,
-) -> impl Iterator<Item = (&'a ObjectId, &'a Spread)> {
-    let labels = &pod["metadata"]["labels"];
-    let all = index.spreads(namespace).map(|(id, spread)| (id, &**spread));
-    all.filter(|(_, spread)| {
-        spread.selector.as_ref().is_some_and(|selector| selector.matches(|key| labels[key].as_str()))
-    })
+) -> impl Iterator<Item = (&'a ObjectId, &'a Spread)> + use<'a> {
+    let mut ids = index.members.selecting(namespace, &Labels::of(pod));
+    ids.sort();
+    ids.into_iter().filter_map(|id| Some((id, &**index.spread(id.namespace(), id.name())?)))
 }
 
 /// Of the valid ones, the highest priority wins, then the oldest, then the first by name.
@@ -114,8 +114,13 @@ pub fn place<'a>(
     let mut placement = match select(index, namespace, pod) {
         None => Placement::default(),
         Some((id, spread)) => {
-            let labels = Labels::of(pod);
-            let applicant = Applicant { namespace, labels: Some(&labels), owner: pod.controller_uid() };
+            let (labels, network) = (Labels::of(pod), multus::network_of(pod));
+            let applicant = Applicant {
+                namespace,
+                labels: Some(&labels),
+                owner: pod.controller_uid(),
+                network: &network,
+            };
             let case =
                 Case { index, id, spread, pod, applicant, zones: Zones::of(index, spread, applicant), turn };
             case.place(schedules && pod["metadata"]["annotations"].get(OPT_OUT_ANNOTATION).is_none())?

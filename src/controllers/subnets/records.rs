@@ -1,19 +1,20 @@
-//! What the index keeps of each object.
+//! What the index keeps of each object. What the pods of one controller have in common is interned, and so held once.
 
 use std::{collections::HashSet, net::IpAddr, sync::Arc};
 
+use internment::ArcIntern;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::addresses::Ranges;
+use super::{addresses::Ranges, stranded::Controller};
 use crate::{
     api::{
-        spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable},
+        spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable, SpreadStatus},
         subnet::Subnet,
     },
     k8s::selector::{Labels, Selector},
-    util::digest::Digest,
+    util::{digest::Digest, json::Json},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,16 +22,17 @@ pub enum Record {
     Subnet(Arc<Subnet>),
     Spread(Arc<Spread>),
     Table(Arc<PodSubnetTopologySpreadTable>),
-    Pod(Arc<Pod>),
+    /// Interned whole too, so that a new list of the pods takes no room for those that are unchanged.
+    Pod(ArcIntern<Pod>),
     Node(Arc<Node>),
-    Namespace(Labels),
+    Namespace(Arc<Labels>),
     Pool(Arc<Pool>),
     Allocated(Arc<Allocated>),
     Reserved(Arc<Reserved>),
     BlockRules(BlockRules),
     VolumeClaim(Arc<VolumeClaim>),
     /// The nodes that can reach a volume.
-    Volume(Arc<[Selector]>),
+    Volume(ArcIntern<Vec<Selector>>),
     /// A StorageClass that makes no volume until a pod has been scheduled.
     LateBinding,
     /// One of CCE's own objects.
@@ -39,26 +41,37 @@ pub enum Record {
 
 #[derive(Debug, PartialEq)]
 pub struct Spread {
+    /// Without its status.
     pub object: PodSubnetTopologySpread,
     /// `None` if it does not parse.
     pub selector: Option<Selector>,
+    /// As JSON text, which is a third the size: it may list the address of every pod.
+    pub status: Box<str>,
 }
 
-#[derive(Debug, PartialEq)]
+impl Spread {
+    pub fn status(&self) -> Option<SpreadStatus> {
+        serde_json::from_str(&self.status).ok()?
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Pod {
-    pub labels: Labels,
+    pub labels: ArcIntern<Labels>,
     /// A digest of it, which takes a third of the memory.
     pub uid: Digest,
     /// Empty for a pod on the host's network, and once it has ended.
     pub addresses: Box<[IpAddr]>,
     /// The pool of its addresses, where pools may overlap.
     pub scope: Box<str>,
-    pub placed: Option<Box<Placed>>,
+    pub placed: Option<ArcIntern<Placed>>,
+    /// Of the admission that counted it.
+    pub ticket: Option<Digest>,
     pub pending: Option<Box<Pending>>,
 }
 
 /// What the pod hook left on a pod that has not ended.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Placed {
     pub spread: Box<str>,
     /// It was given no zone rules, so it may be bound where there is no subnet.
@@ -66,36 +79,54 @@ pub struct Placed {
     pub has_pool: bool,
     /// The UID of its controller, if it has one.
     pub owner: Box<str>,
+    /// From `multus::network_of`.
+    pub network: Box<str>,
     /// The pool that it was pinned to at creation, unless it is being deleted.
     pub pinned: Option<Box<str>>,
-    pub ticket: Option<Digest>,
 }
 
 /// A pod that lacks a node or an address.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Pending {
     /// Empty until it is bound.
     pub node: Box<str>,
+    /// Why it is not being scheduled, in the scheduler's words.
+    pub parked: Option<ArcIntern<String>>,
+    /// The scheduler is making room for it on some node.
+    pub is_nominated: bool,
+    /// When it was bound or, until then, created.
+    pub since: Timestamp,
+    pub resource_version: Box<str>,
+    pub needs: ArcIntern<Needs>,
+}
+
+/// The same for pods that would be placed alike.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Needs {
     /// The pools that its annotations name.
     pub pools: Vec<String>,
     /// The zones in which it may yet be bound.
     pub zones: Vec<String>,
     /// It has mainstay's scheduling gate.
     pub is_gated: bool,
-    /// Why it is not being scheduled, in the scheduler's words.
-    pub parked: Option<String>,
-    /// When it was bound or, until then, created.
-    pub since: Timestamp,
-    /// The same for gated pods that would be placed alike.
-    pub likeness: Digest,
     pub priority: Option<i64>,
-    /// For an unbound pod that was placed, the fields that placement reads. As JSON text, which is a tenth the size.
+    /// What would make another in its place, if deleting it loses nothing.
+    pub controller: Option<Controller>,
+    /// For a placed pod that is unbound or pinned, the fields that placement reads. As JSON text, which is a tenth
+    /// the size.
     pub excerpt: Option<Box<str>>,
 }
 
 impl Pending {
-    pub fn object(&self) -> Option<Value> {
-        serde_json::from_str(self.excerpt.as_ref()?).ok()
+    /// The pod hook's words, if it has denied the scheduler's last binding.
+    pub fn refusal(&self) -> Option<&str> {
+        Some(self.parked.as_ref()?.split_once("mainstay.dev\" denied the request: ")?.1)
+    }
+
+    pub fn object(&self, name: &str) -> Option<Value> {
+        let mut object: Value = serde_json::from_str(self.needs.excerpt.as_ref()?).ok()?;
+        object.set(&["metadata", "name"], name.into());
+        Some(object)
     }
 }
 
@@ -112,6 +143,8 @@ pub struct VolumeClaim {
     /// Empty until it is bound.
     pub volume: Box<str>,
     pub class: Box<str>,
+    /// It would be deleted with that pod.
+    pub is_owned_by_pod: bool,
 }
 
 /// A CNI's pool. One with both families is measured by its first.
@@ -156,6 +189,7 @@ pub struct Limits {
     pub namespaces: Limit,
     pub nodes: Limit,
     pub pods: Limit,
+    pub networks: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -24,7 +24,7 @@ pub const BACKEND: Backend = Backend {
             WatchedKind::cluster(GROUP, "v2beta1", "SpiderIPPool", "spiderippools", pool),
             WatchedKind::cluster(GROUP, "v2beta1", "SpiderReservedIP", "spiderreservedips", reservation),
             WatchedKind::cluster("", "v1", "Namespace", "namespaces", |object, _| {
-                Some(Record::Namespace(Labels::of(object)))
+                Some(Record::Namespace(Labels::of(object).into()))
             }),
         ],
         falls_through: true,
@@ -75,6 +75,7 @@ fn pool(object: &Value, _: &Backend) -> Option<Record> {
             namespaces: limit(&spec["namespaceName"], &spec["namespaceAffinity"]),
             nodes: limit(&spec["nodeName"], &spec["nodeAffinity"]),
             pods: limit(&Value::Null, &spec["podAffinity"]),
+            networks: spec["multusName"].items().iter().map(|name| name.text().into()).collect(),
         },
         disabled: spec["disable"] == true || is_deleted(object),
     };

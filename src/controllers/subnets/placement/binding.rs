@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Placement, kept_subnet};
 use crate::{
     controllers::subnets::{
-        claims::{Claim, claimant},
+        claims::Claim,
         index::Index,
         kinds::SPREAD,
         room::{Applicant, Zones},
@@ -39,8 +39,7 @@ pub fn bind<'a>(
     else {
         return Ok(Placement::default());
     };
-    let zones =
-        Zones::of(index, spread, Applicant { namespace, labels: Some(&pod.labels), owner: &placed.owner });
+    let zones = Zones::of(index, spread, Applicant::of(namespace, pod));
     let zone_name = index.zone_of(node).ok_or(Unbound::NotSeen("node"))?;
     let zone = zones.0.get(zone_name);
     let mut subnets = zone.map(|zone| zone.subnets(Some(node))).unwrap_or_default();
@@ -63,11 +62,6 @@ pub fn bind<'a>(
     }
     let annotations = index.backend.pools().map(|pools| (pools.annotate)(&subnets)).unwrap_or_default();
     let pools = index.backend.named_by(&annotations.iter().cloned().collect());
-    let claim = Claim::Address {
-        pod: claimant(index.backend, namespace, name),
-        spread: Some(id),
-        node: node.into(),
-        pools,
-    };
+    let claim = Claim::address(index.backend, (namespace, name), Some(id), node, pools);
     Ok(Placement { annotations, claims: vec![claim], ..Placement::default() })
 }

@@ -102,7 +102,11 @@ fn claim_names(pod: &Value) -> impl Iterator<Item = &str> {
 fn volumes<'a>(index: &'a Index, namespace: &str, pod: &Value) -> Vec<&'a [Selector]> {
     let reach = |name: &str| {
         let Record::VolumeClaim(claim) = index.get(&CLAIM, namespace, name)? else { return None };
-        if let Record::Volume(terms) = index.get(&VOLUME, "", &claim.volume)? { Some(&**terms) } else { None }
+        if let Record::Volume(terms) = index.get(&VOLUME, "", &claim.volume)? {
+            Some(terms.as_slice())
+        } else {
+            None
+        }
     };
     claim_names(pod).filter_map(reach).collect()
 }
@@ -114,6 +118,13 @@ pub fn awaits_volume(index: &Index, namespace: &str, pod: &Value) -> bool {
             claim.volume.is_empty() && index.get(&STORAGE_CLASS, "", &claim.class).is_none()
         }
         _ => !index.is_offline,
+    })
+}
+
+/// Whether deleting the pod could take a claim with it, as when a StatefulSet is scaled down.
+pub fn owns_volume(index: &Index, namespace: &str, pod: &Value) -> bool {
+    claim_names(pod).any(|name| {
+        matches!(index.get(&CLAIM, namespace, name), Some(Record::VolumeClaim(claim)) if claim.is_owned_by_pod)
     })
 }
 

@@ -1,7 +1,8 @@
 //! Finds the pods that cannot start for want of an address or a zone.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -35,19 +36,19 @@ impl Stuck {
     pub fn among<'a>(
         index: &Index,
         spread: &Spread,
-        placed: impl Iterator<Item = &'a (ObjectId, Arc<Pod>)>,
+        placed: impl Iterator<Item = &'a (ObjectId, ArcIntern<Pod>)>,
         schedules: bool,
         now: Timestamp,
     ) -> Self {
         let mut pending: Vec<_> =
             placed.filter_map(|(id, pod)| Some((id, &**pod, pod.pending.as_deref()?))).collect();
         // Those at the gate come first, or pods that wait for other reasons could fill the count.
-        pending.sort_by_key(|(_, _, pending)| (!pending.is_gated, pending.since));
+        pending.sort_by_key(|(_, _, pending)| (!pending.needs.is_gated, pending.since));
         let has_waited = |pending: &Pending| {
             now.duration_since(pending.since).try_into().is_ok_and(|waited: Duration| waited >= GRACE)
         };
         let name = |(id, pod, pending): &(&ObjectId, &Pod, &Pending)| {
-            let why = if pending.is_gated {
+            let why = if pending.needs.is_gated {
                 if let Wait::Stuck(why) = review(index, id, pending, schedules, now).wait? {
                     why
                 } else {
@@ -69,24 +70,26 @@ impl Stuck {
 /// What a pod that is past the gate lacks. Its zones can no longer change.
 fn lack(index: &Index, spread: &Spread, id: &ObjectId, pod: &Pod, pending: &Pending) -> Option<String> {
     let (namespace, node) = (id.namespace(), &*pending.node);
-    let zones =
-        Zones::unclaimed(index, spread, Applicant { namespace, labels: Some(&pod.labels), owner: "" });
+    if node.is_empty() && pending.parked.is_none() && pending.needs.pools.is_empty() {
+        return None;
+    }
+    let zones = Zones::unclaimed(index, spread, Applicant::of(namespace, pod));
     let has_address = !pod.addresses.is_empty() || kept_subnet(index, spread, namespace, id.name()).is_some();
     let are_pools_full = || {
         let subnets = zones.0.values().flat_map(|zone| zone.subnets(None));
-        let named = subnets.filter(|subnet| pending.pools.iter().any(|pool| pool == subnet.pool));
+        let named = subnets.filter(|subnet| pending.needs.pools.iter().any(|pool| pool == subnet.pool));
         named.map(|subnet| subnet.free).max() == Some(0)
     };
     if !has_address && are_pools_full() {
-        return Some(format!("has no address, and {} is full", some_of(&pending.pools, 10, " and ")));
+        return Some(format!("has no address, and {} is full", some_of(&pending.needs.pools, 10, " and ")));
     } else if !node.is_empty() {
         let zone = zones.0.get(index.zone_of(node)?)?;
         return (!has_address && !zone.has_room_on(node))
             .then(|| format!("has no address, and none is free for its node {node}"));
     }
 
-    let (object, said) = (&pending.object()?, pending.parked.as_deref()?);
-    if let Some((_, refusal)) = said.split_once("mainstay.dev\" denied the request: ") {
+    let (object, said) = (&pending.object(id.name())?, pending.parked.as_deref()?);
+    if let Some(refusal) = pending.refusal() {
         return Some(format!("cannot be bound: {refusal}; recreate it"));
     }
     let given = Some(given_zones(object)).filter(|given| !given.is_empty())?;
