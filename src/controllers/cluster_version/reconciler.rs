@@ -301,7 +301,8 @@ impl Reconciler {
                 self.inventory = Some(inventory);
                 self.reporter.stored(cause);
                 self.reporter.announce(events);
-                if is_given_up {
+                // A rollback does without a missing source of values, which status must then name.
+                if is_given_up || (cause == Cause::Completed && !self.values.has_every_source()) {
                     self.check_anew();
                 }
                 self.follow_inventory();

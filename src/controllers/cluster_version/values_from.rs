@@ -134,6 +134,10 @@ impl Follower {
         self.contents.borrow().iter().all(Option::is_some)
     }
 
+    pub fn has_every_source(&self) -> bool {
+        self.contents.borrow().iter().all(|content| matches!(content, Some(Ok(Some(_)))))
+    }
+
     pub fn current(&mut self) -> Merged {
         let contents = self.contents.borrow_and_update().clone();
         merge(self.ids.iter().zip(contents.into_iter().map(|content| content.unwrap_or(Ok(None)))))
