@@ -38,10 +38,10 @@ test-counterparts:
 test-install test-image:
 	@$(RUN) scripts/$@
 
-# `make test` has the short form. SEED=n repeats the choice of faults.
+# `make test` has the short form. Each of SEEDS plays ROUNDS rounds on a server of its own, side by side.
 soak:
-	@MAINSTAY_SOAK_ROUNDS=$(or $(ROUNDS),200) MAINSTAY_SOAK_SEED=$(or $(SEED),1) \
-		$(RUN) cargo test --locked $(FEATURES) --test integration -- --nocapture soak::
+	@MAINSTAY_SOAK_ROUNDS=$(or $(ROUNDS),125) MAINSTAY_SOAK_SEEDS="$(or $(SEEDS),1 2)" \
+		$(RUN) cargo test --locked $(FEATURES) --test integration -- --nocapture --ignored soak::
 
 # ONLY names parts, such as ONLY="release large"; docs/design/performance.md lists them.
 bench:

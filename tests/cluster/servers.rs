@@ -249,4 +249,9 @@ impl Proxy {
     pub fn set_open(&self, open: bool) {
         self.open.send_replace(open);
     }
+
+    /// Like `set_open`, but new connections fare as before.
+    pub fn drop_connections(&self) {
+        self.open.send_modify(|_| ());
+    }
 }
