@@ -68,6 +68,31 @@ fn bad_values_are_rolled_back_and_the_way_back_waits_no_longer_than_the_deadline
     release.set(json!({"values": null})).ready();
 }
 
+fn lose_inventory(w: &mut World) {
+    w.kill();
+    w.kubectl(&format!("delete secrets -n mainstay-system -l mainstay.dev/inventory={}", w.ns));
+    w.start(&[]);
+}
+
+#[test]
+fn a_lost_inventory_leaves_no_bad_release_live() {
+    let mut w = World::new();
+    let web = w.deployment("web");
+    w.rollout("1", &[&web]);
+    w.release().begin("2", &[&[&w.locked(web.clone(), "key")]]).waits_for(&["Working towards 2"]);
+    w.release().set(json!({"autoRollback": true, "progressDeadlineSeconds": 1}));
+    let once = ["1 Completed", "2 Partial", "1 Completed"];
+    eventually("it is back", || w.release().history() == once);
+
+    lose_inventory(&mut w);
+    w.release()
+        .set(json!({"progressDeadlineSeconds": 600}))
+        .refused(&["RolledBack", "2 missed its deadline"]);
+    w.force_repair(&web);
+    assert_eq!(w.release().history(), once);
+    assert!(w.api.get(&web)["spec"]["template"]["spec"]["volumes"].is_null());
+}
+
 #[test]
 fn a_first_install_has_nowhere_to_go_back_to() {
     let w = World::new();

@@ -2,7 +2,7 @@
 
 use super::{
     rejection::{Rejection, RejectionReason},
-    request::UpdateRequest,
+    request::{UpdateRequest, known},
 };
 use crate::{
     api::cluster_version::Update,
@@ -17,6 +17,9 @@ pub struct ForHeldRelease {
 
 /// `None` if the request means what it says.
 pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejection> {
+    if let Some(held) = from_history(request) {
+        return Ok(Some(held));
+    }
     let Some(progress) = request.inventory.as_ref().map(|inventory| &inventory.progress) else {
         return Ok(None);
     };
@@ -40,6 +43,18 @@ pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejec
     };
     let failed = Some(Origin { shaping: asked.shaping, ..failed.clone() });
     Ok(Some(ForHeldRelease { request, in_place_of: Rollback { reason: rollback.reason.clone(), failed } }))
+}
+
+/// With the inventory lost, only the history says that the spec's release was rolled back. An old `force` would
+/// look new, so none counts.
+fn from_history(request: &UpdateRequest) -> Option<ForHeldRelease> {
+    let [held, failed, ..] = &request.history[..] else { return None };
+    let reason = held.rollback_reason.clone().filter(|_| held.version != failed.version)?;
+    let is_asked_for = known(&request.spec.desired_update, &request.history) == Some(&failed.version);
+    (is_asked_for && request.has_lost_inventory() && request.draft.is_none()).then(|| ForHeldRelease {
+        request: request.for_entry(held),
+        in_place_of: Rollback { reason, failed: Some(request.origin()) },
+    })
 }
 
 pub fn rejection(rollback: &Rollback) -> Rejection {

@@ -59,7 +59,7 @@ pub fn is_forced(update: &Update, generation: i64, inventory: Option<&Inventory>
 }
 
 /// The version of the earlier release that the request names, if it names one.
-fn known<'a>(update: &Update, history: &'a [HistoryEntry]) -> Option<&'a Version> {
+pub fn known<'a>(update: &Update, history: &'a [HistoryEntry]) -> Option<&'a Version> {
     let is_named = |entry: &&HistoryEntry| match &update.version {
         Some(version) => *version == entry.version,
         None => update.image == entry.image,
@@ -85,6 +85,14 @@ pub fn needs_channel(update: &Update, inventory: Option<&Inventory>, history: &[
 impl UpdateRequest {
     pub fn is_forced(&self) -> bool {
         is_forced(&self.spec.desired_update, self.generation, self.inventory.as_ref())
+    }
+
+    /// The same spec, asking for a release of the history.
+    pub fn for_entry(&self, entry: &HistoryEntry) -> Self {
+        let mut request = self.clone();
+        request.spec.desired_update =
+            Update { version: Some(entry.version.clone()), image: entry.image.clone(), force: false };
+        request
     }
 
     pub fn waives(&self, version: &Version, check: &str) -> bool {
