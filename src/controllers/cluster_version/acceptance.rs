@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     api::{
-        cluster_version::{ClusterVersionSpec, PRUNE_CHECK},
+        cluster_version::{ClusterVersionSpec, HistoryState, PRUNE_CHECK},
         condition::wall_clock,
         object_id::ObjectId,
     },
@@ -108,6 +108,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     findings.auto_update_from = request.auto_update_from.clone();
     if request.has_lost_inventory() {
         findings.strays = strays::find(&context, &request.name).await;
+        findings.last_completed = read_last_completed(&context, &request, &candidate).await;
     }
     skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
     let mut remarks = String::new();
@@ -128,6 +129,19 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
         informers: report.informers,
         remarks,
     })
+}
+
+/// A lost inventory takes the way back with it, so that is read again, with the values that the spec has now.
+async fn read_last_completed(
+    context: &Context,
+    request: &UpdateRequest,
+    candidate: &Release,
+) -> Option<Release> {
+    let last = request.history.iter().find(|entry| entry.state == HistoryState::Completed);
+    let request = request.for_entry(last.filter(|last| last.version != candidate.version)?);
+    let found = async { read(context, &request, fetch::locate(context, &request).await?).await }.await;
+    let found = found.inspect_err(|error| tracing::warn!(%error, "there is no release to go back to"));
+    Some(found.ok()?.candidate)
 }
 
 /// The copy only spares a later fetch, so a failure refuses nothing.

@@ -126,6 +126,8 @@ pub struct Findings {
     pub absent: HashSet<ObjectId>,
     /// Objects with the release's label that a lost inventory had listed.
     pub strays: Vec<ObjectId>,
+    /// The release that a lost inventory would have gone back to.
+    pub last_completed: Option<Release>,
     /// The checks that it would have failed but for a waiver.
     pub waived: BTreeSet<String>,
     /// Objects that are unhealthy now, and DaemonSets that have pods.
@@ -157,7 +159,7 @@ impl Inventory {
             health_checks,
             kube_version,
         } = candidate;
-        let fallback = previous.and_then(Self::last_completed);
+        let fallback = previous.and_then(Self::last_completed).or_else(|| findings.last_completed.clone());
         let going_back = history::is_going_back(history, &version);
         let desired = previous.map(Self::desired).unwrap_or_default();
         let last = before_rollout::LastCompleted::of(fallback.as_ref());

@@ -80,6 +80,7 @@ fn a_lost_inventory_leaves_no_bad_release_live() {
     let web = w.deployment("web");
     w.rollout("1", &[&web]);
     w.release().begin("2", &[&[&w.locked(web.clone(), "key")]]).waits_for(&["Working towards 2"]);
+    lose_inventory(&mut w);
     w.release().set(json!({"autoRollback": true, "progressDeadlineSeconds": 1}));
     let once = ["1 Completed", "2 Partial", "1 Completed"];
     eventually("it is back", || w.release().history() == once);
