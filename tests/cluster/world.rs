@@ -112,10 +112,6 @@ impl World {
         self.plane.as_ref().unwrap()
     }
 
-    pub fn plane_mut(&mut self) -> &mut ControlPlane {
-        self.plane.as_mut().unwrap()
-    }
-
     pub fn operator(&self) -> &Operator {
         self.operator.as_ref().unwrap()
     }

@@ -38,12 +38,8 @@ pub fn after_round(story: &mut Story) -> bool {
         assert_eq!(loss(live, cluster.get(&path(live))), None, "{}", path(live));
     }
     for name in [MAIN, OTHER] {
-        let (found, track) = (history(&rig.admin.get(&cluster_version(name))), story.model.track(name));
-        // The entries that the status had not caught up with went with the inventory.
-        if has_lost_inventory && found.iter().all(|entry| track.history.contains(entry)) {
-            track.history = found.clone();
-        }
-        assert_eq!(found, track.history, "the history of {name}");
+        let found = history(&rig.admin.get(&cluster_version(name)));
+        assert_eq!(found, story.model.track(name).history, "the history of {name}");
     }
     clear_away(story, &cluster, has_lost_inventory);
     assert_eq!(rig.relay.witness.lock().violations, [""; 0]);

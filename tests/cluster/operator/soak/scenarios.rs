@@ -99,8 +99,12 @@ fn with_claim(story: &mut Story) -> Release {
     release
 }
 
+/// A release may have been given up before it made its claim. The witness has seen to it that none was deleted.
 fn treasure_claim(story: &mut Story, release: &Release) {
-    story.treasure(story.rig.admin.get(release.extras.last().unwrap()), Some(story.round + 2));
+    let claim = story.rig.admin.get(release.extras.last().unwrap());
+    if release.flaw.is_none() || !claim.is_null() {
+        story.treasure(claim, Some(story.round + 2));
+    }
 }
 
 /// A bad release is undone by mainstay. `meanwhile` runs while the spec still asks for it.
@@ -110,21 +114,11 @@ fn survive(story: &mut Story, flaw: Flaw, meanwhile: fn(&mut Story)) {
     story.start(&bad, terms);
     story.model.track(MAIN).record(&good.version, "Completed");
     let back = [format!("{} Completed", good.version), format!("{} Partial", bad.version)];
-    let is_back = |live: &Value| has_history(live, &[&back[0], &back[1]]);
-    // The way back is in the inventory. Without it, mainstay must still say that a person is needed.
-    let needs_a_person = |live: &Value| {
-        condition(live, "Failing")["status"] == "True"
-            || condition(live, "ReleaseAccepted")["status"] == "False"
-    };
-    story.rig.wait("the bad release is undone", || {
-        story.shows(MAIN, is_back) || (story.has_lost_inventory() && story.shows(MAIN, needs_a_person))
-    });
+    story.sees(MAIN, "has undone the bad release", |live| has_history(live, &[&back[0], &back[1]]));
     meanwhile(story);
     story.linger();
     story.roll_back(&bad, &good, terms);
-    if !story.has_lost_inventory() {
-        treasure_claim(story, &bad);
-    }
+    treasure_claim(story, &bad);
 }
 
 fn withdrawal(story: &mut Story) {
