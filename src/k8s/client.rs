@@ -1,6 +1,7 @@
 //! The client of the API server.
 
 pub mod exec_plugin;
+mod fenced_stream;
 mod lockout;
 mod login;
 mod pool;
@@ -74,12 +75,13 @@ impl Client {
         let host = port.map_or(name.to_owned(), |port| format!("{name}:{port}")).into();
         let login = Arc::new(Login::new(config));
         // Settings that can never work are refused at the start.
-        transport::transport(&login.config)?;
+        transport::transport(&login.config, Default::default())?;
         let shared = Arc::new(Shared {
             login,
             lockout: Default::default(),
             metrics: metrics.clone(),
             is_cut_off: Default::default(),
+            leadership: Default::default(),
         });
         Ok(Self::with_pools(host, shared, timeouts))
     }
@@ -109,6 +111,7 @@ impl Client {
     }
 
     pub fn fenced(&self, leadership: &Arc<Leadership>) -> Self {
+        self.shared.leadership.get_or_init(|| leadership.clone());
         Self { fence: Some(leadership.clone()), ..self.clone() }
     }
 

@@ -1,6 +1,9 @@
 //! Whether this replica leads, and the fence that stops its writes when it no longer may.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::{Duration, Instant, SystemTime},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard, watch};
@@ -34,6 +37,8 @@ impl Deadline {
 pub struct Leadership {
     role: watch::Sender<Role>,
     deadline: Mutex<Option<Deadline>>,
+    /// Changes only under the deadline's lock.
+    stood_down: AtomicU64,
     /// Each write under way holds a read lock, and so does each piece of work that belongs to a term.
     writes: RwLock<()>,
     work: RwLock<()>,
@@ -46,6 +51,12 @@ impl Leadership {
 
     pub fn leads(&self) -> bool {
         self.deadline.lock().is_some_and(|deadline| !deadline.has_passed())
+    }
+
+    /// Counts a term from the moment that it lapses, whether or not anyone has noticed.
+    pub(super) fn terms_ended(&self) -> u64 {
+        let deadline = self.deadline.lock();
+        self.stood_down.load(Ordering::Relaxed) + u64::from(deadline.is_some_and(Deadline::has_passed))
     }
 
     /// The role, and what tells of its end. No new term starts until the guard is dropped.
@@ -84,7 +95,11 @@ impl Leadership {
     }
 
     pub(super) async fn stand_by(&self) {
-        let has_led = self.deadline.lock().take().is_some();
+        let has_led = {
+            let mut deadline = self.deadline.lock();
+            self.stood_down.fetch_add(deadline.is_some().into(), Ordering::Relaxed);
+            deadline.take().is_some()
+        };
         self.assume(Role::Standby);
         if has_led {
             tracing::warn!("no longer the leader");

@@ -1,7 +1,7 @@
 //! One pool of connections, with a deadline and a metric on every request.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -14,6 +14,7 @@ use tokio::{sync::watch, time::timeout_at};
 use tower::{BoxError, ServiceExt};
 
 use super::{
+    fenced_stream::Fence,
     lockout::{Lockout, Outcome},
     login::{Login, Session},
     transport::transport,
@@ -21,6 +22,7 @@ use super::{
 use crate::{
     k8s::{
         error::{ApiError, Class},
+        leadership::Leadership,
         pages::Pages,
     },
     telemetry::metrics::Metrics,
@@ -33,12 +35,14 @@ pub struct Shared {
     pub metrics: Arc<Metrics>,
     /// Whether the latest request went unanswered.
     pub is_cut_off: watch::Sender<bool>,
+    /// Of a process that contends for the Lease.
+    pub leadership: OnceLock<Arc<Leadership>>,
 }
 
 pub struct Pool {
     shared: Arc<Shared>,
     deadline: Duration,
-    connections: Mutex<Option<(Arc<Session>, kube::Client)>>,
+    connections: Mutex<Option<(Arc<Session>, Fence, kube::Client)>>,
 }
 
 pub fn is_watch(request: &Request<Body>) -> bool {
@@ -92,18 +96,25 @@ impl Pool {
         Ok(response??)
     }
 
-    /// A connection keeps the certificate that it was opened with, so a new session needs new ones.
+    /// A connection keeps the certificate that it was opened with, so a new session needs new ones. So
+    /// does the end of a term.
     async fn connect(&self) -> Result<(Arc<Session>, kube::Client), ApiError> {
         let session = self.shared.login.session().await?;
         let mut connections = self.connections.lock();
-        if let Some(open) = connections.as_ref().filter(|(known, _)| Arc::ptr_eq(known, &session)) {
-            return Ok(open.clone());
+        if let Some((known, fence, client)) = &*connections
+            && Arc::ptr_eq(known, &session)
+            && fence.is_current(self.shared.leadership.get())
+        {
+            return Ok((session, client.clone()));
         }
-        let client = transport(session.config.as_ref().map_err(ApiError::clone)?).map_err(|error| {
-            session.refuse();
-            ApiError::new(Class::Unavailable, format!("cannot use the credentials: {error}"))
-        })?;
-        Ok(connections.insert((session, client)).clone())
+        let fence = Fence::from_now(self.shared.leadership.get());
+        let client =
+            transport(session.config.as_ref().map_err(ApiError::clone)?, fence.clone()).map_err(|error| {
+                session.refuse();
+                ApiError::new(Class::Unavailable, format!("cannot use the credentials: {error}"))
+            })?;
+        *connections = Some((session.clone(), fence, client.clone()));
+        Ok((session, client))
     }
 
     fn record(&self, verb: &str, outcome: Outcome) {

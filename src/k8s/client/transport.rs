@@ -14,20 +14,22 @@ use hyper_util::{
 };
 use kube::{Config, client::ConfigExt};
 use percent_encoding::percent_decode_str;
-use tower::{BoxError, Service, ServiceBuilder};
+use tower::{BoxError, Service, ServiceBuilder, ServiceExt};
+
+use super::fenced_stream::{Fence, FencedStream};
 
 /// Each connection keeps its buffer, which would otherwise grow to 400 KiB.
 const READ_BUFFER_BYTES: usize = 32 << 10;
 const IDLE_CONNECTIONS: usize = 64;
 const SOCKS_PORT: u16 = 1080;
 
-pub fn transport(config: &Config) -> kube::Result<kube::Client> {
+pub fn transport(config: &Config, fence: Fence) -> kube::Result<kube::Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let Some(proxy) = &config.proxy_url else { return over(tcp, config) };
+    let Some(proxy) = &config.proxy_url else { return over(tcp, config, fence) };
     match proxy.scheme_str().unwrap_or_default() {
-        "socks5" | "socks5h" => over(socks(proxy, tcp)?, config),
+        "socks5" | "socks5h" => over(socks(proxy, tcp)?, config, fence),
         "http" | "https" => config.clone().try_into(),
         // kube's own refusal quotes the URL, password and all.
         _ => Err(kube::Error::Service("proxy-url must start with http://, https:// or socks5://".into())),
@@ -47,13 +49,14 @@ fn socks(proxy: &Uri, tcp: HttpConnector) -> kube::Result<SocksV5<HttpConnector>
     Ok(socks.with_auth(user, password))
 }
 
-fn over<C>(connector: C, config: &Config) -> kube::Result<kube::Client>
+fn over<C>(connector: C, config: &Config, fence: Fence) -> kube::Result<kube::Client>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
     C::Future: Send + 'static,
     C::Error: Into<BoxError>,
 {
+    let connector = connector.map_response(move |stream| FencedStream(stream, fence));
     let http = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_max_idle_per_host(IDLE_CONNECTIONS)
