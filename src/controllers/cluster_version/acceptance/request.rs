@@ -87,6 +87,14 @@ impl UpdateRequest {
         is_forced(&self.spec.desired_update, self.generation, self.inventory.as_ref())
     }
 
+    /// The same spec, asking for a release of the history.
+    pub fn for_entry(&self, entry: &HistoryEntry) -> Self {
+        let mut request = self.clone();
+        request.spec.desired_update =
+            Update { version: Some(entry.version.clone()), image: entry.image.clone(), force: false };
+        request
+    }
+
     pub fn waives(&self, version: &Version, check: &str) -> bool {
         self.spec.waives(version, check) || self.waive.iter().any(|waived| waived.eq_ignore_ascii_case(check))
     }
