@@ -44,8 +44,13 @@ soak:
 		$(RUN) cargo test --locked $(FEATURES) --test integration -- --nocapture soak::
 
 # ONLY names parts, such as ONLY="release large"; docs/design/performance.md lists them.
+# PEERS names the folder with the other tools, and PICK and ROUNDS narrow that part. PROFILE=dev reuses the tests' build.
+# Some peers listen on every address, so with PEERS the benchmark gets a network of its own, where nothing can be fetched.
+APART := --config 'target."cfg(unix)".runner = "scripts/loopback-only"'
 bench:
-	@$(RUN) cargo bench --locked --bench figures -- $(ONLY)
+	@$(if $(PEERS),scripts/test-programs crane helm >/dev/null)
+	@MAINSTAY_BENCH_PEERS="$(PEERS)" MAINSTAY_BENCH_PICK="$(PICK)" MAINSTAY_BENCH_ROUNDS="$(ROUNDS)" \
+		$(RUN) cargo bench --locked --bench figures $(if $(PROFILE),--profile $(PROFILE) $(FEATURES)) $(if $(PEERS),$(APART)) -- $(ONLY)
 
 lint:
 	cargo fmt --check

@@ -37,18 +37,23 @@ impl Release {
         self.components.concat()
     }
 
+    /// The name and text of each component's file. The name gives its stage.
+    pub fn files(&self) -> Vec<(String, String)> {
+        let file = |(index, objects): (usize, &Vec<Value>)| {
+            let documents: Vec<String> =
+                objects.iter().map(|object| serde_saphyr::to_string(object).unwrap()).collect();
+            let level = 10 + index * STAGES / self.components.len();
+            (format!("0000_{level}_component-{index}_all.yaml"), documents.join("---\n"))
+        };
+        self.components.iter().enumerate().map(file).collect()
+    }
+
     /// Answers its folder.
     pub fn write(&self, rig: &Rig) -> PathBuf {
         let root = format!("releases/bench/{}", self.version);
         let write = |name: &str, text: String| rig.plane.scratch.write(&format!("{root}/{name}"), text);
-        for (index, objects) in self.components.iter().enumerate() {
-            let documents: Vec<String> =
-                objects.iter().map(|object| serde_saphyr::to_string(object).unwrap()).collect();
-            let level = 10 + index * STAGES / self.components.len();
-            write(
-                &format!("release-manifests/0000_{level}_component-{index}_all.yaml"),
-                documents.join("---\n"),
-            );
+        for (name, text) in self.files() {
+            write(&format!("release-manifests/{name}"), text);
         }
         let images = json!({"apiVersion": "image.openshift.io/v1", "kind": "ImageStream", "metadata": {"name": self.version}});
         write("release-manifests/image-references", images.to_string());

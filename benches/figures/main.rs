@@ -7,7 +7,9 @@ mod bounds;
 mod cvo;
 mod fleet;
 mod generated;
+mod latency;
 mod memory;
+mod peers;
 mod release;
 mod rig;
 #[allow(dead_code)]
@@ -21,6 +23,7 @@ type Part = (&'static str, fn(&mut Table));
 
 const PARTS: &[Part] = &[
     ("release", release::small),
+    ("peers", peers::compare),
     ("large", release::large),
     ("monitoring", memory::kube_prometheus),
     ("secrets", memory::unrelated_secrets),

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     admission, cvo,
     generated::Release,
+    latency::Latency,
     rig::{CONCURRENCY, Rig},
     support::{
         control_plane::PROGRAMS,
@@ -23,6 +24,11 @@ use crate::{
 };
 
 const ROUNDS: usize = 7;
+/// In times the floor.
+const INSTALL_TARGET: f64 = 1.2;
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+/// Waiting varies less than work does.
+const DISTANT_ROUNDS: usize = 3;
 const DRIFT_SAMPLES: usize = 200;
 /// Longer than a watch lives, so that reopening them is part of what is counted.
 const REST: Duration = Duration::from_secs(70);
@@ -85,8 +91,55 @@ fn restore(rig: &Rig, operator: &Operator, doomed: &[Value]) -> (Duration, usize
     })
 }
 
-fn median(rounds: &[Steps], step: usize) -> Duration {
-    percentile(&rounds.iter().map(|steps| steps[step].0).collect::<Vec<_>>(), 50)
+/// A time and a count of requests for each round.
+type Rounds = Vec<(Duration, usize)>;
+
+fn of_step(rounds: &[Steps], step: usize) -> Rounds {
+    rounds.iter().map(|steps| steps[step]).collect()
+}
+
+fn median(rounds: &Rounds) -> Duration {
+    percentile(&rounds.iter().map(|(time, _)| *time).collect::<Vec<_>>(), 50)
+}
+
+fn beside_floor((time, requests): (Duration, usize), floors: &Rounds) -> String {
+    format!("{time:.2?} in {requests} requests; floor {:.2?}", median(floors))
+}
+
+/// The machine's speed wanders, so each round is held against the floor just before it.
+fn judge_rounds(table: &mut Table, measure: &str, limit: f64, ours: &Rounds, floors: &Rounds) {
+    let mut ratios: Vec<f64> =
+        ours.iter().zip(floors).map(|(ours, floor)| ours.0.div_duration_f64(floor.0)).collect();
+    ratios.sort_by(f64::total_cmp);
+    let detail = format!(
+        "{}; rounds from {:.2} to {:.2}",
+        beside_floor((median(ours), ours[0].1), floors),
+        ratios[0],
+        ratios[ratios.len() - 1]
+    );
+    table.judge(measure, ratios[ratios.len() / 2], "× floor", limit, detail);
+}
+
+fn distant_install(table: &mut Table, release: &Release) {
+    let from_afar = |install: &dyn Fn(&Rig) -> (Duration, usize)| {
+        let rig = Rig::new();
+        let proxy = Latency::before(rig.plane.port, ROUND_TRIP);
+        install(&rig.through(proxy.port))
+    };
+    let objects = release.objects();
+    let round = |_| {
+        let floor = from_afar(&|rig| rig.time(|| rig.apply(&objects)));
+        let least = ROUND_TRIP * (objects.len() / CONCURRENCY) as u32;
+        assert!(floor.0 >= least, "the proxy delays every request");
+        let ours = from_afar(&|rig| {
+            let _operator = rig.operator(&[]);
+            roll_out(rig, release)
+        });
+        (floor, ours)
+    };
+    let (floors, ours) = (0..DISTANT_ROUNDS).map(round).unzip();
+    let measure = format!("Install of 1,000 objects, with {ROUND_TRIP:?} of round trip");
+    judge_rounds(table, &measure, INSTALL_TARGET, &ours, &floors);
 }
 
 pub fn small(table: &mut Table) {
@@ -110,28 +163,15 @@ pub fn small(table: &mut Table) {
         last = Some((operator, rig, installed));
     }
     let (operator, rig, installed) = last.unwrap();
-    let against_floor = |step: usize, (time, requests): (Duration, usize)| {
-        let floor = median(&floors, step);
-        (time.div_duration_f64(floor), format!("{time:.2?} in {requests} requests; floor {floor:.2?}"))
-    };
     let steps = [
-        ("Install of 1,000 objects", 1.25),
+        ("Install of 1,000 objects", INSTALL_TARGET),
         ("Upgrade that changes all, preflight included", 2.25),
         ("500 objects deleted at once", 1.5),
     ];
     for (step, (measure, limit)) in steps.into_iter().enumerate() {
-        // The machine's speed wanders, so each round is held against the floor just before it.
-        let mut ratios: Vec<f64> = ours
-            .iter()
-            .zip(&floors)
-            .map(|(ours, floor)| ours[step].0.div_duration_f64(floor[step].0))
-            .collect();
-        ratios.sort_by(f64::total_cmp);
-        let (_, detail) = against_floor(step, (median(&ours, step), ours[0][step].1));
-        let detail = format!("{detail}; rounds from {:.2} to {:.2}", ratios[0], ratios[ROUNDS - 1]);
-        table.judge(measure, ratios[ROUNDS / 2], "× floor", limit, detail);
+        judge_rounds(table, measure, limit, &of_step(&ours, step), &of_step(&floors, step));
     }
-    table.install = Some(median(&ours, 0));
+    table.install = Some(median(&of_step(&ours, 0)));
     let (time, requests) = roll_out(&rig, &releases[2]);
     table.judge("Upgrade that changes 10", requests as f64, " requests", 59.0, format!("{time:.0?}"));
     report_drift(table, "Drift repair", &rig.drift(&objects, DRIFT_SAMPLES, 1));
@@ -145,13 +185,15 @@ pub fn small(table: &mut Table) {
     let detail = format!("{installed:.1} MiB after the install; {}", memory_detail(&operator));
     table.judge("Memory after all that", operator.process.memory("VmRSS"), " MiB", 25.0, detail);
     drop((operator, rig));
+    distant_install(table, &releases[0]);
 
     let mut peers = vec![("kubectl apply --server-side", kubectl(&releases))];
     peers.extend(cvo.map(|steps| ("CVO", steps)));
     for (peer, steps) in peers {
         for (step, name) in ["install", "upgrade"].into_iter().enumerate() {
-            let (ratio, detail) = against_floor(step, steps[step]);
-            table.note(&format!("{peer}: {name}"), ratio, "× floor", detail);
+            let floors = of_step(&floors, step);
+            let ratio = steps[step].0.div_duration_f64(median(&floors));
+            table.note(&format!("{peer}: {name}"), ratio, "× floor", beside_floor(steps[step], &floors));
         }
     }
 }

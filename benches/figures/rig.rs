@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -34,7 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(900);
 const WARM_UP: Duration = Duration::from_secs(6);
 
 pub struct Rig {
-    _reporter: AbortOnDropHandle<()>,
+    _reporter: Option<AbortOnDropHandle<()>>,
     rolled_out: watch::Receiver<HashSet<String>>,
     /// As the operator's user, so that the server audits every run alike.
     audited: Api,
@@ -45,6 +45,15 @@ pub struct Rig {
 
 pub fn within_patience<T>(work: impl Future<Output = T>) -> T {
     RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, work).await.expect("the step finishes") })
+}
+
+/// The floor does not pay for opening its connections.
+fn connect(kubeconfig: &Path) -> Api {
+    let api = Api::connect(kubeconfig);
+    RUNTIME.block_on(futures::future::join_all(
+        (0..CONCURRENCY).map(|_| api.send("GET", "/version", "json", &Value::Null)),
+    ));
+    api
 }
 
 impl Rig {
@@ -63,26 +72,35 @@ impl Rig {
                 if object["status"]["observedGeneration"] == *generation {
                     return seen.send_modify(|paths| _ = paths.insert(path(&object)));
                 }
-                let status = json!({"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+                // Helm, Flux and Config Sync wait for these too.
+                let conditions = json!([
+                    {"type": "Available", "status": "True", "reason": "MinimumReplicasAvailable"},
+                    {"type": "Progressing", "status": "True", "reason": "NewReplicaSetAvailable"},
+                ]);
+                let status = json!({"observedGeneration": generation, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1, "conditions": conditions});
                 let url = format!("{}/status", path(&object));
                 assert_eq!(api.send("PATCH", &url, "merge-patch+json", &json!({"status": status})).await.0, 200);
             };
             deployments.for_each_concurrent(CONCURRENCY, &report).await;
         });
+        Self { _reporter: Some(AbortOnDropHandle::new(reporter)), rolled_out, ..Self::unattended(plane) }
+    }
+
+    /// With the real controllers, and pods that a stand-in kubelet reports as ready.
+    pub fn with_workloads() -> Self {
+        Self::unattended(ControlPlane::start().with_workloads())
+    }
+
+    fn unattended(plane: ControlPlane) -> Self {
         let kubeconfig = plane.operator_kubeconfig(plane.port);
-        // The floor does not pay for opening its connections.
-        let audited = Api::connect(&kubeconfig);
-        RUNTIME.block_on(futures::future::join_all(
-            (0..CONCURRENCY).map(|_| audited.send("GET", "/version", "json", &Value::Null)),
-        ));
-        Self {
-            _reporter: AbortOnDropHandle::new(reporter),
-            rolled_out,
-            audited,
-            kubeconfig,
-            started: Instant::now(),
-            plane,
-        }
+        let (audited, rolled_out) = (connect(&kubeconfig), watch::channel(HashSet::new()).1);
+        Self { _reporter: None, rolled_out, audited, kubeconfig, started: Instant::now(), plane }
+    }
+
+    /// Sends the floor and the operator through this port.
+    pub fn through(self, port: u16) -> Self {
+        let kubeconfig = self.plane.operator_kubeconfig(port);
+        Self { audited: connect(&kubeconfig), kubeconfig, ..self }
     }
 
     pub fn operator(&self, flags: &[&str]) -> Operator {
@@ -104,9 +122,13 @@ impl Rig {
         }
     }
 
+    pub fn warm_up(&self) {
+        std::thread::sleep(WARM_UP.saturating_sub(self.started.elapsed()).max(Duration::from_secs(1)));
+    }
+
     /// Answers how long the step took, and how many requests.
     pub fn time(&self, step: impl FnOnce()) -> (Duration, usize) {
-        std::thread::sleep(WARM_UP.saturating_sub(self.started.elapsed()).max(Duration::from_secs(1)));
+        self.warm_up();
         let (mark, start) = (self.plane.audit_mark(), Instant::now());
         step();
         let elapsed = start.elapsed();
@@ -216,10 +238,17 @@ impl Rig {
 }
 
 impl Process {
-    /// User and system time, from Linux's process status, which counts hundredths of a second.
     pub fn cpu_time(&self) -> Duration {
-        let status = std::fs::read_to_string(format!("/proc/{}/stat", self.id)).unwrap();
-        let ticks = status.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
-        Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+        cpu_times(self.id)[0]
     }
+}
+
+/// The user and system time of a process, and that of its children that have ended. Linux's process status counts
+/// them in hundredths of a second.
+pub fn cpu_times(id: u32) -> [Duration; 2] {
+    let status = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
+    [11, 13].map(|field| {
+        let ticks = status.rsplit(')').next().unwrap().split_whitespace().skip(field).take(2);
+        Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+    })
 }
