@@ -9,7 +9,9 @@ mod failover;
 mod fleet;
 mod generated;
 mod interfaces;
+mod latency;
 mod memory;
+mod peers;
 mod release;
 mod rig;
 mod scale;
@@ -24,6 +26,7 @@ type Part = (&'static str, fn(&mut Table));
 
 const PARTS: &[Part] = &[
     ("release", release::small),
+    ("peers", peers::compare),
     ("large", release::large),
     ("monitoring", memory::kube_prometheus),
     ("secrets", memory::unrelated_secrets),
