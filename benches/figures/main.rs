@@ -26,6 +26,7 @@ type Part = (&'static str, fn(&mut Table));
 
 const PARTS: &[Part] = &[
     ("release", release::small),
+    ("distant", release::distant),
     ("peers", peers::compare),
     ("large", release::large),
     ("monitoring", memory::kube_prometheus),

@@ -54,6 +54,11 @@ fn floor(releases: &[Release]) -> Steps {
     [install, upgrade, rig.time(|| rig.apply(&doomed))]
 }
 
+fn checked_floor(release: &Release) -> (Duration, usize) {
+    let (rig, objects) = (Rig::new(), release.objects());
+    rig.time(|| rig.check_and_apply(&objects))
+}
+
 fn kubectl(releases: &[Release]) -> [(Duration, usize); 2] {
     let rig = Rig::new();
     [&releases[0], &releases[1]].map(|release| {
@@ -107,7 +112,7 @@ fn beside_floor((time, requests): (Duration, usize), floors: &Rounds) -> String 
 }
 
 /// The machine's speed wanders, so each round is held against the floor just before it.
-fn judge_rounds(table: &mut Table, measure: &str, limit: f64, ours: &Rounds, floors: &Rounds) {
+fn compare_rounds(ours: &Rounds, floors: &Rounds) -> (f64, String) {
     let mut ratios: Vec<f64> =
         ours.iter().zip(floors).map(|(ours, floor)| ours.0.div_duration_f64(floor.0)).collect();
     ratios.sort_by(f64::total_cmp);
@@ -117,10 +122,16 @@ fn judge_rounds(table: &mut Table, measure: &str, limit: f64, ours: &Rounds, flo
         ratios[0],
         ratios[ratios.len() - 1]
     );
-    table.judge(measure, ratios[ratios.len() / 2], "× floor", limit, detail);
+    (ratios[ratios.len() / 2], detail)
 }
 
-fn distant_install(table: &mut Table, release: &Release) {
+fn judge_rounds(table: &mut Table, measure: &str, limit: f64, ours: &Rounds, floors: &Rounds) {
+    let (ratio, detail) = compare_rounds(ours, floors);
+    table.judge(measure, ratio, "× floor", limit, detail);
+}
+
+pub fn distant(table: &mut Table) {
+    let release = &Release::new(50, 1, 0);
     let from_afar = |install: &dyn Fn(&Rig) -> (Duration, usize)| {
         let rig = Rig::new();
         let proxy = Latency::before(rig.plane.port, ROUND_TRIP);
@@ -145,9 +156,10 @@ fn distant_install(table: &mut Table, release: &Release) {
 pub fn small(table: &mut Table) {
     let releases = [Release::new(50, 1, 0), Release::new(50, 2, 1000), Release::new(50, 3, 990)];
     let (objects, cvo) = (releases[1].objects(), cvo::run(table, &releases));
-    let (mut floors, mut ours, mut last) = (Vec::new(), Vec::new(), None);
+    let (mut checked, mut floors, mut ours, mut last) = (Vec::new(), Vec::new(), Vec::new(), None);
     for round in 0..ROUNDS {
         drop(last.take());
+        checked.push(checked_floor(&releases[0]));
         floors.push(floor(&releases));
         let rig = Rig::new();
         let operator = rig.operator(&[]);
@@ -171,6 +183,8 @@ pub fn small(table: &mut Table) {
     for (step, (measure, limit)) in steps.into_iter().enumerate() {
         judge_rounds(table, measure, limit, &of_step(&ours, step), &of_step(&floors, step));
     }
+    let (ratio, detail) = compare_rounds(&checked, &of_step(&floors, 0));
+    table.note("The floor with the install's dry runs and lists of pods", ratio, "× floor", detail);
     table.install = Some(median(&of_step(&ours, 0)));
     let (time, requests) = roll_out(&rig, &releases[2]);
     table.judge("Upgrade that changes 10", requests as f64, " requests", 59.0, format!("{time:.0?}"));
@@ -185,7 +199,6 @@ pub fn small(table: &mut Table) {
     let detail = format!("{installed:.1} MiB after the install; {}", memory_detail(&operator));
     table.judge("Memory after all that", operator.process.memory("VmRSS"), " MiB", 25.0, detail);
     drop((operator, rig));
-    distant_install(table, &releases[0]);
 
     let mut peers = vec![("kubectl apply --server-side", kubectl(&releases))];
     peers.extend(cvo.map(|steps| ("CVO", steps)));

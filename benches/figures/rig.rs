@@ -152,13 +152,30 @@ impl Rig {
         let (namespaces, rest): (Vec<&Value>, Vec<&Value>) =
             objects.iter().partition(|object| object["kind"] == "Namespace");
         for batch in [namespaces, rest] {
-            RUNTIME.block_on(stream::iter(batch).for_each_concurrent(CONCURRENCY, async |object| {
-                let url = format!("{}?fieldManager=floor&force=true", path(object));
-                let (code, answer) = self.audited.send("PATCH", &url, "apply-patch+yaml", object).await;
-                assert!(matches!(code, 200 | 201), "{answer}");
-            }));
+            self.send_applies(batch, "");
         }
         self.await_rollouts(objects);
+    }
+
+    /// The floor of a first install, with the requests of mainstay's checks and still none of its stages.
+    pub fn check_and_apply(&self, objects: &[Value]) {
+        let can_be_tried = |object: &&Value| object["metadata"]["namespace"].is_null();
+        self.send_applies(objects.iter().filter(can_be_tried).collect(), "&dryRun=All");
+        self.apply(objects);
+        let workloads = objects.iter().filter(|object| object["kind"] == "Deployment");
+        RUNTIME.block_on(stream::iter(workloads).for_each_concurrent(CONCURRENCY, async |object| {
+            let [namespace, name] = ["namespace", "name"].map(|key| object["metadata"][key].text());
+            let url = format!("/api/v1/namespaces/{namespace}/pods?labelSelector=app%3D{name}");
+            assert_eq!(self.audited.send("GET", &url, "json", &Value::Null).await.0, 200);
+        }));
+    }
+
+    fn send_applies(&self, objects: Vec<&Value>, query: &str) {
+        RUNTIME.block_on(stream::iter(objects).for_each_concurrent(CONCURRENCY, async |object| {
+            let url = format!("{}?fieldManager=floor&force=true{query}", path(object));
+            let (code, answer) = self.audited.send("PATCH", &url, "apply-patch+yaml", object).await;
+            assert!(matches!(code, 200 | 201), "{answer}");
+        }));
     }
 
     pub fn delete(&self, objects: &[Value]) {
