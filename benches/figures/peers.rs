@@ -38,6 +38,8 @@ struct Contender {
     start: fn(&Setup) -> Box<dyn Peer>,
     /// Whether it gets the generated files as several packages.
     is_split: bool,
+    /// Whether its health checks need more than the generated objects' stand-in reports.
+    needs_pods: bool,
     /// How many edits time its repair of drift.
     edits: usize,
     rests: bool,
@@ -45,15 +47,23 @@ struct Contender {
 
 impl Contender {
     const fn new(tool: &'static str, name: &'static str, start: fn(&Setup) -> Box<dyn Peer>) -> Self {
-        Self { tool, name, start, is_split: false, edits: 0, rests: false }
+        Self { tool, name, start, is_split: false, needs_pods: false, edits: 0, rests: false }
     }
 
     const fn split(self) -> Self {
         Self { is_split: true, ..self }
     }
 
+    const fn with_pods(self) -> Self {
+        Self { needs_pods: true, ..self }
+    }
+
     const fn resting(self, edits: usize) -> Self {
         Self { rests: true, edits, ..self }
+    }
+
+    fn takes(&self, work: &Work) -> bool {
+        if work.is_generated { !self.needs_pods } else { !self.is_split }
     }
 
     fn is_ours(&self) -> bool {
@@ -67,6 +77,7 @@ static CONTENDERS: &[Contender] = &[
     Contender::new("flux", "Flux, split", Flux::start).split(),
     Contender::new("argo", "Argo CD, split", Argo::start).split(),
     Contender::new("helm", "Helm", Helm::start),
+    Contender::new("helm", "Helm with `--wait=legacy`", Helm::start_polling).with_pods(),
     Contender::new("flux", "Flux", Flux::start).resting(0),
     Contender::new("argo", "Argo CD", Argo::start).resting(5),
     Contender::new("config-sync", config_sync::NAME, ConfigSync::start).resting(200),
@@ -96,7 +107,7 @@ pub fn compare(table: &mut Table) {
 
 fn race(table: &mut Table, options: &Options, work: &Work) {
     let (mut results, mut resting) = (Vec::new(), Vec::new());
-    for &contender in options.contenders.iter().filter(|contender| work.is_generated || !contender.is_split) {
+    for &contender in options.contenders.iter().filter(|contender| contender.takes(work)) {
         let will_rest = contender.rests && work.is_generated;
         let (round, running) = run::round(contender, &options.folder, work, will_rest);
         results.push((contender, vec![round]));

@@ -103,7 +103,7 @@ impl Argo {
 
     fn git(&self, arguments: &[&str]) -> String {
         let mut git = Command::new("git");
-        git.env("GIT_CONFIG_GLOBAL", "/dev/null").current_dir(&self.repository);
+        git.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).current_dir(&self.repository);
         succeeds(git.args(["-c", "user.name=bench", "-c", "user.email=bench@example.com"]).args(arguments))
     }
 

@@ -54,10 +54,13 @@ impl Flux {
                 format!("--storage-adv-addr={storage}"),
             ],
         );
-        let kustomize = controller(
-            "kustomize-controller",
-            &[format!("--concurrent-ssa={CONCURRENCY}"), "--feature-gates=DisableConfigWatchers=true".into()],
+        // With the cache, a health check lists each kind. That is cheaper for many small objects, not for large CRDs.
+        let gates = format!(
+            "--feature-gates=DisableConfigWatchers=true,DisableStatusPollerCache={}",
+            !setup.is_generated
         );
+        let kustomize =
+            controller("kustomize-controller", &[format!("--concurrent-ssa={CONCURRENCY}"), gates]);
         for package in &setup.blank.packages {
             setup.rig.plane.api.apply_as("bench", &kustomization(&package.name));
         }

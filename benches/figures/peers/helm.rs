@@ -18,10 +18,9 @@ use crate::{
     support::process::{Process, memory_of, program},
 };
 
-const FLAGS: [&str; 8] = [
+const FLAGS: [&str; 7] = [
     "--install",
     "--server-side=true",
-    "--wait=watcher",
     "--timeout=10m",
     "--qps=100000",
     "--burst-limit=100000",
@@ -31,6 +30,7 @@ const FLAGS: [&str; 8] = [
 
 pub struct Helm {
     program: PathBuf,
+    wait: &'static str,
     cpu_time: Duration,
     /// Of the largest one process, since they could as well have run in turn.
     peak: f64,
@@ -38,7 +38,16 @@ pub struct Helm {
 
 impl Helm {
     pub fn start(_: &Setup) -> Box<dyn Peer> {
-        Box::new(Self { program: program("helm"), cpu_time: Duration::ZERO, peak: 0.0 })
+        Self::with("--wait=watcher")
+    }
+
+    /// This takes less CPU, but notices later.
+    pub fn start_polling(_: &Setup) -> Box<dyn Peer> {
+        Self::with("--wait=legacy")
+    }
+
+    fn with(wait: &'static str) -> Box<dyn Peer> {
+        Box::new(Self { program: program("helm"), wait, cpu_time: Duration::ZERO, peak: 0.0 })
     }
 
     /// Returns its peak memory.
@@ -46,19 +55,24 @@ impl Helm {
         let scratch = &rig.plane.scratch.path;
         let mut helm = Command::new(&self.program);
         helm.env_clear().env("KUBECONFIG", &rig.kubeconfig).env("HOME", scratch);
-        helm.args(["upgrade", &package.name]).arg(scratch.join(chart(version, package))).args(FLAGS);
+        helm.args(["upgrade", &package.name])
+            .arg(scratch.join(chart(version, package)))
+            .args(FLAGS)
+            .arg(self.wait);
         let child = helm.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let id = child.id();
         let sampler = std::thread::spawn(move || {
             let mut peak = 0.0;
             while let Some(so_far) = memory_of(id, "VmHWM") {
                 peak = so_far;
-                std::thread::sleep(Duration::from_millis(20));
+                std::thread::park_timeout(Duration::from_millis(20));
             }
             peak
         });
         let output = child.wait_with_output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        // The clock is still running.
+        sampler.thread().unpark();
         sampler.join().unwrap()
     }
 }

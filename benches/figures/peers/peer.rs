@@ -14,7 +14,7 @@ use mainstay::util::json::Json;
 use serde_json::Value;
 
 use super::{
-    meter::Memory,
+    meter::{Memory, children_cpu},
     work::{Version, documents, files_in},
 };
 use crate::{
@@ -44,10 +44,7 @@ pub trait Peer {
 
     /// So far, with the children that have ended.
     fn cpu_time(&self) -> Duration {
-        self.processes()
-            .iter()
-            .map(|process| process.cpu_time() + super::meter::children_cpu(process.id))
-            .sum()
+        self.processes().iter().map(|process| process.cpu_time() + children_cpu(process.id)).sum()
     }
 
     fn memory(&self) -> Memory {
@@ -61,6 +58,7 @@ pub struct Setup<'a> {
     /// The tool's own, with its programs and `manifests/`.
     pub folder: PathBuf,
     pub blank: Version,
+    pub is_generated: bool,
     pub will_rest: bool,
 }
 

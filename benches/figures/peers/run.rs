@@ -42,8 +42,13 @@ pub fn round(contender: &'static Contender, folder: &Path, work: &Work, will_res
         .each_ref()
         .map(|version| if contender.is_split { version.split() } else { version.clone() });
     let rig = if work.is_generated { Rig::new() } else { Rig::with_workloads() };
-    let setup =
-        Setup { rig: &rig, folder: folder.join(contender.tool), blank: versions[0].blank(), will_rest };
+    let setup = Setup {
+        rig: &rig,
+        folder: folder.join(contender.tool),
+        blank: versions[0].blank(),
+        is_generated: work.is_generated,
+        will_rest,
+    };
     let mut running = Running { contender, peer: (contender.start)(&setup), rig };
 
     let steps = [0, 1].map(|index| {
