@@ -57,6 +57,9 @@ use crate::{
     util::task::Task,
 };
 
+/// A status that cannot be written must not stop a rollback.
+const RECORD_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub struct Reconciler {
     context: Arc<Context>,
     reporter: Reporter,
@@ -83,6 +86,8 @@ pub struct Reconciler {
     /// While the release has a `kubeVersion`.
     server_version: Option<server_version::Follower>,
     summary: Summary,
+    /// Until when a rollout that has just been stored waits for the status to show it.
+    record_deadline: Option<Instant>,
 }
 
 impl Reconciler {
@@ -114,6 +119,7 @@ impl Reconciler {
             values: values_from::Follower::new(&context, &object.spec.values_from),
             server_version: None,
             summary: Summary::new(status),
+            record_deadline: None,
             context,
             reporter,
             object,
@@ -170,6 +176,11 @@ impl Reconciler {
             self.follow_inventory();
         }
         let now = Instant::now();
+        self.record_deadline = self.record_deadline.filter(|time| now < *time && !self.is_recorded());
+        if let Some(deadline) = self.record_deadline {
+            self.start_due_check(now);
+            return self.summarize(now).into_iter().chain([deadline]).min();
+        }
         if let Some(inventory) = &self.inventory {
             // A release that is being superseded is still repaired, but goes no further.
             let repairs_only = matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
@@ -200,6 +211,13 @@ impl Reconciler {
             self.summarize(now),
         ];
         times.into_iter().flatten().min()
+    }
+
+    /// Whether the stored status has the newest entry of the history.
+    fn is_recorded(&self) -> bool {
+        let stored = self.object.status.as_ref().and_then(|status| status.history.first());
+        let [stored, newest] = [stored, self.history.first()].map(|entry| entry.map(|entry| &entry.version));
+        stored == newest
     }
 
     fn follow_soak(&mut self, now: Instant) {
@@ -285,6 +303,10 @@ impl Reconciler {
                 {
                     self.prune_task = PruneTask::new();
                     self.updater.forget_refusals();
+                    // The spec does not name this release. Were the inventory lost, only the status would.
+                    if cause == Cause::RolledBack || inventory.progress.auto_update_from.is_some() {
+                        self.record_deadline = Some(Instant::now() + RECORD_TIMEOUT);
+                    }
                 }
                 // The spec still asks for the release that failed, and must be told so.
                 let is_given_up = cause == Cause::RolledBack

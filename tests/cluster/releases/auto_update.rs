@@ -71,6 +71,22 @@ fn it_climbs_step_by_step_leaves_the_spec_alone_and_never_falls_back_to_it() {
     assert!(w.release().status()["history"][0]["autoUpdateFrom"].is_null());
 }
 
+/// With the inventory lost, a status that was behind would lead back to the older release.
+#[test]
+fn the_status_names_an_update_before_its_first_write() {
+    const ALL: &str = "/apis/mainstay.dev/v1alpha1/clusterversions";
+    let w = World::new();
+    let revision = |object: &Value| object["metadata"]["resourceVersion"].text().parse::<u64>().unwrap();
+    let (release, _upstream) = following(&w, &["1.0.0", "1.1.0"], json!({}));
+    release.holds("1.0.0");
+    let start = revision(&w.api.read(ALL));
+    release.set(json!({"autoUpdate": {}})).holds("1.1.0");
+    let events = w.kubectl(&format!("get --raw {ALL}?watch=true&timeoutSeconds=2&resourceVersion={start}"));
+    let mut states = events.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["object"].take());
+    let named = states.find(|state| state["status"]["history"][0]["version"] == "1.1.0").unwrap();
+    assert!(revision(&named) < revision(&w.api.get(&w.marker("map"))));
+}
+
 #[test]
 fn what_was_rolled_back_by_hand_or_by_itself_is_not_tried_again() {
     let mut w = World::with_flags(&[OFTEN]);
