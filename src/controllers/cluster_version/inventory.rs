@@ -160,7 +160,9 @@ impl Inventory {
             kube_version,
         } = candidate;
         let fallback = previous.and_then(Self::last_completed).or_else(|| findings.last_completed.clone());
-        let going_back = history::is_going_back(history, &version);
+        let is_lost = previous.is_none_or(|previous| previous.contents.target.is_empty());
+        let going_back = history::is_going_back(history, &version)
+            || (is_lost && history::is_on_the_way_back(history, &version));
         let desired = previous.map(Self::desired).unwrap_or_default();
         let last = before_rollout::LastCompleted::of(fallback.as_ref());
         let target = last.allow_undoing_replacements(manifests, &desired, history, going_back);

@@ -95,6 +95,23 @@ fn a_lost_inventory_leaves_no_bad_release_live() {
 }
 
 #[test]
+fn a_rollback_that_loses_its_inventory_still_has_no_soak() {
+    let mut w = World::new();
+    let web = w.deployment("web").with(json!({"spec": {"strategy": {"type": "Recreate"}}}));
+    let key = w.marker("key");
+    w.api.create_as("setup", &key);
+    w.rollout("0", &[&w.marker("first")]);
+    w.rollout("1", &[&w.locked(web.clone(), "key")]);
+    w.release().begin("2", &[&[&w.locked(web, "absent")]]).waits_for(&["Working towards 2"]);
+    eventually("the pod of 1 is gone", || !w.kubectl("get pods").contains("Running"));
+    w.api.delete(&key);
+    w.release().set(json!({"soak": {"seconds": 600}})).request("1").waits_for(&["Working towards 1"]);
+    lose_inventory(&mut w);
+    w.api.create_as("setup", &key);
+    w.release().ready();
+}
+
+#[test]
 fn a_first_install_has_nowhere_to_go_back_to() {
     let w = World::new();
     let release = w.release();

@@ -68,6 +68,12 @@ pub fn is_going_back(history: &[HistoryEntry], target: &Version) -> bool {
     }
 }
 
+/// Whether the newest entry is an unfinished move back to this version.
+pub fn is_on_the_way_back(history: &[HistoryEntry], target: &Version) -> bool {
+    let [newest, earlier @ ..] = history else { return false };
+    newest.version == *target && newest.state == HistoryState::Partial && is_going_back(earlier, target)
+}
+
 /// Whether the move goes back to a release that has completed here.
 pub fn is_return(history: &[HistoryEntry], target: &Version) -> bool {
     is_going_back(history, target) && completed(history).any(|version| version == target)
