@@ -24,7 +24,7 @@ pub struct CachedObject {
     pub uid: Box<str>,
     pub resource_version: Box<str>,
     pub generation: i64,
-    /// Of its release label. With one, it shows in the labelled watch.
+    /// The digest of its release label. Only an object that has one shows in the labelled watch.
     pub release: Option<Digest>,
     pub terminating: bool,
     /// Its pod template has the time of a restart for new values.

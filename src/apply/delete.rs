@@ -199,7 +199,7 @@ impl Deleter {
             .dependents
             .get(scope, Dependents::list(&self.applier, &self.release, scope, &self.kept))
             .await?;
-        let (dependents, reproducible) = self.sort_out(&dependents, live).await?;
+        let (dependents, reproducible) = self.split_dependents(&dependents, live).await?;
         let of_others = |dependent: &&Live| self.applier.owners.other_owner_within(&self.release, dependent);
         around.other_owner = dependents.iter().find_map(of_others);
         around.dependent = dependents.first().map(|dependent| dependent.id.clone());
@@ -221,7 +221,7 @@ impl Deleter {
     }
 
     /// What the object would take with it: what is precious, and the Secrets that can be made again.
-    async fn sort_out<'a>(
+    async fn split_dependents<'a>(
         &self,
         dependents: &'a Dependents,
         owner: &Live,

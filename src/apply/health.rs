@@ -41,7 +41,7 @@ pub enum Health {
     Waiting(String),
     /// During a soak: it waits only for more pods, beside ready ones.
     Growing(String),
-    /// The same, and the answer may change at that time with no event.
+    /// As `Waiting`, and the answer may change at that time with no event.
     WaitingUntil(String, Instant),
     /// A pod that the rollout started keeps crashing. Unless `is_down`, it is having another try.
     CrashLoop {

@@ -100,8 +100,9 @@ struct Attempts {
     deleted: bool,
     lost_fields: Option<String>,
     autoscaler: Option<Arc<Autoscaler>>,
-    /// The fields, as the server names them, in which it took no null.
+    /// The fields, as the server names them, whose null it refused.
     nulls: Vec<String>,
+    /// An update has been sent in place of an apply that was refused.
     is_updated: bool,
 }
 
@@ -182,7 +183,7 @@ impl<'a> Writer<'a> {
         let ApplyRequest { policy, live, manifest, .. } = self.request;
         let mut desired = self.desired();
         let needs_live = policy.drifted
-            || live.as_ref().is_some_and(|live| quirks::may_apply(&desired, live))
+            || live.as_ref().is_some_and(|live| quirks::needs_live_object(&desired, live))
             || live.as_ref().is_some_and(|live| live.release != Some(Digest::of([&*self.request.release])))
             || !policy.options.ignored_fields.is_empty()
             || manifest.id.is(CRD)
@@ -196,7 +197,7 @@ impl<'a> Writer<'a> {
             // No stored object has this version, and the server ignores it when it creates one.
             None if !policy.never_create => desired.set(&["metadata", "resourceVersion"], "1".into()),
             Some(live) if live.undisputed && !needs_live => {
-                require(&mut desired, &live.uid, &live.resource_version)
+                set_preconditions(&mut desired, &live.uid, &live.resource_version)
             }
             _ => return Ok(None),
         }
@@ -302,7 +303,11 @@ impl<'a> Writer<'a> {
             self.attempts.irremovable.extend(removal.irremovable);
         }
 
-        require(&mut desired, live["metadata"]["uid"].text(), live["metadata"]["resourceVersion"].text());
+        set_preconditions(
+            &mut desired,
+            live["metadata"]["uid"].text(),
+            live["metadata"]["resourceVersion"].text(),
+        );
         match self.objects.apply(self.name, &desired).await {
             Ok((_, stored)) if !self.dry_run && Ownership::of(&stored).has_before_first_apply() => Ok(None),
             // A dry run cannot take fields from the adopted manager first, so the server has kept them.
@@ -441,7 +446,7 @@ impl<'a> Writer<'a> {
 }
 
 /// Makes an apply fail unless the object is exactly the one that was looked at.
-fn require(desired: &mut Value, uid: &str, resource_version: &str) {
+fn set_preconditions(desired: &mut Value, uid: &str, resource_version: &str) {
     desired.set(&["metadata", "uid"], uid.into());
     desired.set(&["metadata", "resourceVersion"], resource_version.into());
 }

@@ -117,7 +117,7 @@ async fn hold(
         reason,
         ..Override::default()
     };
-    let stored = rewrite(client, owner, |other| is_about(other, id), Some(entry)).await?;
+    let stored = rewrite_overrides(client, owner, |other| is_about(other, id), Some(entry)).await?;
     if !is_answered(client, &stored).await {
         writeln!(
             std::io::stderr(),
@@ -134,7 +134,7 @@ async fn owner(client: &Client, resource: &Resource, id: &ObjectId) -> anyhow::R
     }
     // It may have been deleted or made anew during a hold, which is now to be extended.
     let has_hold = |object: &ClusterVersion| {
-        object.spec.overrides.iter().any(|entry| is_running(entry) && is_about(entry, id))
+        object.spec.overrides.iter().any(|entry| is_active_hold(entry) && is_about(entry, id))
     };
     target::list(client).await?.into_iter().find(has_hold).map(|object| object.name_any()).with_context(
         || match live {
@@ -149,9 +149,9 @@ async fn release(client: &Client, id: Option<ObjectId>) -> anyhow::Result<()> {
     let mut released = 0;
     for object in target::list(client).await? {
         let held: Vec<_> =
-            object.spec.overrides.iter().filter(|entry| is_running(entry) && is_meant(entry)).collect();
+            object.spec.overrides.iter().filter(|entry| is_active_hold(entry) && is_meant(entry)).collect();
         if !held.is_empty() {
-            rewrite(client, &object.name_any(), is_meant, None).await?;
+            rewrite_overrides(client, &object.name_any(), is_meant, None).await?;
         }
         for entry in held {
             writeln!(std::io::stdout(), "{} is repaired again", named(entry, &entry.namespace))?;
@@ -170,12 +170,12 @@ fn is_about(entry: &Override, id: &ObjectId) -> bool {
     named(entry, &entry.namespace) == *id || named(entry, "") == *id
 }
 
-fn is_running(entry: &Override) -> bool {
+fn is_active_hold(entry: &Override) -> bool {
     entry.until.as_ref().is_some_and(|until| Timestamp::now() < until.0)
 }
 
 /// Takes out the holds that are meant or have ended. Every other entry stays exactly as it was written.
-async fn rewrite(
+async fn rewrite_overrides(
     client: &Client,
     name: &str,
     is_meant: impl Fn(&Override) -> bool,
@@ -188,19 +188,19 @@ async fn rewrite(
         let mut entries = object["spec"]["overrides"].as_array_mut().map(std::mem::take).unwrap_or_default();
         entries.retain(|entry| {
             let entry = serde_json::from_value::<Override>(entry.clone()).unwrap_or_default();
-            entry.until.is_none() || (is_running(&entry) && !is_meant(&entry))
+            entry.until.is_none() || (is_active_hold(&entry) && !is_meant(&entry))
         });
         entries.extend(added.as_ref().map(|entry| json!(entry)));
         let metadata = json!({"resourceVersion": object["metadata"]["resourceVersion"]});
         let patch =
             json!({"metadata": metadata, "spec": {"overrides": (!entries.is_empty()).then_some(&entries)}});
         // An older CRD would drop `until`, and the hold would never end.
-        let rehearsed = objects.clone().dry_run(true).patch(name, &patch).await;
+        let dry_run = objects.clone().dry_run(true).patch(name, &patch).await;
         let has_no_end = |answer: &Value| {
             added.is_some() && answer["spec"]["overrides"][entries.len() - 1]["until"].is_null()
         };
         ensure!(
-            !rehearsed.as_ref().is_ok_and(has_no_end),
+            !dry_run.as_ref().is_ok_and(has_no_end),
             "this cluster's mainstay has no holds yet; upgrade it first"
         );
         match objects.patch(name, &patch).await {

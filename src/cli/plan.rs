@@ -59,21 +59,21 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
     if let Some(spec_file) = &spec_file {
         spec_file.validate(&client).await?;
     }
-    let drafted = spec_file.as_ref().map(|spec_file| &spec_file.object);
-    let name = match drafted.map(ResourceExt::name_any).or(arguments.name) {
+    let in_file = spec_file.as_ref().map(|spec_file| &spec_file.object);
+    let name = match in_file.map(ResourceExt::name_any).or(arguments.name) {
         Some(name) => name,
         None => target::choose(&all, None)?.name_any(),
     };
     let live = all.iter().find(|object| object.name_any() == name);
     let mut spec =
-        drafted.or(live).map(|object| object.spec.clone()).unwrap_or_else(ClusterVersionSpec::default);
+        in_file.or(live).map(|object| object.spec.clone()).unwrap_or_else(ClusterVersionSpec::default);
     let force = arguments.target.force;
     let mut barred = None;
     match arguments.target.aim(live)? {
         Aim::At(update) => spec.desired_update = update,
         Aim::Barred(why) => barred = Some(why),
         _ if arguments.dir.is_some() => spec.desired_update = Update { force, ..Update::default() },
-        _ if drafted.is_none() && live.is_none() => {
+        _ if in_file.is_none() && live.is_none() => {
             anyhow::bail!("there is no ClusterVersion named {name:?}")
         }
         // The live spec's `force` may be used up.

@@ -12,7 +12,7 @@ pub fn mark(update: &Update) -> String {
 }
 
 /// The last completed release before the request. After a refusal, that is the one still held.
-pub fn way_back(object: &ClusterVersion) -> Result<Update, String> {
+pub fn rollback_target(object: &ClusterVersion) -> Result<Update, String> {
     let (status, asked) = (object.status.clone().unwrap_or_default(), &object.spec.desired_update);
     // A pipeline that repeats the command must neither go further nor end on the release that it left.
     if object.annotations().get(MARK) == Some(&mark(asked)) {
@@ -82,7 +82,8 @@ mod tests {
         let status =
             json!({"history": history.split(' ').map(entry).collect::<Vec<_>>(), "conditions": conditions});
         let object = json!({"metadata": {}, "spec": {"desiredUpdate": asked}, "status": status});
-        way_back(&serde_json::from_value(object).unwrap()).map_or(json!("barred"), |update| json!(update))
+        rollback_target(&serde_json::from_value(object).unwrap())
+            .map_or(json!("barred"), |update| json!(update))
     }
 
     #[test]

@@ -53,9 +53,9 @@ impl SpecFile {
 
     /// `kubectl apply` keeps a field that `mainstay upgrade` has set.
     pub fn omissions(&self, live: &ClusterVersion) -> impl Iterator<Item = String> {
-        let (drafted, live) = (&self.object.spec.desired_update, &live.spec.desired_update);
+        let (in_file, live) = (&self.object.spec.desired_update, &live.spec.desired_update);
         let fields = |update: &Update| [update.version.is_some(), update.image.is_some(), update.force];
-        let states = fields(drafted).into_iter().zip(fields(live));
+        let states = fields(in_file).into_iter().zip(fields(live));
         ["version", "image", "force"]
             .into_iter()
             .zip(states)

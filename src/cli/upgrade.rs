@@ -14,7 +14,7 @@ use super::{
     access::Access,
     output::{Output, print_json},
     progress::ProgressBars,
-    rollback_target::way_back,
+    rollback_target::rollback_target,
     rollout_state::{self, RolloutState, automatic_state, rollout_state},
     target::{Aim, Target},
 };
@@ -184,7 +184,7 @@ pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
             watched.automatic = earlier.map(|entry| entry.version.clone()).or(reached.version);
             Ok(Update { version: watched.automatic.clone(), ..Update::default() })
         }
-        None => way_back(&watched.object),
+        None => rollback_target(&watched.object),
     };
     let conclusion = match update {
         Ok(update) => move_to(&mut watched, update, &options).await?,
@@ -194,12 +194,14 @@ pub async fn rollback(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 async fn move_to(watched: &mut Watched, update: Update, options: &Options) -> anyhow::Result<Conclusion> {
-    let objection = watched
+    let not_upgradeable = watched
         .status()
         .and_then(|status| status.condition(ConditionType::Upgradeable))
         .filter(|found| found.status == "False");
-    if let Some(objection) = objection.filter(|objection| objection.reason != "ClusterVersionUpdating") {
-        writeln!(std::io::stderr(), "warning: {}", printable(&objection.message))?;
+    if let Some(not_upgradeable) =
+        not_upgradeable.filter(|not_upgradeable| not_upgradeable.reason != "ClusterVersionUpdating")
+    {
+        writeln!(std::io::stderr(), "warning: {}", printable(&not_upgradeable.message))?;
     }
     let kept_before =
         watched.object.status.as_ref().map(|status| status.retained.clone()).unwrap_or_default();

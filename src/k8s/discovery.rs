@@ -26,13 +26,13 @@ pub struct Resource {
 impl Resource {
     /// For a kind whose names are fixed, with no need for discovery.
     pub fn of<K: kube::Resource<DynamicType = (), Scope: 'static>>() -> Arc<Self> {
-        let is_scope = std::any::TypeId::of::<K::Scope>();
+        let scope = std::any::TypeId::of::<K::Scope>();
         Arc::new(Self {
             group: K::group(&()).into(),
             version: K::version(&()).into(),
             kind: K::kind(&()).into(),
             plural: K::plural(&()).into(),
-            namespaced: is_scope == std::any::TypeId::of::<k8s_openapi::NamespaceResourceScope>(),
+            namespaced: scope == std::any::TypeId::of::<k8s_openapi::NamespaceResourceScope>(),
         })
     }
 

@@ -153,12 +153,12 @@ fn parse(source: &str) -> Result<IdedExpr, String> {
     let unknown = program.references().functions().into_iter().filter(is_unknown).min().map(String::from);
     unknown
         .map(|name| format!("there is no function {name}"))
-        .or_else(|| rehearse(&program))
+        .or_else(|| fault_on_empty_object(&program))
         .map_or(Ok(program), Err)
 }
 
 /// The library checks no types, but an empty object shows the commonest mistakes.
-fn rehearse(program: &IdedExpr) -> Option<String> {
+fn fault_on_empty_object(program: &IdedExpr) -> Option<String> {
     let deadline = Deadline::after(TIME);
     let mut context = Context::with_env(ENVIRONMENT.clone());
     context.set_interrupt(&deadline);

@@ -67,7 +67,7 @@ fn walk(value: &Value, place: &Place, found: &mut Vec<String>) {
                     (field(old, key).unwrap_or(&Value::Null), released.child(&format!("f:{key}")));
                 match field(new, key) {
                     Some(new) => walk(value, &Place { path, old, new, released, preserved: false }, found),
-                    None if preserved || !is_someones(value, old, released) => {}
+                    None if preserved || !holds_user_data(value, old, released) => {}
                     None => found.push(path),
                 }
             }
@@ -77,11 +77,11 @@ fn walk(value: &Value, place: &Place, found: &mut Vec<String>) {
 }
 
 /// Whether any part of a value is neither a default nor released.
-fn is_someones(value: &Value, schema: &Value, released: &FieldSet) -> bool {
+fn holds_user_data(value: &Value, schema: &Value, released: &FieldSet) -> bool {
     match value {
         _ if *value == schema["default"] || (released.member && released.children.is_empty()) => false,
         Value::Object(map) if !map.is_empty() => map.iter().any(|(key, value)| {
-            is_someones(
+            holds_user_data(
                 value,
                 field(schema, key).unwrap_or(&Value::Null),
                 released.child(&format!("f:{key}")),
@@ -90,7 +90,7 @@ fn is_someones(value: &Value, schema: &Value, released: &FieldSet) -> bool {
         Value::Array(_) if !released.is_empty() => released
             .steps(value)
             .iter()
-            .any(|(step, item)| is_someones(item, &schema["items"], released.child(step))),
+            .any(|(step, item)| holds_user_data(item, &schema["items"], released.child(step))),
         _ => true,
     }
 }

@@ -228,13 +228,13 @@ impl Ownership {
     /// What people added, short of anything that is tolerated, that a controller shares, or that the object
     /// had when adopted.
     pub fn added_by_hand(&self, desired: &Value, is_tolerated: &impl Fn(&[&str]) -> bool) -> Vec<Path> {
-        let hand = self.union(|entry| entry.is_interactive() && entry.subresource().is_empty());
-        let tolerated = hand.matching(is_tolerated);
+        let by_hand = self.union(|entry| entry.is_interactive() && entry.subresource().is_empty());
+        let tolerated = by_hand.matching(is_tolerated);
         let mut protected = self.union(|entry| !entry.is_interactive() && !entry.is_ours());
         protected.add(&protected.child(ADOPTED_COPY).clone());
         protected.add(&tolerated);
         let mut additions = FieldSet::default();
-        collect_additions(&hand.minus(&tolerated), &protected, desired, &mut Path::new(), &mut additions);
+        collect_additions(&by_hand.minus(&tolerated), &protected, desired, &mut Path::new(), &mut additions);
         additions.roots()
     }
 

@@ -49,7 +49,7 @@ enum Effect {
 use Effect::{Remove, Tolerate, Yield};
 
 const ANY: fn(GroupKind) -> bool = |_| true;
-/// In these, an empty or longer list grants something.
+/// Every kind but RBAC and network policies, in which an empty or longer list grants something.
 const BUT_RIGHTS: fn(GroupKind) -> bool = |(group, kind)| group != RBAC && !kind.ends_with("NetworkPolicy");
 
 const RULES: &[Rule] = &[

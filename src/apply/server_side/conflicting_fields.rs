@@ -43,7 +43,7 @@ pub async fn search(
     let (shape, dropped) = (ownership.shape(), ownership.dropped(desired));
     let mut trial =
         Trial { objects: objects.clone().dry_run(true), id, live, desired, shape, dropped, made: 0 };
-    if !additions.is_empty() && trial.not_upgradeable(&additions).await?.is_none() {
+    if !additions.is_empty() && trial.rejected_fields(&additions).await?.is_none() {
         return Ok(Removal { removed: additions, irremovable: Vec::new() });
     }
 
@@ -60,7 +60,7 @@ pub async fn search(
         if removed.is_empty() && additions.is_empty() || trial.made >= TRIALS {
             return Ok(Removal::default());
         }
-        let Some(fields) = trial.not_upgradeable(&removed).await? else { break };
+        let Some(fields) = trial.rejected_fields(&removed).await? else { break };
         let count = removed.len();
         removed.retain(|path| !fields.iter().any(|field| overlaps(path, field)));
         if removed.len() == count {
@@ -75,7 +75,7 @@ pub async fn search(
             continue;
         } else if trial.made >= TRIALS {
             return Ok(Removal::default());
-        } else if trial.not_upgradeable(&fewer).await?.is_none() {
+        } else if trial.rejected_fields(&fewer).await?.is_none() {
             removed = fewer;
         } else if group.len() > 1 {
             let (first, second) = group.split_at(group.len() / 2);
@@ -98,7 +98,7 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     /// The fields that the server objects to once these paths are gone, or `None` if it accepts.
-    async fn not_upgradeable(&mut self, paths: &[Path]) -> Result<Option<Vec<String>>, ApiError> {
+    async fn rejected_fields(&mut self, paths: &[Path]) -> Result<Option<Vec<String>>, ApiError> {
         self.made += 1;
         let mut removed = set_of(paths);
         removed.add(&self.dropped);

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Whether the write changes a field that takes a closer look than the cache gives.
-pub fn may_apply(desired: &Value, live: &CachedObject) -> bool {
+pub fn needs_live_object(desired: &Value, live: &CachedObject) -> bool {
     if live.was_restarted && desired.at(&RESTARTED_AT).is_null() {
         return true;
     }

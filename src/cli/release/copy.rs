@@ -53,7 +53,7 @@ pub async fn execute(Arguments { mut from, to, images_to, options }: Arguments) 
             ensure!(to.digest().is_none(), "copy to a tag, not a digest");
             let copied =
                 copy(&options.registry, &credentials, &from, &to).await.map_err(|why| anyhow!(why))?;
-            writeln!(stderr(), "Copied the release{}", with(copied.attachments))?;
+            writeln!(stderr(), "Copied the release{}", describe_attachments(copied.attachments))?;
             Ok(writeln!(stdout(), "{}", copied.image)?)
         }
         (None, Some(_)) => {
@@ -83,7 +83,7 @@ pub async fn execute(Arguments { mut from, to, images_to, options }: Arguments) 
     }
 }
 
-fn with(attachments: usize) -> String {
+fn describe_attachments(attachments: usize) -> String {
     match attachments {
         0 => ", which is not signed".into(),
         1 => " with 1 signature or attestation".into(),
@@ -105,7 +105,7 @@ async fn copy_images(
     let copy_one = async |(whole, image): (&String, &Reference)| {
         let moved = whole.replacen(image.registry(), &mirror(image), 1);
         let copied = copy(registry, credentials, image, &oci::parse(&moved)?).await?;
-        Ok::<_, String>(format!("Copied {whole}{}", with(copied.attachments)))
+        Ok::<_, String>(format!("Copied {whole}{}", describe_attachments(copied.attachments)))
     };
     let (mut copies, mut failures) =
         (stream::iter(&images).map(|entry| copy_one(entry)).buffered(CONCURRENT_IMAGES), Vec::new());

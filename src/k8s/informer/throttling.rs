@@ -9,7 +9,7 @@ use super::RETRY;
 /// The cache is behind while the server turns a watch away. That is borne for as long as a dead
 /// connection could go unnoticed; then it is a failure like any other.
 pub struct Throttling {
-    patience: Duration,
+    timeout: Duration,
     run: Option<Run>,
 }
 
@@ -21,7 +21,7 @@ struct Run {
 
 impl Throttling {
     pub fn new(watch_timeout: Duration) -> Self {
-        Self { patience: watch_timeout, run: None }
+        Self { timeout: watch_timeout, run: None }
     }
 
     pub fn end(&mut self) {
@@ -31,11 +31,11 @@ impl Throttling {
     /// When to resume a watch that has just been turned away, unless it is time to list again.
     pub fn resume_at(&mut self, now: Instant, asked: Duration) -> Option<Instant> {
         // A watch of a quiet kind shows that it was let in only by lasting.
-        self.run.take_if(|run| now >= run.resumed + self.patience);
+        self.run.take_if(|run| now >= run.resumed + self.timeout);
         let run = self.run.get_or_insert(Run { began: now, refusals: 0, resumed: now });
         run.refusals += 1;
         run.resumed = now + RETRY.wait(run.refusals, asked);
-        (run.resumed <= run.began + self.patience).then_some(run.resumed)
+        (run.resumed <= run.began + self.timeout).then_some(run.resumed)
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) async fn verify(
     let tagged = repository.manifest(&format!("{}.sig", digest.replace(':', "-"))).await;
     let tagged = search.unless_failed(tagged).flatten().unwrap_or_default().1;
     for layer in tagged.layers.iter().rev().take(SIGNATURES) {
-        if let Some(signer) = search.examine(repository, layer).await {
+        if let Some(signer) = search.trusted_signer(repository, layer).await {
             return Ok(signer);
         }
     }
@@ -36,7 +36,7 @@ pub(super) async fn verify(
         };
         let layers: Vec<_> = manifest.layers.iter().rev().filter(is_signature).zip(&mut allowance).collect();
         for (layer, _) in layers {
-            if let Some(signer) = search.examine(repository, layer).await {
+            if let Some(signer) = search.trusted_signer(repository, layer).await {
                 return Ok(signer);
             }
         }
@@ -64,7 +64,11 @@ impl Search<'_> {
         result.map_err(|why| self.note_failure(why)).ok()
     }
 
-    async fn examine(&mut self, repository: &mut Repository<'_>, layer: &Descriptor) -> Option<Digest> {
+    async fn trusted_signer(
+        &mut self,
+        repository: &mut Repository<'_>,
+        layer: &Descriptor,
+    ) -> Option<Digest> {
         let blob = self.unless_failed(repository.small_blob(layer).await)?;
         let is_bundle = layer.media_type.starts_with(BUNDLE_TYPE);
         let claim = if is_bundle { Claim::enveloped(&blob) } else { Claim::simple(layer, blob) }?;
