@@ -1,6 +1,7 @@
 //! Small helpers that know nothing of Kubernetes.
 
 pub mod backoff;
+pub mod base64;
 pub mod budget;
 pub mod digest;
 pub mod drain;

@@ -178,19 +178,20 @@ impl Subject<'_> {
 
     /// The condition of that type, or null.
     fn condition(&self, kind: &str) -> &Value {
-        let conditions = self.status_view["status"]["conditions"].items();
-        conditions.iter().find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+        pod::condition(self.status_view, kind)
     }
+}
+
+/// `Reason: message`.
+fn reason_and_message(report: &Value) -> String {
+    let parts = [report["reason"].text(), report["message"].text()];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
 }
 
 /// `Type is Status (Reason: message)`.
 fn describe(condition: &Value) -> String {
-    let said: Vec<&str> = ["reason", "message"]
-        .iter()
-        .map(|key| condition[key].text())
-        .filter(|text| !text.is_empty())
-        .collect();
-    let detail = if said.is_empty() { String::new() } else { format!(" ({})", said.join(": ")) };
+    let said = reason_and_message(condition);
+    let detail = if said.is_empty() { String::new() } else { format!(" ({said})") };
     elide(&printable(&format!("{} is {}{detail}", condition["type"].text(), condition["status"].text())), 400)
 }
 

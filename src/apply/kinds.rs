@@ -2,7 +2,8 @@
 
 use crate::{
     api::object_id::{
-        ADMISSION, API_SERVICE, CLAIM, CRD, GroupKind, JOB, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT,
+        ADMISSION, API_SERVICE, CLAIM, CONFIG_MAP, CRD, GroupKind, JOB, NAMESPACE, RBAC, SECRET,
+        SERVICE_ACCOUNT,
     },
     manifest::Manifest,
     util::json::Json,
@@ -26,7 +27,7 @@ pub fn wave(kind: GroupKind) -> Wave {
     match kind {
         NAMESPACE | CRD => Wave::Definitions,
         API_SERVICE | (ADMISSION, _) => Wave::Interceptors,
-        SECRET | SERVICE_ACCOUNT | ("", "ConfigMap") | (RBAC | "scheduling.k8s.io" | "storage.k8s.io", _) => {
+        SECRET | SERVICE_ACCOUNT | CONFIG_MAP | (RBAC | "scheduling.k8s.io" | "storage.k8s.io", _) => {
             Wave::Configuration
         }
         ("" | "apps" | "batch" | "policy" | "autoscaling" | "networking.k8s.io", _) => Wave::Workloads,

@@ -1,10 +1,9 @@
 //! The keys of a Secret that someone else wrote, which may be the only copy of a credential.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use super::managed_fields::{field_set::Path, ownership::Ownership};
-use crate::util::json::Json;
+use crate::util::{base64, json::Json};
 
 /// The keys whose values mainstay did not write.
 pub fn foreign<'a>(live: &'a Value, ownership: &Ownership) -> Vec<&'a String> {
@@ -20,8 +19,7 @@ fn is_ours(key: &str, ownership: &Ownership) -> bool {
 }
 
 fn is_blank(encoded: &Value) -> bool {
-    let bytes = BASE64_STANDARD.decode(encoded.text().replace(['\r', '\n'], ""));
-    bytes.is_ok_and(|bytes| bytes.trim_ascii().is_empty())
+    base64::decode(encoded.text()).is_some_and(|bytes| bytes.trim_ascii().is_empty())
 }
 
 /// Where an earlier apply of `stringData` is recorded for the keys that the manifest has a value for.

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -13,7 +12,7 @@ use crate::{
         object_id::{CRD, NAMESPACE, ObjectId},
     },
     manifest::{builtin, helm, variables::references},
-    util::{json::Json, text::some_of},
+    util::{base64, json::Json, text::some_of},
 };
 
 /// Every cluster has these, and several releases may use them.
@@ -68,13 +67,11 @@ pub fn rename(text: &str, from: &[&str], to: &[&str]) -> String {
         .fold(text.into(), |text, (from, to)| text.replace(&format!("${{{from}}}"), &format!("${{{to}}}")))
 }
 
-/// The keys of a Secret's `data` that hold text, with that text. Kustomize breaks its base64 into lines.
+/// The keys of a Secret's `data` that hold text, with that text.
 pub fn decoded_data(object: &Value) -> Vec<(String, String)> {
     let data =
         object["data"].as_object().filter(|_| object["apiVersion"] == "v1" && object["kind"] == "Secret");
-    let decode = |encoded: &Value| {
-        String::from_utf8(BASE64_STANDARD.decode(encoded.text().replace(['\r', '\n'], "")).ok()?).ok()
-    };
+    let decode = |encoded: &Value| String::from_utf8(base64::decode(encoded.text())?).ok();
     data.into_iter().flatten().filter_map(|(key, encoded)| Some((key.clone(), decode(encoded)?))).collect()
 }
 

@@ -23,7 +23,6 @@ use crate::{
         client::Client,
         discovery::{Discovery, Resource},
         error::Class,
-        informer::Single,
     },
     manifest::{is_builtin_group, overrides::named},
     util::{
@@ -34,7 +33,6 @@ use crate::{
 
 /// The operator's writes of the status also move the ClusterVersion's resource version.
 const TRIES: usize = 10;
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -118,7 +116,8 @@ async fn hold(
         ..Override::default()
     };
     let stored = rewrite_overrides(client, owner, |other| is_about(other, id), Some(entry)).await?;
-    if !is_answered(client, &stored).await {
+    // A change made before the operator has seen the hold would still be repaired.
+    if !target::is_observed(client, owner, stored["metadata"]["generation"].as_i64()).await {
         writeln!(
             std::io::stderr(),
             "warning: the operator has not answered yet; is `mainstay run` running?"
@@ -209,20 +208,4 @@ async fn rewrite_overrides(
         }
     }
     bail!("ClusterVersion {} keeps changing; try again", printable(name))
-}
-
-/// A change made before the operator has seen the hold would still be repaired.
-async fn is_answered(client: &Client, stored: &Value) -> bool {
-    let (name, generation) = (&stored["metadata"]["name"], stored["metadata"]["generation"].as_i64());
-    let mut watch =
-        Single::watch(client, Resource::of::<ClusterVersion>(), "", name.as_str().unwrap_or_default());
-    let answered = async {
-        while watch
-            .current()
-            .is_none_or(|object| object["status"]["observedGeneration"].as_i64() < generation)
-        {
-            watch.changed().await;
-        }
-    };
-    tokio::time::timeout(ANSWER_TIMEOUT, answered).await.is_ok()
 }

@@ -1,6 +1,6 @@
 //! Which ClusterVersion a command is about, and which release it is to move to.
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::TryStreamExt;
@@ -13,9 +13,11 @@ use crate::{
         },
         version::Version,
     },
-    k8s::{client::Client, discovery::Resource, error::Class},
+    k8s::{client::Client, discovery::Resource, error::Class, informer::Single},
     util::text::{nearest, some_of},
 };
+
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -141,4 +143,18 @@ pub fn choose<'a>(all: &'a [ClusterVersion], name: Option<&str>) -> anyhow::Resu
             bail!("name a ClusterVersion: {}", some_of(all.iter().map(ResourceExt::name_any), 10, ", "))
         }
     }
+}
+
+/// Waits a while for the operator to report on that generation, and returns whether it has.
+pub async fn is_observed(client: &Client, name: &str, generation: Option<i64>) -> bool {
+    let mut single = Single::watch(client, Resource::of::<ClusterVersion>(), "", name);
+    let observed = async {
+        while single
+            .current()
+            .is_none_or(|object| object["status"]["observedGeneration"].as_i64() < generation)
+        {
+            single.changed().await;
+        }
+    };
+    tokio::time::timeout(OPERATOR_TIMEOUT, observed).await.is_ok()
 }

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context as _, ensure};
 use kube::ResourceExt;
 use serde_json::json;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::{
     access::Access,
@@ -21,16 +21,13 @@ use crate::{
     api::cluster_version::ClusterVersion,
     apply::delete::operator::Operator,
     controllers::cluster_version::{self, Context, uninstall::Uninstall},
-    k8s::{client::Client, discovery::Resource, dynamic_api::Propagation, informer::Single},
+    k8s::{client::Client, discovery::Resource, dynamic_api::Propagation},
     util::{
         duration,
         duration::YEAR,
         text::{counted, printable, some_of},
     },
 };
-
-/// An operator that is not running will find the ClusterVersion paused when it starts.
-const OPERATOR_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -130,8 +127,8 @@ fn is_confirmed(name: &str) -> anyhow::Result<bool> {
 
 /// Stops repair, unless the release has moved since it was shown.
 async fn pause(client: &Client, shown: &ClusterVersion) -> anyhow::Result<()> {
-    let (resource, name) = (Resource::of::<ClusterVersion>(), shown.name_any());
-    let versions = client.api(&resource, "");
+    let name = shown.name_any();
+    let versions = client.api(&Resource::of::<ClusterVersion>(), "");
     let live: Option<ClusterVersion> = versions.get(&name).await?.map(serde_json::from_value).transpose()?;
     let state = |object: &ClusterVersion| {
         (
@@ -149,16 +146,8 @@ async fn pause(client: &Client, shown: &ClusterVersion) -> anyhow::Result<()> {
     let paused =
         versions.patch(&name, &json!({"metadata": {"uid": shown.uid()}, "spec": {"paused": true}})).await;
     let generation = paused.context("cannot pause the ClusterVersion")?["metadata"]["generation"].as_i64();
-    let mut single = Single::watch(client, resource, "", &name);
-    let noticed = async {
-        while single
-            .current()
-            .is_none_or(|object| object["status"]["observedGeneration"].as_i64() < generation)
-        {
-            single.changed().await;
-        }
-    };
-    if timeout(OPERATOR_TIMEOUT, noticed).await.is_err() {
+    // An operator that is not running will find the ClusterVersion paused when it starts.
+    if !target::is_observed(client, &name, generation).await {
         writeln!(std::io::stderr(), "warning: the operator has not answered; going on without it")?;
     }
     Ok(())

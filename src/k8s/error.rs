@@ -5,7 +5,7 @@ use std::{error::Error, time::Duration};
 use kube::core::Status;
 
 use crate::{
-    api::object_id::ObjectId,
+    api::object_id::{ObjectId, SERVICE},
     util::{
         backoff::LONGEST_WAIT,
         http_client,
@@ -204,7 +204,7 @@ pub fn interceptors(text: &str) -> Vec<String> {
 fn backend(text: &str) -> Option<ObjectId> {
     let host = text.split_once("Post \"https://")?.1.split([':', '/']).next()?;
     let (name, namespace) = host.strip_suffix(".svc")?.split_once('.')?;
-    Some(ObjectId::new(("", "Service"), namespace, name))
+    Some(ObjectId::new(SERVICE, namespace, name))
 }
 
 fn is_free_of_values(code: u16, class: Class, text: &str) -> bool {

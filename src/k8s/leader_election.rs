@@ -114,7 +114,7 @@ impl Elector {
                 }
                 Err(error) => {
                     is_informed = false;
-                    let is_race = matches!(error.class, Class::Conflict | Class::AlreadyExists);
+                    let is_race = error.is_stale_write();
                     if !is_race {
                         tracing::warn!(%error, "cannot use the Lease; will try again");
                         readiness.stuck(format!("cannot use the Lease: {error}"));

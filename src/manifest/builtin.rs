@@ -7,7 +7,6 @@ use std::{
     sync::LazyLock,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,7 +15,7 @@ use crate::{
         field_error::FieldErrors,
         object_id::{GroupKind, split_api_version},
     },
-    util::json::Json,
+    util::{base64, json::Json},
 };
 
 /// `make generate` writes the file.
@@ -116,7 +115,7 @@ impl Schema {
         let (fits, expected) = match self.0 {
             "any" => return None,
             "base64" if value.is_string() => {
-                let decodes = BASE64_STANDARD.decode(value.text().replace(['\r', '\n'], "")).is_ok();
+                let decodes = base64::decode(value.text()).is_some();
                 return (!decodes).then(|| "is not valid base64".into());
             }
             "string" | "base64" => (value.is_string(), "a string"),

@@ -19,7 +19,7 @@ use crate::{
 };
 
 pub const PLAIN_METADATA: &str = "release-metadata";
-const CVO_METADATA: &str = "release-manifests/release-metadata";
+pub const CVO_METADATA: &str = "release-manifests/release-metadata";
 const CVO_IMAGES: &str = "release-manifests/image-references";
 
 const KEYS: [&str; 10] = [

@@ -1,9 +1,8 @@
 //! Finds SOPS ciphertext, which would overwrite a working value if it were applied.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-use crate::util::json::Json;
+use crate::util::{base64, json::Json};
 
 const START: &str = "ENC[AES256_GCM,data:";
 
@@ -43,7 +42,7 @@ fn encrypted_value(value: &Value) -> Option<String> {
 fn encrypted_file(secret: &Value) -> Option<String> {
     let entries = |field: &str| secret[field].as_object().into_iter().flatten();
     let is_encrypted = |encoded: &str| {
-        let bytes = BASE64_STANDARD.decode(encoded.replace(['\r', '\n'], "")).unwrap_or_default();
+        let bytes = base64::decode(encoded).unwrap_or_default();
         holds_ciphertext(&String::from_utf8_lossy(&bytes))
     };
     let encoded =
@@ -54,6 +53,7 @@ fn encrypted_file(secret: &Value) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use ::base64::{Engine, prelude::BASE64_STANDARD};
     use serde_json::json;
 
     use super::*;

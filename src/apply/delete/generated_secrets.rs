@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    api::object_id::{GroupKind, JOB, POD, SERVICE_ACCOUNT},
+    api::object_id::{GroupKind, JOB, POD, SERVICE, SERVICE_ACCOUNT},
     util::json::Json,
 };
 
@@ -20,7 +20,7 @@ pub enum Content {
 pub fn content(owner: GroupKind) -> Content {
     match owner {
         // Tokens, serving certificates and scratch space.
-        SERVICE_ACCOUNT | POD | JOB | ("", "Service") => Content::Reproducible,
+        SERVICE_ACCOUNT | POD | JOB | SERVICE => Content::Reproducible,
         ("bitnami.com", "SealedSecret") | ("monitoring.coreos.com", _) => Content::Reproducible,
         ("external-secrets.io", "ExternalSecret") => Content::ReproducibleIf(has_no_generator),
         ("cert-manager.io", "Certificate") => Content::ReproducibleIf(|owner| owner["spec"]["isCA"] != true),

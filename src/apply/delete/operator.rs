@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 
 use super::live::{Live, user};
 use crate::{
-    api::object_id::{CRD, NAMESPACE, ObjectId, RBAC, SERVICE_ACCOUNT},
+    api::object_id::{CRD, NAMESPACE, ObjectId, POD, RBAC, SERVICE, SERVICE_ACCOUNT},
     k8s::{client::Client, discovery::Resource, error::ApiError},
     util::json::Json,
 };
@@ -90,8 +90,8 @@ fn runs_on(namespace: &str, subjects: &HashSet<ObjectId>, live: &Live) -> bool {
         NAMESPACE => id.name() == namespace || subjects.iter().any(|subject| live.contains(subject)),
         CRD => live.defines.as_ref().is_some_and(|(group, _)| group == "mainstay.dev"),
         SERVICE_ACCOUNT => subjects.contains(id),
-        ("", "Service") => is_charts,
-        ("apps", _) | ("", "Pod") => is_charts || runs_as_it,
+        SERVICE => is_charts,
+        ("apps", _) | POD => is_charts || runs_as_it,
         _ => live.subjects.iter().any(|subject| subjects.contains(subject)),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::live::Live;
 use crate::{
-    api::object_id::{ADMISSION, API_SERVICE, CRD, GroupKind, NAMESPACE},
+    api::object_id::{ADMISSION, API_SERVICE, CRD, GroupKind, NAMESPACE, SERVICE},
     apply::kinds::{Wave, wave},
 };
 
@@ -25,7 +25,7 @@ impl Step {
         match (kind, wave(kind)) {
             ((ADMISSION, _), _) => Self::Admission,
             (API_SERVICE | CRD | NAMESPACE | ("networking.k8s.io", "Ingress"), _) => Self::Finalized,
-            (("", "Service"), _) => Self::Services,
+            (SERVICE, _) => Self::Services,
             (_, Wave::Dependents) => Self::CustomResources,
             (_, Wave::Configuration) => Self::Configuration,
             _ => Self::Workloads,

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::reason_and_message;
 use crate::{
     api::object_id::{ObjectId, split_api_version},
     util::{
@@ -162,8 +163,9 @@ fn node(spec: &Value) -> &str {
     spec["nodeName"].as_str().or_else(|| spec.pointer(TARGET)?.as_str()).unwrap_or_default()
 }
 
-pub fn condition<'a>(pod: &'a Value, kind: &str) -> &'a Value {
-    pod["status"]["conditions"].items().iter().find(|found| found["type"] == kind).unwrap_or(&Value::Null)
+/// The condition of that type in any object's status, or null.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    object["status"]["conditions"].items().iter().find(|found| found["type"] == kind).unwrap_or(&Value::Null)
 }
 
 pub fn time(text: &Value) -> Option<Timestamp> {
@@ -180,15 +182,13 @@ fn is_down(container: &Value) -> bool {
         || state["terminated"]["exitCode"].as_i64().is_some_and(|code| code != 0)
 }
 
-/// `Reason: message`.
-fn said(report: &Value) -> String {
-    let parts = [report["reason"].text(), report["message"].text()];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
-}
-
 /// What a program writes as it ends may be secret, so only the runtime's own message is shown.
 fn exit(ended: &Value) -> Option<String> {
-    let reason = if ended["reason"] == "StartError" { said(ended) } else { ended["reason"].text().into() };
+    let reason = if ended["reason"] == "StartError" {
+        reason_and_message(ended)
+    } else {
+        ended["reason"].text().into()
+    };
     let reason = if reason.is_empty() { reason } else { format!(" ({reason})") };
     Some(format!("exit code {}{reason}", ended["exitCode"].as_i64()?))
 }
@@ -196,9 +196,9 @@ fn exit(ended: &Value) -> Option<String> {
 pub fn fault(pod: &Value, containers: &[&Value]) -> Option<String> {
     let scheduled = condition(pod, "PodScheduled");
     if scheduled["status"] == "False" {
-        return Some(said(scheduled));
+        return Some(reason_and_message(scheduled));
     } else if pod["status"]["phase"] == "Failed" && !pod["status"]["reason"].is_null() {
-        return Some(said(&pod["status"]));
+        return Some(reason_and_message(&pod["status"]));
     }
     containers.iter().find_map(|container| {
         let (name, state) = (container["name"].text(), &container["state"]);
@@ -209,7 +209,7 @@ pub fn fault(pod: &Value, containers: &[&Value]) -> Option<String> {
             }
             _ if is_down(container) => Some(format!("container {name}: {}", exit(&state["terminated"])?)),
             reason if STARTING.contains(&reason) => None,
-            _ => Some(format!("container {name}: {}", said(&state["waiting"]))),
+            _ => Some(format!("container {name}: {}", reason_and_message(&state["waiting"]))),
         }
     })
 }
@@ -229,6 +229,7 @@ fn delay(pod: &Value, containers: &[&Value]) -> Option<String> {
             Some(format!("container {}: {reason}", container["name"].text()))
         })
     };
-    let unready = || Some(condition(pod, "Ready")).filter(|ready| ready["status"] == "False").map(said);
+    let unready =
+        || Some(condition(pod, "Ready")).filter(|ready| ready["status"] == "False").map(reason_and_message);
     restarted.or_else(waiting).or_else(unready).filter(|text| !text.is_empty())
 }

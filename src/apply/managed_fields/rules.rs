@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{field_set::Path, ownership::Ownership};
 use crate::{
     api::{
-        object_id::{CLAIM, GroupKind, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT},
+        object_id::{CLAIM, CONFIG_MAP, GroupKind, NAMESPACE, RBAC, SECRET, SERVICE_ACCOUNT},
         quantity,
     },
     apply::secret_keys,
@@ -138,7 +138,7 @@ const RULES: &[Rule] = &[
     },
     Rule {
         row: ["Anyone makes a ConfigMap or Secret `immutable`", "Kept"],
-        kinds: |kind| matches!(kind, ("", "ConfigMap") | SECRET),
+        kinds: |kind| matches!(kind, CONFIG_MAP | SECRET),
         effects: &[Tolerate(|path| path == ["immutable"])],
     },
     Rule {
@@ -188,8 +188,7 @@ pub fn unwanted(kind: GroupKind, desired: &Value, live: &Value, ownership: &Owne
     let mut paths = ownership.added_by_hand(desired, &|path| is_tolerated(kind, path));
     for effect in effects(kind) {
         let Remove(fields) = effect else { continue };
-        let has =
-            |object: &Value, names: &[&str]| !names.iter().fold(object, |value, name| &value[name]).is_null();
+        let has = |object: &Value, names: &[&str]| !object.at(names).is_null();
         let added = fields(desired).iter().filter(|names| has(live, names) && !has(desired, names));
         let added = added.map(|names| names.iter().map(|name| format!("f:{name}")).collect::<Path>());
         // An apply removes by itself what only mainstay owns.

@@ -1,9 +1,9 @@
 //! Where in an image the release is. `COPY rel /manifests` and `oras push REF rel` put it in a folder.
 
-use crate::manifest::{Stage, metadata::is_release_file};
-
-const METADATA: &str = "release-metadata";
-const CVO_METADATA: &str = "release-manifests/release-metadata";
+use crate::manifest::{
+    Stage,
+    metadata::{CVO_METADATA, PLAIN_METADATA, is_release_file},
+};
 
 /// Whether the file would belong to a release that starts at any of its folders.
 pub fn may_matter(path: &str) -> bool {
@@ -23,11 +23,11 @@ pub fn find<'a>(paths: &[&'a str], lists_folders: bool) -> Result<&'a str, Strin
     let inside = |root: &'a str| paths.iter().filter_map(move |path| path.strip_prefix(root));
 
     if let Some(root) =
-        roots.iter().find(|root| inside(root).any(|path| [METADATA, CVO_METADATA].contains(&path)))
+        roots.iter().find(|root| inside(root).any(|path| [PLAIN_METADATA, CVO_METADATA].contains(&path)))
     {
         return Ok(root);
     }
-    if let Some(stray) = paths.iter().find(|path| path.rsplit('/').next() == Some(METADATA)) {
+    if let Some(stray) = paths.iter().find(|path| path.rsplit('/').next() == Some(PLAIN_METADATA)) {
         return Err(format!(
             "{stray} is not at the image's root, and there are manifests or links outside its folder"
         ));
