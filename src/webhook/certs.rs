@@ -2,6 +2,7 @@
 
 pub mod files;
 mod material;
+pub mod mutual;
 mod rotation;
 pub mod secret;
 

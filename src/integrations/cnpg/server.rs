@@ -28,7 +28,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{telemetry::metrics::Metrics, util::drain::Drain, webhook::certs::files::MutualFiles};
+use crate::{telemetry::metrics::Metrics, util::drain::Drain, webhook::certs::mutual::MutualFiles};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 /// Finds connections whose operator has gone without a word.

@@ -6,9 +6,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-use rustls::ServerConfig;
-
 use super::{
     Certificates, Trust,
     material::{Pair, split},
@@ -43,7 +40,7 @@ pub async fn follow(folder: PathBuf, host: String, certificates: Arc<Certificate
     }
 }
 
-async fn read(folder: &Path) -> Result<(String, Pair), String> {
+pub(super) async fn read(folder: &Path) -> Result<(String, Pair), String> {
     let file = async |name: &str| {
         tokio::fs::read_to_string(folder.join(name))
             .await
@@ -86,35 +83,4 @@ async fn load(
     }
     certificates.serving.send_replace(Some(config));
     Ok(())
-}
-
-/// A serving pair and the clients' CA, read anew for each connection so that rotation needs no restart.
-pub struct MutualFiles {
-    folder: PathBuf,
-    client_ca: PathBuf,
-    last_good: Mutex<Arc<ServerConfig>>,
-}
-
-impl MutualFiles {
-    pub async fn open(folder: PathBuf, client_ca: PathBuf) -> Result<Self, String> {
-        Ok(Self { last_good: Self::load(&folder, &client_ca).await?.into(), folder, client_ca })
-    }
-
-    pub async fn current(&self) -> Arc<ServerConfig> {
-        match Self::load(&self.folder, &self.client_ca).await {
-            Ok(config) => *self.last_good.lock() = config,
-            Err(error) => {
-                tracing::warn!(error, "cannot load the plugin's certificates; the last good ones stay")
-            }
-        }
-        self.last_good.lock().clone()
-    }
-
-    async fn load(folder: &Path, client_ca: &Path) -> Result<Arc<ServerConfig>, String> {
-        let authorities = tokio::fs::read_to_string(client_ca)
-            .await
-            .map_err(|error| format!("{}: {error}", client_ca.display()))?;
-        let (_, pair) = read(folder).await?;
-        pair.mutual_config(&authorities).map_err(|error| error.to_string())
-    }
 }
