@@ -9,7 +9,8 @@ use kube::ResourceExt;
 use crate::{
     api::{
         cluster_version::{
-            CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, ConditionType, PRUNE_CHECK, Update,
+            CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, ConditionType, PRUNE_CHECK,
+            SELF_UPGRADE_CHECK, Update,
         },
         version::Version,
     },
@@ -56,8 +57,10 @@ impl Target {
     /// A misspelt waiver would be stored and do nothing.
     fn check_waivers(&self, status: &ClusterVersionStatus) -> anyhow::Result<()> {
         let risks = status.updates.conditional_updates.iter().flat_map(|update| &update.risks);
-        let known: Vec<&str> =
-            [PRUNE_CHECK, CRD_SCHEMA_CHECK].into_iter().chain(risks.map(|risk| &*risk.name)).collect();
+        let known: Vec<&str> = [PRUNE_CHECK, CRD_SCHEMA_CHECK, SELF_UPGRADE_CHECK]
+            .into_iter()
+            .chain(risks.map(|risk| &*risk.name))
+            .collect();
         match self.waive.iter().find(|check| !known.iter().any(|name| name.eq_ignore_ascii_case(check))) {
             Some(check) => {
                 bail!("there is no check {check:?} to waive; the nearest is {}", nearest(check, &known))
@@ -157,4 +160,27 @@ pub async fn is_observed(client: &Client, name: &str, generation: Option<i64>) -
         }
     };
     tokio::time::timeout(OPERATOR_TIMEOUT, observed).await.is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_check_that_the_help_names_can_be_waived() {
+        let aim = |check: &str| {
+            let waive = vec![check.into()];
+            Target { to: None, to_image: None, to_latest: false, force: false, waive }
+                .aim(None)
+                .map(drop)
+                .map_err(|error| error.to_string())
+        };
+        for check in ["Prune", "CRDSchema", "SelfUpgrade", "selfupgrade"] {
+            assert_eq!(aim(check), Ok(()));
+        }
+        assert_eq!(
+            aim("SelfUpgrad"),
+            Err("there is no check \"SelfUpgrad\" to waive; the nearest is SelfUpgrade".into())
+        );
+    }
 }
