@@ -36,7 +36,7 @@ impl Image {
         let layer = packer.finish()?;
         let config = json!({"architecture": "amd64", "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": [sha256(&archive)]}});
         let config = config.to_string().into_bytes();
-        // The order of the keys is part of the digest, so no library's type decides it.
+        // Written by hand, since the order of the keys is part of the digest.
         let mut manifest = json!({
             "schemaVersion": 2,
             "mediaType": IMAGE_MANIFEST,
