@@ -1,6 +1,6 @@
 //! Which ClusterVersion a command is about, and which release it is to move to.
 
-use std::str::FromStr;
+use std::{str::FromStr, time::Duration};
 
 use anyhow::{Context, bail};
 use futures::TryStreamExt;
@@ -9,13 +9,16 @@ use kube::ResourceExt;
 use crate::{
     api::{
         cluster_version::{
-            CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, ConditionType, PRUNE_CHECK, Update,
+            CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, ConditionType, PRUNE_CHECK,
+            SELF_UPGRADE_CHECK, Update,
         },
         version::Version,
     },
-    k8s::{client::Client, discovery::Resource, error::Class},
+    k8s::{client::Client, discovery::Resource, error::Class, informer::Single},
     util::text::{nearest, some_of},
 };
+
+const OPERATOR_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -54,8 +57,10 @@ impl Target {
     /// A misspelt waiver would be stored and do nothing.
     fn check_waivers(&self, status: &ClusterVersionStatus) -> anyhow::Result<()> {
         let risks = status.updates.conditional_updates.iter().flat_map(|update| &update.risks);
-        let known: Vec<&str> =
-            [PRUNE_CHECK, CRD_SCHEMA_CHECK].into_iter().chain(risks.map(|risk| &*risk.name)).collect();
+        let known: Vec<&str> = [PRUNE_CHECK, CRD_SCHEMA_CHECK, SELF_UPGRADE_CHECK]
+            .into_iter()
+            .chain(risks.map(|risk| &*risk.name))
+            .collect();
         match self.waive.iter().find(|check| !known.iter().any(|name| name.eq_ignore_ascii_case(check))) {
             Some(check) => {
                 bail!("there is no check {check:?} to waive; the nearest is {}", nearest(check, &known))
@@ -140,5 +145,42 @@ pub fn choose<'a>(all: &'a [ClusterVersion], name: Option<&str>) -> anyhow::Resu
         (_, None) => {
             bail!("name a ClusterVersion: {}", some_of(all.iter().map(ResourceExt::name_any), 10, ", "))
         }
+    }
+}
+
+/// Waits a while for the operator to report on that generation, and returns whether it has.
+pub async fn is_observed(client: &Client, name: &str, generation: Option<i64>) -> bool {
+    let mut single = Single::watch(client, Resource::of::<ClusterVersion>(), "", name);
+    let observed = async {
+        while single
+            .current()
+            .is_none_or(|object| object["status"]["observedGeneration"].as_i64() < generation)
+        {
+            single.changed().await;
+        }
+    };
+    tokio::time::timeout(OPERATOR_TIMEOUT, observed).await.is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_check_that_the_help_names_can_be_waived() {
+        let aim = |check: &str| {
+            let waive = vec![check.into()];
+            Target { to: None, to_image: None, to_latest: false, force: false, waive }
+                .aim(None)
+                .map(drop)
+                .map_err(|error| error.to_string())
+        };
+        for check in ["Prune", "CRDSchema", "SelfUpgrade", "selfupgrade"] {
+            assert_eq!(aim(check), Ok(()));
+        }
+        assert_eq!(
+            aim("SelfUpgrad"),
+            Err("there is no check \"SelfUpgrad\" to waive; the nearest is SelfUpgrade".into())
+        );
     }
 }
