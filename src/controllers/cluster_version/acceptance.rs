@@ -299,14 +299,14 @@ pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, 
         }
         None => read(context, request, place).await?,
     };
-    let Some(held @ Inventory { progress, contents }) = &request.inventory else {
+    let Some(held @ Inventory { progress, .. }) = &request.inventory else {
         return Ok(Loaded::New(Box::new(new)));
     };
     restarts::mark(&mut new.candidate.manifests, held, jiff::Timestamp::now());
     let candidate = &new.candidate;
     if (&progress.version, &progress.origin.image, progress.selected)
         == (&candidate.version, &candidate.origin.image, candidate.selected())
-        && !contents.target.is_empty()
+        && !held.lacks_manifests()
     {
         return Ok(Loaded::Current(new.candidate.origin));
     } else if has_changed_since_completion(progress, candidate) {

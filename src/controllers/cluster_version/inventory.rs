@@ -1,39 +1,40 @@
 //! What a ClusterVersion has accepted and how far it has got. Stored, so that it outlives the
 //! process and the release folder.
 
+mod accept;
 mod before_rollout;
 mod dropped;
 pub mod history;
 mod hooks;
 mod migration;
 mod progress;
+mod release;
 pub mod restarts;
 pub mod retained;
 pub mod seals;
+mod secrets;
 mod shaping;
 pub mod source_copy;
 pub mod store;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     sync::Arc,
 };
 
+pub use accept::Findings;
 pub use dropped::Dropped;
 use jiff::Timestamp;
 pub use progress::{Origin, Phase, Progress, Rollback, Run, Soaking};
+pub use release::Release;
 use retained::Retained;
 use serde::{Deserialize, Serialize};
 pub use shaping::Shaping;
 
 use crate::{
-    api::{
-        cluster_version::{HealthCheck, HistoryEntry, Update},
-        object_id::ObjectId,
-        version::Version,
-    },
+    api::object_id::ObjectId,
     apply::delete::{Cause, retention::Retention},
-    manifest::{Intent, Manifest, kube_version::KubeVersions, overrides::Overrides, stage::Stage},
+    manifest::{Intent, Manifest, overrides::Overrides, stage::Stage},
     util::digest::Digest,
 };
 
@@ -69,64 +70,6 @@ pub struct Contents {
     shapings: Vec<(Digest, Arc<Shaping>)>,
 }
 
-impl Contents {
-    /// Lists the new one, if it shaped a release of this origin, and drops those that shaped neither that nor the fallback.
-    fn note_shaping(&mut self, origin: &Origin, new: Option<Arc<Shaping>>) {
-        if let Some((digest, new)) = origin.shaping.zip(new) {
-            self.shapings.retain(|(known, _)| *known != digest);
-            self.shapings.push((digest, new));
-        }
-        let needed = [origin.shaping, self.fallback.as_ref().and_then(|last| last.origin.shaping)];
-        self.shapings.retain(|(digest, _)| needed.contains(&Some(*digest)));
-    }
-}
-
-/// A release that passed every check.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Release {
-    pub version: Version,
-    pub source: Digest,
-    pub origin: Origin,
-    pub variables: BTreeSet<String>,
-    /// In stage order.
-    pub manifests: Vec<Arc<Manifest>>,
-    pub known_capabilities: BTreeSet<String>,
-    pub enabled_capabilities: BTreeSet<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub health_checks: Vec<HealthCheck>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub kube_version: Option<KubeVersions>,
-}
-
-impl Release {
-    /// With no version or origin.
-    pub fn of(manifests: Vec<Arc<Manifest>>) -> Self {
-        let (version, origin, variables, known_capabilities, enabled_capabilities) = Default::default();
-        Self {
-            version,
-            source: Digest::of([""]),
-            origin,
-            variables,
-            manifests,
-            known_capabilities,
-            enabled_capabilities,
-            health_checks: Vec::new(),
-            kube_version: None,
-        }
-    }
-
-    pub fn selected(&self) -> Digest {
-        let manifests = self.manifests.iter();
-        let mut parts: Vec<String> =
-            manifests.map(|manifest| format!("{} {}", manifest.stage, manifest.digest)).collect();
-        parts.sort();
-        parts.extend(self.health_checks.iter().map(|check| serde_json::json!(check).to_string()));
-        parts.extend(self.kube_version.iter().map(ToString::to_string));
-        Digest::of(parts.iter().chain(&self.enabled_capabilities))
-    }
-}
-
 /// A manifest that the cluster must match now.
 pub struct Desired {
     pub manifest: Arc<Manifest>,
@@ -136,162 +79,14 @@ pub struct Desired {
     pub changed: bool,
 }
 
-/// What the checks of a release found in the cluster.
-#[derive(Clone, Default)]
-pub struct Findings {
-    /// Objects of the release that exist, and that do not. Of the rest nothing is known.
-    pub existing: HashSet<ObjectId>,
-    pub absent: HashSet<ObjectId>,
-    /// Objects with the release's label that a lost inventory had listed.
-    pub strays: Vec<ObjectId>,
-    /// The release that a lost inventory would have gone back to.
-    pub last_completed: Option<Release>,
-    /// The checks that it would have failed but for a waiver.
-    pub waived: BTreeSet<String>,
-    /// Objects that are unhealthy now, and DaemonSets that have pods.
-    pub unhealthy: HashSet<ObjectId>,
-    pub has_pods: HashSet<ObjectId>,
-    /// See `Progress::in_place_of`.
-    pub in_place_of: Option<Rollback>,
-    pub auto_update_from: Option<Update>,
-    pub shaping: Option<Arc<Shaping>>,
-    /// The spec has other values or patches, which are yet to be checked.
-    pub leaves_values_waiting: bool,
-}
-
 impl Inventory {
-    /// Starts a rollout. Whatever an interrupted one may have written stays listed.
-    pub fn accept(
-        previous: Option<&Self>,
-        candidate: Release,
-        history: &[HistoryEntry],
-        findings: &Findings,
-        now: Timestamp,
-    ) -> Self {
-        let selected = candidate.selected();
-        let Release {
-            version,
-            source,
-            origin,
-            variables,
-            manifests,
-            known_capabilities,
-            enabled_capabilities,
-            health_checks,
-            kube_version,
-        } = candidate;
-        let fallback = previous.and_then(Self::last_completed).or_else(|| findings.last_completed.clone());
-        let going_back = history::is_going_back(history, &version);
-        let desired = previous.map(Self::desired).unwrap_or_default();
-        let last = before_rollout::LastCompleted::of(fallback.as_ref());
-        let target = last.allow_undoing_replacements(manifests, &desired, history, going_back);
-        let shapings = previous.map(|previous| previous.contents.shapings.clone()).unwrap_or_default();
-        let mut contents = Contents { target, fallback, shapings, ..Contents::default() };
-        contents.note_shaping(&origin, findings.shaping.clone());
-        let digests: HashMap<ObjectId, Digest> =
-            contents.target.iter().map(|manifest| (manifest.id.clone(), manifest.digest)).collect();
-        let held = desired.iter().filter(|(_, held)| held.manifest.intent != Intent::Delete);
-        let held_before: HashSet<ObjectId> = held.map(|(id, _)| id.clone()).collect();
-        if let Some(previous) = previous {
-            let kept: HashSet<&ObjectId> = previous
-                .contents
-                .target
-                .iter()
-                .filter(|manifest| manifest.keep)
-                .map(|manifest| &manifest.id)
-                .collect();
-            // What a delete manifest names is pruned if the manifest never gets to it.
-            let earlier = previous.contents.carried.iter().chain(&previous.contents.awaiting_prune);
-            contents
-                .awaiting_prune
-                .extend(earlier.filter(|manifest| !held_before.contains(&manifest.id)).cloned());
-            for Desired { manifest, changed, .. } in desired.into_values() {
-                if manifest.intent == Intent::Delete {
-                    continue;
-                } else if !changed
-                    && !previous.progress.unwritten.contains(&manifest.id)
-                    && digests.get(&manifest.id) == Some(&manifest.digest)
-                {
-                    contents.unchanged.push(manifest.id.clone());
-                } else {
-                    // A wish to keep an object holds even if its stage never started.
-                    let keep = manifest.keep || kept.contains(&manifest.id);
-                    contents.carried.push(if keep == manifest.keep {
-                        manifest
-                    } else {
-                        Arc::new(manifest.kept())
-                    });
-                }
-            }
+    pub fn new(progress: Progress, mut contents: Contents) -> Self {
+        if progress.phase == Phase::Completed {
+            let Contents { target, adopted, shapings, .. } = contents;
+            contents = Contents { target, adopted, shapings, ..Contents::default() };
+            contents.note_shaping(&progress.origin, None);
         }
-        let spent = spent(previous, &held_before, &contents.target, going_back, findings);
-        contents.adopted = Some(adopted(previous, findings));
-        let unfinished_hooks = previous.map(hooks::unfinished).unwrap_or_default();
-        let due_hooks = hooks::due(previous, &contents, findings, going_back);
-        let previous = previous.map(|previous| &previous.progress);
-        let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
-        // A release has taken the object again, which ends what a delete manifest began.
-        retained.0.retain(|id, retention| retention.uid.is_none() || !held_before.contains(id));
-        let mut deleting = previous.map(|previous| previous.deleting.clone()).unwrap_or_default();
-        deleting.retain(|id, _| !held_before.contains(id) && !spent.contains(id));
-        for id in &findings.strays {
-            retained
-                .0
-                .entry(id.clone())
-                .or_insert_with(|| Retention::for_good("was in an inventory that is lost"));
-        }
-        let progress = Progress {
-            repeat: history::completed(history).next() == Some(&version),
-            returning: history::completed(history).any(|completed| *completed == version),
-            deleting,
-            upgrade: history::completed(history).any(|completed| *completed != version),
-            version,
-            source,
-            selected,
-            serial: previous.map_or(1, |previous| previous.serial + 1),
-            completed_sources: previous
-                .map(|previous| previous.completed_sources.clone())
-                .unwrap_or_default(),
-            completed_shapings: previous
-                .map(|previous| previous.completed_shapings.clone())
-                .unwrap_or_default(),
-            forced_generation: None,
-            forced_request: None,
-            forced: false,
-            waived: findings.waived.clone(),
-            going_back,
-            spent,
-            started: now,
-            phase: Phase::Applying(contents.target.first().map_or(Stage::Last, |manifest| manifest.stage)),
-            since: now,
-            runs: previous.map(|previous| previous.runs.clone()).unwrap_or_default(),
-            retained,
-            known_capabilities,
-            enabled_capabilities,
-            origin,
-            variables,
-            paused: false,
-            withdrawn: BTreeSet::new(),
-            rollback: None,
-            in_place_of: findings.in_place_of.clone(),
-            interrupted: None,
-            unhealthy_before: last.unhealthy_before(&contents, &findings.unhealthy),
-            had_pods: if going_back {
-                BTreeSet::new()
-            } else {
-                before_rollout::had_pods(previous, &contents, findings)
-            },
-            unwritten: BTreeSet::new(),
-            amendments: 0,
-            health_checks,
-            kube_version,
-            due_hooks,
-            unfinished_hooks,
-            soak: Soaking::default(),
-            auto_update_from: findings.auto_update_from.clone(),
-            history: Vec::new(),
-        };
-        Self::new(progress, contents)
+        Self { progress, contents: Arc::new(contents) }
     }
 
     /// `None` if the manifests are lost.
@@ -312,26 +107,15 @@ impl Inventory {
         })
     }
 
-    /// What shaped the accepted release. `None` if that was not recorded.
-    pub fn shaping(&self) -> Option<&Shaping> {
-        let mut known = self.contents.shapings.iter();
-        known.find(|(digest, _)| Some(*digest) == self.progress.origin.shaping).map(|(_, shaping)| &**shaping)
-    }
-
-    /// Records what shaped the accepted release, unless that is known. Returns whether it was news.
-    pub fn record_shaping(&mut self, shaping: Arc<Shaping>) -> bool {
-        let is_news = self.shaping().is_none();
-        if is_news {
-            Arc::make_mut(&mut self.contents).note_shaping(&self.progress.origin, Some(shaping));
-            self.progress.amendments += 1;
-        }
-        is_news
+    /// The head could be read, and the contents could not.
+    pub fn lacks_manifests(&self) -> bool {
+        self.contents.target.is_empty()
     }
 
     /// Whether this is the accepted release, with the same values, and its manifests are lost.
     pub fn has_lost(&self, release: &Release) -> bool {
         let Progress { version, source, origin, .. } = &self.progress;
-        self.contents.target.is_empty()
+        self.lacks_manifests()
             && (version, source, origin.shaping)
                 == (&release.version, &release.source, release.origin.shaping)
     }
@@ -345,26 +129,6 @@ impl Inventory {
         let Progress { version, origin, .. } = &self.progress;
         let is_other = |fallback: &&Release| fallback.version != *version || fallback.origin != *origin;
         self.contents.fallback.as_ref().filter(|_| !self.progress.is_rollback()).filter(is_other)
-    }
-
-    pub fn rolled_back(&self, reason: String, history: &[HistoryEntry], now: Timestamp) -> Option<Self> {
-        let mut fallback = Release { variables: self.progress.variables.clone(), ..self.fallback()?.clone() };
-        restarts::mark(&mut fallback.manifests, self, now);
-        // A credential that was rotated meanwhile may be revoked, so the held release gets one try with the new one.
-        let has_stale_values = fallback.version != self.progress.version
-            && fallback.origin.external != self.progress.origin.external;
-        let mut back = Self::accept(Some(self), fallback, history, &Findings::default(), now);
-        (back.progress.had_pods, back.progress.due_hooks) = Default::default();
-        // The spec still asks for the release that failed first.
-        let asked = self.progress.given_up().map_or(&self.progress.origin, |(_, failed)| failed);
-        let failed =
-            Origin { shaping: self.progress.origin.shaping.filter(|_| !has_stale_values), ..asked.clone() };
-        (back.progress.upgrade, back.progress.going_back) = (self.progress.upgrade, true);
-        back.progress.forced_generation = self.progress.forced_generation;
-        back.progress.forced_request = self.progress.forced_request;
-        back.progress.auto_update_from = self.progress.auto_update_from.clone();
-        back.progress.rollback = Some(Rollback { reason, failed: Some(failed) });
-        Some(back)
     }
 
     /// Every object that an override could be about.
@@ -408,15 +172,6 @@ impl Inventory {
     /// The manifests of earlier releases, the newer first.
     pub fn earlier(&self) -> impl Iterator<Item = &Manifest> {
         self.contents.carried.iter().chain(&self.contents.awaiting_prune).map(Arc::as_ref)
-    }
-
-    pub fn new(progress: Progress, mut contents: Contents) -> Self {
-        if progress.phase == Phase::Completed {
-            let Contents { target, adopted, shapings, .. } = contents;
-            contents = Contents { target, adopted, shapings, ..Contents::default() };
-            contents.note_shaping(&progress.origin, None);
-        }
-        Self { progress, contents: Arc::new(contents) }
     }
 
     pub fn has_started(&self, stage: Stage) -> bool {
@@ -520,32 +275,6 @@ impl Inventory {
         let (adopted, shapings) = (self.contents.adopted.clone(), self.contents.shapings.clone());
         Self::new(progress, Contents { target, adopted, shapings, ..Contents::default() })
     }
-}
-
-/// What `Progress::spent` is for the next rollout.
-fn spent(
-    previous: Option<&Inventory>,
-    held_before: &HashSet<ObjectId>,
-    target: &[Arc<Manifest>],
-    going_back: bool,
-    findings: &Findings,
-) -> BTreeSet<ObjectId> {
-    let mut spent = previous.map(|previous| previous.progress.spent.clone()).unwrap_or_default();
-    spent.retain(|id| !held_before.contains(id));
-    // Whatever takes the name after this is not what the manifest was written for.
-    let deleting =
-        target.iter().filter(|manifest| manifest.intent == Intent::Delete).map(|manifest| &manifest.id);
-    spent.extend(deleting.filter(|id| going_back || findings.absent.contains(id)).cloned());
-    spent
-}
-
-/// What `Contents::adopted` is for the next rollout.
-fn adopted(previous: Option<&Inventory>, findings: &Findings) -> BTreeSet<ObjectId> {
-    let taken = previous.map(Inventory::taken).unwrap_or_default();
-    let recorded = previous.and_then(|previous| previous.contents.adopted.as_ref());
-    let before = taken.iter().copied().filter(|id| recorded.is_none_or(|adopted| adopted.contains(id)));
-    let now = findings.existing.iter().filter(|id| !taken.contains(id));
-    before.chain(now).filter(|id| !findings.absent.contains(id)).cloned().collect()
 }
 
 #[cfg(test)]

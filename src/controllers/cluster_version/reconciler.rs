@@ -5,6 +5,7 @@ mod channel;
 mod checking;
 mod prune_task;
 pub mod reporter;
+mod restoring;
 mod storage;
 mod summary;
 mod updater;
@@ -35,10 +36,7 @@ use super::{
     },
     cache::Informer,
     context::Context,
-    inventory::{
-        Inventory, Phase, history, seals,
-        store::{Loaded, Store},
-    },
+    inventory::{Inventory, Phase, history, seals, store::Store},
     prune::{Pruned, Pruner, obstacles::Refusal},
     rollout::{self, Cause, Effect, Rollout, Transition},
     soak,
@@ -51,7 +49,7 @@ use crate::{
         CRD_SCHEMA_CHECK, ClusterVersion, HistoryEntry, ROLL_BACK_ANNOTATION, START_NOW_ANNOTATION,
     },
     apply::request::Applied,
-    k8s::{error::Class, events::Event, server_version},
+    k8s::{error::Class, server_version},
     manifest::overrides::Overrides,
     source,
     util::task::Task,
@@ -374,53 +372,6 @@ impl Reconciler {
             self.settle_owners();
             self.tracker.touch_all();
         }
-    }
-
-    /// Reads the inventory. Nothing else may happen until that has worked.
-    async fn restore(&mut self, updates: &mut watch::Receiver<Arc<ClusterVersion>>) {
-        while let Some(store) = self.storage.store() {
-            let seals = async { Ok(seals::load(&self.context, &self.reporter.name).await) };
-            let error = match tokio::try_join!(store.load(), seals, self.context.discovery.refresh()) {
-                Ok((loaded, seals, _)) => {
-                    self.tracker.inherit(seals);
-                    return self.resume(loaded);
-                }
-                Err(error) => error.with_advice("the inventory cannot be read"),
-            };
-            self.tell_acceptance(machine::Event::Failed(error.into()));
-            self.derive_status(false);
-            let now = Instant::now();
-            tokio::time::sleep_until(self.acceptance.retry_at(now).unwrap_or(now).into()).await;
-            let object = updates.borrow_and_update().clone();
-            self.on_spec(object);
-        }
-    }
-
-    /// A restore tool may bring a ClusterVersion a moment before its inventory. Returns whether it has.
-    async fn restore_late_inventory(&mut self) -> bool {
-        let Some(store) = self.storage.store().filter(|_| self.inventory.is_none()) else { return false };
-        store.load_if_appeared().await.map(|loaded| self.resume(loaded)).is_some()
-    }
-
-    fn resume(&mut self, Loaded { inventory, damaged }: Loaded) {
-        if damaged || (inventory.is_none() && !self.history.is_empty()) {
-            let message = "The stored inventory is missing or damaged. The release is adopted afresh, and nothing older is pruned";
-            self.reporter.announce([Event::warning("InventoryLost", message.into())]);
-        }
-        if self.storage.store().is_some_and(|store| store.unowned) {
-            self.reporter.announce([Event::normal(
-                "InventoryTakenOver",
-                "Carrying on from a restored inventory".into(),
-            )]);
-        }
-        // The last leader may have died before its status caught up.
-        if let Some(stored) = inventory.as_ref().filter(|stored| !stored.progress.history.is_empty()) {
-            self.history = stored.progress.history.clone();
-        }
-        self.inventory = inventory;
-        self.check_anew();
-        self.follow_inventory();
-        self.context.owners.mark_restored(&self.reporter.name);
     }
 
     /// Brings all that follows from the inventory and the spec up to date.

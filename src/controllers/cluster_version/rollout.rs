@@ -144,7 +144,7 @@ impl Rollout<'_> {
             None
         } else if progress.phase == Phase::Completed {
             (!progress.retained.0.is_empty()).then_some(Effect::Prune)
-        } else if inventory.contents.target.is_empty() {
+        } else if inventory.lacks_manifests() {
             None
         } else if self.rollback_time().is_some_and(|time| time <= self.now) {
             self.roll_back(inventory)

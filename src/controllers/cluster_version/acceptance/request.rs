@@ -151,8 +151,7 @@ impl UpdateRequest {
 
     /// The ClusterVersion has accepted releases before, and what they held is no longer known.
     pub fn has_lost_inventory(&self) -> bool {
-        !self.history.is_empty()
-            && self.inventory.as_ref().is_none_or(|inventory| inventory.contents.target.is_empty())
+        !self.history.is_empty() && self.inventory.as_ref().is_none_or(Inventory::lacks_manifests)
     }
 
     /// The origin of whatever this request finds, before an image is known.

@@ -5,7 +5,10 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    api::object_id::{CLAIM, CONFIG_MAP, SECRET},
+    api::{
+        cluster_version::HistoryEntry,
+        object_id::{CLAIM, CONFIG_MAP, SECRET},
+    },
     apply::{
         OtherOwner,
         delete::{

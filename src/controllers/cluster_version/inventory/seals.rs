@@ -5,7 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
-use super::store::{data, pack, secret, secrets, unpack};
+use super::secrets::{data, pack, secret, secrets, unpack};
 use crate::{controllers::cluster_version::context::Context, util::digest::Digest};
 
 const LABEL: &str = "mainstay.dev/baselines";

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Origin;
+use super::{Contents, Inventory, Origin};
 use crate::{
     api::cluster_version::{Capabilities, ClusterVersionSpec, ImageRewrite, Override},
     manifest::{
@@ -88,6 +88,36 @@ impl Shaping {
             overrides: patched.chain(spec.overrides.iter().map(unpatched)).collect(),
             ..spec.clone()
         }
+    }
+}
+
+impl Contents {
+    /// Stores `new` as what shaped `origin`, and forgets all but that and the fallback's.
+    pub(super) fn note_shaping(&mut self, origin: &Origin, new: Option<Arc<Shaping>>) {
+        if let Some((digest, new)) = origin.shaping.zip(new) {
+            self.shapings.retain(|(known, _)| *known != digest);
+            self.shapings.push((digest, new));
+        }
+        let needed = [origin.shaping, self.fallback.as_ref().and_then(|last| last.origin.shaping)];
+        self.shapings.retain(|(digest, _)| needed.contains(&Some(*digest)));
+    }
+}
+
+impl Inventory {
+    /// What shaped the accepted release. `None` if that was not recorded.
+    pub fn shaping(&self) -> Option<&Shaping> {
+        let mut known = self.contents.shapings.iter();
+        known.find(|(digest, _)| Some(*digest) == self.progress.origin.shaping).map(|(_, shaping)| &**shaping)
+    }
+
+    /// Records what shaped the accepted release, unless that is known. Returns whether it was news.
+    pub fn record_shaping(&mut self, shaping: Arc<Shaping>) -> bool {
+        let is_news = self.shaping().is_none();
+        if is_news {
+            Arc::make_mut(&mut self.contents).note_shaping(&self.progress.origin, Some(shaping));
+            self.progress.amendments += 1;
+        }
+        is_news
     }
 }
 

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::{
     Release,
-    store::{INVENTORY_LABEL, PART_BYTES, data, pack, secret, secrets, unpack},
+    secrets::{PART_BYTES, data, pack, secret, secrets, unpack},
+    store::INVENTORY_LABEL,
 };
 use crate::{
     controllers::cluster_version::context::Context,

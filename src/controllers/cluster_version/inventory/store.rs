@@ -5,17 +5,20 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    io::Read,
     sync::Arc,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Contents, Inventory, Phase, Progress, migration::migrate};
+use super::{
+    Contents, Inventory, Phase, Progress,
+    migration::migrate,
+    secrets::{
+        FORMAT, FORMAT_ANNOTATION, PART_BYTES, UNPACKED_BYTES, data, fault, pack, secret, secrets, unpack,
+    },
+};
 use crate::{
     api::object_id::{ObjectId, SECRET},
     apply::cached_object::{CachedObject, is_older},
@@ -29,14 +32,8 @@ use crate::{
     util::{digest::Digest, json::Json, task::off_thread},
 };
 
-const FORMAT: &str = "1";
-const FORMAT_ANNOTATION: &str = "mainstay.dev/format";
 pub const INVENTORY_LABEL: &str = "mainstay.dev/inventory";
 const CONTENTS_LABEL: &str = "mainstay.dev/contents";
-/// A Secret holds 1 MiB.
-pub(super) const PART_BYTES: usize = 900 << 10;
-/// Earlier versions of mainstay took releases of 128 MiB, and their inventories must still open.
-const UNPACKED_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
 struct Head {
@@ -62,7 +59,7 @@ pub struct Store {
     /// Parts of earlier releases may be left.
     pub untidy: bool,
     /// It was restored from a backup, and the next save makes it this ClusterVersion's.
-    pub unowned: bool,
+    pub needs_takeover: bool,
     informer: Arc<Informer>,
     /// What each Secret of the inventory must hold.
     expected: BTreeMap<ObjectId, Arc<CachedObject>>,
@@ -85,7 +82,7 @@ impl Store {
             owner,
             stored: None,
             untidy: false,
-            unowned: false,
+            needs_takeover: false,
             informer,
             expected: BTreeMap::new(),
         }
@@ -181,7 +178,7 @@ impl Store {
             (Some((parts, progress.contents_version())), progress.phase != Phase::Completed);
         contents.iter_mut().for_each(|contents| migrate(&mut progress, contents));
         if owner != self.owner.uid {
-            (self.stored, self.unowned, progress.forced_generation) = (None, contents.is_some(), None);
+            (self.stored, self.needs_takeover, progress.forced_generation) = (None, contents.is_some(), None);
         }
         // Even without its contents, the head still says which Jobs have run.
         Ok(Loaded {
@@ -211,7 +208,7 @@ impl Store {
         let is_owned = inventory.progress.auto_update_from.is_none();
         self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head, 0)?, is_owned)
             .await?;
-        (self.stored, self.unowned) = (Some((parts, serial)), false);
+        (self.stored, self.needs_takeover) = (Some((parts, serial)), false);
         if known.is_none() {
             let current: Vec<ObjectId> = (0..parts.parts)
                 .map(|index| self.id(&self.part_name(parts.contents, index)))
@@ -274,46 +271,4 @@ fn without_copies(mut contents: Contents) -> Contents {
         }
     }
     contents
-}
-
-fn fault(why: impl ToString) -> ApiError {
-    ApiError::new(Class::ServerFault, why.to_string())
-}
-
-pub(super) fn secrets(context: &Context) -> DynamicApi {
-    context.client.api(&Resource::of::<Secret>(), &context.namespace)
-}
-
-pub(super) fn secret(name: &str, labels: Value, owner: &OwnerReference, bytes: &[u8]) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": INVENTORY_LABEL,
-        "metadata": {
-            "name": name,
-            "labels": labels,
-            "annotations": {FORMAT_ANNOTATION: FORMAT},
-            "ownerReferences": [owner],
-        },
-        "data": {"data": BASE64_STANDARD.encode(bytes)},
-    })
-}
-
-pub(super) fn data(secret: &Value) -> Vec<u8> {
-    BASE64_STANDARD.decode(secret["data"]["data"].text()).unwrap_or_default()
-}
-
-/// Growing would copy what has been packed so far, while room that is never used costs nothing.
-pub(super) fn pack(value: &impl Serialize, room: usize) -> Result<Vec<u8>, ApiError> {
-    let write = || {
-        let mut writer =
-            std::io::BufWriter::new(GzEncoder::new(Vec::with_capacity(room), Compression::new(3)));
-        serde_json::to_writer(&mut writer, value)?;
-        writer.into_inner()?.finish()
-    };
-    write().map_err(|error: std::io::Error| fault(error))
-}
-
-pub(super) fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(bytes).take(UNPACKED_BYTES))).ok()
 }

@@ -101,19 +101,18 @@ impl Storage {
 
     /// Puts back a stored inventory that someone changed, and takes over one from a backup.
     pub fn repair_or_take_over(&mut self, inventory: &Inventory, now: Instant) {
-        if self.store.as_ref().is_some_and(|store| !store.unowned && !store.seems_damaged()) {
+        if self.store.as_ref().is_some_and(|store| !store.needs_takeover && !store.seems_damaged()) {
             self.repair_failure = None;
             return;
         }
-        let is_due = self.repair_retry.is_due(now)
-            && self.save_retry.is_due(now)
-            && !inventory.contents.target.is_empty();
+        let is_due =
+            self.repair_retry.is_due(now) && self.save_retry.is_due(now) && !inventory.lacks_manifests();
         let Some(mut store) = self.store.take_if(|_| is_due) else { return };
         let inventory = inventory.clone();
         self.job = Task::spawn(async move {
             let repair = async {
-                let is_damaged = !store.unowned && !store.verify().await?;
-                if is_damaged || store.unowned {
+                let is_damaged = !store.needs_takeover && !store.verify().await?;
+                if is_damaged || store.needs_takeover {
                     store.save(&inventory).await?;
                 }
                 Ok(is_damaged)
