@@ -184,7 +184,7 @@ impl Parts {
                 metrics: metrics.clone(),
                 cloud,
                 proven: Default::default(),
-                patience: Default::default(),
+                deletion_delays: Default::default(),
             };
             let listed = readiness.part("listing Subnets and pods");
             subnets::controller::start(context, &leadership, listed, services);

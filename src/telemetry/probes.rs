@@ -78,7 +78,7 @@ impl Part {
     }
 
     /// One more thing to wait for, unless this part has been ready already.
-    pub fn and(&self, waiting_for: &str) -> Option<Pending> {
+    pub fn also_wait_for(&self, waiting_for: &str) -> Option<Pending> {
         let is_waiting = self.0.waiting.lock().get(self.1).is_some_and(Option::is_some);
         is_waiting.then(|| Pending(self.0.part(waiting_for)))
     }

@@ -3,13 +3,13 @@
 pub mod dry_run;
 pub mod fetch;
 pub mod given_up;
-pub mod held_back;
 pub mod machine;
 mod obstacles;
 pub mod preflight;
 mod prune_limit;
 pub mod rejection;
 pub mod request;
+pub mod rollback_values;
 mod self_upgrade;
 mod strays;
 mod unknown_version;
@@ -78,7 +78,7 @@ pub async fn check(
     may_start: bool,
 ) -> Result<Checked, Rejection> {
     let Some(held) = given_up::redirect(&request)? else {
-        return match held_back::redirect(&request).filter(|_| !may_start) {
+        return match rollback_values::as_running(&request).filter(|_| !may_start) {
             Some(as_running) => examine_rollback(context, as_running, request).await,
             None => examine(context, request).await,
         };

@@ -167,7 +167,7 @@ impl Controller {
                     .instrument(span),
             )
         } else {
-            let unread = self.readiness.and("reading the inventories");
+            let unread = self.readiness.also_wait_for("reading the inventories");
             self.tasks.spawn(standby::follow(context, name.clone(), receiver, unread).instrument(span))
         };
         self.running.insert(name, Running { object, task });

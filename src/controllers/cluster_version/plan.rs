@@ -171,8 +171,12 @@ pub async fn plan(
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let verdict = async {
         let read = values_from::read(&context, &spec).await;
-        let values =
-            acceptance::held_back::values(read, &spec.desired_update, inventory.as_ref(), &status.history);
+        let values = acceptance::rollback_values::read_or_running(
+            read,
+            &spec.desired_update,
+            inventory.as_ref(),
+            &status.history,
+        );
         let request = UpdateRequest {
             name: name.into(),
             generation: -1,
@@ -257,7 +261,7 @@ async fn foresee(
     let now = jiff::Timestamp::now();
     let start = Windows::parse(&request.spec.windows).ok().and_then(|windows| windows.opens(now));
     let as_running =
-        acceptance::held_back::redirect(request).filter(|_| start != Some(now) && for_held.is_none());
+        acceptance::rollback_values::as_running(request).filter(|_| start != Some(now) && for_held.is_none());
     let waiting = "the rollback keeps the running values and patches, and the spec's wait for a window";
     plan.warnings.extend(as_running.as_ref().map(|_| waiting.into()));
     let request = as_running.as_ref().unwrap_or(request);

@@ -196,7 +196,7 @@ impl Reconciler {
         self.storage.tidy(now);
         let times = [
             self.acceptance.retry_at(now),
-            self.channel.patience_ends(now).filter(|_| self.acceptance.is_due(now)),
+            self.channel.answer_deadline(now).filter(|_| self.acceptance.is_due(now)),
             self.updater.wake_time(now),
             self.writes.discovery_retry.pending(now),
             self.storage.retry_at(now),

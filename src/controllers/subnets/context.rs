@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Shared, cce::cloud::Cloud, cni::WatchedKind, stranded::Patience};
+use super::{Shared, cce::cloud::Cloud, cni::WatchedKind, stranded::Delays};
 use crate::{
     api::object_id::ObjectId,
     k8s::{client::Client, dynamic_api::DynamicApi, error::ApiError, events::Events},
@@ -26,7 +26,7 @@ pub struct Context {
     /// Namespaces in which the pod hook has been seen to answer.
     pub proven: Mutex<HashSet<String>>,
     /// For each PodSubnetTopologySpread that has stranded pods, or lately had.
-    pub patience: Mutex<HashMap<ObjectId, Patience>>,
+    pub deletion_delays: Mutex<HashMap<ObjectId, Delays>>,
 }
 
 impl Context {

@@ -3,13 +3,13 @@
 //! Kubernetes lets nobody widen a pod's node affinity, so the only cure is to have its controller make another.
 
 mod controller;
-mod patience;
+mod delays;
 
 use std::collections::HashMap;
 
 pub use controller::Controller;
+pub use delays::Delays;
 use internment::ArcIntern;
-pub use patience::Patience;
 use serde_json::Value;
 
 use super::{

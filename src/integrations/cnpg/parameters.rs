@@ -7,7 +7,10 @@ use super::{
     definition::{MOST_PER_CLUSTER, PULL_POLICY_RULE, TABLESPACE, is_pull_policy},
 };
 use crate::{
-    api::{field_error::FieldErrors, names::is_subdomain},
+    api::{
+        field_error::FieldErrors,
+        names::{is_dns_label, is_subdomain},
+    },
     util::{digest::Digest, json::Json},
 };
 
@@ -142,11 +145,7 @@ pub fn validate(cluster: &Value) -> Result<Option<Sidecar<'_>>, Vec<Invalid>> {
         ("secretKey", !secret_key.is_empty() || secret_name.is_empty(), "cannot be empty"),
         ("secretKey", is_key(secret_key), "must be a Secret's key"),
         ("imagePullPolicy", is_pull_policy(sidecar.pull_policy), PULL_POLICY_RULE),
-        (
-            "containerName",
-            is_subdomain(name) && name.len() <= 63 && !name.contains('.'),
-            "must be a DNS label",
-        ),
+        ("containerName", is_dns_label(name), "must be a DNS label"),
         ("containerName", !matches!(name, "postgres" | "bootstrap-controller"), "is taken by CloudNativePG"),
         (
             "mountPath",

@@ -2,7 +2,7 @@
 
 use super::{
     rejection::{Rejection, RejectionReason},
-    request::{UpdateRequest, known},
+    request::{UpdateRequest, named_in_history},
 };
 use crate::{
     api::cluster_version::Update,
@@ -50,7 +50,8 @@ pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejec
 fn from_history(request: &UpdateRequest) -> Option<ForHeldRelease> {
     let [held, failed, ..] = &request.history[..] else { return None };
     let reason = held.rollback_reason.clone().filter(|_| held.version != failed.version)?;
-    let is_asked_for = known(&request.spec.desired_update, &request.history) == Some(&failed.version);
+    let is_asked_for =
+        named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version);
     (is_asked_for && request.has_lost_inventory() && request.draft.is_none()).then(|| ForHeldRelease {
         request: request.for_entry(held),
         in_place_of: Rollback { reason, failed: Some(request.origin()) },

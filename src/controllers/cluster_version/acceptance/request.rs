@@ -59,7 +59,7 @@ pub fn is_forced(update: &Update, generation: i64, inventory: Option<&Inventory>
 }
 
 /// The version of the earlier release that the request names, if it names one.
-pub fn known<'a>(update: &Update, history: &'a [HistoryEntry]) -> Option<&'a Version> {
+pub fn named_in_history<'a>(update: &Update, history: &'a [HistoryEntry]) -> Option<&'a Version> {
     let is_named = |entry: &&HistoryEntry| match &update.version {
         Some(version) => *version == entry.version,
         None => update.image == entry.image,
@@ -68,7 +68,7 @@ pub fn known<'a>(update: &Update, history: &'a [HistoryEntry]) -> Option<&'a Ver
 }
 
 pub fn is_return(update: &Update, history: &[HistoryEntry]) -> bool {
-    known(update, history).is_some_and(|version| history::is_return(history, version))
+    named_in_history(update, history).is_some_and(|version| history::is_return(history, version))
 }
 
 /// Whether the channel has a say. It has none on the held release or the way back, so an upstream that hangs
@@ -78,7 +78,8 @@ pub fn needs_channel(update: &Update, inventory: Option<&Inventory>, history: &[
         let failed = progress.given_up().filter(|_| !update.force).map(|(_, failed)| failed);
         failed.into_iter().chain([&progress.origin]).any(|origin| origin.requested == Some(digest(update)))
     };
-    let is_held = history.first().is_some_and(|newest| known(update, history) == Some(&newest.version));
+    let is_held =
+        history.first().is_some_and(|newest| named_in_history(update, history) == Some(&newest.version));
     !(is_held || is_return(update, history) || inventory.is_some_and(is_settled))
 }
 

@@ -17,7 +17,7 @@ use crate::{
 /// An answer older than this is asked for again before a version is taken, which may have been blocked since.
 const FRESH: Duration = Duration::from_secs(1);
 /// How long a person's request waits for that.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Channel {
     pub follower: Follower,
@@ -78,11 +78,11 @@ impl Channel {
     pub fn is_consulted(&mut self, now: Instant) -> bool {
         let is_done =
             self.follower.query.is_err() || self.is_fresh(now) || self.follower.last_answer().is_some();
-        is_done || (self.follower.is_informed() && self.patience_ends(now).is_none())
+        is_done || (self.follower.is_informed() && self.answer_deadline(now).is_none())
     }
 
-    pub fn patience_ends(&self, now: Instant) -> Option<Instant> {
-        Some(self.asked + PATIENCE).filter(|time| now < *time)
+    pub fn answer_deadline(&self, now: Instant) -> Option<Instant> {
+        Some(self.asked + ANSWER_TIMEOUT).filter(|time| now < *time)
     }
 }
 

@@ -10,10 +10,11 @@ use crate::{
     api::version::Version,
     controllers::cluster_version::{
         acceptance::{
-            self, Checked, held_back,
+            self, Checked,
             machine::{self, Acceptance},
             rejection::{Rejection, RejectionReason},
             request::{self, UpdateRequest},
+            rollback_values,
         },
         auto_update::{self, Due, Facts, Request},
         inventory::{Phase, Release},
@@ -114,8 +115,12 @@ impl Reconciler {
 
     fn start_check(&mut self, Request { update, auto_update_from }: Request) {
         let (may_start, mut spec) = (self.may_start(update.name()), self.object.spec.clone());
-        let values =
-            held_back::values(self.values.current(), &update, self.inventory.as_ref(), &self.history);
+        let values = rollback_values::read_or_running(
+            self.values.current(),
+            &update,
+            self.inventory.as_ref(),
+            &self.history,
+        );
         spec.desired_update = update;
         let request = values.map(|external_values| UpdateRequest {
             name: self.reporter.name.clone(),
@@ -206,7 +211,7 @@ impl Reconciler {
         let needs_window = match &self.inventory {
             // Repair needs the manifests.
             Some(held) if held.has_lost(candidate) => false,
-            Some(held) if held_back::would_join_rollback(&held.progress, candidate) => true,
+            Some(held) if rollback_values::would_join_rollback(&held.progress, candidate) => true,
             _ => auto_update::needs_window(&candidate.version, &self.history, is_complete),
         };
         needs_window && !self.may_start(update.map_or(self.request().update.name(), |version| version))

@@ -73,7 +73,9 @@ fn placed(object: &Value, backend: &Backend, pools: &[String]) -> Option<Placed>
 fn pending(object: &Value, backend: &Backend, pod: &Pod, pools: Vec<String>) -> Option<Pending> {
     let (metadata, node) = (&object["metadata"], object["spec"]["nodeName"].text());
     let is_bound = !node.is_empty();
-    if if is_bound { !pod.addresses.is_empty() } else { metadata["deletionTimestamp"].is_string() } {
+    let needs_nothing =
+        if is_bound { !pod.addresses.is_empty() } else { metadata["deletionTimestamp"].is_string() };
+    if needs_nothing {
         return None;
     }
     let conditions = object["status"]["conditions"].items();

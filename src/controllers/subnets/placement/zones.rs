@@ -9,7 +9,7 @@ use crate::controllers::subnets::{
 };
 
 /// How long a pod waits for the scheduler to bind those before it, in case that leaves it one more zone.
-const PATIENCE: Duration = Duration::from_secs(3);
+const BINDING_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn grant<'a>(case: &Case<'a, '_>) -> Placement<'a> {
     let reach = case.reach();
@@ -17,13 +17,13 @@ pub fn grant<'a>(case: &Case<'a, '_>) -> Placement<'a> {
     let any_of = |names: &[&str], test: &dyn Fn(&Zone) -> bool| {
         names.iter().filter_map(|name| case.zones.0.get(name)).any(test)
     };
-    let is_patient = matches!(case.turn, Turn::Gate { waited } if waited < PATIENCE);
+    let may_wait = matches!(case.turn, Turn::Gate { waited } if waited < BINDING_TIMEOUT);
     if allowed.is_empty() {
         return case.waiting(Wait::Stuck(
             "has a node affinity or a volume that excludes every zone with a subnet".into(),
         ));
     } else if any_of(&allowed, &|zone| zone.free > 0 && case.is_scarce(zone.unheld()))
-        || (is_patient && any_of(&allowed, &|zone| zone.unheld() <= 0 && zone.unheld() + zone.scheduling > 0))
+        || (may_wait && any_of(&allowed, &|zone| zone.unheld() <= 0 && zone.unheld() + zone.scheduling > 0))
         || (any_of(&allowed, &|zone| zone.unheld() <= 0)
             && awaits_volume(case.index, case.applicant.namespace, case.pod))
     {

@@ -39,7 +39,7 @@ pub async fn reconcile(id: ObjectId, context: Arc<Context>) -> Result<Action, Ap
     );
     let Some(snapshot) = snapshot else {
         context.metrics.set_spread_ready(&id, None);
-        context.patience.lock().remove(&id);
+        context.deletion_delays.lock().remove(&id);
         return Ok(Action::await_change());
     };
     let (object, mut status) = (&snapshot.spread.object, snapshot.status());

@@ -27,10 +27,10 @@ pub async fn replace(
     spread: &PodSubnetTopologySpread,
 ) -> Result<Option<Duration>, ApiError> {
     let stranded = find(&context.shared.index.lock(), id);
-    let mut patience = context.patience.lock().remove(id).unwrap_or_default();
-    let (due, next) = patience.take_due(stranded, Instant::now());
-    if !patience.is_empty() {
-        context.patience.lock().insert(id.clone(), patience);
+    let mut delays = context.deletion_delays.lock().remove(id).unwrap_or_default();
+    let (due, next) = delays.take_due(stranded, Instant::now());
+    if !delays.is_empty() {
+        context.deletion_delays.lock().insert(id.clone(), delays);
     }
     // A pod that some policy protects must not hold up the others.
     let mut outcome = Ok(next);

@@ -145,7 +145,7 @@ fn the_controller_must_be_there_and_make_the_same_pod_for_another_zone() {
 
 #[test]
 fn the_wait_starts_afresh_after_a_break_and_doubles_for_the_pods_that_follow() {
-    let (mut patience, start) = (Patience::default(), Instant::now());
+    let (mut delays, start) = (Delays::default(), Instant::now());
     // Each letter is a stranded pod of the one controller.
     for (second, stranded, expected) in [
         (0, "ab", ""),
@@ -165,7 +165,7 @@ fn the_wait_starts_afresh_after_a_break_and_doubles_for_the_pods_that_follow() {
             put(&mut index, "Pod", &name, with(parked("a", "no CPU"), json!({"metadata": {"uid": name}})));
         }
         let (due, next) =
-            patience.take_due(find(&index, &SPREAD.id("ns", "shop")), start + Duration::from_secs(second));
+            delays.take_due(find(&index, &SPREAD.id("ns", "shop")), start + Duration::from_secs(second));
         assert_eq!(due.iter().map(|pod| pod.id.name()).collect::<String>(), expected, "{second}");
         assert!(next.is_some());
     }

@@ -14,12 +14,13 @@ use crate::{
 
 /// The earlier version that the update goes back to, if it does.
 fn way_back<'a>(update: &Update, progress: &Progress, history: &'a [HistoryEntry]) -> Option<&'a Version> {
-    request::known(update, history)
+    request::named_in_history(update, history)
         .filter(|version| **version != progress.version && request::is_return(update, history))
 }
 
-/// The bad release may be what took a source of `valuesFrom` away.
-pub fn values(
+/// What `valuesFrom` gave. A rollback that cannot read it keeps what is running, since the bad release may have
+/// taken the source away.
+pub fn read_or_running(
     read: Merged,
     update: &Update,
     inventory: Option<&Inventory>,
@@ -31,7 +32,7 @@ pub fn values(
 
 /// For a time outside the windows: the request with the values and patches that are running, if it is a rollback
 /// and has others. Those that the earlier version ran with are part of the way back.
-pub fn redirect(request: &UpdateRequest) -> Option<UpdateRequest> {
+pub fn as_running(request: &UpdateRequest) -> Option<UpdateRequest> {
     let (inventory, update) = (request.inventory.as_ref()?, &request.spec.desired_update);
     let (progress, asked) = (&inventory.progress, request.origin().shaping?);
     let version = way_back(update, progress, &request.history)?;

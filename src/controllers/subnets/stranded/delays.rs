@@ -16,14 +16,14 @@ const AT_ONCE: usize = 50;
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Patience {
+pub struct Delays {
     /// By the pod's UID: its round, and when it is due.
     pods: HashMap<Digest, (u32, Instant)>,
     /// By the controller's UID: the last round in which a pod was due, and when.
     rounds: HashMap<String, (u32, Instant)>,
 }
 
-impl Patience {
+impl Delays {
     /// Given all that are stranded now, returns those that have waited long enough, and when to ask again.
     pub fn take_due(&mut self, stranded: Vec<Stranded>, now: Instant) -> (Vec<Stranded>, Option<Duration>) {
         self.rounds.retain(|_, (_, time)| now < *time + FORGOTTEN_AFTER);
