@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    acceptance::{machine::Verdict, rejection::RejectionReason},
-    inventory::history,
+    acceptance::{machine::Verdict, rejection::RejectionReason, rollback_values},
+    inventory::{Inventory, Phase, Release, history},
     windows::Windows,
 };
 use crate::{
@@ -98,6 +98,17 @@ pub fn way_back(history: &[HistoryEntry]) -> Option<&HistoryEntry> {
 pub fn needs_window(version: &Version, history: &[HistoryEntry], is_complete: bool) -> bool {
     let is_mending = !is_complete && history.first().is_some_and(|newest| newest.version == *version);
     history::completed(history).next().is_some() && !is_mending && !history::is_return(history, version)
+}
+
+/// The same for a release that has passed its checks, given the one that is held.
+pub fn release_needs_window(candidate: &Release, held: Option<&Inventory>, history: &[HistoryEntry]) -> bool {
+    let is_complete = held.is_some_and(|held| held.progress.phase == Phase::Completed);
+    match held {
+        // Repair needs the manifests.
+        Some(held) if held.has_lost(candidate) => false,
+        Some(held) if rollback_values::would_join_rollback(&held.progress, candidate) => true,
+        _ => needs_window(&candidate.version, history, is_complete),
+    }
 }
 
 /// Until when a person lets the release of this name start.

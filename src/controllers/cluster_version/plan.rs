@@ -25,7 +25,7 @@ use super::{
     },
     auto_update::{self, Request},
     context::Context,
-    inventory::{Inventory, Phase, store::Store},
+    inventory::{Inventory, store::Store},
     sync::blocker::BlockerReason,
     values_from,
     windows::Windows,
@@ -328,9 +328,7 @@ async fn foresee(
         .collect();
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
-    let is_complete = held.is_some_and(|held| held.progress.phase == Phase::Completed);
-    let is_regained = held.is_some_and(|held| held.has_lost(&new.candidate));
-    if auto_update::needs_window(&new.candidate.version, &request.history, is_complete) && !is_regained {
+    if auto_update::release_needs_window(&new.candidate, held, &request.history) {
         let when = start.map_or("none will open".into(), |start| format!("the next opens at {start}"));
         plan.warnings.extend((start != Some(now)).then(|| format!("it would wait for a window, and {when}")));
     }

@@ -2,7 +2,11 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::api::{cluster_version::Updates, condition::finding};
+use crate::{
+    api::{cluster_version::Updates, condition::finding},
+    controllers::cluster_version::inventory::{Findings, Origin},
+    util::digest::Digest,
+};
 
 const HOUR: i64 = 3600;
 
@@ -245,5 +249,24 @@ proptest! {
         };
         prop_assert_eq!(Some((&*taken.version, case.hour)), (first_look..).find_map(highest_ripe));
         prop_assert_eq!((promised.version, promised.time.map_or(at(first_look), |time| time.0)), (taken.version, at(case.hour)));
+    }
+}
+
+#[test]
+fn new_values_wait_for_a_window_during_a_rollback_but_not_during_an_upgrade() {
+    let release = |version: &str, values: &str| Release {
+        version: version.into(),
+        origin: Origin { shaping: Some(Digest::of([values])), ..Origin::default() },
+        ..Release::of(Vec::new())
+    };
+    for (version, past, expected) in [("1.0", "1.1 1.0", true), ("1.2", "1.1 1.0", false)] {
+        let held =
+            Inventory::accept(None, release(version, "old"), &history(past), &Findings::default(), at(0));
+        let under_way = history(&format!("{version}? {past}"));
+        assert_eq!(
+            release_needs_window(&release(version, "new"), Some(&held), &under_way),
+            expected,
+            "{version}"
+        );
     }
 }

@@ -207,14 +207,8 @@ impl Reconciler {
     }
 
     fn must_wait(&self, candidate: &Release, update: Option<&Version>) -> bool {
-        let is_complete = self.phase() == Some(Phase::Completed);
-        let needs_window = match &self.inventory {
-            // Repair needs the manifests.
-            Some(held) if held.has_lost(candidate) => false,
-            Some(held) if rollback_values::would_join_rollback(&held.progress, candidate) => true,
-            _ => auto_update::needs_window(&candidate.version, &self.history, is_complete),
-        };
-        needs_window && !self.may_start(update.map_or(self.request().update.name(), |version| version))
+        auto_update::release_needs_window(candidate, self.inventory.as_ref(), &self.history)
+            && !self.may_start(update.map_or(self.request().update.name(), |version| version))
     }
 
     /// Whether a window is open, or a person has let the release of this name start.
