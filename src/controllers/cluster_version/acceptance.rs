@@ -3,13 +3,13 @@
 pub mod dry_run;
 pub mod fetch;
 pub mod given_up;
-pub mod held_back;
 pub mod machine;
 mod obstacles;
 pub mod preflight;
 mod prune_limit;
 pub mod rejection;
 pub mod request;
+pub mod rollback_values;
 mod self_upgrade;
 mod strays;
 mod unknown_version;
@@ -78,7 +78,7 @@ pub async fn check(
     may_start: bool,
 ) -> Result<Checked, Rejection> {
     let Some(held) = given_up::redirect(&request)? else {
-        return match held_back::redirect(&request).filter(|_| !may_start) {
+        return match rollback_values::as_running(&request).filter(|_| !may_start) {
             Some(as_running) => examine_rollback(context, as_running, request).await,
             None => examine(context, request).await,
         };
@@ -299,14 +299,14 @@ pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, 
         }
         None => read(context, request, place).await?,
     };
-    let Some(held @ Inventory { progress, contents }) = &request.inventory else {
+    let Some(held @ Inventory { progress, .. }) = &request.inventory else {
         return Ok(Loaded::New(Box::new(new)));
     };
     restarts::mark(&mut new.candidate.manifests, held, jiff::Timestamp::now());
     let candidate = &new.candidate;
     if (&progress.version, &progress.origin.image, progress.selected)
         == (&candidate.version, &candidate.origin.image, candidate.selected())
-        && !contents.target.is_empty()
+        && !held.lacks_manifests()
     {
         return Ok(Loaded::Current(new.candidate.origin));
     } else if has_changed_since_completion(progress, candidate) {

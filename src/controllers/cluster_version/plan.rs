@@ -25,7 +25,7 @@ use super::{
     },
     auto_update::{self, Request},
     context::Context,
-    inventory::{Inventory, Phase, store::Store},
+    inventory::{Inventory, store::Store},
     sync::blocker::BlockerReason,
     values_from,
     windows::Windows,
@@ -171,8 +171,12 @@ pub async fn plan(
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let verdict = async {
         let read = values_from::read(&context, &spec).await;
-        let values =
-            acceptance::held_back::values(read, &spec.desired_update, inventory.as_ref(), &status.history);
+        let values = acceptance::rollback_values::read_or_running(
+            read,
+            &spec.desired_update,
+            inventory.as_ref(),
+            &status.history,
+        );
         let request = UpdateRequest {
             name: name.into(),
             generation: -1,
@@ -257,7 +261,7 @@ async fn foresee(
     let now = jiff::Timestamp::now();
     let start = Windows::parse(&request.spec.windows).ok().and_then(|windows| windows.opens(now));
     let as_running =
-        acceptance::held_back::redirect(request).filter(|_| start != Some(now) && for_held.is_none());
+        acceptance::rollback_values::as_running(request).filter(|_| start != Some(now) && for_held.is_none());
     let waiting = "the rollback keeps the running values and patches, and the spec's wait for a window";
     plan.warnings.extend(as_running.as_ref().map(|_| waiting.into()));
     let request = as_running.as_ref().unwrap_or(request);
@@ -324,9 +328,7 @@ async fn foresee(
         .collect();
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
-    let is_complete = held.is_some_and(|held| held.progress.phase == Phase::Completed);
-    let is_regained = held.is_some_and(|held| held.has_lost(&new.candidate));
-    if auto_update::needs_window(&new.candidate.version, &request.history, is_complete) && !is_regained {
+    if auto_update::release_needs_window(&new.candidate, held, &request.history) {
         let when = start.map_or("none will open".into(), |start| format!("the next opens at {start}"));
         plan.warnings.extend((start != Some(now)).then(|| format!("it would wait for a window, and {when}")));
     }
