@@ -95,7 +95,6 @@ pub async fn check(
     }
 }
 
-/// The way back must work, so a version that cannot run with the values that are running gets the spec's.
 async fn examine_rollback(
     context: Arc<Context>,
     as_running: UpdateRequest,
@@ -104,9 +103,7 @@ async fn examine_rollback(
     let mut checked = Box::pin(examine(context.clone(), as_running)).await;
     match &mut checked {
         Ok(Checked::Accepted { findings, .. }) => findings.leaves_values_waiting = true,
-        Err(Rejection {
-            reason: RejectionReason::LoadPayload | RejectionReason::PreflightFailed, ..
-        }) => {
+        Err(rejection) if rollback_values::calls_for_the_specs(rejection) => {
             return Box::pin(examine(context, as_asked)).await;
         }
         _ => {}

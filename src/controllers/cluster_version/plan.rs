@@ -22,6 +22,7 @@ use super::{
         preflight::{DryRunResult, Purpose, Report},
         rejection::{Rejection, RejectionReason},
         request::UpdateRequest,
+        rollback_values,
     },
     auto_update::{self, Request},
     context::Context,
@@ -171,15 +172,11 @@ pub async fn plan(
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let verdict = async {
         let read = values_from::read(&context, &spec).await;
-        let values = acceptance::rollback_values::read_or_running(
-            read,
-            &spec.desired_update,
-            inventory.as_ref(),
-            &status.history,
-        );
+        let values =
+            rollback_values::read_or_running(read, &spec.desired_update, inventory.as_ref(), &status.history);
         let request = UpdateRequest {
             name: name.into(),
-            generation: -1,
+            generation: if all.iter().any(|object| object.name_any() == name) { -1 } else { 1 },
             external_values: values?,
             spec,
             auto_update_from,
@@ -258,13 +255,35 @@ async fn foresee(
     );
     plan.warnings.extend(for_held.as_ref().map(|_| rolled_back));
     let request = for_held.as_ref().map_or(request, |held| &held.request);
+    let may_keep_values = for_held.is_none() && wait_for_window(&request.spec).is_some();
+    if let Some(as_running) = rollback_values::as_running(request).filter(|_| may_keep_values) {
+        let warnings = plan.warnings.len();
+        let waiting = "the rollback keeps the running values and patches, and the spec's wait for a window";
+        plan.warnings.push(waiting.into());
+        match Box::pin(examine(context.clone(), &as_running, blockers, plan)).await {
+            Err(rejection) if rollback_values::calls_for_the_specs(&rejection) => {
+                plan.warnings.truncate(warnings)
+            }
+            verdict => return verdict,
+        }
+    }
+    Box::pin(examine(context, request, blockers, plan)).await
+}
+
+/// What to say while no window is open.
+fn wait_for_window(spec: &ClusterVersionSpec) -> Option<String> {
     let now = jiff::Timestamp::now();
-    let start = Windows::parse(&request.spec.windows).ok().and_then(|windows| windows.opens(now));
-    let as_running =
-        acceptance::rollback_values::as_running(request).filter(|_| start != Some(now) && for_held.is_none());
-    let waiting = "the rollback keeps the running values and patches, and the spec's wait for a window";
-    plan.warnings.extend(as_running.as_ref().map(|_| waiting.into()));
-    let request = as_running.as_ref().unwrap_or(request);
+    let start = Windows::parse(&spec.windows).ok().and_then(|windows| windows.opens(now));
+    let when = start.map_or("none will open".into(), |start| format!("the next opens at {start}"));
+    (start != Some(now)).then(|| format!("it would wait for a window, and {when}"))
+}
+
+async fn examine(
+    context: Arc<Context>,
+    request: &UpdateRequest,
+    blockers: &[BlockerStatus],
+    plan: &mut Plan,
+) -> Result<(), Rejection> {
     context.discovery.refresh().await?;
     let held = request.inventory.as_ref();
     let is_accepted = request.draft.is_none()
@@ -329,8 +348,7 @@ async fn foresee(
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
     if auto_update::release_needs_window(&new.candidate, held, &request.history) {
-        let when = start.map_or("none will open".into(), |start| format!("the next opens at {start}"));
-        plan.warnings.extend((start != Some(now)).then(|| format!("it would wait for a window, and {when}")));
+        plan.warnings.extend(wait_for_window(&request.spec));
     }
     acceptance::limit_pruning(request, &new, &forecast, &mut report);
     let losses = report

@@ -208,7 +208,8 @@ impl Rollout<'_> {
     }
 
     fn accept(&self, release: Release, findings: &Findings, remarks: &str) -> Effect {
-        let (version, forced) = (release.version.clone(), self.is_forced());
+        // `force` is about the release that the spec names.
+        let (version, forced) = (release.version.clone(), self.is_forced() && findings.in_place_of.is_none());
         let message = format!("Accepted {version}: {}{remarks}", counted(release.manifests.len(), "object"));
         // The check saw one moment, and no pods or nodes, so it counts only where the gates have not been judged.
         let (mut findings, desired) =

@@ -104,7 +104,9 @@ fn a_rollback_keeps_the_values_that_run_and_those_that_wait_go_on_waiting() {
     let patch = json!({"kind": "ConfigMap", "namespace": w.ns, "name": "extra", "jsonPatch": removal});
     release.set(json!({"overrides": [unmanaged[0], patch]}));
     w.says("upgrade --to 3 --now", 0, &[]);
-    release.set(asking("2", "last").with(json!({"overrides": unmanaged}))).ready();
+    release.set(asking("2", "last").with(json!({"overrides": unmanaged, "paused": true})));
+    w.says(&format!("plan {}", w.ns), 0, &["2 last waiting"]);
+    release.set(json!({"paused": false})).ready();
     assert_eq!(w.api.get(&map)["data"]["v"], "2 last waiting");
 }
 

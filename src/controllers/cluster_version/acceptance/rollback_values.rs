@@ -1,6 +1,9 @@
 //! Gives a rollback the values and patches that are running, where the spec's wait for a window or cannot be read.
 
-use super::request::{self, UpdateRequest};
+use super::{
+    rejection::{Rejection, RejectionReason},
+    request::{self, UpdateRequest},
+};
 use crate::{
     api::{
         cluster_version::{HistoryEntry, Update},
@@ -44,6 +47,11 @@ pub fn as_running(request: &UpdateRequest) -> Option<UpdateRequest> {
         external_values: running.external.clone(),
         ..request.clone()
     })
+}
+
+/// The way back must work, so a version that is refused like this with the running values gets the spec's.
+pub fn calls_for_the_specs(rejection: &Rejection) -> bool {
+    matches!(rejection.reason, RejectionReason::LoadPayload | RejectionReason::PreflightFailed)
 }
 
 /// Whether the candidate only brings other values or patches to a rollback that was asked for and is under way.
