@@ -156,10 +156,10 @@ async fn find(
 ) -> Result<(), ApiError> {
     let Some(resource) = applier.discovery.latest().preferred(kind) else { return Ok(()) };
     let Some(objects) = api(applier, kind, namespace).map(DynamicApi::metadata_only) else { return Ok(()) };
-    let (mut listed, mut count) = (pin!(objects.list()), 0);
-    while !wanted.is_empty() && count < FIRST_PAGE + LISTED_FOR_A_READ * wanted.len() {
+    let (mut listed, mut allowance) = (pin!(objects.list()), FIRST_PAGE + LISTED_FOR_A_READ * wanted.len());
+    while !wanted.is_empty() && allowance > 0 {
         let Some(object) = listed.try_next().await? else { return Ok(()) };
-        count += 1;
+        allowance -= 1;
         if wanted.remove(object["metadata"]["uid"].text()).is_some() {
             found(&object);
         }
