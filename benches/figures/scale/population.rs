@@ -153,7 +153,7 @@ pub fn populate(rig: &Rig, agent: &Value, database: &Value) {
         let of_widget = |name: &str, uid: &str| owned_by(&format!("{GROUP}/v1"), "Widget", name, uid);
         let owner = match n {
             0 => of_widget("database", database["metadata"]["uid"].text()),
-            ..=PODS_CLAIMS => owned_by("v1", "Pod", app_pod(n)["metadata"]["name"].text(), &uid(2, n)),
+            1..=PODS_CLAIMS => owned_by("v1", "Pod", app_pod(n)["metadata"]["name"].text(), &uid(2, n)),
             _ => of_widget(&format!("widget-{n}"), &uid(4, n)),
         };
         json!({"metadata": {"namespace": team(n).ns, "name": format!("data-{n}"), "uid": uid(5, n), "ownerReferences": owner}})
