@@ -22,6 +22,8 @@ use crate::{
     table::Table,
 };
 
+/// In each subnet.
+const HOSTS: usize = 65_534;
 const FIRST: usize = 1;
 /// Changes 1,000 objects and the DaemonSet, and drops objects that the guards must look into.
 const ORDINARY: usize = 2;
@@ -108,14 +110,19 @@ fn upgrade(table: &mut Table, rig: &Rig) {
     assert_eq!(dropped.each_ref().map(|object| api.exists(object)), [true, true, false]);
 }
 
+/// A new pod may go to every zone, until the last free address of one is reserved.
 fn check_placement(rig: &Rig, operator: &Operator) {
-    let free = (ZONES.len() * 65_533 - APP_PODS) as f64;
-    rig.await_that(|| operator.metric("mainstay_subnet_free_addresses", "") == free);
     let mut caller = Caller::connect(operator.webhook_port, &ca_bundle(&rig.plane.api)).unwrap();
-    let (_, answer) = caller.post(POD_HOOK, &review(&app_pod(APP_PODS)));
-    let patch =
-        String::from_utf8(BASE64_STANDARD.decode(answer["response"]["patch"].text()).unwrap()).unwrap();
-    assert!(patch.contains(r#""values":["c"]"#), "the zone without a pod of app-0 is not chosen: {patch}");
+    let free_in_c = HOSTS - 1 - APP_PODS / 3;
+    for (reserved, zones) in [(1, r#"["a","b","c"]"#), (1 + free_in_c, r#"["a","b"]"#)] {
+        rig.plane.api.patch_as("bench", &admission::subnets()[2], &json!({"spec": {"reserved": reserved}}));
+        let free = (ZONES.len() * HOSTS - 2 - reserved - APP_PODS) as f64;
+        rig.await_that(|| operator.metric("mainstay_subnet_free_addresses", "") == free);
+        let (_, answer) = caller.post(POD_HOOK, &review(&app_pod(APP_PODS)));
+        let patch =
+            String::from_utf8(BASE64_STANDARD.decode(answer["response"]["patch"].text()).unwrap()).unwrap();
+        assert!(patch.contains(&format!(r#""values":{zones}"#)), "{zones} are not chosen: {patch}");
+    }
 }
 
 pub fn scale(table: &mut Table) {

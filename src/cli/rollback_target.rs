@@ -18,7 +18,7 @@ pub fn rollback_target(object: &ClusterVersion) -> Result<Update, String> {
     if object.annotations().get(MARK) == Some(&mark(asked)) {
         return Ok(Update { force: false, ..asked.clone() });
     }
-    // New values that wait for a window have changed nothing, so it is the version that is unwanted.
+    // New values that are waiting have changed nothing, so it is the version that is unwanted.
     let is_accepted = status.is_true(ConditionType::ReleaseAccepted) || status.has_waiting_values();
     let is_rolling =
         status.stages.iter().any(|stage| !stage.started) || status.is_true(ConditionType::Progressing);

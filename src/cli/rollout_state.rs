@@ -47,7 +47,7 @@ pub fn automatic_state(
     }
 }
 
-/// A rollback is of the version alone, so values that wait for a window do not keep it from being followed.
+/// A rollback is of the version alone, so values that are waiting do not keep it from being followed.
 pub fn is_accepted(status: &ClusterVersionStatus, is_going_back: bool) -> bool {
     status.is_true(ConditionType::ReleaseAccepted) || (is_going_back && status.has_waiting_values())
 }

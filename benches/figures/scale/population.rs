@@ -107,7 +107,7 @@ impl Etcd<'_> {
 /// `agent` and `database` are live objects of the release: a DaemonSet, and a Widget that gets a claim.
 ///
 /// Node 0 is dead, and the agent on node 1 cannot start. The last pod, a bare one, alone uses the ConfigMap and the
-/// PriorityClass called `used`, the last Widget alone has `spec.legacy`, and `app-0` has no pod in zone c.
+/// PriorityClass called `used`, and the last Widget alone has `spec.legacy`.
 pub fn populate(rig: &Rig, agent: &Value, database: &Value) {
     let config = kube::Config::new(format!("http://127.0.0.1:{}", rig.plane.etcd_port).parse().unwrap());
     let etcd = Etcd { rig, gateway: Api(RUNTIME.block_on(async { config.try_into().unwrap() })) };
@@ -125,9 +125,7 @@ pub fn populate(rig: &Rig, agent: &Value, database: &Value) {
 
     let sample = app_pod(0).with(json!({"metadata": {"name": "sample"}, "spec": {"nodeName": "node-0"}}));
     etcd.copy("pods", sample.clone(), pod_status(true), APP_PODS, |n| {
-        let zone = if n % APPS == 0 { n / APPS % 2 } else { n % 3 };
-        // Each block of three has an address in each zone, and those of `app-0` lie above them all.
-        let host = 2 + if n % APPS == 0 { 60_000 + n / APPS } else { n / 3 };
+        let (zone, host) = (n % 3, 2 + n / 3);
         let address = format!("10.{zone}.{}.{}", host / 256, host % 256);
         let owner = owned_by("apps/v1", "ReplicaSet", &format!("app-{}-7d9c5b8f64", n % APPS), &uid(1, n % APPS));
         let owner = (n < APP_PODS - 1).then_some(owner);

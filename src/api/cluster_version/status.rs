@@ -265,11 +265,16 @@ impl ClusterVersionStatus {
         self.conditions.iter().find(|condition| condition.type_ == kind.as_str())
     }
 
-    /// Whether the spec asks for the release that is held, with values or patches that wait for a window.
+    /// Whether the spec asks for the release that is held, with values or patches that wait for a window or
+    /// for their source.
     pub fn has_waiting_values(&self) -> bool {
-        self.next.as_ref().zip(self.desired.as_ref()).is_some_and(|(next, held)| {
+        let awaits_window = self.next.as_ref().zip(self.desired.as_ref()).is_some_and(|(next, held)| {
             !next.automatic && (next.version == held.version || held.image.as_deref() == Some(&next.version))
-        })
+        });
+        awaits_window
+            || self
+                .condition(ConditionType::ReleaseAccepted)
+                .is_some_and(|found| found.reason == "MissingValues")
     }
 
     pub fn is_true(&self, kind: ConditionType) -> bool {

@@ -73,8 +73,9 @@ fn values_come_from_watched_sources_and_a_secret_one_is_never_shown() {
     w.api.delete(&map);
     release.refused(&["does not exist"]);
     // The way back needs no source.
-    release.set(json!({"desiredUpdate": {"version": "1"}})).prunes(&later);
-    release.refused(&["does not exist"]);
+    w.says("rollback", 0, &["Cluster version is 1"]);
+    release.prunes(&later).refused(&["MissingValues", "does not exist"]);
+    w.says("rollback", 0, &["Cluster version is 1"]);
     assert_eq!(w.api.get(&site)["data"]["domain"], "b.example");
     let shown = [
         planned,

@@ -18,6 +18,8 @@ pub enum RejectionReason {
     RetrievePayload,
     VerifySignature,
     LoadPayload,
+    /// For the release that is held. A rollback gets past it.
+    MissingValues,
     VerifyPayloadVersion,
     PreconditionChecks,
     OwnershipConflict,
@@ -35,6 +37,7 @@ impl RejectionReason {
             Self::RetrievePayload => "RetrievePayload",
             Self::VerifySignature => "VerifySignature",
             Self::LoadPayload => "LoadPayload",
+            Self::MissingValues => "MissingValues",
             Self::VerifyPayloadVersion => "VerifyPayloadVersion",
             Self::PreconditionChecks => "PreconditionChecks",
             Self::OwnershipConflict => "OwnershipConflict",

@@ -29,8 +29,15 @@ pub fn read_or_running(
     inventory: Option<&Inventory>,
     history: &[HistoryEntry],
 ) -> Merged {
-    let going_back = inventory.filter(|held| way_back(update, &held.progress, history).is_some());
-    read.or_else(|rejection| Ok(going_back.and_then(Inventory::shaping).ok_or(rejection)?.external.clone()))
+    let (Err(rejection), Some(held)) = (&read, inventory) else { return read };
+    if let Some(running) = held.shaping().filter(|_| way_back(update, &held.progress, history).is_some()) {
+        return Ok(running.external.clone());
+    }
+    let is_held = request::named_in_history(update, history) == Some(&held.progress.version);
+    if is_held && rejection.reason == RejectionReason::LoadPayload {
+        return Err(Rejection { reason: RejectionReason::MissingValues, ..rejection.clone() });
+    }
+    read
 }
 
 /// For a time outside the windows: the request with the values and patches that are running, if it is a rollback

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{preflight::Report, request::UpdateRequest, strays};
 use crate::{
-    api::object_id::ObjectId,
+    api::object_id::{CRD, ObjectId},
     apply::{kinds::holds_data, request::Outcome},
     controllers::cluster_version::context::Context,
     manifest::problem::Problem,
@@ -27,10 +27,10 @@ pub async fn check(context: &Context, request: &UpdateRequest, report: &mut Repo
     if differing.is_empty() {
         return;
     }
-    // What holds data outlasts an uninstall, so it tells of a running release only if it would change.
+    // What holds data outlasts an uninstall, so of that only a CRD that would change is reason to stop.
     let touched: HashSet<&ObjectId> = differing.iter().copied().collect();
     let labelled = strays::find(context, &request.name).await;
-    if labelled.iter().any(|id| !holds_data(id.group_kind()) || touched.contains(id)) {
+    if labelled.iter().any(|id| !holds_data(id.group_kind()) || (id.is(CRD) && touched.contains(id))) {
         let why = format!(
             "the cluster has objects of an earlier ClusterVersion {}, which autoUpdate may have taken to a later \
              version, and this release differs in {}; set spec.desiredUpdate to the version that runs, or run \
