@@ -228,6 +228,12 @@ async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Opti
     let inventory =
         Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default()).load().await?.inventory;
     if inventory.is_none() && object.status.as_ref().is_some_and(|status| status.desired.is_some()) {
+        // It may have been deleted since it was listed, and its inventory with it.
+        let live = context.client.api(&discovery::Resource::of::<ClusterVersion>(), "").get(&release).await?;
+        let metadata = &live.unwrap_or_default()["metadata"];
+        if metadata["uid"].as_str() != object.uid().as_deref() || metadata["deletionTimestamp"].is_string() {
+            return Ok(None);
+        }
         return Err(RejectionReason::ClusterUnavailable.because(format!(
             "namespace {} has no inventory of ClusterVersion {release}; give the operator's --namespace",
             context.namespace

@@ -69,6 +69,22 @@ fn it_shows_first_keeps_what_the_guards_keep_and_can_be_run_again() {
 }
 
 #[test]
+fn another_cluster_version_that_is_just_going_is_no_obstacle() {
+    let (w, finalizers) = (World::new(), |names| json!({"metadata": {"finalizers": names}}));
+    w.rollout("1", &[&w.marker("own")]);
+    let name = format!("{}-going", w.ns);
+    let going = w.release_named(&name);
+    going.begin("1", &[&[&w.marker("theirs")]]).ready();
+    w.api.patch_as("someone", &going.object, &finalizers(json!(["example.com/slow"])));
+    w.api.delete(&going.object);
+    w.settle();
+    w.kubectl(&format!("delete secrets -n mainstay-system -l mainstay.dev/inventory={name}"));
+    w.says(&format!("plan {}", w.ns), 0, &[]);
+    w.says(&format!("uninstall {} --dry-run", w.ns), 0, &["1 deleted"]);
+    w.api.patch_as("someone", &going.object, &finalizers(json!(null)));
+}
+
+#[test]
 fn what_an_unfinished_install_adopted_stays() {
     let w = World::new();
     let (adopted, made) = (w.marker("adopted"), w.marker("made"));
