@@ -137,10 +137,15 @@ pub fn populate(rig: &Rig, agent: &Value, database: &Value) {
         json!({"metadata": metadata, "spec": spec, "status": {"podIP": address, "podIPs": [{"ip": address}]}})
     });
     etcd.copy("pods", sample, pod_status(true), NODES, |n| {
+        let mut status = pod_status(n > 1);
+        // The dead node last reported its container as running.
+        if n == 0 {
+            status["containerStatuses"] = pod_status(true)["containerStatuses"].take();
+        }
         let labels = json!({"app": "agent", "pod-template-generation": "2", "controller-revision-hash": "new", "pod-template-hash": null});
         let owner = owned_by("apps/v1", "DaemonSet", "agent", agent["metadata"]["uid"].text());
         let metadata = json!({"namespace": agent["metadata"]["namespace"], "name": format!("agent-{n}"), "uid": uid(3, n), "labels": labels, "ownerReferences": owner});
-        json!({"metadata": metadata, "spec": {"nodeName": format!("node-{n}"), "hostNetwork": true}, "status": pod_status(n > 1)})
+        json!({"metadata": metadata, "spec": {"nodeName": format!("node-{n}"), "hostNetwork": true}, "status": status})
     });
 
     etcd.copy(&format!("{GROUP}/widgets"), widget(0, "sample"), json!({"phase": "Ready"}), WIDGETS, |n| {
