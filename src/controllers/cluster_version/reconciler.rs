@@ -139,7 +139,7 @@ impl Reconciler {
                 Ok(()) = updates.changed() => self.on_spec(updates.borrow_and_update().clone()),
                 changes = cache.next() => self.tracker.touch(changes),
                 finished = self.writes.finished() => match finished {
-                    Finished::Write(write) => self.on_written(*write),
+                    Finished::Writes(writes) => writes.into_iter().for_each(|write| self.on_written(write)),
                     Finished::Discovery => self.tracker.touch_unserved(),
                 },
                 outcome = self.storage.finished() => self.on_storage(outcome),
@@ -177,30 +177,15 @@ impl Reconciler {
             self.follow_inventory();
         }
         let now = Instant::now();
-        self.record_deadline = self.record_deadline.filter(|time| now < *time && !self.is_recorded());
-        if let Some(deadline) = self.record_deadline {
-            self.start_due_check(now);
-            return self.summarize(now).into_iter().chain([deadline]).min();
+        if self.record_deadline.is_some_and(|time| time <= now || self.is_recorded()) {
+            self.record_deadline = None;
+            self.tracker.touch_all();
         }
-        if let Some(inventory) = &self.inventory {
-            // A release that is being superseded is still repaired, but goes no further.
-            let repairs_only = matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
-            self.writes.start_due(&mut self.tracker, &inventory.progress, repairs_only, now);
-            self.storage.repair_or_take_over(inventory, now);
-            if self.storing_seals.is_idle()
-                && let Some(seals) = self.tracker.seals_to_store(&inventory.progress)
-            {
-                let owner = self.object.owner_ref(&()).unwrap_or_default();
-                self.storing_seals = Task::spawn(seals::save(self.context.clone(), owner, seals));
-            }
-            for (workload, refusal) in std::mem::take(&mut self.tracker.gates.pod_refusals) {
-                self.prune_task.blame(&Refusal::of_pods(&workload, &refusal), inventory, &self.overrides);
-            }
-        }
+        self.start_writes(now);
         self.follow_soak(now);
         // Before the tick, so that a time which passes in between is not missed by both.
         let rollout_at = self.rollout(now).wake_time().filter(|time| now < *time);
-        if self.storage.is_ready(now) {
+        if self.storage.is_ready(now) && self.record_deadline.is_none() {
             self.tell_rollout(rollout::Event::Tick);
         }
         self.start_due_check(now);
@@ -213,11 +198,30 @@ impl Reconciler {
             self.storage.retry_at(now),
             self.prune_task.retry.pending(now),
             rollout_at,
+            self.record_deadline,
             self.overrides.valid_for().map(|time| Instant::now() + time),
             self.tracker.next_timer(),
             self.summarize(now),
         ];
         times.into_iter().flatten().min()
+    }
+
+    fn start_writes(&mut self, now: Instant) {
+        let Some(inventory) = &self.inventory else { return };
+        // A release that is being superseded, or is not on record yet, is still repaired, but goes no further.
+        let repairs_only = self.record_deadline.is_some()
+            || matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
+        self.writes.start_due(&mut self.tracker, &inventory.progress, repairs_only, now);
+        self.storage.repair_or_take_over(inventory, now);
+        if self.storing_seals.is_idle()
+            && let Some(seals) = self.tracker.seals_to_store(&inventory.progress)
+        {
+            let owner = self.object.owner_ref(&()).unwrap_or_default();
+            self.storing_seals = Task::spawn(seals::save(self.context.clone(), owner, seals));
+        }
+        for (workload, refusal) in std::mem::take(&mut self.tracker.gates.pod_refusals) {
+            self.prune_task.blame(&Refusal::of_pods(&workload, &refusal), inventory, &self.overrides);
+        }
     }
 
     /// Whether the stored status has the newest entry of the history.
@@ -437,8 +441,9 @@ impl Reconciler {
         if let Some(time) = self.summary.held_until(completed, is_writing, now) {
             return Some(time);
         }
-        let deadline = self.rollout(now).deadline();
+        let (deadline, started) = (self.rollout(now).deadline(), Instant::now());
         self.derive_status(deadline.is_some_and(|deadline| deadline <= now));
+        self.summary.pause_after(started, Instant::now());
         deadline.filter(|deadline| now < *deadline)
     }
 

@@ -15,6 +15,10 @@ use crate::{
 
 /// Deriving walks the whole release, so it is not done for every event.
 const INTERVAL: Duration = Duration::from_millis(100);
+/// On a slow or throttled processor, this much more time is left for the writes than a derivation took.
+const PAUSE_FACTOR: u32 = 9;
+/// A process that was frozen in mid-derivation must not fall silent for nine times as long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A completed release reports nothing while it is only writing, for up to this long, so that
 /// `Ready` does not flicker with each repair or restart.
 const REPAIR_GRACE: Duration = Duration::from_secs(15);
@@ -22,13 +26,13 @@ const REPAIR_GRACE: Duration = Duration::from_secs(15);
 pub struct Summary {
     pub latest: ClusterVersionStatus,
     derived: watch::Sender<Option<ClusterVersionStatus>>,
-    derived_at: Option<Instant>,
+    not_before: Option<Instant>,
     repairing_since: Option<Instant>,
 }
 
 impl Summary {
     pub fn new(stored: ClusterVersionStatus) -> Self {
-        Self { latest: stored, derived: watch::Sender::new(None), derived_at: None, repairing_since: None }
+        Self { latest: stored, derived: watch::Sender::new(None), not_before: None, repairing_since: None }
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Option<ClusterVersionStatus>> {
@@ -43,18 +47,16 @@ impl Summary {
         now: Instant,
     ) -> Option<Instant> {
         let just_completed = completed.is_some_and(|history| self.latest.history != history);
-        if let Some(next) =
-            self.derived_at.map(|time| time + INTERVAL).filter(|next| now < *next && !just_completed)
-        {
+        if let Some(next) = self.not_before.filter(|next| now < *next && !just_completed) {
             return Some(next);
         }
         self.repairing_since =
             (completed.is_some() && is_writing()).then(|| self.repairing_since.unwrap_or(now));
-        let grace_ends = self.repairing_since.map(|time| time + REPAIR_GRACE).filter(|end| now < *end);
-        if grace_ends.is_none() {
-            self.derived_at = Some(now);
-        }
-        grace_ends
+        self.repairing_since.map(|time| time + REPAIR_GRACE).filter(|end| now < *end)
+    }
+
+    pub fn pause_after(&mut self, started: Instant, ended: Instant) {
+        self.not_before = Some(ended + INTERVAL.max((ended - started) * PAUSE_FACTOR).min(LONGEST_PAUSE));
     }
 
     pub fn derive(&mut self, situation: Situation, reporter: &Reporter) {
@@ -65,6 +67,23 @@ impl Summary {
             reporter.metrics.set_status(&reporter.name, channel, status.clone());
             self.derived.send_replace(Some(status.clone()));
             self.latest = status;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_derivation_leaves_most_of_the_time_to_the_writes() {
+        for (cost, pause) in [(0, 100), (10, 100), (150, 1350), (60_000, 5000)] {
+            let (mut summary, started) = (Summary::new(ClusterVersionStatus::default()), Instant::now());
+            let ended = started + Duration::from_millis(cost);
+            let next = ended + Duration::from_millis(pause);
+            summary.pause_after(started, ended);
+            assert_eq!(summary.held_until(None, || true, ended), Some(next), "{cost} ms");
+            assert_eq!(summary.held_until(None, || true, next), None, "{cost} ms");
         }
     }
 }

@@ -34,7 +34,8 @@ pub struct Writes {
 pub type Written = (InFlight, Result<Applied, ApiError>);
 
 pub enum Finished {
-    Write(Box<Written>),
+    /// All that have ended, so that a busy reconciler takes one step for many.
+    Writes(Vec<Written>),
     Discovery,
 }
 
@@ -87,7 +88,10 @@ impl Writes {
 
     pub async fn finished(&mut self) -> Finished {
         tokio::select! {
-            Some(result) = self.running.join_next() => Finished::Write(joined(result)),
+            Some(first) = self.running.join_next() => {
+                let others = std::iter::from_fn(|| self.running.try_join_next());
+                Finished::Writes([first].into_iter().chain(others).map(|result| *joined(result)).collect())
+            }
             () = self.discovery.finished() => {
                 self.discovery_retry.fail(Instant::now());
                 Finished::Discovery
