@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 
 use super::{
     dry_run::{DryRunClassifier, DryRunFinding},
@@ -263,11 +263,7 @@ pub async fn check(
                     .push((apply_request, finding.or(awaited).filter(|_| manifest.intent != Intent::Delete)));
             }
         }
-        let shared = &classifier;
-        let results = stream::iter(requests)
-            .map(|(apply_request, finding)| dry_run(context, shared, apply_request, finding, purpose));
-        let results: Vec<DryRunResult> =
-            results.buffered(context.settings.concurrency.into()).try_collect().await?;
+        let results = dry_run_all(context, &classifier, requests, purpose).await?;
         for DryRunResult { manifest, outcome, .. } in
             results.iter().filter(|found| Prerequisites::is_one(&found.manifest.id))
         {
@@ -333,7 +329,7 @@ async fn absent_deletions(
     let reads =
         stream::iter(deleting).map(|id| async move { Ok(deleter.read(&id).await?.is_none().then_some(id)) });
     let absent: Result<Vec<Option<ObjectId>>, ApiError> =
-        reads.buffered(context.settings.concurrency.into()).try_collect().await;
+        reads.buffer_unordered(context.settings.concurrency.into()).try_collect().await;
     Ok(absent?.into_iter().flatten().collect())
 }
 
@@ -404,6 +400,22 @@ fn apply_request(
         deleter: None,
         release_facts: Arc::default(),
     })
+}
+
+/// The results come in the order of the requests. A slow request holds up only its own worker.
+async fn dry_run_all(
+    context: &Context,
+    classifier: &DryRunClassifier<'_>,
+    requests: Vec<(ApplyRequest, Option<DryRunFinding>)>,
+    purpose: Purpose,
+) -> Result<Vec<DryRunResult>, ApiError> {
+    let results = stream::iter(requests).enumerate().map(|(index, (request, finding))| {
+        dry_run(context, classifier, request, finding, purpose).map_ok(move |result| (index, result))
+    });
+    let mut results: Vec<_> =
+        results.buffer_unordered(context.settings.concurrency.into()).try_collect().await?;
+    results.sort_unstable_by_key(|(index, _)| *index);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
 }
 
 /// An error means that the server could not be asked, so no verdict is possible.
