@@ -1,6 +1,6 @@
 //! Requests about objects of any kind: the one path by which mainstay writes.
 
-use futures::{Stream, TryStreamExt, stream};
+use futures::{FutureExt, Stream, TryStreamExt, stream};
 use http::{
     Method, Request, StatusCode,
     header::{ACCEPT, CONTENT_TYPE},
@@ -8,6 +8,7 @@ use http::{
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     client::Client,
@@ -16,12 +17,21 @@ use super::{
 };
 use crate::{
     api::{FIELD_MANAGER, object_id::SECRET},
-    util::json::Json,
+    util::{json::Json, task::joined},
 };
 
 const JSON: &str = "application/json";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// Each page costs the server a walk over the rest of the list, so few large ones are cheaper than many small.
+const PAGE_BYTES: usize = 2 << 20;
+
+/// How many objects like these fill a page.
+fn next_limit(items: &[Box<RawValue>]) -> usize {
+    let bytes: usize = items.iter().map(|item| item.get().len()).sum();
+    (PAGE_BYTES * items.len()).checked_div(bytes).unwrap_or(usize::MAX).clamp(1, 2000)
+}
 
 fn escape(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -117,21 +127,32 @@ impl DynamicApi {
         self.read(format!("{}/proxy{path}", self.url(target))).await
     }
 
-    /// Every object, fetched a page at a time.
+    /// Every object, a page at a time. The server works on the next page while this one is read.
     pub fn list(&self) -> impl Stream<Item = Result<Value, ApiError>> + '_ {
-        let pages = stream::try_unfold(Some(String::new()), move |token| async move {
-            let Some(token) = token else { return Ok::<_, ApiError>(None) };
-            let (media, limit) = if self.metadata_only { (METADATA_LIST, 500) } else { (JSON, 200) };
-            let url = format!("{}?limit={limit}&continue={}{}", self.path, escape(&token), self.selector);
-            let request = Request::get(url).header(ACCEPT, media).body(Vec::new());
-            let (_, Page { metadata, items }) = self.client.send(request, self.secret).await?;
-            let next = Some(metadata["continue"].text().to_owned()).filter(|token| !token.is_empty());
+        let first = self.clone().page(String::new(), if self.metadata_only { 500 } else { 200 }).boxed();
+        let pages = stream::try_unfold(Some(first), move |coming| async move {
+            let Some(coming) = coming else { return Ok::<_, ApiError>(None) };
+            let Page { metadata, items } = coming.await?;
+            let items = items.unwrap_or_default();
+            let next = metadata["continue"].as_str().filter(|token| !token.is_empty()).map(|token| {
+                let page = self.clone().page(token.into(), next_limit(&items));
+                AbortOnDropHandle::new(tokio::spawn(page)).map(joined).boxed()
+            });
+            // Lets that task send its request.
+            tokio::task::yield_now().await;
             let parse = |item: Box<RawValue>| {
                 serde_json::from_str(item.get()).map_err(|error| ApiError::unreadable(&error))
             };
-            Ok(Some((stream::iter(items.unwrap_or_default().into_iter().map(parse)), next)))
+            Ok(Some((stream::iter(items.into_iter().map(parse)), next)))
         });
         pages.try_flatten()
+    }
+
+    async fn page(self, token: String, limit: usize) -> Result<Page, ApiError> {
+        let url = format!("{}?limit={limit}&continue={}{}", self.path, escape(&token), self.selector);
+        let media = if self.metadata_only { METADATA_LIST } else { JSON };
+        let request = Request::get(url).header(ACCEPT, media).body(Vec::new());
+        Ok(self.client.send(request, self.secret).await?.1)
     }
 
     /// A forced server-side apply. Returns whether it created the object, and the object.
