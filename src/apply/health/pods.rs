@@ -1,6 +1,6 @@
 //! What a workload's pods add to its status: whether they stay up, and why not.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{collections::BTreeSet, iter::repeat, time::Instant};
 
 use super::{
     Health, Subject,
@@ -81,9 +81,10 @@ impl<'a> Pods<'a> {
         refusal.filter(|warning| Some(warning.time) >= since).map(|warning| &*warning.text)
     }
 
-    /// Adds the most telling pod, and the nodes that are not Ready.
+    /// Adds the most telling pod, and the nodes that are not Ready. A lost pod tells only if no other does.
     pub fn explain(&self, mut why: String) -> String {
-        let telling = self.counted.iter().chain(&self.lost).filter_map(|pod| {
+        let (counted, lost) = (self.counted.iter().zip(repeat(true)), self.lost.iter().zip(repeat(false)));
+        let telling = counted.chain(lost).filter_map(|(pod, is_counted)| {
             let is_waited_for = !pod.is_ready() || self.settles_at(pod).is_some();
             let held_up = self.warnings().rfind(|warning| {
                 warning.about == pod.uid
@@ -93,7 +94,7 @@ impl<'a> Pods<'a> {
             let fault = pod.fault.as_ref().or(held_up.map(|warning| &warning.text));
             let cause = fault.or(pod.delay.as_ref().filter(|_| is_waited_for && !pod.terminating))?;
             Some((
-                (!pod.terminating, fault.is_some(), self.is_new(pod), pod.crashes, pod.created),
+                (is_counted, !pod.terminating, fault.is_some(), self.is_new(pod), pod.crashes, pod.created),
                 pod,
                 cause,
             ))

@@ -262,6 +262,12 @@ fn pods_on_lost_nodes_are_left_out_and_the_rest_must_work() {
         (DAEMON_SET, [3, 3, 2, 2], &["new", "old", "new lost"], "1 of 2 pods updated; node n2 is not Ready"),
         (DAEMON_SET, [2, 2, 1, 1], &["old", "new lost"], "0 of 1 pods updated; node n1 is not Ready"),
         (DAEMON_SET, [3, 2, 1, 1], &["new", "old going lost"], "1 of 2 pods updated; node n1 is not Ready"),
+        (
+            DAEMON_SET,
+            [3, 3, 3, 1],
+            &["new", "new creating", "new unpullable lost"],
+            "1 of 2 pods available; pod w-1: container c: ContainerCreating; node n2 is not Ready",
+        ),
         // Its own new pod may have taken the node down.
         (DAEMON_SET, [2, 2, 2, 1], &["new", "new felled"], "1 of 2 pods available; node n1 is not Ready"),
         (DEPLOYMENT, [2, 2, 2, 1], &["new", "new felled"], "healthy"),
