@@ -327,7 +327,9 @@ impl Deleter {
     }
 
     async fn use_of(&self, id: &ObjectId) -> Result<Option<Use>, ApiError> {
-        if !id.is_rbac() {
+        if let Some(secret) = self.applier.operator.secret_renewed_by(id) {
+            return self.direct_use_of(&secret).await;
+        } else if !id.is_rbac() {
             return self.direct_use_of(id).await;
         }
         Ok(self.rights_in_use.get_or_try_init(|| self.find_rights_in_use()).await?.get(id).cloned())

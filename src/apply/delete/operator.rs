@@ -12,13 +12,16 @@ use tokio::sync::OnceCell;
 
 use super::live::{Live, user};
 use crate::{
-    api::object_id::{CRD, NAMESPACE, ObjectId, POD, RBAC, SERVICE, SERVICE_ACCOUNT},
+    api::object_id::{CRD, NAMESPACE, ObjectId, POD, RBAC, SECRET, SERVICE, SERVICE_ACCOUNT},
     k8s::{client::Client, discovery::Resource, error::ApiError},
     util::json::Json,
 };
 
 /// What the chart calls the Deployment, its Service and its ServiceAccount.
 const NAME: &str = "mainstay";
+const SERVING_SECRET: &str = "mainstay-serving";
+/// What the chart calls the Certificates and Issuers behind that Secret.
+const ISSUING_CHAIN: [&str; 3] = [SERVING_SECRET, "mainstay-ca", "mainstay-self-signed"];
 /// A binding to one of these is not meant for mainstay, or grants it nothing that it lacks.
 const BROAD_GROUPS: [&str; 3] = ["system:authenticated", "system:masters", "system:serviceaccounts"];
 
@@ -50,6 +53,13 @@ impl Operator {
     /// For any kind but a role.
     pub async fn runs_on(&self, client: &Client, live: &Live) -> Result<bool, ApiError> {
         Ok(runs_on(&self.namespace, self.subjects(client).await?, live))
+    }
+
+    /// The Secret that it serves its webhook from, if cert-manager needs this object to renew that.
+    pub fn secret_renewed_by(&self, id: &ObjectId) -> Option<ObjectId> {
+        let is_issuing = matches!(id.group_kind(), ("cert-manager.io", "Certificate" | "Issuer"));
+        (is_issuing && id.namespace() == self.namespace && ISSUING_CHAIN.contains(&id.name()))
+            .then(|| ObjectId::new(SECRET, &self.namespace, SERVING_SECRET))
     }
 
     /// The roles that are bound to it in a namespace or, for the empty one, in the whole cluster.

@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use crate::{
     api::object_id::{CLAIM, CONFIG_MAP, GroupKind, JOB, ObjectId, POD, SECRET, SERVICE_ACCOUNT},
+    apply::health::pod::workload,
     k8s::{client::Client, discovery::Resource, error::ApiError},
     manifest::{
         Intent, Manifest,
@@ -87,15 +88,10 @@ impl Users {
         ] {
             let add = |object: Value| {
                 let id = ObjectId::of(resource.group_kind(), &object);
-                let follows_a_workload = || {
-                    id.is(POD)
-                        && object["metadata"]["ownerReferences"]
-                            .items()
-                            .iter()
-                            .any(|owner| owner["apiVersion"] == "apps/v1")
-                };
-                let will_be_gone = superseded.contains(&id) || deleted.contains(&id) || follows_a_workload();
-                if forecast.is_none() || !will_be_gone {
+                let is_going = |id: &ObjectId| superseded.contains(id) || deleted.contains(id);
+                let goes_with_its_workload =
+                    || id.is(POD) && workload(&object["metadata"]).is_some_and(|(owner, _)| is_going(&owner));
+                if forecast.is_none() || !(is_going(&id) || goes_with_its_workload()) {
                     users.add(&id, &object, namespace);
                 }
                 ready(Ok(()))

@@ -143,18 +143,17 @@ pub fn is_at_work(pod: &Value) -> bool {
     containers.any(|container| container["state"]["running"].is_object() && !is_sidecar(&container["name"]))
 }
 
-fn workload(metadata: &Value) -> Option<(ObjectId, Option<Box<str>>)> {
+/// What controls the pod and, unless that is a Deployment, its UID.
+pub fn workload(metadata: &Value) -> Option<(ObjectId, Option<Box<str>>)> {
     let owner = metadata["ownerReferences"].items().iter().find(|owner| owner["controller"] == true)?;
     let (namespace, name) = (metadata["namespace"].text(), owner["name"].text());
-    match (split_api_version(owner["apiVersion"].text()).0, owner["kind"].text()) {
-        // A Deployment names each ReplicaSet after itself and the template's hash.
-        ("apps", "ReplicaSet") => {
-            let name =
-                name.strip_suffix(metadata["labels"]["pod-template-hash"].as_str()?)?.strip_suffix('-')?;
-            Some((ObjectId::new(("apps", "Deployment"), namespace, name), None))
-        }
-        kind => Some((ObjectId::new(kind, namespace, name), Some(owner["uid"].text().into()))),
-    }
+    let kind = (split_api_version(owner["apiVersion"].text()).0, owner["kind"].text());
+    // A Deployment names each ReplicaSet after itself and the template's hash.
+    let hash = metadata["labels"]["pod-template-hash"].as_str().filter(|_| kind == ("apps", "ReplicaSet"));
+    Some(match hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-')) {
+        Some(name) => (ObjectId::new(("apps", "Deployment"), namespace, name), None),
+        None => (ObjectId::new(kind, namespace, name), Some(owner["uid"].text().into())),
+    })
 }
 
 /// Until a DaemonSet's pod is scheduled, its affinity names its node.

@@ -176,11 +176,18 @@ fn what_someone_elses_workload_needs_stays_until_it_lets_go() {
     let w = World::new();
     let (map, theirs) =
         (w.marker("key"), w.locked(w.deployment("theirs"), "key").with(json!({"spec": {"replicas": 0}})));
-    w.rollout("1", &[&map]);
+    let (second, bare) = (w.marker("second"), w.locked(w.workload("ReplicaSet", "bare"), "second"));
+    w.rollout("1", &[&map, &second]);
     w.api.create_as("team", &theirs);
+    w.api.create_as("team", &bare);
+    eventually("it has a pod", || w.api.get(&bare)["status"]["replicas"] == 1);
     w.release().publish("2", &[&[&w.marker("other")]]);
-    w.says("plan --to 2", 0, &[&format!("kept     {}: {} still uses it", name(&map), name(&theirs))]);
-    w.release().request("2").ready().retains(&map, "/theirs still uses it");
+    let kept = [
+        format!("kept     {}: {} still uses it", name(&map), name(&theirs)),
+        format!("kept     {}: Pod {}/bare-", name(&second), w.ns),
+    ];
+    w.says("plan --to 2", 0, &[&kept[0], &kept[1]]);
+    w.release().request("2").ready().retains(&map, "/theirs still uses it").retains(&second, "/bare-");
     w.edit(&theirs, json!([{"op": "remove", "path": "/spec/template/spec/volumes"}]));
     w.release().prunes(&map).announces(&["Pruned", &name(&map)]);
 }
@@ -217,19 +224,24 @@ fn mainstay_never_deletes_itself_or_its_rights() {
         let grant = json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": [{"kind": "User", "name": "mainstay"}]});
         cluster_object(RBAC, "ClusterRoleBinding", "operator").with(grant)
     };
+    let serving = json!({"volumes": [{"name": "tls", "secret": {"secretName": "mainstay-serving"}}]});
     let own = [
         home.account("mainstay"),
-        home.deployment("mainstay"),
+        home.deployment("mainstay").with_pod(serving).with(json!({"spec": {"replicas": 0}})),
         home.service("mainstay"),
         role,
         binding("operator"),
     ];
     let (base, neighbour) = (w.marker("base"), home.deployment("neighbour"));
     w.rollout("1", &[&base]);
-    w.rollout("2", &own.iter().chain([&base, &neighbour]).collect::<Vec<_>>());
+    w.api.install_crd(&crd("cert-manager.io", "Certificate", "certificates", "Namespaced"));
+    let [authority, unrelated] =
+        ["mainstay-ca", "other"].map(|name| home.object("cert-manager.io/v1", "Certificate", name));
+    w.rollout("2", &own.iter().chain([&base, &neighbour, &authority, &unrelated]).collect::<Vec<_>>());
     w.release().begin("3", &[&own[..4].iter().chain([&binding("view"), &neighbour]).collect::<Vec<_>>()]);
     w.release().refused(&["cannot be replaced: mainstay itself runs on it"]);
-    w.release().request("1").ready().prunes(&neighbour);
+    w.release().request("1").ready().prunes(&neighbour).prunes(&unrelated);
+    w.release().retains(&authority, "Deployment mainstay-system/mainstay still uses it");
     own.iter().for_each(|object| _ = w.release().retains(object, "mainstay itself"));
 
     let definition =
