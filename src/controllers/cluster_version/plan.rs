@@ -24,7 +24,7 @@ use super::{
         request::UpdateRequest,
         rollback_values,
     },
-    auto_update::{self, Request},
+    auto_update::{self, Annotations, Request},
     context::Context,
     inventory::{Inventory, store::Store},
     sync::blocker::BlockerReason,
@@ -134,7 +134,8 @@ pub async fn plan(
     waive: Vec<String>,
 ) -> Result<Plan, Rejection> {
     let mut inventory = restore_all(&context, all, name).await?;
-    let status = match all.iter().find(|object| object.name_any() == name) {
+    let live = all.iter().find(|object| object.name_any() == name);
+    let status = match live {
         Some(live) => live.status.clone().unwrap_or_default(),
         // A new ClusterVersion takes over an inventory of its name that has no owner.
         None => {
@@ -155,11 +156,9 @@ pub async fn plan(
     }
     plan.warnings
         .extend(status.holds.iter().map(|hold| format!("on hold, so a stage that changes it waits: {hold}")));
-    let annotations =
-        all.iter().find(|object| object.name_any() == name).map(|live| live.annotations().clone());
+    let annotations = live.map(|live| live.annotations().clone()).unwrap_or_default();
     let asked = &spec.desired_update;
-    let Request { update, auto_update_from } =
-        Request::of(asked, &annotations.unwrap_or_default(), &status.history, asked.force);
+    let Request { update, auto_update_from } = Request::of(asked, &annotations, &status.history, asked.force);
     plan.warnings.extend(auto_update_from.as_ref().map(|from| {
         format!(
             "autoUpdate has led on from {} to {}, so this is the plan for that",
@@ -168,6 +167,7 @@ pub async fn plan(
         )
     }));
     spec.desired_update = update;
+    let wait = wait_for_window(&spec, &annotations);
     // Here `force` always counts as set anew; no stored generation is negative.
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
     let verdict = async {
@@ -176,7 +176,7 @@ pub async fn plan(
             rollback_values::read_or_running(read, &spec.desired_update, inventory.as_ref(), &status.history);
         let request = UpdateRequest {
             name: name.into(),
-            generation: if all.iter().any(|object| object.name_any() == name) { -1 } else { 1 },
+            generation: if live.is_some() { -1 } else { 1 },
             external_values: values?,
             spec,
             auto_update_from,
@@ -188,7 +188,7 @@ pub async fn plan(
             draft,
             waive,
         };
-        foresee(context, &request, &status.blockers, &mut plan).await
+        foresee(context, &request, &status.blockers, wait, &mut plan).await
     };
     match verdict.await {
         // What this machine cannot reach, the operator may.
@@ -252,6 +252,7 @@ async fn foresee(
     context: Arc<Context>,
     request: &UpdateRequest,
     blockers: &[BlockerStatus],
+    wait: Option<String>,
     plan: &mut Plan,
 ) -> Result<(), Rejection> {
     let for_held = acceptance::given_up::redirect(request)?;
@@ -261,24 +262,27 @@ async fn foresee(
     );
     plan.warnings.extend(for_held.as_ref().map(|_| rolled_back));
     let request = for_held.as_ref().map_or(request, |held| &held.request);
-    let may_keep_values = for_held.is_none() && wait_for_window(&request.spec).is_some();
+    let may_keep_values = for_held.is_none() && wait.is_some();
     if let Some(as_running) = rollback_values::as_running(request).filter(|_| may_keep_values) {
         let warnings = plan.warnings.len();
         let waiting = "the rollback keeps the running values and patches, and the spec's wait for a window";
         plan.warnings.push(waiting.into());
-        match Box::pin(examine(context.clone(), &as_running, blockers, plan)).await {
+        match Box::pin(examine(context.clone(), &as_running, blockers, wait.clone(), plan)).await {
             Err(rejection) if rollback_values::calls_for_the_specs(&rejection) => {
                 plan.warnings.truncate(warnings)
             }
             verdict => return verdict,
         }
     }
-    Box::pin(examine(context, request, blockers, plan)).await
+    Box::pin(examine(context, request, blockers, wait, plan)).await
 }
 
-/// What to say while no window is open.
-fn wait_for_window(spec: &ClusterVersionSpec) -> Option<String> {
+/// What to say while no window is open, and nobody has let the release start.
+fn wait_for_window(spec: &ClusterVersionSpec, annotations: &Annotations) -> Option<String> {
     let now = jiff::Timestamp::now();
+    if auto_update::started_by_hand(annotations, spec.desired_update.name(), now).is_some() {
+        return None;
+    }
     let start = Windows::parse(&spec.windows).ok().and_then(|windows| windows.opens(now));
     let when = start.map_or("none will open".into(), |start| format!("the next opens at {start}"));
     (start != Some(now)).then(|| format!("it would wait for a window, and {when}"))
@@ -288,6 +292,7 @@ async fn examine(
     context: Arc<Context>,
     request: &UpdateRequest,
     blockers: &[BlockerStatus],
+    wait: Option<String>,
     plan: &mut Plan,
 ) -> Result<(), Rejection> {
     context.discovery.refresh().await?;
@@ -354,7 +359,7 @@ async fn examine(
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
     if auto_update::release_needs_window(&new.candidate, held, &request.history) {
-        plan.warnings.extend(wait_for_window(&request.spec));
+        plan.warnings.extend(wait);
     }
     acceptance::limit_pruning(request, &new, &forecast, &mut report);
     let losses = report

@@ -38,6 +38,12 @@ fn a_request_waits_and_the_release_stays_ready_but_an_install_repair_and_a_rollb
     w.restores(&map("1.0.0"), json!({"data": {"v": "edited"}}));
     assert_eq!(w.api.get(&map(""))["data"]["v"], "1.0.0");
 
+    let until = Timestamp::now() + SignedDuration::from_hours(1);
+    let start_now = json!({"mainstay.dev/start-now": format!("1.2.0 {until}")});
+    w.edit(&release.object, json!({"metadata": {"annotations": start_now}}));
+    assert!(!w.says("plan --to 1.2.0", 0, &[]).contains("would wait"));
+    w.says("plan --to 1.1.0", 0, &["would wait"]);
+
     w.says("upgrade --now", 0, &["Cluster version is 1.1.0"]);
     let patch =
         json!([{"kind": "ConfigMap", "namespace": w.ns, "name": "map", "patch": {"data": {"site": "a"}}}]);
