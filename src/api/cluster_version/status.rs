@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Next, OpenWindow, Update};
 use crate::api::version::Version;
 
+/// The reason of `ReleaseAccepted` while a source of the held release's values is missing.
+pub const MISSING_VALUES: &str = "MissingValues";
+
 /// What mainstay has done about the spec.
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -274,7 +277,7 @@ impl ClusterVersionStatus {
         awaits_window
             || self
                 .condition(ConditionType::ReleaseAccepted)
-                .is_some_and(|found| found.reason == "MissingValues")
+                .is_some_and(|found| found.reason == MISSING_VALUES)
     }
 
     pub fn is_true(&self, kind: ConditionType) -> bool {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use crate::{k8s::error::ApiError, manifest::problem::Problems, util::text::some_of};
+use crate::{
+    api::cluster_version::MISSING_VALUES, k8s::error::ApiError, manifest::problem::Problems,
+    util::text::some_of,
+};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{}", some_of(problems, 30, "; "))]
@@ -37,7 +40,7 @@ impl RejectionReason {
             Self::RetrievePayload => "RetrievePayload",
             Self::VerifySignature => "VerifySignature",
             Self::LoadPayload => "LoadPayload",
-            Self::MissingValues => "MissingValues",
+            Self::MissingValues => MISSING_VALUES,
             Self::VerifyPayloadVersion => "VerifyPayloadVersion",
             Self::PreconditionChecks => "PreconditionChecks",
             Self::OwnershipConflict => "OwnershipConflict",

@@ -29,15 +29,26 @@ pub fn read_or_running(
     inventory: Option<&Inventory>,
     history: &[HistoryEntry],
 ) -> Merged {
-    let (Err(rejection), Some(held)) = (&read, inventory) else { return read };
-    if let Some(running) = held.shaping().filter(|_| way_back(update, &held.progress, history).is_some()) {
-        return Ok(running.external.clone());
+    let Some(held) = inventory else { return read };
+    read.or_else(|rejection| match way_back(update, &held.progress, history).and(held.shaping()) {
+        Some(running) => Ok(running.external.clone()),
+        None => Err(name_the_refusal(rejection, update, &held.progress, history)),
+    })
+}
+
+/// A missing source gets a reason of its own where the update is the held release, so that `rollback` may go ahead.
+fn name_the_refusal(
+    rejection: Rejection,
+    update: &Update,
+    held: &Progress,
+    history: &[HistoryEntry],
+) -> Rejection {
+    let is_held = request::named_in_history(update, history) == Some(&held.version);
+    let is_missing = is_held && rejection.reason == RejectionReason::LoadPayload;
+    Rejection {
+        reason: if is_missing { RejectionReason::MissingValues } else { rejection.reason },
+        ..rejection
     }
-    let is_held = request::named_in_history(update, history) == Some(&held.progress.version);
-    if is_held && rejection.reason == RejectionReason::LoadPayload {
-        return Err(Rejection { reason: RejectionReason::MissingValues, ..rejection.clone() });
-    }
-    read
 }
 
 /// For a time outside the windows: the request with the values and patches that are running, if it is a rollback

@@ -349,3 +349,23 @@ fn a_soak_passes_once_gates_and_checks_have_held_for_its_whole_length() {
     assert_eq!(soaked(&[(50, "is false"), (60, "passes")], false), "check c is false");
     assert_eq!(soaked(&[(50, "is false"), (60, "passes"), (70, "is unset")], false), "71 passed");
 }
+
+#[test]
+fn force_is_not_recorded_for_a_release_that_stands_in_for_the_requested_one() {
+    let start = Instant::now();
+    let mut model = upgrading(&[(BlockerReason::WorkloadFailed, true)], start);
+    let back = next_step(&mut model, start).unwrap().1.inventory;
+    let (release, given_up) = (back.accepted().unwrap(), back.progress.rollback.clone());
+    (model.inventory, model.spec.desired_update.force) = (Some(back), true);
+    for in_place_of in [None, given_up] {
+        let findings = Findings { in_place_of, ..Findings::default() };
+        let accepted =
+            Event::Accepted { release: Box::new(release.clone()), findings: &findings, remarks: "" };
+        let Some(Effect::Store(step)) = model.step(accepted, start) else { panic!("nothing is stored") };
+        let is_forced = findings.in_place_of.is_none();
+        assert_eq!(
+            (step.inventory.progress.forced, step.events.len()),
+            (is_forced, 1 + usize::from(is_forced))
+        );
+    }
+}
