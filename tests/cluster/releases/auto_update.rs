@@ -10,8 +10,11 @@ use crate::{
         registries::Registry,
         world::{Release, World},
     },
-    objects::{With, container_patch},
-    support::{eventually, process::free_port},
+    objects::{With, container_patch, namespace},
+    support::{
+        eventually,
+        process::{free_port, program, succeeds},
+    },
 };
 
 const OFTEN: &str = "--update-interval=1s";
@@ -125,7 +128,10 @@ fn a_cluster_version_that_is_created_again_never_goes_back_to_where_it_began() {
 
     w.says(&format!("uninstall {} --yes", w.ns), 0, &[]);
     eventually("nothing is remembered", || stored(&w) == 0);
-    release.set(spec).holds("1.0.0");
+    // The Namespace that an uninstall leaves tells of no running release.
+    let home = namespace(&format!("{}-home", w.ns));
+    w.api.create_as("setup", &home.with(json!({"metadata": {"labels": {"mainstay.dev/release": w.ns}}})));
+    release.write("1.0.0", "1-home.yaml", home.to_string()).set(spec).holds("1.0.0");
 }
 
 #[test]
@@ -196,12 +202,19 @@ fn an_update_passes_every_check_and_a_refused_one_leaves_the_release_ready() {
     assert_eq!(w.api.get(&release.object)["spec"]["desiredUpdate"]["version"], "1.0.0");
 
     // The graph calls an old signed release new.
-    let old = registry.push(&w, "0.9.0", &[&w.config_map("map", json!({"v": "old"}))]);
+    let old = registry.push(&w, "old", &[&w.config_map("map", json!({"v": "old"}))]);
     w.sign(&old, "team", false);
     upstream.graph.lock().append(&["nodes"], json!({"version": "1.2.0", "payload": old}));
     upstream.graph.lock().append(&["edges"], json!([1, 2]));
     release.has_next(&["1.2.0", "Refused", "only the channel says"]).holds("1.1.0");
     w.says("upgrade --to-latest", 1, &["only the channel says"]);
+
+    // So does a tag that is moved to one.
+    w.sign(&registry.push(&w, "0.9.0", &[&w.config_map("map", json!({"v": "old"}))]), "team", false);
+    let [from, to] = ["0.9.0", "2.0.0"].map(|tag| format!("{}/platform:{tag}", registry.host));
+    succeeds(w.command(program("crane")).args(["tag", &from, "2.0.0"]));
+    release.set(json!({"desiredUpdate": {"version": "2.0.0", "image": to}}));
+    release.refused(&["its image says that this is version \"0.9.0\""]);
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn a_push_is_reproducible_and_a_tag_is_pinned_through_restarts_and_outages() {
     let mut w = World::with_flags(&[&flag]);
     let first = registry.push(&w, "1.0.0", &[&versioned(&w, "1")]);
     std::thread::sleep(std::time::Duration::from_millis(1100));
-    assert_eq!(registry.push(&w, "copy", &[&versioned(&w, "1")]), first);
+    assert_eq!(registry.push(&w, "1.0.0", &[&versioned(&w, "1")]), first);
     w.tool(&format!("crane validate --remote {first}"));
     w.scratch.write("broken/a.yaml", "kind: ConfigMap");
     w.says(
