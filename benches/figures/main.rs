@@ -12,6 +12,7 @@ mod interfaces;
 mod latency;
 mod memory;
 mod peers;
+mod profile;
 mod release;
 mod rig;
 mod scale;

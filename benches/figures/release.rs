@@ -12,6 +12,7 @@ use crate::{
     admission, cvo,
     generated::Release,
     latency::Latency,
+    profile::Profile,
     rig::{CONCURRENCY, Rig},
     support::{
         control_plane::PROGRAMS,
@@ -20,7 +21,7 @@ use crate::{
         process::succeeds,
         webhook::{Caller, POD_HOOK, ca_bundle, review},
     },
-    table::{Table, millis, percentile},
+    table::{Table, millis},
 };
 
 const ROUNDS: usize = 7;
@@ -34,7 +35,7 @@ const DRIFT_SAMPLES: usize = 200;
 const REST: Duration = Duration::from_secs(70);
 
 /// An install, an upgrade that changes everything, and the return of 500 objects.
-type Steps = [(Duration, usize); 3];
+type Steps = [(Profile, usize); 3];
 
 fn deletable(objects: &[Value]) -> Vec<Value> {
     let kinds = ["ConfigMap", "Role", "RoleBinding", "ClusterRole"];
@@ -48,15 +49,15 @@ fn deletable(objects: &[Value]) -> Vec<Value> {
 
 fn floor(releases: &[Release]) -> Steps {
     let (rig, objects) = (Rig::new(), [releases[0].objects(), releases[1].objects()]);
-    let [install, upgrade] = objects.each_ref().map(|objects| rig.time(|| rig.apply(objects)));
+    let [install, upgrade] = objects.each_ref().map(|objects| rig.profile(|| rig.apply(objects)));
     let doomed = deletable(&objects[1]);
     rig.delete(&doomed);
-    [install, upgrade, rig.time(|| rig.apply(&doomed))]
+    [install, upgrade, rig.profile(|| rig.apply(&doomed))]
 }
 
-fn checked_floor(release: &Release) -> (Duration, usize) {
+fn checked_floor(release: &Release) -> (Profile, usize) {
     let (rig, objects) = (Rig::new(), release.objects());
-    rig.time(|| rig.check_and_apply(&objects))
+    rig.profile(|| rig.check_and_apply(&objects))
 }
 
 fn kubectl(releases: &[Release]) -> [(Duration, usize); 2] {
@@ -72,13 +73,13 @@ fn kubectl(releases: &[Release]) -> [(Duration, usize); 2] {
     })
 }
 
-fn roll_out(rig: &Rig, release: &Release) -> (Duration, usize) {
+fn roll_out(rig: &Rig, release: &Release) -> (Profile, usize) {
     release.write(rig);
-    rig.time(|| rig.roll_out(&release.version))
+    rig.profile(|| rig.roll_out(&release.version))
 }
 
 /// The operator is frozen while they are deleted, so that it finds them all gone at once.
-fn restore(rig: &Rig, operator: &Operator, doomed: &[Value]) -> (Duration, usize) {
+fn restore(rig: &Rig, operator: &Operator, doomed: &[Value]) -> (Profile, usize) {
     operator.process.signal("STOP");
     // Each deletion would wait for the frozen release guard, and the Lease would run out.
     rig.delete(&[cluster_object(
@@ -88,7 +89,7 @@ fn restore(rig: &Rig, operator: &Operator, doomed: &[Value]) -> (Duration, usize
     )]);
     std::thread::sleep(Duration::from_millis(200));
     rig.delete(doomed);
-    rig.time(|| {
+    rig.profile(|| {
         operator.process.signal("CONT");
         while operator.metric("mainstay_repairs_total", "") < doomed.len() as f64 {
             std::thread::sleep(Duration::from_millis(10));
@@ -96,29 +97,31 @@ fn restore(rig: &Rig, operator: &Operator, doomed: &[Value]) -> (Duration, usize
     })
 }
 
-/// A time and a count of requests for each round.
-type Rounds = Vec<(Duration, usize)>;
+/// A profile and a count of requests for each round.
+type Rounds = Vec<(Profile, usize)>;
 
 fn of_step(rounds: &[Steps], step: usize) -> Rounds {
     rounds.iter().map(|steps| steps[step]).collect()
 }
 
-fn median(rounds: &Rounds) -> Duration {
-    percentile(&rounds.iter().map(|(time, _)| *time).collect::<Vec<_>>(), 50)
+fn median(rounds: &Rounds) -> Profile {
+    let mut profiles: Vec<Profile> = rounds.iter().map(|(profile, _)| *profile).collect();
+    profiles.sort_by_key(Profile::time);
+    profiles[profiles.len() / 2]
 }
 
-fn beside_floor((time, requests): (Duration, usize), floors: &Rounds) -> String {
-    format!("{time:.2?} in {requests} requests; floor {:.2?}", median(floors))
+fn beside_floor(time: Duration, requests: usize, floors: &Rounds) -> String {
+    format!("{time:.2?} in {requests} requests; floor {:.2?}", median(floors).time())
 }
 
 /// The machine's speed wanders, so each round is held against the floor just before it.
 fn compare_rounds(ours: &Rounds, floors: &Rounds) -> (f64, String) {
     let mut ratios: Vec<f64> =
-        ours.iter().zip(floors).map(|(ours, floor)| ours.0.div_duration_f64(floor.0)).collect();
+        ours.iter().zip(floors).map(|(ours, floor)| ours.0.time().div_duration_f64(floor.0.time())).collect();
     ratios.sort_by(f64::total_cmp);
     let detail = format!(
         "{}; rounds from {:.2} to {:.2}",
-        beside_floor((median(ours), ours[0].1), floors),
+        beside_floor(median(ours).time(), ours[0].1, floors),
         ratios[0],
         ratios[ratios.len() - 1]
     );
@@ -128,20 +131,28 @@ fn compare_rounds(ours: &Rounds, floors: &Rounds) -> (f64, String) {
 fn judge_rounds(table: &mut Table, measure: &str, limit: f64, ours: &Rounds, floors: &Rounds) {
     let (ratio, detail) = compare_rounds(ours, floors);
     table.judge(measure, ratio, "× floor", limit, detail);
+    for (whose, profile) in [("its", median(ours)), ("the floor's", median(floors))] {
+        table.note(
+            &format!("{measure}: {whose} profile"),
+            profile.time().as_secs_f64(),
+            " s",
+            profile.to_string(),
+        );
+    }
 }
 
 pub fn distant(table: &mut Table) {
     let release = &Release::new(50, 1, 0);
-    let from_afar = |install: &dyn Fn(&Rig) -> (Duration, usize)| {
+    let from_afar = |install: &dyn Fn(&Rig) -> (Profile, usize)| {
         let rig = Rig::new();
         let proxy = Latency::before(rig.plane.port, ROUND_TRIP);
         install(&rig.through(proxy.port))
     };
     let objects = release.objects();
     let round = |_| {
-        let floor = from_afar(&|rig| rig.time(|| rig.apply(&objects)));
+        let floor = from_afar(&|rig| rig.profile(|| rig.apply(&objects)));
         let least = ROUND_TRIP * (objects.len() / CONCURRENCY) as u32;
-        assert!(floor.0 >= least, "the proxy delays every request");
+        assert!(floor.0.time() >= least, "the proxy delays every request");
         let ours = from_afar(&|rig| {
             let _operator = rig.operator(&[]);
             roll_out(rig, release)
@@ -157,7 +168,7 @@ pub fn small(table: &mut Table) {
     let releases = [Release::new(50, 1, 0), Release::new(50, 2, 1000), Release::new(50, 3, 990)];
     let (objects, cvo) = (releases[1].objects(), cvo::run(table, &releases));
     let (mut checked, mut floors, mut ours, mut last) = (Vec::new(), Vec::new(), Vec::new(), None);
-    for round in 0..ROUNDS {
+    for _ in 0..ROUNDS {
         drop(last.take());
         checked.push(checked_floor(&releases[0]));
         floors.push(floor(&releases));
@@ -166,12 +177,6 @@ pub fn small(table: &mut Table) {
         let install = roll_out(&rig, &releases[0]);
         let installed = operator.process.memory("VmRSS");
         ours.push([install, roll_out(&rig, &releases[1]), restore(&rig, &operator, &deletable(&objects))]);
-        eprintln!(
-            "floor {:.2?}, mainstay {:.2?}, CPU {:.2?}",
-            floors[round],
-            ours[round],
-            operator.process.cpu_time()
-        );
         last = Some((operator, rig, installed));
     }
     let (operator, rig, installed) = last.unwrap();
@@ -185,9 +190,15 @@ pub fn small(table: &mut Table) {
     }
     let (ratio, detail) = compare_rounds(&checked, &of_step(&floors, 0));
     table.note("The floor with the install's dry runs and lists of pods", ratio, "× floor", detail);
-    table.install = Some(median(&of_step(&ours, 0)));
-    let (time, requests) = roll_out(&rig, &releases[2]);
-    table.judge("Upgrade that changes 10", requests as f64, " requests", 59.0, format!("{time:.0?}"));
+    table.install = Some(median(&of_step(&ours, 0)).time());
+    let (profile, requests) = roll_out(&rig, &releases[2]);
+    table.judge(
+        "Upgrade that changes 10",
+        requests as f64,
+        " requests",
+        59.0,
+        format!("{:.0?}", profile.time()),
+    );
     report_drift(table, "Drift repair", &rig.drift(&objects, DRIFT_SAMPLES, 1));
     table.judge(
         "At rest, besides watches and the Lease",
@@ -199,16 +210,28 @@ pub fn small(table: &mut Table) {
     let detail = format!("{installed:.1} MiB after the install; {}", memory_detail(&operator));
     table.judge("Memory after all that", operator.process.memory("VmRSS"), " MiB", 25.0, detail);
     drop((operator, rig));
+    drift_floor(table, &objects);
 
     let mut peers = vec![("kubectl apply --server-side", kubectl(&releases))];
     peers.extend(cvo.map(|steps| ("CVO", steps)));
     for (peer, steps) in peers {
         for (step, name) in ["install", "upgrade"].into_iter().enumerate() {
             let floors = of_step(&floors, step);
-            let ratio = steps[step].0.div_duration_f64(median(&floors));
-            table.note(&format!("{peer}: {name}"), ratio, "× floor", beside_floor(steps[step], &floors));
+            let (time, requests) = steps[step];
+            let ratio = time.div_duration_f64(median(&floors).time());
+            table.note(&format!("{peer}: {name}"), ratio, "× floor", beside_floor(time, requests, &floors));
         }
     }
+}
+
+fn drift_floor(table: &mut Table, objects: &[Value]) {
+    let rig = Rig::new();
+    rig.apply(objects);
+    let _repairs = rig.repair_blindly(objects);
+    rig.warm_up();
+    let repairs = rig.drift(objects, DRIFT_SAMPLES, 1);
+    let detail = format!("p99 {:.2} ms; a watch and one apply", millis(&repairs, 99));
+    table.note("The floor of drift repair, median", millis(&repairs, 50), " ms", detail);
 }
 
 pub fn memory_detail(operator: &Operator) -> String {
@@ -234,7 +257,7 @@ pub fn large(table: &mut Table) {
     let install = |release: &Release| {
         let rig = Rig::new();
         let operator = rig.operator(&[]);
-        (roll_out(&rig, release).0, operator, rig)
+        (roll_out(&rig, release).0.time(), operator, rig)
     };
     let small = table.install.unwrap_or_else(|| install(&Release::new(50, 1, 0)).0);
     let releases = [Release::new(500, 1, 0), Release::new(500, 2, 10_000)];
@@ -268,7 +291,7 @@ pub fn large(table: &mut Table) {
     let (upgrade, loads) = std::thread::scope(|scope| {
         let loads =
             [scope.spawn(|| call_until(&stop, direct)), scope.spawn(|| call_until(&stop, through_server))];
-        let (upgrade, _) = roll_out(&rig, &releases[1]);
+        let upgrade = roll_out(&rig, &releases[1]).0.time();
         stop.store(true, Ordering::Relaxed);
         (upgrade, loads.map(|load| load.join().unwrap()))
     });

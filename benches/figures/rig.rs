@@ -1,7 +1,7 @@
 //! A fresh API server, and the steps that are timed on it.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -20,18 +20,22 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::support::{
-    RUNTIME,
-    api::{Api, path},
-    control_plane::ControlPlane,
-    operator::Operator,
-    process::Process,
+use crate::{
+    profile::Profile,
+    support::{
+        RUNTIME,
+        api::{Api, path},
+        control_plane::ControlPlane,
+        operator::Operator,
+        process::Process,
+    },
 };
 
 pub const CONCURRENCY: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(900);
 /// The server delays each create by two seconds while its CRD is under five seconds old.
 const WARM_UP: Duration = Duration::from_secs(6);
+const DRIFT: &str = "drift";
 
 pub struct Rig {
     _reporter: Option<AbortOnDropHandle<()>>,
@@ -45,6 +49,10 @@ pub struct Rig {
 
 pub fn within_patience<T>(work: impl Future<Output = T>) -> T {
     RUNTIME.block_on(async { tokio::time::timeout(PATIENCE, work).await.expect("the step finishes") })
+}
+
+fn is_edited(map: &ConfigMap) -> bool {
+    map.data.as_ref().and_then(|data| data.get("content")).is_some_and(|content| content == DRIFT)
 }
 
 /// The floor does not pay for opening its connections.
@@ -128,17 +136,20 @@ impl Rig {
 
     /// Answers how long the step took, and how many requests.
     pub fn time(&self, step: impl FnOnce()) -> (Duration, usize) {
+        let (profile, requests) = self.profile(step);
+        (profile.time(), requests)
+    }
+
+    pub fn profile(&self, step: impl FnOnce()) -> (Profile, usize) {
         self.warm_up();
-        let (mark, start) = (self.plane.audit_mark(), Instant::now());
-        step();
-        let elapsed = start.elapsed();
+        let (mark, profile) = (self.plane.audit_mark(), Profile::of(&self.plane, step));
         // The events that follow a step belong to it.
         std::thread::sleep(Duration::from_millis(300));
         let requests = self.plane.requests_since(mark);
         let mut verbs = BTreeMap::<&str, usize>::new();
         requests.iter().for_each(|request| *verbs.entry(&request.verb).or_default() += 1);
-        eprintln!("{elapsed:.2?}: {verbs:?}");
-        (elapsed, requests.len())
+        eprintln!("{:.2?}: {verbs:?}; {profile}", profile.time());
+        (profile, requests.len())
     }
 
     pub fn await_rollouts(&self, objects: &[Value]) {
@@ -210,7 +221,7 @@ impl Rig {
     pub fn drift(&self, objects: &[Value], samples: usize, at_once: usize) -> Vec<Duration> {
         let maps: Vec<&Value> = objects.iter().filter(|object| object["kind"] == "ConfigMap").collect();
         let chosen: Vec<&Value> = maps.iter().step_by(maps.len() / samples).take(samples).copied().collect();
-        let (api, edit) = (&self.plane.api, json!({"data": {"content": "drift"}}));
+        let (api, edit) = (&self.plane.api, json!({"data": {"content": DRIFT}}));
         within_patience(async {
             let mut events = watcher(kube::Api::<ConfigMap>::all(api.0.clone()), Default::default()).boxed();
             while !matches!(events.next().await, Some(Ok(watcher::Event::InitDone))) {}
@@ -226,15 +237,10 @@ impl Rig {
                     .await;
                 });
                 let observe = async {
-                    let (mut edited, wanted) = (std::collections::HashMap::new(), times.len() + batch.len());
+                    let (mut edited, wanted) = (HashMap::new(), times.len() + batch.len());
                     while times.len() < wanted {
                         let map = changes.next().await.unwrap().unwrap();
-                        if map
-                            .data
-                            .as_ref()
-                            .and_then(|data| data.get("content"))
-                            .is_some_and(|content| content == edit["data"]["content"].text())
-                        {
+                        if is_edited(&map) {
                             edited.insert(map.name_any(), Instant::now());
                         } else {
                             times.extend(edited.remove(&map.name_any()).map(|time| time.elapsed()));
@@ -246,6 +252,37 @@ impl Rig {
             }
             times
         })
+    }
+
+    /// The floor of drift repair: a watch, and one apply for each edit that it shows.
+    pub fn repair_blindly(&self, objects: &[Value]) -> AbortOnDropHandle<()> {
+        let manifests: HashMap<String, Value> =
+            objects.iter().map(|object| (path(object), object.clone())).collect();
+        let api = self.audited.clone();
+        let maps = watcher(kube::Api::<ConfigMap>::all(api.0.clone()), Default::default()).applied_objects();
+        AbortOnDropHandle::new(RUNTIME.spawn(async move {
+            let mut maps = maps.boxed();
+            while let Some(Ok(map)) = maps.next().await {
+                if is_edited(&map) {
+                    let (namespace, name) = (map.namespace().unwrap(), map.name_any());
+                    let path = format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
+                    let url = format!("{path}?fieldManager=floor&force=true");
+                    assert_eq!(api.send("PATCH", &url, "apply-patch+yaml", &manifests[&path]).await.0, 200);
+                }
+            }
+        }))
+    }
+
+    /// The floor of a check that must see every object of a kind: its pages are fetched, and not parsed.
+    pub fn fetch_all(&self, collection: &str) {
+        let mut token = Some(String::new());
+        while let Some(next) = token {
+            let request = http::Request::get(format!("{collection}?limit=1000&continue={next}"));
+            let page =
+                RUNTIME.block_on(self.audited.0.request_text(request.body(Vec::new()).unwrap())).unwrap();
+            let rest = page.rsplit_once(r#""continue":""#).and_then(|(_, rest)| rest.split('"').next());
+            token = rest.filter(|token| !token.is_empty()).map(String::from);
+        }
     }
 
     pub fn requests_at_rest(&self, spell: Duration) -> usize {

@@ -154,6 +154,12 @@ pub fn scale(table: &mut Table) {
         &[("pruned", "PriorityClass unused")],
     );
 
+    for (kind, collection) in [("pod", "/api/v1/pods"), ("custom resource", "/apis/example.com/v1/widgets")] {
+        let (time, requests) = rig.time(|| rig.fetch_all(collection));
+        let measure = format!("At scale: the floor of reading every {kind}");
+        table.note(&measure, time.as_secs_f64(), " s", format!("{requests} requests, with nothing parsed"));
+    }
+
     rig.apply(&population::spreads());
     let (operator, start) = (rig.launch(&[]), Instant::now());
     rig.await_that(|| operator.http("/readyz").0 == 200);

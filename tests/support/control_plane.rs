@@ -2,11 +2,13 @@
 
 use std::{
     io::{Read, Seek, SeekFrom},
+    ops::Range,
     path::{Path, PathBuf},
     process::{Command, Output},
     sync::LazyLock,
 };
 
+use jiff::Timestamp;
 use mainstay::util::json::Json;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
@@ -41,6 +43,9 @@ pub struct Audited {
     pub verb: String,
     pub uri: String,
     pub code: u64,
+    /// From its arrival to the end of its answer.
+    #[allow(dead_code, reason = "only the benchmark reads it")]
+    pub open: Range<Timestamp>,
 }
 
 impl ControlPlane {
@@ -126,6 +131,12 @@ impl ControlPlane {
         });
     }
 
+    /// The API server and etcd.
+    #[allow(dead_code, reason = "only the benchmark calls it")]
+    pub fn servers(&self) -> &[Process] {
+        &self.processes[self.processes.len() - 2..]
+    }
+
     /// Kills etcd or else the API server, and starts it again.
     pub fn restart(&mut self, etcd: bool) {
         self.processes.iter_mut().rev().nth((!etcd).into()).unwrap().restart(|| ());
@@ -181,8 +192,10 @@ impl ControlPlane {
         log.seek(SeekFrom::Start(mark)).unwrap();
         log.read_to_string(&mut text).unwrap();
         let events = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let time = |stamp: &Value| stamp.text().parse().unwrap();
         events
             .map(|event| Audited {
+                open: time(&event["requestReceivedTimestamp"])..time(&event["stageTimestamp"]),
                 verb: event["verb"].text().into(),
                 uri: event["requestURI"].text().into(),
                 code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),

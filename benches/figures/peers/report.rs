@@ -24,8 +24,8 @@ struct Measure {
 
 /// mainstay is judged on these with and without settling.
 const TIMES: [Measure; 2] = [
-    Measure { name: "install", unit: "s", figure: |round| Some(round.steps[0].time.as_secs_f64()) },
-    Measure { name: "upgrade", unit: "s", figure: |round| Some(round.steps[1].time.as_secs_f64()) },
+    Measure { name: "install", unit: "s", figure: |round| Some(round.steps[0].profile.time().as_secs_f64()) },
+    Measure { name: "upgrade", unit: "s", figure: |round| Some(round.steps[1].profile.time().as_secs_f64()) },
 ];
 
 /// It is judged on these with its defaults.
@@ -80,15 +80,18 @@ pub fn rollouts(table: &mut Table, work: &Work, results: &Results) {
 fn note_rounds(table: &mut Table, subject: &str, rounds: &[Round]) {
     for (index, step) in STEPS.iter().enumerate() {
         let of = |figure: fn(Step) -> f64| median(rounds, &|round| Some(figure(round.steps[index]))).unwrap();
-        let times: Vec<String> =
-            rounds.iter().map(|round| format!("{:.2}", round.steps[index].time.as_secs_f64())).collect();
+        let times: Vec<String> = rounds
+            .iter()
+            .map(|round| format!("{:.2}", round.steps[index].profile.time().as_secs_f64()))
+            .collect();
         let detail = format!(
-            "{:.2} s of CPU, {} requests; rounds of {} s",
+            "{:.2} s of CPU, {} requests; rounds of {} s; the first spent {}",
             of(|step| step.cpu.as_secs_f64()),
             of(|step| step.requests as f64),
-            times.join(", ")
+            times.join(", "),
+            rounds[0].steps[index].profile
         );
-        table.note(&format!("{subject}: {step}"), of(|step| step.time.as_secs_f64()), " s", detail);
+        table.note(&format!("{subject}: {step}"), of(|step| step.profile.time().as_secs_f64()), " s", detail);
     }
     let peak = median(rounds, &|round| Some(round.memory.peak)).unwrap();
     let resident = median(rounds, &|round| round.memory.resident);

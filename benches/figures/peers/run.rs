@@ -12,11 +12,11 @@ use super::{
     read_back::{first_difference, first_leftover},
     work::{Version, Work},
 };
-use crate::rig::Rig;
+use crate::{profile::Profile, rig::Rig};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Step {
-    pub time: Duration,
+    pub profile: Profile,
     pub cpu: Duration,
     pub requests: usize,
 }
@@ -71,12 +71,11 @@ impl Running {
         self.rig.warm_up();
         self.await_quiet();
         self.peer.deliver(&self.rig, version);
-        let (mark, cpu, start) = (self.rig.plane.audit_mark(), self.peer.cpu_time(), Instant::now());
-        self.peer.roll_out(&self.rig, version);
-        let time = start.elapsed();
+        let (mark, cpu) = (self.rig.plane.audit_mark(), self.peer.cpu_time());
+        let profile = Profile::of(&self.rig.plane, || self.peer.roll_out(&self.rig, version));
         // The work that follows a step belongs to it.
         self.await_quiet();
-        Step { time, cpu: self.peer.cpu_time() - cpu, requests: self.rig.plane.requests_since(mark).len() }
+        Step { profile, cpu: self.peer.cpu_time() - cpu, requests: self.rig.plane.requests_since(mark).len() }
     }
 
     /// Until the tool uses next to no CPU.
