@@ -13,6 +13,7 @@ use crate::{
         subnet::SubnetSpec,
     },
     controllers::subnets::{
+        SPREAD_ANNOTATION,
         cni::{WatchedKind, cce, cce::Driver},
         context::Context,
         index::Index,
@@ -73,6 +74,20 @@ fn stored(index: &Index, kind: &WatchedKind, namespace: &str, name: &str) -> Opt
 
 fn subnet_namespace(index: &Index) -> &'static str {
     if index.driver() == Driver::V1 { "default" } else { "" }
+}
+
+/// Whether the owner of a copy with this name is mainstay's PodSubnetTopologySpread.
+fn is_original(owner: &Value, name: &str) -> bool {
+    owner["apiVersion"].text().starts_with("mainstay.dev/") && owner["name"] == name
+}
+
+/// Whether the driver's webhook has given the pod a PodSubnetTopologySpread that has not been handed over.
+pub fn is_placed_by_driver(index: &Index, namespace: &str, pod: &Value) -> bool {
+    pod["metadata"]["annotations"][SPREAD_ANNOTATION].as_str().is_some_and(|name| {
+        stored(index, &cce::SPREAD, namespace, name).is_some_and(|theirs| {
+            !theirs["metadata"]["ownerReferences"].items().iter().any(|owner| is_original(owner, name))
+        })
+    })
 }
 
 /// The driver's own Subnet.
@@ -161,9 +176,7 @@ fn without_disabled(index: &Index, ours: &PodSubnetTopologySpread) -> SpreadSpec
 /// The copy as it should be, or `None` if it is. An error says why it is not mainstay's to write.
 fn revise(live: &Value, spec: &Value, owner: Value, driver: Driver) -> Result<Option<Value>, String> {
     let (metadata, differences) = (&live["metadata"], dialect::differences(&live["spec"], spec, driver));
-    let is_ours = |other: &Value| {
-        other["apiVersion"].text().starts_with("mainstay.dev/") && other["name"] == owner["name"]
-    };
+    let is_ours = |other: &Value| is_original(other, owner["name"].text());
     let mut owners = metadata["ownerReferences"].items().to_vec();
     if !owners.iter().any(is_ours) {
         let has_parent = !live.controller_uid().is_empty()

@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use crate::{
     controllers::subnets::{
         PROBE_ANNOTATION, PROBE_ANSWER, Settings, Shared, TICKET_ANNOTATION,
+        cce::mirror::is_placed_by_driver,
         claims::{TICKET_LIFE, Ticket},
         edits, exempt_namespaces,
         index::Index,
@@ -163,7 +164,9 @@ fn admit_pod(request: &AdmissionRequest, settings: &Settings, index: &mut Index)
         return Verdict::default();
     }
     let (mut pod, mut verdict) = (original.clone(), Verdict::default());
-    if settings.enable_pod_subnet_topology_webhook {
+    if settings.enable_pod_subnet_topology_webhook
+        && !is_placed_by_driver(index, &request.namespace, original)
+    {
         if !index.synced && select(index, &request.namespace, original).is_some() {
             return Verdict::deny("mainstay has not finished listing Subnets, pods and pools; try again")
                 .provisionally();

@@ -7,7 +7,7 @@ use super::{Definitions, lenient, mirror_of, subnet};
 use crate::{
     cluster::{subnets::required_zones, world::World},
     objects::With,
-    support::{control_plane::ControlPlane, eventually, kubelet::node},
+    support::{api::collection, control_plane::ControlPlane, eventually, kubelet::node},
 };
 
 fn start(definitions: Definitions, group: &str) -> World {
@@ -53,7 +53,20 @@ pub fn check_v1(definitions: Definitions) {
     // A file that has lost a field on the way takes nothing over.
     w.api.create_as("user", &ours.with(json!({"spec": {"strategy": {"ttl": null}}})));
     w.condition(&ours, "Ready", "False", &["MirrorFailed", "it differs in spec.strategy"]);
-    w.edit(&ours, json!({"spec": {"strategy": strategy}}));
+    // The driver's webhook still places the pods of what has not been handed over.
+    let name = "cce.baidubce.com/PodSubnetTopologySpread";
+    let admit = |pod: &str| w.api.create_as("user", &w.pod(pod).annotated(name, "db"));
+    eventually("pods can be created", || w.api.exists(&w.account("default")));
+    w.edit(&ours, json!({"spec": {"selector": {"matchLabels": {"app": "other"}}}}));
+    w.condition(&ours, "Ready", "False", &["MirrorFailed", "spec.selector"]);
+    eventually("the hook is in force", || {
+        let (url, pod) =
+            (format!("{}?dryRun=All", collection(&w.pod("p"))), w.pod("p").annotated(name, "none"));
+        let (code, answer) = w.api.call("POST", &url, "json", &pod);
+        code == 201 && answer["metadata"]["annotations"][name].is_null()
+    });
+    assert_eq!(admit("early")["metadata"]["annotations"][name], "db");
+    w.edit(&ours, json!({"spec": {"strategy": strategy, "selector": null}}));
     w.condition(&ours, "Ready", "False", &["MirrorFailed", "mainstay.dev/adopt=true"]);
     let spec =
         w.edit(&theirs, json!({"metadata": {"annotations": {"mainstay.dev/adopt": "true"}}}))["spec"].take();
@@ -64,6 +77,8 @@ pub fn check_v1(definitions: Definitions) {
         json!([uid, w.api.uid(&ours), spec])
     );
     assert_eq!(w.api.get(&ours)["status"]["availableSubnets"]["a"]["availableIPNum"], 8);
+    let late = admit("late-0");
+    eventually("mainstay places it", || required_zones(&w.api.get(&late)) == ["zoneA"]);
     w.edit(&ours, json!({"spec": {"strategy": {"ttl": "2h"}}}));
     eventually("an edit is carried over", || w.api.get(&theirs)["spec"]["strategy"]["ttl"] == "2h");
     stands(&w, &theirs, || {
