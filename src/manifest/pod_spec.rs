@@ -10,9 +10,9 @@ use crate::{
 pub fn pod_spec<'a>(kind: GroupKind, object: &'a Value) -> Option<&'a Value> {
     match kind {
         POD => Some(&object["spec"]),
-        ("apps", "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet") | JOB => {
-            Some(&object["spec"]["template"]["spec"])
-        }
+        ("apps", "DaemonSet" | "Deployment" | "ReplicaSet" | "StatefulSet")
+        | ("", "ReplicationController")
+        | JOB => Some(&object["spec"]["template"]["spec"]),
         ("batch", "CronJob") => Some(&object["spec"]["jobTemplate"]["spec"]["template"]["spec"]),
         _ => None,
     }

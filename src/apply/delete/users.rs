@@ -1,4 +1,6 @@
-//! Which pods use an object, and which workloads would start a pod that does.
+//! Which pods use an object, which workloads would start a pod that does, and which Ingresses serve it.
+
+mod forecast;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -6,25 +8,28 @@ use std::{
     sync::Arc,
 };
 
+use forecast::Forecast;
 use futures::TryStreamExt;
 use k8s_openapi::api::{
-    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
     batch::v1::{CronJob, Job},
-    core::v1::Pod,
+    core::v1::{Pod, ReplicationController, ServiceAccount},
+    networking::v1::Ingress,
 };
 use serde_json::Value;
 
 use crate::{
     api::object_id::{CLAIM, CONFIG_MAP, GroupKind, JOB, ObjectId, POD, SECRET, SERVICE_ACCOUNT},
-    apply::health::pod::workload,
     k8s::{client::Client, discovery::Resource, error::ApiError},
     manifest::{
-        Intent, Manifest,
+        Manifest,
         pod_spec::{configuration, pod_spec},
     },
     util::json::Json,
 };
 
+const INGRESS: GroupKind = ("networking.k8s.io", "Ingress");
+const REPLICA_SET: GroupKind = ("apps", "ReplicaSet");
 const PRIORITY_CLASS: GroupKind = ("scheduling.k8s.io", "PriorityClass");
 const RUNTIME_CLASS: GroupKind = ("node.k8s.io", "RuntimeClass");
 const RESOURCE_CLAIM: GroupKind = ("resource.k8s.io", "ResourceClaim");
@@ -32,7 +37,7 @@ const RESOURCE_CLAIM_TEMPLATE: GroupKind = ("resource.k8s.io", "ResourceClaimTem
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Use {
-    /// A pod or a workload.
+    /// A pod, a workload, an Ingress or a ServiceAccount.
     pub user: ObjectId,
     /// The object itself or, for a binding or role, the ServiceAccount that has the right.
     pub used: ObjectId,
@@ -55,8 +60,27 @@ pub fn is_usable(kind: GroupKind) -> bool {
     .contains(&kind)
 }
 
+/// Workloads come before their pods, which they outlast, and accounts after all that may run as them.
+fn user_kinds(namespace: &str) -> Vec<Arc<Resource>> {
+    let mut kinds = vec![
+        Resource::of::<Deployment>(),
+        Resource::of::<DaemonSet>(),
+        Resource::of::<StatefulSet>(),
+        Resource::of::<CronJob>(),
+        Resource::of::<Job>(),
+        Resource::of::<ReplicaSet>(),
+        Resource::of::<ReplicationController>(),
+        Resource::of::<Pod>(),
+    ];
+    // These name only Secrets, which are in a namespace.
+    if !namespace.is_empty() {
+        kinds.extend([Resource::of::<Ingress>(), Resource::of::<ServiceAccount>()]);
+    }
+    kinds
+}
+
 impl Users {
-    /// With a forecast, as they will be once those manifests are rolled out and the deleted workloads are gone.
+    /// With a forecast, as they will be once those manifests are rolled out and the deleted objects are gone.
     pub async fn list(
         client: &Client,
         namespace: &str,
@@ -64,34 +88,15 @@ impl Users {
         deleted: &HashSet<ObjectId>,
     ) -> Result<Self, ApiError> {
         let mut users = Self(HashMap::new());
-        let is_user = |manifest: &&Arc<Manifest>| {
-            (namespace.is_empty() || manifest.id.namespace() == namespace)
-                && !manifest.id.is(JOB)
-                && manifest.intent != Intent::CreateOnly
-                && pod_spec(manifest.id.group_kind(), &Value::Null).is_some()
-        };
-        let mut superseded = HashSet::new();
-        for manifest in forecast.unwrap_or_default().iter().filter(is_user) {
-            superseded.insert(&manifest.id);
-            if manifest.intent == Intent::Hold {
+        let forecast = forecast.map(|manifests| Forecast::of(manifests, namespace, deleted));
+        for resource in user_kinds(namespace) {
+            let kind = resource.group_kind();
+            for manifest in forecast.iter().flat_map(|forecast| forecast.held(kind)) {
                 users.add(&manifest.id, &manifest.object(), namespace);
             }
-        }
-        // Workloads come first, as they outlast their pods.
-        for resource in [
-            Resource::of::<Deployment>(),
-            Resource::of::<DaemonSet>(),
-            Resource::of::<StatefulSet>(),
-            Resource::of::<CronJob>(),
-            Resource::of::<Job>(),
-            Resource::of::<Pod>(),
-        ] {
             let add = |object: Value| {
-                let id = ObjectId::of(resource.group_kind(), &object);
-                let is_going = |id: &ObjectId| superseded.contains(id) || deleted.contains(id);
-                let goes_with_its_workload =
-                    || id.is(POD) && workload(&object["metadata"]).is_some_and(|(owner, _)| is_going(&owner));
-                if forecast.is_none() || !(is_going(&id) || goes_with_its_workload()) {
+                let id = ObjectId::of(kind, &object);
+                if forecast.as_ref().is_none_or(|forecast| forecast.leaves(&id, &object)) {
                     users.add(&id, &object, namespace);
                 }
                 ready(Ok(()))
@@ -103,6 +108,10 @@ impl Users {
 
     /// Only objects of that scope are asked about, and a whole cluster's pods use many others.
     fn add(&mut self, user: &ObjectId, object: &Value, scope: &str) {
+        // An account's pull Secrets matter only to the pods that run as it.
+        if user.is(SERVICE_ACCOUNT) && !self.0.contains_key(user) {
+            return;
+        }
         for used in used_by(user, object).into_iter().filter(|used| used.namespace() == scope) {
             self.0.entry(used).or_insert_with(|| user.clone());
         }
@@ -118,8 +127,18 @@ pub fn account(namespace: &str, pod: &Value) -> ObjectId {
     ObjectId::new(SERVICE_ACCOUNT, namespace, name.unwrap_or("default"))
 }
 
-/// What a pod or workload needs. A draining pod still does, and one that has ended does not.
 pub fn used_by(user: &ObjectId, object: &Value) -> Vec<ObjectId> {
+    let (entries, key) = match user.group_kind() {
+        INGRESS => (&object["spec"]["tls"], "secretName"),
+        SERVICE_ACCOUNT => (&object["imagePullSecrets"], "name"),
+        _ => return used_by_pods(user, object),
+    };
+    let names = entries.items().iter().filter_map(|entry| entry[key].as_str());
+    names.map(|name| ObjectId::new(SECRET, user.namespace(), name)).collect()
+}
+
+/// A draining pod still needs what it names, and one that has ended does not.
+fn used_by_pods(user: &ObjectId, object: &Value) -> Vec<ObjectId> {
     let has_ended = if user.is(POD) {
         matches!(object["status"]["phase"].text(), "Succeeded" | "Failed")
     } else if user.is(JOB) {
@@ -129,7 +148,9 @@ pub fn used_by(user: &ObjectId, object: &Value) -> Vec<ObjectId> {
         object["status"]["conditions"].items().iter().any(is_end)
             || !object["metadata"]["deletionTimestamp"].is_null()
     } else {
-        object["metadata"]["deletionTimestamp"].is_string()
+        // A Deployment keeps its earlier ReplicaSets like that.
+        let is_history = user.is(REPLICA_SET) && object["spec"]["replicas"] == 0;
+        is_history || object["metadata"]["deletionTimestamp"].is_string()
     };
     let Some(pod) = pod_spec(user.group_kind(), object).filter(|_| !has_ended) else { return Vec::new() };
     let mut named =
@@ -193,5 +214,6 @@ mod tests {
         assert_eq!(uses(POD, deleted.clone()).len(), 1);
         assert_eq!(uses(POD, json!({"status": {"phase": "Succeeded"}})).len(), 0);
         assert_eq!(uses(("apps", "Deployment"), deleted).len(), 0);
+        assert_eq!([0, 1].map(|count| uses(REPLICA_SET, json!({"spec": {"replicas": count}})).len()), [0, 1]);
     }
 }

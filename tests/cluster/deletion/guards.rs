@@ -177,17 +177,34 @@ fn what_someone_elses_workload_needs_stays_until_it_lets_go() {
     let (map, theirs) =
         (w.marker("key"), w.locked(w.deployment("theirs"), "key").with(json!({"spec": {"replicas": 0}})));
     let (second, bare) = (w.marker("second"), w.locked(w.workload("ReplicaSet", "bare"), "second"));
-    w.rollout("1", &[&map, &second]);
+    let secrets = ["served", "pulled", "idle"].map(|name| w.secret(name, json!({"key": "value"})));
+    let (old, unchanging) = (w.marker("old"), w.workload("StatefulSet", "set"));
+    let unchanging = unchanging.with(json!({"spec": {"updateStrategy": {"type": "OnDelete"}}}));
+    let [served, pulled, idle] = &secrets;
+    w.rollout("1", &[&map, &second, served, pulled, idle, &old, &w.locked(unchanging.clone(), "old")]);
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    let spec = json!({"defaultBackend": backend, "tls": [{"secretName": "served"}]});
+    w.api.create_as("team", &w.object("networking.k8s.io/v1", "Ingress", "web").with(json!({"spec": spec})));
+    for name in ["pulled", "idle"] {
+        w.api.create_as("team", &w.account(name).with(json!({"imagePullSecrets": [{"name": name}]})));
+    }
+    let theirs = theirs.with_pod(json!({"serviceAccountName": "pulled"}));
     w.api.create_as("team", &theirs);
     w.api.create_as("team", &bare);
-    eventually("it has a pod", || w.api.get(&bare)["status"]["replicas"] == 1);
-    w.release().publish("2", &[&[&w.marker("other")]]);
-    let kept = [
-        format!("kept     {}: {} still uses it", name(&map), name(&theirs)),
-        format!("kept     {}: Pod {}/bare-", name(&second), w.ns),
-    ];
-    w.says("plan --to 2", 0, &[&kept[0], &kept[1]]);
-    w.release().request("2").ready().retains(&map, "/theirs still uses it").retains(&second, "/bare-");
+    w.release().removing("2").publish("2", &[&[&unchanging]]);
+    let plan = w.says("plan --to 2", 0, &[&format!("pruned   {}", name(idle))]);
+    w.release().request("2").ready().prunes(idle);
+    for (object, kind, user) in [
+        (&map, "Deployment", "theirs"),
+        (&second, "ReplicaSet", "bare"),
+        (served, "Ingress", "web"),
+        (pulled, "ServiceAccount", "pulled"),
+        (&old, "Pod", "set-0"),
+    ] {
+        let reason = format!("{kind} {}/{user} still uses it", w.ns);
+        assert!(plan.contains(&format!("kept     {}: {reason}", name(object))), "{plan}");
+        w.release().retains(object, &reason);
+    }
     w.edit(&theirs, json!([{"op": "remove", "path": "/spec/template/spec/volumes"}]));
     w.release().prunes(&map).announces(&["Pruned", &name(&map)]);
 }
