@@ -133,7 +133,9 @@ impl Registry {
             0,
             &["@sha256:"],
         )
-        .trim()
+        .lines()
+        .next()
+        .unwrap()
         .into()
     }
 }

@@ -12,6 +12,7 @@ use crate::{
         folder, oci,
         oci::{credentials::Credentials, push::Image},
     },
+    util::text::printable,
 };
 
 #[derive(clap::Args)]
@@ -31,9 +32,9 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     let name = oci::parse(&arguments.image).map_err(|why| anyhow!(why))?;
     let files = folder::read(&arguments.dir, Duration::ZERO)?;
-    let is_declared = Metadata::read(&files, &mut Vec::new()).version.is_some();
-    let version =
-        arguments.version.clone().or_else(|| name.tag().filter(|_| !is_declared).and_then(version_of));
+    let (declared, tagged) =
+        (Metadata::read(&files, &mut Vec::new()).version, name.tag().and_then(version_of));
+    let version = arguments.version.clone().or(tagged.clone().filter(|_| declared.is_none()));
     let image = Image::new(&files, version.as_deref()).context("cannot pack the release")?;
     let spec = ClusterVersionSpec::default();
     let name_on_disk = arguments.version.clone().or_else(|| folder::name(&arguments.dir));
@@ -43,19 +44,33 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
         is_for_any_cluster: true,
         ..Inputs::offline(&spec)
     };
-    let declared = manifest::load(files, &inputs)?.metadata.version;
-    if let Some((declared, given)) = declared.zip(arguments.version) {
-        anyhow::ensure!(declared == given, "release-metadata says that this is version {:?}", &*declared);
+    manifest::load(files, &inputs)?;
+    if let Some((declared, given)) = declared.as_ref().zip(arguments.version.as_ref()) {
+        anyhow::ensure!(declared == given, "release-metadata says that this is version {:?}", &**declared);
+    }
+    if let Some(warning) = warning(declared.or(arguments.version).as_ref(), tagged.as_ref()) {
+        writeln!(std::io::stderr(), "warning: {}", printable(&warning))?;
     }
     let pushed = image.push(&arguments.registry, &Credentials::of_user(), &name).await;
     writeln!(std::io::stdout(), "{}", pushed.map_err(|why| anyhow!("cannot push {name}: {why}"))?)?;
     Ok(())
 }
 
-/// A tag such as `1.2` may be meant to move, and one such as `1.2.3-rc1` to be released as `1.2.3`.
+/// A tag such as `1.2` may be meant to move.
 fn version_of(tag: &str) -> Option<Version> {
-    let numbers = semver::Version::parse(tag.strip_prefix('v').unwrap_or(tag)).ok()?;
-    numbers.pre.is_empty().then(|| tag.into())
+    semver::Version::parse(tag.strip_prefix('v').unwrap_or(tag)).is_ok().then(|| tag.into())
+}
+
+fn warning(stated: Option<&Version>, tagged: Option<&Version>) -> Option<String> {
+    match (stated, tagged) {
+        (None, None) => {
+            Some("the image states no version, so no signature covers one; give --version".into())
+        }
+        (Some(stated), Some(tagged)) if stated != tagged => {
+            Some(format!("the image is version {stated}, although its tag says {tagged}"))
+        }
+        _ => None,
+    }
 }
 
 #[cfg(test)]
@@ -63,10 +78,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_tag_of_three_numbers_states_a_version() {
-        let tags = ["1.2.3", "v1.2.3", "1.2", "1", "1.2.3-rc1", "latest", "2027.01.02"];
-        let stated: Vec<String> =
-            tags.into_iter().filter_map(version_of).map(|found| found.to_string()).collect();
-        assert_eq!(stated, ["1.2.3", "v1.2.3"]);
+    fn a_tag_that_is_no_whole_version_or_another_one_gets_a_warning() {
+        for (stated, tag, expected) in [
+            (None, "1.2.3", ""),
+            (None, "v1.2.3-rc1", ""),
+            (None, "1.2", "states no version"),
+            (None, "latest", "states no version"),
+            (Some("1.2.3"), "latest", ""),
+            (Some("1.2.3"), "v1.2.3", ""),
+            (Some("1.2.3"), "1.2.4", "is version 1.2.3"),
+        ] {
+            let found =
+                warning(stated.map(Version::from).as_ref(), version_of(tag).as_ref()).unwrap_or_default();
+            assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{tag}: {found}");
+        }
     }
 }
