@@ -21,8 +21,8 @@ use super::{
 use crate::{
     api::{
         cluster_version::{
-            ClusterVersionStatus, ConditionType, Next, NextReason, ROLL_BACK_ANNOTATION, SOAK_FAILED,
-            START_NOW_ANNOTATION, START_WITHIN, Update, Waiver,
+            ClusterVersionStatus, ConditionType, HistoryEntry, Next, NextReason, ROLL_BACK_ANNOTATION,
+            SOAK_FAILED, START_NOW_ANNOTATION, START_WITHIN, Update, Waiver,
         },
         condition::wall_clock,
         version::Version,
@@ -102,6 +102,7 @@ fn choose(
     let next = watched.status().and_then(|status| status.next.clone());
     let failing = watched.status().and_then(|status| status.condition(ConditionType::Failing));
     let has_failed_soak = failing.is_some_and(|failing| failing.reason == SOAK_FAILED);
+    let undone = watched.status().filter(|_| reached.is_some()).and_then(|status| undone(&status.history));
     let aim = target.aim(Some(&watched.object))?;
     let is_unstated = matches!(aim, Aim::Unstated);
     let mut update = match aim {
@@ -135,6 +136,9 @@ fn choose(
         Some(next) if is_unstated && next.is(NextReason::NotAllowed) => {
             return conclude(Err(format!("{}; ask for it with --to", next.message)));
         }
+        _ if let Some(undone) = undone.filter(|_| is_unstated && target.force) => {
+            return conclude(Err(format!("{undone} was rolled back; to try it again, ask for it with --to")));
+        }
         Some(next)
             if ((is_unstated && !target.force) || is_named(&next))
                 && !next.is(NextReason::Rollout)
@@ -161,6 +165,12 @@ fn choose(
         watched.waivers = Some(with_waiver(&watched.object.spec.waivers, version, &target.waive));
     }
     Ok(ControlFlow::Continue(update))
+}
+
+/// The version that the newest entry went back from.
+fn undone(history: &[HistoryEntry]) -> Option<Version> {
+    let [held, before, ..] = history else { return None };
+    before.version.precedence(&held.version)?.is_gt().then(|| before.version.clone())
 }
 
 /// Adds the checks to those that are waived for the version. The oldest waivers make room.

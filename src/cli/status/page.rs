@@ -89,7 +89,7 @@ fn describe(summary: &Summary, now: Timestamp) -> anyhow::Result<String> {
         let ended = entry.completion_time.as_ref().map(|time| time.0.to_string()).unwrap_or_default();
         let events = [
             entry.image.clone(),
-            entry.auto_update_from.as_ref().map(|_| "taken by autoUpdate".into()),
+            entry.auto_update_from.as_ref().map(|_| "under autoUpdate".into()),
             entry.verified.then(|| "verified".into()),
             entry.forced.then(|| "forced".into()),
             (!entry.waived.is_empty()).then(|| format!("waived {}", entry.waived.join(" and "))),

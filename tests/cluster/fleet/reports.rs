@@ -119,7 +119,7 @@ fn status_tells_what_comes_next_and_when_its_operator_is_gone() {
         json!({"next": next, "window": {"start": time}, "history": history}),
     );
     let (next, window) = (format!("1.1.0 at {time}"), format!("opens {time}"));
-    w.says("status", 0, &[&format!("Next: {next}, by autoUpdate. It waits"), &window, "taken by autoUpdate"]);
+    w.says("status", 0, &[&format!("Next: {next}, by autoUpdate. It waits"), &window, "under autoUpdate"]);
     w.says("status --all-contexts", 0, &[&next, &window, "Ready"]);
     w.edit(&lease(), json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}}));
     w.says("status", 0, &["has not renewed its Lease since 2020-01-01T00:00:00Z"]);

@@ -161,7 +161,11 @@ fn what_was_rolled_back_by_hand_or_by_itself_is_not_tried_again() {
     assert_eq!(w.api.get(&release.holds("1.0.0").object)["spec"], spec);
     w.start(&[OFTEN]);
     w.release().publish("1.1.1", &[&[&w.marker("map")]]);
+    w.release().set(json!({"windows": closed()}));
     offer("1.1.1");
+    w.release().has_next(&["1.1.1", "Window"]);
+    w.says("upgrade --force", 1, &["1.2.0 was rolled back"]);
+    w.release().set(json!({"windows": null}));
     let history = w.release().holds("1.1.1").history();
     let versions: Vec<_> = history.iter().map(|entry| entry.replace(" Completed", "")).collect();
     assert_eq!(
