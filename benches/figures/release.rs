@@ -30,6 +30,7 @@ const INSTALL_TARGET: f64 = 1.2;
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 /// Waiting varies less than work does.
 const DISTANT_ROUNDS: usize = 3;
+const WIDER: &str = "--concurrency=64";
 const DRIFT_SAMPLES: usize = 200;
 /// Longer than a watch lives, so that reopening them is part of what is counted.
 const REST: Duration = Duration::from_secs(70);
@@ -153,15 +154,19 @@ pub fn distant(table: &mut Table) {
         let floor = from_afar(&|rig| rig.profile(|| rig.apply(&objects)));
         let least = ROUND_TRIP * (objects.len() / CONCURRENCY) as u32;
         assert!(floor.0.time() >= least, "the proxy delays every request");
-        let ours = from_afar(&|rig| {
-            let _operator = rig.operator(&[]);
-            roll_out(rig, release)
+        let [ours, wider] = [&[][..], &[WIDER]].map(|flags| {
+            from_afar(&|rig| {
+                let _operator = rig.operator(flags);
+                roll_out(rig, release)
+            })
         });
-        (floor, ours)
+        (floor, ours, wider)
     };
-    let (floors, ours) = (0..DISTANT_ROUNDS).map(round).unzip();
+    let (floors, ours, wider): (Rounds, Rounds, Rounds) = (0..DISTANT_ROUNDS).map(round).collect();
     let measure = format!("Install of 1,000 objects, with {ROUND_TRIP:?} of round trip");
     judge_rounds(table, &measure, INSTALL_TARGET, &ours, &floors);
+    let (ratio, detail) = compare_rounds(&wider, &floors);
+    table.note(&format!("The same with `{WIDER}`"), ratio, "× floor", detail);
 }
 
 pub fn small(table: &mut Table) {
