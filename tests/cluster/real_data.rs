@@ -47,7 +47,12 @@ fn check_add_on<T>(
         json!([{"name": "last", "started": true, "ready": objects, "total": objects}])
     );
     w.settle();
-    assert_eq!(w.requests_during(|| std::thread::sleep(std::time::Duration::from_secs(5))), [""; 0]);
+    // Some seconds after a CRD has changed, the server ends the watches of its kind, which is then listed again.
+    eventually("the operator is silent", || {
+        let requests = w.requests_during(|| std::thread::sleep(std::time::Duration::from_secs(5)));
+        assert!(requests.iter().all(|request| request.starts_with("list ")), "{requests:?}");
+        requests.is_empty()
+    });
     assert_eq!(w.repairs(), 0.0, "{:?}", release.events());
     w
 }

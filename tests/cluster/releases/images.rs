@@ -83,7 +83,7 @@ fn a_push_is_reproducible_and_a_tag_is_pinned_through_restarts_and_outages() {
     );
     assert_eq!(running(&w), "1");
 
-    let stuck = registry.push(&w, "2.0.0", &[&versioned(&w, "2"), &w.locked(w.deployment("web"), "never")]);
+    let stuck = registry.push(&w, "stuck", &[&versioned(&w, "2"), &w.locked(w.deployment("web"), "never")]);
     w.says(&format!("upgrade --to-image {stuck}"), 1, &["it names no valid version"]);
     w.says(
         &format!("upgrade --to 2.0.0 --to-image {stuck} --timeout 3s"),
