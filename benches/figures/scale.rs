@@ -104,7 +104,7 @@ fn upgrade(table: &mut Table, rig: &Rig) {
     // The pod on the dead node never comes back.
     report_agents(rig, 2, NODES, NODES - 1);
     rig.roll_out(&version);
-    let detail = "with a gate over 5,000 pods, 10 s of settling, and pruning".into();
+    let detail = "with a gate over 5,000 pods, and pruning".into();
     table.note("At scale: that ordinary upgrade", start.elapsed().as_secs_f64(), " s", detail);
     let dropped = [database(), team(APP_PODS - 1).marker("used"), team(APP_PODS - 1).marker("unused")];
     assert_eq!(dropped.each_ref().map(|object| api.exists(object)), [true, true, false]);
