@@ -12,6 +12,7 @@ pub mod order;
 pub mod retention;
 mod stateful_set;
 pub mod stuck_pod;
+mod usage;
 pub mod users;
 
 use std::{
@@ -30,11 +31,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
-use users::{Use, Users};
+use users::{Users, referrers::Referrers};
 
 use super::Applier;
 use crate::{
-    api::object_id::{ObjectId, SERVICE_ACCOUNT, STATEFUL_SET},
+    api::object_id::{ObjectId, STATEFUL_SET},
     k8s::{
         dynamic_api::{DynamicApi, Propagation},
         error::{ApiError, Class},
@@ -118,7 +119,8 @@ pub struct Deleter {
     owned_dependents: PerNamespace<Dependents>,
     users: PerNamespace<Users>,
     own_roles: PerNamespace<HashSet<ObjectId>>,
-    rights_in_use: OnceCell<HashMap<ObjectId, Use>>,
+    referrers: OnceCell<Referrers>,
+    rights_in_use: OnceCell<HashMap<ObjectId, KeepReason>>,
     finalizing: OnceCell<Option<Live>>,
 }
 
@@ -138,6 +140,7 @@ impl Deleter {
             owned_dependents: PerNamespace::new(),
             users: PerNamespace::new(),
             own_roles: PerNamespace::new(),
+            referrers: OnceCell::new(),
             rights_in_use: OnceCell::new(),
             finalizing: OnceCell::new(),
         }
@@ -326,66 +329,9 @@ impl Deleter {
         Ok(false)
     }
 
-    async fn use_of(&self, id: &ObjectId) -> Result<Option<Use>, ApiError> {
-        if let Some(secret) = self.applier.operator.secret_renewed_by(id) {
-            return self.direct_use_of(&secret).await;
-        } else if !id.is_rbac() {
-            return self.direct_use_of(id).await;
-        }
-        Ok(self.rights_in_use.get_or_try_init(|| self.find_rights_in_use()).await?.get(id).cloned())
-    }
-
-    /// The use of a dropped object or a Secret that would go with this one, unless its user would go too.
-    async fn use_of_dependents(&self, owner: &Live, secrets: Vec<&Live>) -> Result<Option<Use>, ApiError> {
-        let scope = owner.id.namespace();
-        let owned = async { Dependents::above(&self.applier, scope, self.owned.clone()).await };
-        let dropped = self.owned_dependents.get(scope, owned).await?;
-        for dependent in dropped.of(&owner.uid).into_iter().chain(secrets) {
-            let Some(found) = self.direct_use_of(&dependent.id).await? else { continue };
-            let user = self.read(&found.user).await?.into_iter().collect();
-            if found.user != owner.id
-                && Dependents::above(&self.applier, scope, user).await?.of(&owner.uid).is_empty()
-            {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
-    }
-
     /// Whether a stage does well to wait for this object with finalizers to go.
     pub fn is_going(&self, live: &Live) -> bool {
         (live.deleted_at.is_some() || self.imminent.contains(&live.id)) && !live.is_overdue()
-    }
-
-    async fn direct_use_of(&self, id: &ObjectId) -> Result<Option<Use>, ApiError> {
-        if !users::is_usable(id.group_kind()) {
-            return Ok(None);
-        }
-        let list = async {
-            let deleted = self.deleted.lock().clone();
-            Users::list(&self.applier.client, id.namespace(), self.forecast.as_deref(), &deleted).await
-        };
-        Ok(self.users.get(id.namespace(), list).await?.of(id))
-    }
-
-    /// The bindings and roles of a dropped account that is still in use. Rights that a release takes
-    /// from an account which it keeps are revoked at once.
-    async fn find_rights_in_use(&self) -> Result<HashMap<ObjectId, Use>, ApiError> {
-        let ids: Vec<ObjectId> = self.departing.iter().filter(|id| id.is(SERVICE_ACCOUNT)).cloned().collect();
-        let uses = stream::iter(ids).map(|id| async move { self.direct_use_of(&id).await });
-        let uses: Vec<Option<Use>> = uses.buffered(CONCURRENT_READS).try_collect().await?;
-        let accounts: HashMap<ObjectId, Use> =
-            uses.into_iter().flatten().map(|found| (found.used.clone(), found)).collect();
-        let mut rights = HashMap::new();
-        if !accounts.is_empty() {
-            for binding in self.read_departing(ObjectId::is_binding).await? {
-                let Some(found) = binding.subjects.iter().find_map(|subject| accounts.get(subject)) else {
-                    continue;
-                };
-                rights.extend(binding.role.into_iter().chain([binding.id]).map(|id| (id, found.clone())));
-            }
-        }
-        Ok(rights)
     }
 }
 

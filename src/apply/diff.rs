@@ -16,6 +16,7 @@ use crate::{
         object_id::{ObjectId, SECRET, STATEFUL_SET},
     },
     k8s::error::ApiError,
+    manifest::pod_spec::first_updated_pod,
     manifest::{
         Intent,
         normalize::{PULL_SECRETS_ANNOTATION, remove_bookkeeping},
@@ -89,9 +90,9 @@ impl Diff {
     /// Whether the change replaces the pods of a workload.
     pub fn restarts_pods(&self, id: &ObjectId, is_replaced: bool) -> bool {
         let (before, after) = (&self.before["spec"], &self.after["spec"]);
-        let rolls = before["template"] != after["template"]
-            && after["updateStrategy"]["type"] != "OnDelete"
-            && after["paused"] != true;
+        let reaches_a_pod = |first: i64| first == 0 || first < after["replicas"].as_i64().unwrap_or(1);
+        let rolls =
+            before["template"] != after["template"] && first_updated_pod(after).is_some_and(reaches_a_pod);
         id.is_workload()
             && before.is_object()
             && before["replicas"] != 0

@@ -26,7 +26,9 @@ pub use stuck_pod::stuck_pod;
 use warning::Warning;
 
 use crate::{
-    api::object_id::{API_SERVICE, CLUSTER_OPERATOR, CRD, DAEMON_SET, GroupKind, JOB, SERVICE, STATEFUL_SET},
+    api::object_id::{
+        API_SERVICE, CLUSTER_OPERATOR, CRD, DAEMON_SET, DEPLOYMENT, GroupKind, JOB, SERVICE, STATEFUL_SET,
+    },
     manifest::{Expectation, is_builtin_group},
     util::{
         json::Json,
@@ -105,7 +107,7 @@ type Gate = fn(&Subject) -> Health;
 
 const GATES: &[(GroupKind, Gate)] = &[
     (DAEMON_SET, workload::daemon_set),
-    (("apps", "Deployment"), workload::deployment),
+    (DEPLOYMENT, workload::deployment),
     (STATEFUL_SET, workload::stateful_set),
     (API_SERVICE, |subject| condition::require(subject, "Available", "True")),
     (CLUSTER_OPERATOR, cluster_operator::check),

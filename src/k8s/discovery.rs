@@ -65,7 +65,7 @@ pub struct RestMapper {
 }
 
 impl RestMapper {
-    fn versions(&self, (group, kind): GroupKind) -> impl Iterator<Item = &Arc<Resource>> {
+    pub fn versions(&self, (group, kind): GroupKind) -> impl Iterator<Item = &Arc<Resource>> {
         self.by_kind.get(kind).into_iter().flatten().filter(move |resource| resource.group == group)
     }
 

@@ -14,6 +14,7 @@ use super::{
     client::Client,
     discovery::Resource,
     error::{ApiError, Class},
+    pages,
 };
 use crate::{
     api::{FIELD_MANAGER, object_id::SECRET},
@@ -23,15 +24,6 @@ use crate::{
 const JSON: &str = "application/json";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-/// Each page costs the server a walk over the rest of the list, so few large ones are cheaper than many small.
-const PAGE_BYTES: usize = 2 << 20;
-
-/// How many objects like these fill a page.
-fn next_limit(items: &[Box<RawValue>]) -> usize {
-    let bytes: usize = items.iter().map(|item| item.get().len()).sum();
-    (PAGE_BYTES * items.len()).checked_div(bytes).unwrap_or(usize::MAX).clamp(1, 2000)
-}
 
 fn escape(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -135,7 +127,8 @@ impl DynamicApi {
             let Page { metadata, items } = coming.await?;
             let items = items.unwrap_or_default();
             let next = metadata["continue"].as_str().filter(|token| !token.is_empty()).map(|token| {
-                let page = self.clone().page(token.into(), next_limit(&items));
+                let bytes = items.iter().map(|item| item.get().len()).sum();
+                let page = self.clone().page(token.into(), pages::limit_to_ask(items.len(), bytes));
                 AbortOnDropHandle::new(tokio::spawn(page)).map(joined).boxed()
             });
             // Lets that task send its request.

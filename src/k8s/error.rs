@@ -106,7 +106,7 @@ impl ApiError {
     }
 
     /// serde's own text would quote the value.
-    pub(super) fn unreadable(error: &serde_json::Error) -> Self {
+    pub fn unreadable(error: &serde_json::Error) -> Self {
         let message = format!("the API server's answer cannot be read at column {}", error.column());
         Self::new(Class::ServerFault, message)
     }

@@ -86,9 +86,19 @@ fn with_items(page: Vec<u8>) -> Vec<u8> {
     }
 }
 
+/// How many objects fill `room`, if `count` of them took `bytes`.
+fn filling(room: usize, count: usize, bytes: usize) -> usize {
+    (count * room / bytes.max(1)).max(1)
+}
+
+/// For a reader that holds two pages. Each costs the server a walk over the rest of the list, so they are not small.
+pub fn limit_to_ask(count: usize, bytes: usize) -> usize {
+    filling(PAGE_BYTES / 4, count, bytes).min(2000)
+}
+
 /// Aims at three quarters of a page, and grows slowly, since one small object says little of the next.
 fn next_limit(limit: usize, bytes: usize) -> usize {
-    (limit * (PAGE_BYTES / 4 * 3) / bytes.max(1)).clamp(1, limit * 4)
+    filling(PAGE_BYTES / 4 * 3, limit, bytes).min(limit * 4)
 }
 
 fn limit_of(uri: &Uri) -> Option<usize> {

@@ -18,6 +18,13 @@ pub fn pod_spec<'a>(kind: GroupKind, object: &'a Value) -> Option<&'a Value> {
     }
 }
 
+/// The ordinal from which a workload's controller replaces pods when the template changes. `None` if it replaces none.
+pub fn first_updated_pod(workload_spec: &Value) -> Option<i64> {
+    let strategy = &workload_spec["updateStrategy"];
+    (workload_spec["paused"] != true && strategy["type"] != "OnDelete")
+        .then(|| strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0))
+}
+
 /// The names of the ConfigMaps and Secrets in its environment and volumes. Many are null.
 pub fn configuration(pod: &Value) -> Vec<(GroupKind<'static>, &Value)> {
     let mut named = Vec::new();

@@ -5,4 +5,5 @@ pub mod brakes;
 pub mod delete_manifests;
 pub mod guards;
 pub mod pruning;
+pub mod references;
 pub mod secrets;

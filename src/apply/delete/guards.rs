@@ -5,7 +5,6 @@ use super::{
     DeleteRequest,
     keep_reason::KeepReason,
     live::{Live, claim_templates},
-    users::Use,
 };
 use crate::{
     api::object_id::ObjectId,
@@ -30,7 +29,8 @@ pub struct Surroundings {
     /// Something that it owns or contains, and that someone has marked to keep.
     pub marked_within: Option<ObjectId>,
     pub is_operators: bool,
-    pub used: Option<Use>,
+    /// That it is in use, or may be.
+    pub used: Option<KeepReason>,
 }
 
 /// Those that pass with time come last, so that waiting never leads past one that does not.
@@ -127,7 +127,7 @@ fn would_strand_pods(Subject { request, live, .. }: &Subject) -> Option<KeepReas
 }
 
 fn is_in_use(Subject { request, around, .. }: &Subject) -> Option<KeepReason> {
-    around.used.clone().filter(|_| request.cause != Replace).map(KeepReason::InUse)
+    around.used.clone().filter(|_| request.cause != Replace)
 }
 
 fn awaits_a_finalizer(Subject { request, .. }: &Subject) -> Option<KeepReason> {
@@ -139,7 +139,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::api::object_id::{GroupKind, JOB, NAMESPACE, SECRET, STATEFUL_SET};
+    use crate::{
+        api::object_id::{GroupKind, JOB, NAMESPACE, SECRET, STATEFUL_SET},
+        apply::delete::users::Use,
+    };
 
     const MAP: GroupKind = ("", "ConfigMap");
 
@@ -198,8 +201,10 @@ mod tests {
             ..none.clone()
         };
         let owning = Surroundings { dependent: Some(other.clone()), ..none.clone() };
-        let used =
-            Surroundings { used: Some(Use { user: other.clone(), used: other.clone() }), ..none.clone() };
+        let used = Surroundings {
+            used: Some(KeepReason::InUse(Use { user: other.clone(), used: other.clone() })),
+            ..none.clone()
+        };
         for (kind, around, stays, reason) in [
             (MAP, owned(&ObjectId::new(MAP, "ns", "x")), [true, true, true], "left for ClusterVersion b"),
             (NAMESPACE, owned(&other), [true, true, true], "take Pod ns/other of ClusterVersion b"),

@@ -40,13 +40,15 @@ pub enum KeepReason {
     /// What was said when it was first kept.
     Earlier(String),
     InUse(Use),
+    /// A kind whose objects cannot be listed, and why.
+    MayBeInUse(String, String),
     AwaitsFinalizer(ObjectId),
 }
 
 impl KeepReason {
     /// The object is deleted once this has passed.
     pub fn is_temporary(&self) -> bool {
-        matches!(self, Self::InUse(_) | Self::AwaitsFinalizer(_))
+        matches!(self, Self::InUse(_) | Self::MayBeInUse(..) | Self::AwaitsFinalizer(_))
     }
 }
 
@@ -79,6 +81,7 @@ impl fmt::Display for KeepReason {
             }
             Self::Earlier(text) => text.clone(),
             Self::InUse(Use { user, .. }) => format!("{user} still uses it{UNTIL_FREE}"),
+            Self::MayBeInUse(kind, why) => format!("a {kind} may use it, and those cannot be listed: {why}"),
             Self::AwaitsFinalizer(other) => format!("it goes once {other} has finished finalizing"),
         };
         formatter.write_str(&printable(&text))

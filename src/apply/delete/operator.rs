@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// What the chart calls the Deployment, its Service and its ServiceAccount.
-const NAME: &str = "mainstay";
+pub const NAME: &str = "mainstay";
 const SERVING_SECRET: &str = "mainstay-serving";
 /// What the chart calls the Certificates and Issuers behind that Secret.
 const ISSUING_CHAIN: [&str; 3] = [SERVING_SECRET, "mainstay-ca", "mainstay-self-signed"];

@@ -2,7 +2,7 @@
 
 use super::live::Live;
 use crate::{
-    api::object_id::{ADMISSION, API_SERVICE, CRD, GroupKind, NAMESPACE, SERVICE},
+    api::object_id::{ADMISSION, API_SERVICE, CRD, GroupKind, INGRESS, NAMESPACE, SERVICE},
     apply::kinds::{Wave, wave},
 };
 
@@ -24,7 +24,7 @@ impl Step {
     pub fn of_kind(kind: GroupKind) -> Self {
         match (kind, wave(kind)) {
             ((ADMISSION, _), _) => Self::Admission,
-            (API_SERVICE | CRD | NAMESPACE | ("networking.k8s.io", "Ingress"), _) => Self::Finalized,
+            (API_SERVICE | CRD | NAMESPACE | INGRESS, _) => Self::Finalized,
             (SERVICE, _) => Self::Services,
             (_, Wave::Dependents) => Self::CustomResources,
             (_, Wave::Configuration) => Self::Configuration,

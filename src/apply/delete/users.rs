@@ -1,6 +1,8 @@
-//! Which pods use an object, which workloads would start a pod that does, and which Ingresses serve it.
+//! Which pods use an object, and which workloads would start a pod that does.
 
 mod forecast;
+mod references;
+pub mod referrers;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,12 +16,14 @@ use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet},
     batch::v1::{CronJob, Job},
     core::v1::{Pod, ReplicationController, ServiceAccount},
-    networking::v1::Ingress,
 };
 use serde_json::Value;
 
 use crate::{
-    api::object_id::{CLAIM, CONFIG_MAP, GroupKind, JOB, ObjectId, POD, SECRET, SERVICE_ACCOUNT},
+    api::object_id::{
+        CLAIM, CONFIG_MAP, GroupKind, JOB, ObjectId, POD, PRIORITY_CLASS, REPLICA_SET, RUNTIME_CLASS, SECRET,
+        SERVICE_ACCOUNT,
+    },
     k8s::{client::Client, discovery::Resource, error::ApiError},
     manifest::{
         Manifest,
@@ -28,16 +32,11 @@ use crate::{
     util::json::Json,
 };
 
-const INGRESS: GroupKind = ("networking.k8s.io", "Ingress");
-const REPLICA_SET: GroupKind = ("apps", "ReplicaSet");
-const PRIORITY_CLASS: GroupKind = ("scheduling.k8s.io", "PriorityClass");
-const RUNTIME_CLASS: GroupKind = ("node.k8s.io", "RuntimeClass");
 const RESOURCE_CLAIM: GroupKind = ("resource.k8s.io", "ResourceClaim");
 const RESOURCE_CLAIM_TEMPLATE: GroupKind = ("resource.k8s.io", "ResourceClaimTemplate");
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Use {
-    /// A pod, a workload, an Ingress or a ServiceAccount.
     pub user: ObjectId,
     /// The object itself or, for a binding or role, the ServiceAccount that has the right.
     pub used: ObjectId,
@@ -72,9 +71,9 @@ fn user_kinds(namespace: &str) -> Vec<Arc<Resource>> {
         Resource::of::<ReplicationController>(),
         Resource::of::<Pod>(),
     ];
-    // These name only Secrets, which are in a namespace.
+    // They name only Secrets, which are in a namespace.
     if !namespace.is_empty() {
-        kinds.extend([Resource::of::<Ingress>(), Resource::of::<ServiceAccount>()]);
+        kinds.push(Resource::of::<ServiceAccount>());
     }
     kinds
 }
@@ -91,7 +90,7 @@ impl Users {
         let forecast = forecast.map(|manifests| Forecast::of(manifests, namespace, deleted));
         for resource in user_kinds(namespace) {
             let kind = resource.group_kind();
-            for manifest in forecast.iter().flat_map(|forecast| forecast.held(kind)) {
+            for manifest in forecast.iter().flat_map(Forecast::held).filter(|manifest| manifest.id.is(kind)) {
                 users.add(&manifest.id, &manifest.object(), namespace);
             }
             let add = |object: Value| {
@@ -127,13 +126,22 @@ pub fn account(namespace: &str, pod: &Value) -> ObjectId {
     ObjectId::new(SERVICE_ACCOUNT, namespace, name.unwrap_or("default"))
 }
 
-pub fn used_by(user: &ObjectId, object: &Value) -> Vec<ObjectId> {
-    let (entries, key) = match user.group_kind() {
-        INGRESS => (&object["spec"]["tls"], "secretName"),
-        SERVICE_ACCOUNT => (&object["imagePullSecrets"], "name"),
-        _ => return used_by_pods(user, object),
-    };
-    let names = entries.items().iter().filter_map(|entry| entry[key].as_str());
+/// Whether a user of any kind still needs each of these.
+pub fn uses_all(user: &ObjectId, object: &Value, used: &[ObjectId]) -> bool {
+    if referrers::is_referrer(user.group_kind()) {
+        let named = references::of(user, object);
+        used.iter().all(|id| references::spellings(id).any(|spelling| named.contains(&spelling)))
+    } else {
+        let named = used_by(user, object);
+        used.iter().all(|id| named.contains(id))
+    }
+}
+
+fn used_by(user: &ObjectId, object: &Value) -> Vec<ObjectId> {
+    if !user.is(SERVICE_ACCOUNT) {
+        return used_by_pods(user, object);
+    }
+    let names = object["imagePullSecrets"].items().iter().filter_map(|entry| entry["name"].as_str());
     names.map(|name| ObjectId::new(SECRET, user.namespace(), name)).collect()
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::reason_and_message;
 use crate::{
-    api::object_id::{ObjectId, split_api_version},
+    api::object_id::{DEPLOYMENT, ObjectId, REPLICA_SET, split_api_version},
     util::{
         json::Json,
         text::{counted, elide, printable},
@@ -149,9 +149,9 @@ pub fn workload(metadata: &Value) -> Option<(ObjectId, Option<Box<str>>)> {
     let (namespace, name) = (metadata["namespace"].text(), owner["name"].text());
     let kind = (split_api_version(owner["apiVersion"].text()).0, owner["kind"].text());
     // A Deployment names each ReplicaSet after itself and the template's hash.
-    let hash = metadata["labels"]["pod-template-hash"].as_str().filter(|_| kind == ("apps", "ReplicaSet"));
+    let hash = metadata["labels"]["pod-template-hash"].as_str().filter(|_| kind == REPLICA_SET);
     Some(match hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-')) {
-        Some(name) => (ObjectId::new(("apps", "Deployment"), namespace, name), None),
+        Some(name) => (ObjectId::new(DEPLOYMENT, namespace, name), None),
         None => (ObjectId::new(kind, namespace, name), Some(owner["uid"].text().into())),
     })
 }

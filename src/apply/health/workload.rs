@@ -7,7 +7,7 @@ use super::{
     pod::Pod,
     pods::{Pods, ordinals},
 };
-use crate::util::text::counted;
+use crate::{manifest::pod_spec::first_updated_pod, util::text::counted};
 
 /// A workload's pods in numbers.
 #[derive(Clone, Copy)]
@@ -138,9 +138,7 @@ fn replicas(subject: &Subject) -> i64 {
 
 /// The controller never updates pods under `OnDelete` or below a partition, so no gate waits for them.
 fn to_update(subject: &Subject, wanted: i64) -> i64 {
-    let strategy = &subject.status_view["spec"]["updateStrategy"];
-    let partition = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
-    if strategy["type"] == "OnDelete" { 0 } else { wanted - partition }
+    first_updated_pod(&subject.status_view["spec"]).map_or(0, |first| wanted - first)
 }
 
 fn is_unseen(subject: &Subject) -> bool {

@@ -49,6 +49,8 @@ pub struct Pruned {
     pub retained: Retained,
     /// What keeps the retained objects that are in use.
     pub uses: HashSet<Use>,
+    /// Some are kept for users that cannot be listed, and so cannot be watched either.
+    pub has_unread_users: bool,
     /// Objects that others wait for, and that have not been finalizing for long.
     pub finalizing: Vec<(ObjectId, String)>,
     pub failures: BTreeMap<ObjectId, ApiError>,
@@ -188,6 +190,7 @@ impl Pruner {
             match reason {
                 KeepReason::Terminating(_) => finalizing.push((live.is_overdue(), live.id, reason)),
                 KeepReason::InUse(found) => drop(pruned.uses.insert(found)),
+                KeepReason::MayBeInUse(..) => pruned.has_unread_users = true,
                 _ => {}
             }
         }

@@ -7,11 +7,13 @@ use std::{
 
 use serde_json::Value;
 
-use super::REPLICA_SET;
 use crate::{
-    api::object_id::{GroupKind, JOB, ObjectId, POD},
+    api::object_id::{GroupKind, JOB, ObjectId, POD, REPLICA_SET},
     apply::health::pod::workload,
-    manifest::{Intent, Manifest, pod_spec::pod_spec},
+    manifest::{
+        Intent, Manifest,
+        pod_spec::{first_updated_pod, pod_spec},
+    },
 };
 
 pub struct Forecast<'a> {
@@ -43,11 +45,8 @@ impl<'a> Forecast<'a> {
         }
     }
 
-    pub fn held(&self, kind: GroupKind) -> impl Iterator<Item = &'a Manifest> {
-        self.manifests
-            .values()
-            .copied()
-            .filter(move |manifest| manifest.id.is(kind) && manifest.intent == Intent::Hold)
+    pub fn held(&self) -> impl Iterator<Item = &'a Manifest> {
+        self.manifests.values().copied().filter(|manifest| manifest.intent == Intent::Hold)
     }
 
     /// Whether the live object stays as it is.
@@ -61,11 +60,7 @@ impl<'a> Forecast<'a> {
 }
 
 fn replaces_every_pod(kind: GroupKind, spec: &Value) -> bool {
-    let strategy = &spec["updateStrategy"];
-    matches!(kind, ("apps", "DaemonSet" | "Deployment" | "StatefulSet"))
-        && spec["paused"] != true
-        && strategy["type"] != "OnDelete"
-        && strategy["rollingUpdate"]["partition"].as_u64().unwrap_or(0) == 0
+    matches!(kind, ("apps", "DaemonSet" | "Deployment" | "StatefulSet")) && first_updated_pod(spec) == Some(0)
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{preflight::Report, request::UpdateRequest};
 use crate::{
-    api::cluster_version::SELF_UPGRADE_CHECK,
+    api::{cluster_version::SELF_UPGRADE_CHECK, object_id::DEPLOYMENT},
     apply::{delete::live::Live, request::Outcome},
     controllers::cluster_version::{context::Context, inventory::Inventory},
     k8s::{discovery::Resource, error::ApiError},
@@ -52,7 +52,7 @@ async fn problems(
     let id = &manifest.id;
     let resource = if id.is_binding() && id.namespace().is_empty() {
         Resource::of::<ClusterRoleBinding>()
-    } else if id.is(("apps", "Deployment")) && id.namespace() == context.namespace {
+    } else if id.is(DEPLOYMENT) && id.namespace() == context.namespace {
         Resource::of::<Deployment>()
     } else {
         return Ok(Vec::new());

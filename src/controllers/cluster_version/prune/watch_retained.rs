@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{
     api::object_id::ObjectId,
-    apply::delete::users::{Use, used_by},
+    apply::delete::users::{Use, uses_all},
     controllers::cluster_version::{cache::Detail, context::Context, inventory::retained::Retained},
     k8s::informer::Single,
     util::digest::Digest,
@@ -28,10 +28,7 @@ pub async fn until_changed(context: Arc<Context>, release: Arc<str>, retained: R
     let mut needs: HashMap<ObjectId, Vec<ObjectId>> = HashMap::new();
     uses.into_iter().for_each(|Use { user, used }| needs.entry(user).or_default().push(used));
     let still_uses = |(user, used): (ObjectId, Vec<ObjectId>)| {
-        let test = move |user: &ObjectId, object: &Value| {
-            let now = used_by(user, object);
-            used.iter().all(|id| now.contains(id))
-        };
+        let test = move |user: &ObjectId, object: &Value| uses_all(user, object, &used);
         (user, Box::new(test) as Test)
     };
     let mut singles: Vec<(ObjectId, Test)> = needs.into_iter().map(still_uses).collect();

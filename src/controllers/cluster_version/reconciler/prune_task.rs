@@ -22,6 +22,7 @@ use crate::{
 };
 
 const RETRY: Backoff = Backoff::new(200, 30);
+const RELIST: Backoff = Backoff::new(500, 300);
 /// A failure to prune needs a person after this many tries.
 const TRIES_BEFORE_FAILING: u32 = 4;
 
@@ -107,7 +108,7 @@ impl PruneTask {
         context: &Arc<Context>,
         name: &Arc<str>,
     ) -> Option<Retained> {
-        let Pruned { retained, uses, finalizing, failures, .. } = pruned;
+        let Pruned { retained, uses, has_unread_users, finalizing, failures, .. } = pruned;
         let asked = failures.values().map(|error| error.retry_after).max().unwrap_or_default();
         if scope == Scope::BlockingObjects {
             self.spared.extend(retained.0.into_keys());
@@ -136,12 +137,14 @@ impl PruneTask {
             self.retry.reset();
         }
         if !retained.0.is_empty() {
-            self.watch = Task::spawn(watch_retained::until_changed(
-                context.clone(),
-                name.clone(),
-                retained.clone(),
-                uses,
-            ));
+            let changed =
+                watch_retained::until_changed(context.clone(), name.clone(), retained.clone(), uses);
+            self.watch = Task::spawn(async move {
+                tokio::select! {
+                    () = changed => {}
+                    () = tokio::time::sleep(RELIST.after(tries)), if has_unread_users => {}
+                }
+            });
         }
         self.blockers.is_empty().then_some(retained)
     }
