@@ -22,7 +22,7 @@ pub struct Arguments {
     /// Where to push it, with the credentials of `docker login`
     #[arg(value_name = "REF")]
     pub image: String,
-    /// The version that the image is, so that its signature covers that too [default: that of release-metadata, or else a tag like 1.2.3]
+    /// The version that the image is, so that its signature covers that too [default: that of release-metadata, or else the tag or the folder's name, if it is one]
     #[arg(long, value_parser = Version::from_str)]
     pub version: Option<Version>,
     #[command(flatten)]
@@ -32,15 +32,16 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     let name = oci::parse(&arguments.image).map_err(|why| anyhow!(why))?;
     let files = folder::read(&arguments.dir, Duration::ZERO)?;
-    let (declared, tagged) =
-        (Metadata::read(&files, &mut Vec::new()).version, name.tag().and_then(version_of));
-    let version = arguments.version.clone().or(tagged.clone().filter(|_| declared.is_none()));
+    // `manifest::load` takes the files, and the image must be made of them first.
+    let declared = Metadata::read(&files, &mut Vec::new()).version;
+    let (tag, folder) = (name.tag().map(Version::from), folder::name(&arguments.dir));
+    let implied = || implied_version(tag.as_ref(), folder.as_ref()).filter(|_| declared.is_none()).cloned();
+    let version = arguments.version.clone().or_else(implied);
     let image = Image::new(&files, version.as_deref()).context("cannot pack the release")?;
     let spec = ClusterVersionSpec::default();
-    let name_on_disk = arguments.version.clone().or_else(|| folder::name(&arguments.dir));
     let inputs = Inputs {
         image: Some(&arguments.image),
-        name: name_on_disk,
+        name: arguments.version.clone().or(folder),
         is_for_any_cluster: true,
         ..Inputs::offline(&spec)
     };
@@ -48,7 +49,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     if let Some((declared, given)) = declared.as_ref().zip(arguments.version.as_ref()) {
         anyhow::ensure!(declared == given, "release-metadata says that this is version {:?}", &**declared);
     }
-    if let Some(warning) = warning(declared.or(arguments.version).as_ref(), tagged.as_ref()) {
+    if let Some(warning) = warning(declared.or(version).as_ref(), tag.as_ref()) {
         writeln!(std::io::stderr(), "warning: {}", printable(&warning))?;
     }
     let pushed = image.push(&arguments.registry, &Credentials::of_user(), &name).await;
@@ -56,21 +57,24 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A tag such as `1.2` may be meant to move.
-fn version_of(tag: &str) -> Option<Version> {
-    semver::Version::parse(tag.strip_prefix('v').unwrap_or(tag)).is_ok().then(|| tag.into())
+/// A tag such as `1.2` may be meant to move, so the folder `1.2.3` knows better.
+fn implied_version<'a>(tag: Option<&'a Version>, folder: Option<&'a Version>) -> Option<&'a Version> {
+    let [tag, folder] =
+        [tag, folder].map(|name| name.filter(|name| name.is_valid() && name.semver().is_some()));
+    folder.filter(|folder| tag.is_none_or(|tag| is_series_of(tag, folder))).or(tag)
 }
 
-fn warning(stated: Option<&Version>, tagged: Option<&Version>) -> Option<String> {
-    match (stated, tagged) {
-        (None, None) => {
-            Some("the image states no version, so no signature covers one; give --version".into())
-        }
-        (Some(stated), Some(tagged)) if stated != tagged => {
-            Some(format!("the image is version {stated}, although its tag says {tagged}"))
-        }
-        _ => None,
-    }
+fn is_series_of(tag: &Version, version: &Version) -> bool {
+    let [tag, version] = [tag, version].map(|name| name.trim_start_matches(['v', 'V']));
+    version.strip_prefix(tag).is_some_and(|rest| rest.starts_with('.'))
+}
+
+fn warning(stated: Option<&Version>, tag: Option<&Version>) -> Option<String> {
+    let Some(stated) = stated else {
+        return Some("the image states no version, so a cluster that verifies it takes it only by digest; give --version".into());
+    };
+    let other = tag.filter(|tag| tag.semver().is_some() && *tag != stated && !is_series_of(tag, stated))?;
+    Some(format!("the image is version {stated}, although its tag says {other}"))
 }
 
 #[cfg(test)]
@@ -78,18 +82,35 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tag_that_is_no_whole_version_or_another_one_gets_a_warning() {
+    fn the_version_is_the_tags_or_the_folders() {
+        for (folder, tag, expected) in [
+            ("out", "1.2.3", Some("1.2.3")),
+            ("1.2.2", "v1.2.3-rc1", Some("v1.2.3-rc1")),
+            ("1.2.3", "v1.2", Some("1.2.3")),
+            ("1.20.3", "1.2", Some("1.2")),
+            ("1.2.3", "latest", Some("1.2.3")),
+            ("out", "7", Some("7")),
+            ("out", "latest", None),
+        ] {
+            let [tag, folder] = [tag, folder].map(Version::from);
+            assert_eq!(
+                implied_version(Some(&tag), Some(&folder)).map(|found| &**found),
+                expected,
+                "{folder} {tag}"
+            );
+        }
+    }
+
+    #[test]
+    fn no_version_or_a_tag_of_another_gets_a_warning() {
         for (stated, tag, expected) in [
-            (None, "1.2.3", ""),
-            (None, "v1.2.3-rc1", ""),
-            (None, "1.2", "states no version"),
             (None, "latest", "states no version"),
             (Some("1.2.3"), "latest", ""),
+            (Some("1.2.3"), "1.2", ""),
             (Some("1.2.3"), "v1.2.3", ""),
             (Some("1.2.3"), "1.2.4", "is version 1.2.3"),
         ] {
-            let found =
-                warning(stated.map(Version::from).as_ref(), version_of(tag).as_ref()).unwrap_or_default();
+            let found = warning(stated.map(Version::from).as_ref(), Some(&tag.into())).unwrap_or_default();
             assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{tag}: {found}");
         }
     }

@@ -219,6 +219,13 @@ fn an_update_passes_every_check_and_a_refused_one_leaves_the_release_ready() {
     succeeds(w.command(program("crane")).args(["tag", &from, "2.0.0"]));
     release.set(json!({"desiredUpdate": {"version": "2.0.0", "image": to}}));
     release.refused(&["its image says that this is version \"0.9.0\""]);
+    succeeds(w.command(program("crane")).args(["tag", &old, "3.0.0"]));
+    let moved = format!("{}/platform:3.0.0", registry.host);
+    release.set(json!({"desiredUpdate": {"version": "3.0.0", "image": moved}}));
+    release.refused(&["only its tag says that this is 3.0.0"]);
+
+    // Whoever names a digest has chosen the bytes.
+    release.set(json!({"desiredUpdate": {"image": old}})).holds("3.0.0");
 }
 
 #[test]

@@ -128,16 +128,20 @@ impl UpdateRequest {
         }
     }
 
-    /// For a signed image that states no version. The graph is not signed, so its word could make an old release new.
+    /// For a signed image that states no version. Neither a graph nor a tag is signed, so either could make an old release new.
     pub fn check_unstated_version(&self, version: &Version, image: &str) -> Result<(), Rejection> {
         let is_offered = self.auto_update_from.is_some()
             || self.updates.releases().any(|release| release.version == *version && release.image.is_some());
-        if !is_offered || self.versions_of(image).any(|earlier| earlier == version) {
-            return Ok(());
-        }
+        let is_by_tag = self.spec.desired_update.image.as_ref().is_some_and(|named| !named.contains('@'));
+        let (speaker, alternative) = match (is_offered, is_by_tag) {
+            _ if self.versions_of(image).any(|earlier| earlier == version) => return Ok(()),
+            (true, _) => ("the channel", ""),
+            (_, true) => ("its tag", ", or name it by digest"),
+            _ => return Ok(()),
+        };
         self.unless_forced(format_args!(
-            "only the channel says that this is {version}, and no signature covers that; publish it with a version \
-             in release-metadata or `release push --version`"
+            "only {speaker} says that this is {version}, and no signature covers that; publish it with a version \
+             in release-metadata or `release push --version`{alternative}"
         ))
     }
 
