@@ -17,6 +17,7 @@ use serde_json::Value;
 use super::{
     OPT_OUT_ANNOTATION, TICKET_ANNOTATION,
     affinity::{is_gated, tied_node},
+    cce::mirror::yields_to_driver,
     claims::{Claim, holder},
     cni::Usable,
     index::Index,
@@ -100,7 +101,8 @@ pub fn select<'a>(index: &'a Index, namespace: &'a str, pod: &Value) -> Option<(
         (Reverse(spread.object.spec.priority), created.unwrap_or(jiff::Timestamp::MAX))
     };
     let valid = selecting(index, namespace, pod).filter(|(id, _)| index.invalidity(id).is_none());
-    valid.min_by_key(|(_, spread)| rank(spread))
+    let first = valid.min_by_key(|(_, spread)| rank(spread));
+    first.filter(|(id, spread)| !yields_to_driver(index, id, &spread.object.spec, pod))
 }
 
 /// An error is the reason to deny the pod. With `schedules` false, only the match is recorded.

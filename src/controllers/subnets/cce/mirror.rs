@@ -3,12 +3,16 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{Resource, ResourceExt};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{cloud::Described, dialect};
 use crate::{
     api::{
+        field_error::FieldErrors,
+        object_id::ObjectId,
         spread::{PodSubnetTopologySpread, SpreadSpec},
         subnet::SubnetSpec,
     },
@@ -22,6 +26,7 @@ use crate::{
     k8s::{
         dynamic_api::DynamicApi,
         error::{ApiError, Class},
+        selector::Selector,
     },
     util::json::{Json, without_members},
 };
@@ -81,13 +86,39 @@ fn is_original(owner: &Value, name: &str) -> bool {
     owner["apiVersion"].text().starts_with("mainstay.dev/") && owner["name"] == name
 }
 
-/// Whether the driver's webhook has given the pod a PodSubnetTopologySpread that has not been handed over.
+/// Whether it is the driver's own PodSubnetTopologySpread, which has not been handed over.
+fn is_drivers(theirs: &Value) -> bool {
+    let metadata = &theirs["metadata"];
+    !metadata["ownerReferences"].items().iter().any(|owner| is_original(owner, metadata["name"].text()))
+}
+
+fn has_drivers(index: &Index, namespace: &str, name: &str) -> bool {
+    stored(index, &cce::SPREAD, namespace, name).is_some_and(|theirs| is_drivers(&theirs))
+}
+
+/// Whether driver v1's webhook has given the pod one of those.
 pub fn is_placed_by_driver(index: &Index, namespace: &str, pod: &Value) -> bool {
-    pod["metadata"]["annotations"][SPREAD_ANNOTATION].as_str().is_some_and(|name| {
-        stored(index, &cce::SPREAD, namespace, name).is_some_and(|theirs| {
-            !theirs["metadata"]["ownerReferences"].items().iter().any(|owner| is_original(owner, name))
-        })
-    })
+    pod["metadata"]["annotations"][SPREAD_ANNOTATION]
+        .as_str()
+        .is_some_and(|name| has_drivers(index, namespace, name))
+}
+
+/// Whether the IPAM would follow one of those for the pod, and not mainstay's, which selects it.
+pub fn yields_to_driver(index: &Index, ours: &ObjectId, spec: &SpreadSpec, pod: &Value) -> bool {
+    // Driver v2 reads no annotation. It takes the highest priority, and any of those that tie.
+    let may_win = |theirs: &Value| {
+        let selector = Option::<LabelSelector>::deserialize(&theirs["spec"]["selector"]).ok();
+        let selector = selector.and_then(|selector| {
+            Selector::parse(&selector.unwrap_or_default(), "", &mut FieldErrors::default())
+        });
+        theirs["spec"]["priority"].as_i64().unwrap_or(0) >= spec.priority.into()
+            && selector
+                .is_some_and(|selector| selector.matches(|key| pod["metadata"]["labels"][key].as_str()))
+    };
+    let is_rival = |(_, record): (&ObjectId, &Record)| matches!(record, Record::Mirror(theirs) if is_drivers(theirs) && may_win(theirs));
+    index.backend.reads_mirrors
+        && (has_drivers(index, ours.namespace(), ours.name())
+            || (index.driver() == Driver::V2 && index.within(&cce::SPREAD, ours.namespace()).any(is_rival)))
 }
 
 /// The driver's own Subnet.

@@ -33,6 +33,13 @@ fn stands(w: &World, theirs: &Value, write: impl FnOnce()) {
     assert_eq!(w.api.get(theirs), written);
 }
 
+/// Whether mainstay would narrow the pod's zones or make it wait.
+fn is_placed(w: &World, pod: &Value) -> bool {
+    let (code, answer) = w.api.call("POST", &format!("{}?dryRun=All", collection(pod)), "json", pod);
+    assert_eq!(code, 201, "{answer}");
+    answer["spec"]["affinity"].is_object() || answer["spec"]["schedulingGates"].is_array()
+}
+
 pub fn check_v1(definitions: Definitions) {
     let w = start(definitions, "cce.io");
     for (index, name) in ["a", "b", "c"].into_iter().enumerate() {
@@ -68,6 +75,7 @@ pub fn check_v1(definitions: Definitions) {
     assert_eq!(admit("early")["metadata"]["annotations"][name], "db");
     w.edit(&ours, json!({"spec": {"strategy": strategy, "selector": null}}));
     w.condition(&ours, "Ready", "False", &["MirrorFailed", "mainstay.dev/adopt=true"]);
+    assert!(!is_placed(&w, &w.pod("unannotated-0")));
     let spec =
         w.edit(&theirs, json!({"metadata": {"annotations": {"mainstay.dev/adopt": "true"}}}))["spec"].take();
     w.condition(&ours, "Ready", "True", &[]);
@@ -129,6 +137,23 @@ pub fn check_v2(definitions: Definitions) {
     });
     w.edit(&theirs, json!({"spec": {"priority": 9}}));
     eventually("an edit is undone", || w.api.get(&theirs)["spec"]["priority"] == 0);
+
+    // The IPAM takes the driver's own spread for the pods that it selects, until that is handed over.
+    let selecting = json!({"spec": {"priority": 5, "selector": {"matchLabels": {"app": "web"}}}});
+    let next = ours.with(json!({"metadata": {"name": "web"}})).with(selecting.clone());
+    let drivers = next.with(json!({"apiVersion": "cce.baidubce.com/v2", "spec": null}));
+    let drivers = drivers.with(json!({"spec": spec})).with(selecting);
+    let pod = w.pod("web-0").with(json!({"metadata": {"labels": {"app": "web"}}}));
+    assert!(is_placed(&w, &pod));
+    w.api.create_as("user", &drivers);
+    eventually("the driver's pods are left alone", || !is_placed(&w, &pod));
+    w.api.create_as("user", &next);
+    w.condition(&next, "Ready", "False", &["MirrorFailed", "mainstay.dev/adopt=true"]);
+    assert!(!is_placed(&w, &pod) && is_placed(&w, &w.pod("db-1")));
+    w.edit(&drivers, json!({"metadata": {"annotations": {"mainstay.dev/adopt": "true"}}}));
+    w.condition(&next, "Ready", "True", &[]);
+    eventually("mainstay places them", || is_placed(&w, &pod));
+
     w.api.set_status(&their_subnet, json!({"availableIPNum": 0}));
     w.condition(&ours, "Ready", "False", &["NoAvailableSubnet"]);
 }
