@@ -21,6 +21,7 @@ impl Reader {
     /// `-` is standard input.
     pub fn documents(&mut self, path: &Path) -> anyhow::Result<Vec<Document>> {
         let name = path.display().to_string();
+        ensure!(!path.is_dir(), "{} is a folder; name each of its files", printable(&name));
         let bytes = if path == "-" {
             file::read_from(std::io::stdin(), limits::BYTES)
         } else {

@@ -102,7 +102,12 @@ fn choose(
     let next = watched.status().and_then(|status| status.next.clone());
     let failing = watched.status().and_then(|status| status.condition(ConditionType::Failing));
     let has_failed_soak = failing.is_some_and(|failing| failing.reason == SOAK_FAILED);
-    let undone = watched.status().filter(|_| reached.is_some()).and_then(|status| undone(&status.history));
+    let skipped =
+        next.as_ref().filter(|next| next.automatic && !has_failed_soak && next.is(NextReason::RolledBack));
+    // With no target, `force` would be for the release that is held.
+    let undone = skipped
+        .map(|next| next.version.clone())
+        .or_else(|| undone(&watched.status().filter(|_| reached.is_some() && target.force)?.history));
     let aim = target.aim(Some(&watched.object))?;
     let is_unstated = matches!(aim, Aim::Unstated);
     let mut update = match aim {
@@ -130,14 +135,13 @@ fn choose(
     let is_named =
         |next: &Next| now && update == Update { version: Some(next.version.clone()), ..Update::default() };
     match next.filter(|next| next.automatic && !has_failed_soak) {
-        Some(next) if is_unstated && next.is(NextReason::RolledBack) => {
-            return conclude(Err(format!("{}; to try it, add --to {} --now", next.message, next.version)));
+        _ if let Some(undone) = undone.filter(|_| is_unstated) => {
+            return conclude(Err(format!(
+                "{undone} was rolled back; to try it again, add --to {undone} --now"
+            )));
         }
         Some(next) if is_unstated && next.is(NextReason::NotAllowed) => {
             return conclude(Err(format!("{}; ask for it with --to", next.message)));
-        }
-        _ if let Some(undone) = undone.filter(|_| is_unstated && target.force) => {
-            return conclude(Err(format!("{undone} was rolled back; to try it again, ask for it with --to")));
         }
         Some(next)
             if ((is_unstated && !target.force) || is_named(&next))
