@@ -335,6 +335,17 @@ fn it_runs_in_a_host_cluster_against_karmadas_api_server() {
     // What an uninstall leaves on Karmada's API server blocks nothing.
     drop(pod);
     assert_eq!(try_create(&karmada, &refused).0, 201);
+
+    // The how-to page's steps leave nothing on either server.
+    host.tool(&format!("helm uninstall mainstay -n {HOME}"));
+    karmada.kubectl("delete mutatingwebhookconfiguration,validatingwebhookconfiguration mainstay");
+    karmada.kubectl(&format!("-n karmada-system delete -f {}", host.scratch.path.join(".rights").display()));
+    karmada.kubectl("-n karmada-system delete lease/mainstay secret/mainstay-webhook-tls");
+    host.kubectl(&format!("-n {HOME} delete secret access"));
+    let kinds = format!("{},secrets,rolebindings,clusterrolebindings", kinds.trim_start_matches("crds,"));
+    for w in [&karmada, &host] {
+        assert!(!names(w, &kinds).contains("/mainstay"), "{}", names(w, &kinds));
+    }
 }
 
 fn every_option() -> Value {
