@@ -20,6 +20,7 @@ mod status;
 mod target;
 mod uninstall;
 mod upgrade;
+mod watchdog;
 
 use std::{io::Write, process::ExitCode, time::Duration};
 
@@ -63,6 +64,9 @@ enum Command {
     /// Promote and block versions in an update graph
     #[command(subcommand)]
     Channel(channel::Command),
+    /// Take back a new mainstay that does no work; the operator runs this in a Job
+    #[command(hide = true)]
+    Watchdog(Box<watchdog::Arguments>),
 }
 
 impl Cli {
@@ -78,6 +82,7 @@ impl Cli {
             Command::Upgrade(arguments) => return block_on(upgrade::upgrade(arguments)),
             Command::Rollback(options) => return block_on(upgrade::rollback(options)),
             Command::Hold(arguments) => block_on(hold::execute(arguments))?,
+            Command::Watchdog(arguments) => block_on(watchdog::execute(*arguments))?,
             Command::Completions { shell } => {
                 // clap_complete panics if it cannot write.
                 let mut script = Vec::new();

@@ -27,6 +27,7 @@ mod sync;
 pub mod uninstall;
 pub mod validation;
 mod values_from;
+pub mod watchdog;
 mod windows;
 
 pub use context::{Context, Settings};

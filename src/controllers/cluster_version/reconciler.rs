@@ -43,6 +43,7 @@ use super::{
     status::{Situation, publish::publish, report},
     sync::{Tracker, blocker::BlockerReason},
     values_from,
+    watchdog::{self, succession::Succession},
 };
 use crate::{
     api::cluster_version::{
@@ -80,6 +81,7 @@ pub struct Reconciler {
     prune_task: PruneTask,
     storage: Storage,
     storing_seals: Task<()>,
+    starting_watchdog: Task<()>,
     channel: Channel,
     values: values_from::Follower,
     /// While the release has a `kubeVersion`.
@@ -115,6 +117,7 @@ impl Reconciler {
             prune_task: PruneTask::new(),
             storage: Storage::new(Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default())),
             storing_seals: Task::idle(),
+            starting_watchdog: Task::idle(),
             channel: Channel::new(&object, &status, channels, context.clone()),
             values: values_from::Follower::new(&context, &object.spec.values_from),
             server_version: None,
@@ -144,6 +147,7 @@ impl Reconciler {
                 },
                 outcome = self.storage.finished() => self.on_storage(outcome),
                 () = self.storing_seals.finished() => {}
+                () = self.starting_watchdog.finished() => {}
                 result = self.check.finished(), if may_store => {
                     if !self.restore_late_inventory().await {
                         self.on_checked(result);
@@ -418,6 +422,15 @@ impl Reconciler {
         self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
         self.tracker.follow(inventory, &self.overrides, &self.object.spec);
         self.context.owners.set_unheld(&self.reporter.name, inventory.unheld(&self.overrides));
+        self.starting_watchdog = self.start_watchdog(inventory).unwrap_or_else(Task::idle);
+    }
+
+    fn start_watchdog(&self, inventory: &Inventory) -> Option<Task<()>> {
+        let (namespace, owner) = (&self.context.namespace, self.object.owner_ref(&())?);
+        let succession =
+            Succession::of(inventory, namespace).filter(|found| !self.overrides.is_unmanaged(&found.id))?;
+        let job = watchdog::job::of(&succession.before, &owner, inventory.progress.serial, namespace)?;
+        Some(Task::spawn(watchdog::job::start(self.context.clone(), job)))
     }
 
     /// A release that is being checked or stored has reserved its objects, and settles when that ends.

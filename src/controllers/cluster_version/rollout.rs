@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// The deadline may have passed while nobody was looking, so this process must see the gate shut too.
-const WITNESS: Duration = Duration::from_secs(30);
+pub const WITNESS: Duration = Duration::from_secs(30);
 
 /// A controller may take a moment to withdraw a failure that was about the manifest before.
 const FAILURE_GRACE: Duration = Duration::from_secs(2);

@@ -125,7 +125,7 @@ impl Tracker {
     pub fn follow(&mut self, inventory: &Inventory, overrides: &Overrides, spec: &ClusterVersionSpec) {
         (self.overrides, self.mode) = (overrides.clone(), SyncMode::of(spec));
         self.waives_schema = spec.waives(&inventory.progress.version, CRD_SCHEMA_CHECK);
-        self.gates.follow(&inventory.progress, spec);
+        self.gates.follow(inventory, spec);
         self.prerequisites = Prerequisites::of(&inventory.contents.target);
         let mut before = std::mem::take(&mut self.held);
         for (id, desired) in inventory.desired() {

@@ -1,12 +1,82 @@
 //! What keeps a new mainstay that would not work from replacing the old one. `tests/nodes/` has the real pods.
 
+use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
 use crate::{
     cluster::world::World,
-    objects::{Objects, With},
-    support::{eventually, operator::Operator},
+    objects::{Objects, With, container},
+    support::{
+        eventually,
+        operator::{Operator, binary},
+        process::Process,
+    },
 };
+
+/// The stand-in kubelet ends the pod of a Job with any other name at once.
+const OLD: &str = "old-endless";
+
+/// An upgrade of an early stage and of mainstay, after which no mainstay works. Returns the running watchdog.
+fn strand(w: &mut World, spec: Value) -> Process {
+    w.start(&[&format!("--namespace={}", w.ns)]);
+    let own = |image: &str| w.deployment("mainstay").with_container(json!({"image": image, "args": ["run"]}));
+    let early = |image: &str| w.deployment("early").with_container(json!({"image": image}));
+    let release = w.release();
+    release.begin("1", &[&[&early("old")], &[&own(OLD)]]).ready().set(spec);
+    release.begin("2", &[&[&early("new")], &[&own("new")]]);
+    // With `settleSeconds: 0` too, the new pods must outlast the old leader.
+    release.waits_for(&["mainstay: its pods have not been ready for 15 s yet"]);
+    let jobs = || w.api.read(&format!("/apis/batch/v1/namespaces/{}/jobs", w.ns))["items"].take();
+    eventually("there is a watchdog", || jobs()[0].is_object());
+    let watchdog = container(&jobs()[0]).clone();
+    assert_eq!(watchdog["image"], OLD);
+    w.kill();
+    let arguments: Vec<String> = watchdog["args"].items().iter().map(|word| word.text().into()).collect();
+    let environment = [("KUBECONFIG", &*w.plane().kubeconfig)];
+    Process::start(&binary(), &arguments, &environment, w.scratch.path.join(".watchdog.log"))
+}
+
+fn is_taken_back(w: &mut World, mut watchdog: Process, reason: &str) {
+    let own = w.deployment("mainstay");
+    eventually("the old pods are back", || container(&w.api.get(&own))["image"] == OLD);
+    let generation = w.api.get(&own)["metadata"]["generation"].take();
+    w.start(&[&format!("--namespace={}", w.ns)]);
+    eventually("it has gone back", || w.release().history() == ["1 Completed", "2 Partial", "1 Completed"]);
+    assert!(w.release().status()["history"][0]["rollbackReason"].text().contains(reason));
+    assert_eq!(container(&w.api.get(&w.deployment("early")))["image"], "old");
+    // The bad one was not repaired back while the early stage rolled.
+    assert_eq!(w.api.get(&own)["metadata"]["generation"], generation);
+    assert_eq!(watchdog.exit_code(), Some(0));
+}
+
+#[test]
+fn the_watchdog_takes_back_a_mainstay_that_does_no_work_by_its_deadline() {
+    let mut w = World::new();
+    let watchdog = strand(&mut w, json!({"autoRollback": true}));
+    w.release().set(json!({"progressDeadlineSeconds": 1}));
+    is_taken_back(&mut w, watchdog, "the mainstay of 2 did not act on its deadline");
+    w.release().reaches("ReleaseAccepted", "False", &["RolledBack"]);
+}
+
+#[test]
+fn the_watchdog_takes_back_a_mainstay_that_ignores_a_rollback() {
+    let mut w = World::new();
+    let watchdog = strand(&mut w, json!({}));
+    w.release().set(json!({"progressDeadlineSeconds": 1}));
+    w.says("rollback --no-wait", 0, &["Requested 1"]);
+    is_taken_back(&mut w, watchdog, "the mainstay of 2 did not act on the request to go back");
+    w.release().ready();
+}
+
+#[test]
+fn the_watchdog_ends_once_the_new_mainstay_has_passed_its_stage() {
+    let mut w = World::new();
+    let mut watchdog = strand(&mut w, json!({"autoRollback": true}));
+    w.start(&[&format!("--namespace={}", w.ns)]);
+    w.release().ready();
+    assert_eq!(watchdog.exit_code(), Some(0));
+    assert_eq!(container(&w.api.get(&w.deployment("mainstay")))["image"], "new");
+}
 
 #[test]
 fn a_release_that_no_mainstay_could_take_back_is_refused() {

@@ -55,7 +55,13 @@ fn has_field(plural: &str, field: &str) -> bool {
 }
 
 fn replicas() -> BTreeSet<String> {
-    pods(HOME).iter().map(|pod| pod["metadata"]["name"].text().into()).collect()
+    operators().iter().map(|pod| pod["metadata"]["name"].text().into()).collect()
+}
+
+/// The pods, but for a watchdog.
+fn operators() -> Vec<Value> {
+    let is_operator = |pod: &Value| pod["metadata"]["labels"]["app.kubernetes.io/component"] == "operator";
+    pods(HOME).into_iter().filter(is_operator).collect()
 }
 
 /// What mainstay makes for itself, which no release has. Nothing here may replace it.
@@ -142,12 +148,26 @@ fn mainstay_adopts_upgrades_and_rolls_back_itself_and_outlasts_the_release() {
     request("1.3.0", "short-lived");
     let any_new = |check: fn(&Value) -> bool| {
         assert!(replicas().is_superset(&upgraded), "a good replica made way for one that dies");
-        pods(HOME).iter().any(|pod| !upgraded.contains(pod["metadata"]["name"].text()) && check(pod))
+        operators().iter().any(|pod| !upgraded.contains(pod["metadata"]["name"].text()) && check(pod))
     };
     s.until("it is ready", || any_new(|pod| condition(pod, "Ready")["status"] == "True"));
     s.until("it has died", || any_new(|pod| pod["status"]["containerStatuses"][0]["restartCount"] != 0));
     goes_back_from("1.3.0");
     assert_eq!(own_state(), state);
+
+    // A mainstay that is ready, replaces every old one, and holds no release.
+    let idle = checkout.publish("1.4.0", &tagged("next").with(json!({"modules": ["subnets"]})));
+    s.configure(json!({
+        "desiredUpdate": {"image": idle},
+        "progressDeadlineSeconds": 600,
+        "waivers": [{"version": "1.4.0", "checks": ["SelfUpgrade"]}],
+    }));
+    s.until("no good replica is left", || replicas().is_disjoint(&upgraded));
+    s.configure(json!({"progressDeadlineSeconds": 1}));
+    reaches(&["1.1.0 Completed", "1.4.0 Partial"]);
+    let is_good = |pod: &Value| pod["spec"]["containers"][0]["args"].to_string().contains("releases");
+    s.until("only good replicas are left", || pods(HOME).iter().all(is_good) && replicas().len() == 2);
+    let (upgraded, state) = (replicas(), own_state());
 
     // Without the release, it still runs and may still write.
     let removal = cli(&format!("uninstall {} --yes --timeout 2m", s.ns));

@@ -17,7 +17,8 @@ use crate::{
     controllers::cluster_version::{
         cache::{Detail, Observer},
         context::Context,
-        inventory::{Phase, Progress},
+        inventory::{Inventory, Phase, Progress},
+        watchdog::succession::Succession,
     },
     k8s::discovery::Resource,
     manifest::{Manifest, health_checks::Rules},
@@ -41,9 +42,10 @@ impl Gates {
         Self { context, settle, rules, observers, lost_nodes, pod_refusals }
     }
 
-    pub fn follow(&mut self, progress: &Progress, spec: &ClusterVersionSpec) {
-        self.settle = spec.settle();
-        self.rules = Rules::of(spec.health_checks.iter().chain(&progress.health_checks));
+    pub fn follow(&mut self, inventory: &Inventory, spec: &ClusterVersionSpec) {
+        let succession = Succession::of(inventory, &self.context.namespace);
+        self.settle = spec.settle().max(succession.map(|succession| succession.settle).unwrap_or_default());
+        self.rules = Rules::of(spec.health_checks.iter().chain(&inventory.progress.health_checks));
     }
 
     pub fn detail(&self, manifest: &Manifest) -> Detail {

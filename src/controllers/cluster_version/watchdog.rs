@@ -1,0 +1,118 @@
+//! Takes back a new mainstay that has replaced every old replica and does not work.
+//!
+//! Nothing in the new program can be counted on then. So while mainstay's own stage runs, so does a Job with the
+//! old image. It writes only if the leader has let pass the time at which a working one would have gone back.
+
+pub mod job;
+pub mod succession;
+mod verdict;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::future::OptionFuture;
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::Resource as _;
+use succession::own_deployment;
+use verdict::Verdict;
+
+use super::{
+    context::Context,
+    inventory::{Inventory, store::Store},
+    rollout::WITNESS,
+};
+use crate::{
+    api::{RELEASE_LABEL, cluster_version::ClusterVersion, condition::wall_clock},
+    k8s::{discovery::Resource, error::ApiError, informer::Single},
+    util::json::Json,
+};
+
+/// Time for a standby to take the Lease, check the request and store a rollback.
+const FAILOVER: Duration = Duration::from_secs(30);
+/// Between two looks, since each reads the whole inventory.
+const PAUSE: Duration = Duration::from_secs(2);
+
+/// Ends once the rollout with this serial has left mainstay's stage, one way or the other.
+pub async fn run(context: Arc<Context>, name: &str, serial: u64) {
+    let mut watched = Single::watch(&context.client, Resource::of::<ClusterVersion>(), "", name);
+    let mut watchdog = Watchdog { context, name, serial, due_since: None };
+    loop {
+        watched.current();
+        let wait = match watchdog.look().await {
+            Ok(Next::End) => return,
+            Ok(Next::Look(wait)) => wait,
+            Err(error) => {
+                tracing::warn!(%error, "cannot watch over the rollout; will try again");
+                // The leader may be cut off too.
+                watchdog.due_since = None;
+                Some(PAUSE)
+            }
+        };
+        tokio::time::sleep(PAUSE).await;
+        tokio::select! {
+            () = watched.changed() => {}
+            Some(()) = OptionFuture::from(wait.map(|wait| tokio::time::sleep(wait.saturating_sub(PAUSE)))) => {}
+        }
+    }
+}
+
+struct Watchdog<'a> {
+    context: Arc<Context>,
+    name: &'a str,
+    serial: u64,
+    /// Since when it has seen, without a break, that a working leader would go back.
+    due_since: Option<Instant>,
+}
+
+enum Next {
+    End,
+    /// At the next change, or after this time.
+    Look(Option<Duration>),
+}
+
+impl Watchdog<'_> {
+    /// Asks the server each time, since a watch may be behind.
+    async fn look(&mut self) -> Result<Next, ApiError> {
+        let versions = self.context.client.api(&Resource::of::<ClusterVersion>(), "");
+        let Some(object) = versions.get(self.name).await? else { return Ok(Next::End) };
+        let object: ClusterVersion =
+            serde_json::from_value(object).map_err(|error| ApiError::unreadable(&error))?;
+        let mut store = Store::new(self.context.clone(), object.owner_ref(&()).unwrap_or_default());
+        let Some(inventory) = store.load().await?.inventory else { return Ok(Next::End) };
+        let due_since = self.due_since.take().unwrap_or_else(Instant::now);
+        match verdict::of(&object, &inventory, self.serial, &self.context.namespace, Timestamp::now()) {
+            Verdict::Over => Ok(Next::End),
+            Verdict::NotDue(wait) => Ok(Next::Look(wait)),
+            Verdict::Due(what) => {
+                let grace = FAILOVER + WITNESS.min(object.spec.progress_deadline());
+                if let Some(left) = grace.checked_sub(due_since.elapsed()) {
+                    self.due_since = Some(due_since);
+                    return Ok(Next::Look(Some(left)));
+                }
+                let reason = format!("the mainstay of {} did not act on {what}", inventory.progress.version);
+                tracing::warn!("going back: {reason}");
+                if let Some(back) =
+                    verdict::way_back(&inventory, reason, &self.context.namespace, wall_clock())
+                {
+                    // In this order, a failure in between leaves the rollout due, and both are done again.
+                    self.restore(&back).await?;
+                    store.save(&back).await?;
+                }
+                Ok(Next::Look(Some(PAUSE)))
+            }
+        }
+    }
+
+    /// Brings the old pods back. They find the rollback in the inventory, and do the rest.
+    async fn restore(&self, back: &Inventory) -> Result<(), ApiError> {
+        let namespace = &self.context.namespace;
+        let Some(manifest) = own_deployment(&back.contents.target, namespace) else { return Ok(()) };
+        let mut object = manifest.object();
+        object.set(&["metadata", "labels", RELEASE_LABEL], self.name.into());
+        let deployments = self.context.client.api(&Resource::of::<Deployment>(), namespace);
+        deployments.apply(manifest.id.name(), &object).await.map(drop)
+    }
+}

@@ -1,0 +1,126 @@
+//! The Job that runs the watchdog, made from the Deployment as it last completed.
+
+use std::sync::Arc;
+
+use k8s_openapi::{api::batch::v1::Job, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use serde_json::{Value, json};
+
+use crate::{
+    controllers::cluster_version::context::Context,
+    k8s::{discovery::Resource, error::Class},
+    util::{backoff::Backoff, digest::Digest, json::Json},
+};
+
+const RETRY: Backoff = Backoff::new(200, 30);
+
+/// Tries until the Job exists. The rollout does not wait for that.
+pub async fn start(context: Arc<Context>, job: Value) {
+    let jobs = context.client.api(&Resource::of::<Job>(), &context.namespace);
+    for failures in 1.. {
+        match jobs.create(&job).await {
+            Err(error) if error.class != Class::AlreadyExists => {
+                tracing::warn!(%error, "cannot start the watchdog of mainstay's upgrade; will try again");
+                tokio::time::sleep(RETRY.wait(failures, error.retry_after)).await;
+            }
+            _ => return,
+        }
+    }
+}
+
+/// `None` if no container has `mainstay run`.
+pub fn of(deployment: &Value, owner: &OwnerReference, serial: u64, namespace: &str) -> Option<Value> {
+    let mut template = deployment["spec"]["template"].clone();
+    // The Service and the disruption budget must not take it for a replica.
+    for key in
+        deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flat_map(|labels| labels.keys())
+    {
+        template.remove_at("/metadata/labels", key);
+    }
+    template.set(&["metadata", "labels", "app.kubernetes.io/component"], "mainstay-watchdog".into());
+
+    // Claims, ports and rules that keep replicas apart could keep it from starting beside them.
+    let is_light = |volume: &&Value| {
+        ["configMap", "projected", "secret"].iter().any(|source| volume[source].is_object())
+    };
+    let volumes: Vec<Value> = template["spec"]["volumes"].items().iter().filter(is_light).cloned().collect();
+    let mut container = template["spec"]["containers"].items().iter().find_map(before_run)?;
+    let is_kept = |mount: &&Value| volumes.iter().any(|volume| volume["name"] == mount["name"]);
+    let mounts: Vec<&Value> = container["volumeMounts"].items().iter().filter(is_kept).collect();
+    let mut words = container["args"].items().to_vec();
+    words.extend(
+        ["watchdog", &owner.name, &format!("--serial={serial}"), &format!("--namespace={namespace}")]
+            .map(Value::from),
+    );
+    let changes = json!({
+        "args": words,
+        "volumeMounts": mounts,
+        "ports": null,
+        "livenessProbe": null,
+        "readinessProbe": null,
+        "startupProbe": null,
+    });
+    json_patch::merge(&mut container, &changes);
+    let pod = json!({
+        "containers": [container],
+        "initContainers": null,
+        "volumes": volumes,
+        "affinity": {"podAntiAffinity": null},
+        "topologySpreadConstraints": null,
+        "restartPolicy": "OnFailure",
+    });
+    json_patch::merge(&mut template, &json!({"spec": pod}));
+    let name = format!("mainstay-watchdog-{}", Digest::of([&owner.uid, &serial.to_string()]));
+    Some(json!({
+        "metadata": {"name": name, "ownerReferences": [owner]},
+        "spec": {"ttlSecondsAfterFinished": 0, "template": template},
+    }))
+}
+
+/// The container with its command line cut off at `run`, if it has that word.
+fn before_run(container: &Value) -> Option<Value> {
+    let cut = |field: &str| {
+        let words = container[field].items();
+        words.iter().position(|word| word == "run").map(|end| &words[..end])
+    };
+    let changes = match cut("command") {
+        Some(command) => json!({"command": command, "args": []}),
+        None => json!({"args": cut("args")?}),
+    };
+    let mut container = container.clone();
+    json_patch::merge(&mut container, &changes);
+    Some(container)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_the_old_container_without_what_makes_a_replica() {
+        let owner = OwnerReference { name: "platform".into(), ..OwnerReference::default() };
+        let words = json!(["watchdog", "platform", "--serial=7", "--namespace=home"]);
+        for (line, command) in [
+            (json!({"args": ["run", "--cni=none"]}), Value::Null),
+            (json!({"command": ["/mainstay", "run"], "args": ["--cni=none"]}), json!(["/mainstay"])),
+        ] {
+            let mounts = json!([{"name": "releases"}, {"name": "token"}]);
+            let mut own =
+                json!({"image": "old", "ports": [{}], "readinessProbe": {}, "volumeMounts": mounts});
+            json_patch::merge(&mut own, &line);
+            let volumes = json!([{"name": "releases", "persistentVolumeClaim": {}}, {"name": "token", "projected": {}}]);
+            let pod = json!({"containers": [{"name": "proxy"}, own], "volumes": volumes, "serviceAccountName": "mainstay"});
+            let template = json!({"metadata": {"labels": {"app": "mainstay", "team": "a"}}, "spec": pod});
+            let deployment =
+                json!({"spec": {"selector": {"matchLabels": {"app": "mainstay"}}, "template": template}});
+
+            let job = of(&deployment, &owner, 7, "home").unwrap();
+            let (labels, pod) =
+                (&job["spec"]["template"]["metadata"]["labels"], &job["spec"]["template"]["spec"]);
+            assert_eq!(*labels, json!({"team": "a", "app.kubernetes.io/component": "mainstay-watchdog"}));
+            let mut expected = json!({"image": "old", "args": words, "volumeMounts": [{"name": "token"}]});
+            json_patch::merge(&mut expected, &json!({"command": command}));
+            assert_eq!(pod["containers"], json!([expected]));
+            assert_eq!(json!([pod["volumes"], pod["serviceAccountName"]]), json!([[volumes[1]], "mainstay"]));
+        }
+    }
+}
