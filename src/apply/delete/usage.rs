@@ -1,6 +1,6 @@
 //! Whether something still needs an object that is to go: itself, a right that it gives, or what it would take along.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -51,21 +51,39 @@ impl Deleter {
     }
 
     async fn direct_use_of(&self, id: &ObjectId) -> Result<Option<KeepReason>, ApiError> {
-        match self.use_by_pods(id).await? {
-            None => Ok(self.uses_by_referrers(id).await?.into_iter().next()),
-            found => Ok(found),
+        let Some(users) = self.users_around(id).await? else { return Ok(None) };
+        if let Some(found) = users.of(id) {
+            return Ok(Some(KeepReason::InUse(found)));
+        } else if let Some(reason) = self.uses_by_referrers(id).await?.into_iter().next() {
+            return Ok(Some(reason));
         }
+        for account in users.idle_accounts_pulling_with(id) {
+            if let Some(reason) = self.uses_by_referrers(account).await?.into_iter().next() {
+                return Ok(Some(reason));
+            }
+        }
+        Ok(None)
     }
 
     async fn use_by_pods(&self, id: &ObjectId) -> Result<Option<KeepReason>, ApiError> {
+        Ok(self.users_around(id).await?.and_then(|users| users.of(id)).map(KeepReason::InUse))
+    }
+
+    /// `None` for a kind that nothing uses.
+    async fn users_around(&self, id: &ObjectId) -> Result<Option<Arc<Users>>, ApiError> {
         if !users::is_usable(id.group_kind()) {
             return Ok(None);
         }
         let list = async {
             let deleted = self.deleted.lock().clone();
-            Users::list(&self.applier.client, id.namespace(), self.forecast.as_deref(), &deleted).await
+            Users::list(&self.applier.client, id.namespace(), self.forecast.as_deref(), deleted).await
         };
-        Ok(self.users.get(id.namespace(), list).await?.of(id).map(KeepReason::InUse))
+        self.users.get(id.namespace(), list).await.map(Some)
+    }
+
+    /// For after a step of deletions, which may have taken users away.
+    pub fn forget_users(&self) {
+        self.users.0.lock().clear();
     }
 
     async fn uses_by_referrers(&self, id: &ObjectId) -> Result<Vec<KeepReason>, ApiError> {

@@ -42,8 +42,13 @@ pub struct Use {
     pub used: ObjectId,
 }
 
-/// One user of each object that has any.
-pub struct Users(HashMap<ObjectId, ObjectId>);
+#[derive(Default)]
+pub struct Users {
+    /// One user of each object that has any.
+    by_used: HashMap<ObjectId, ObjectId>,
+    /// By pull Secret, the accounts that no pod runs as.
+    idle_accounts: HashMap<ObjectId, Vec<ObjectId>>,
+}
 
 pub fn is_usable(kind: GroupKind) -> bool {
     [
@@ -84,10 +89,10 @@ impl Users {
         client: &Client,
         namespace: &str,
         forecast: Option<&[Arc<Manifest>]>,
-        deleted: &HashSet<ObjectId>,
+        deleted: HashSet<ObjectId>,
     ) -> Result<Self, ApiError> {
-        let mut users = Self(HashMap::new());
-        let forecast = forecast.map(|manifests| Forecast::of(manifests, namespace, deleted));
+        let mut users = Self::default();
+        let mut forecast = forecast.map(|manifests| Forecast::of(manifests, namespace, deleted));
         for resource in user_kinds(namespace) {
             let kind = resource.group_kind();
             for manifest in forecast.iter().flat_map(Forecast::held).filter(|manifest| manifest.id.is(kind)) {
@@ -95,7 +100,10 @@ impl Users {
             }
             let add = |object: Value| {
                 let id = ObjectId::of(kind, &object);
-                if forecast.as_ref().is_none_or(|forecast| forecast.leaves(&id, &object)) {
+                if forecast
+                    .as_mut()
+                    .is_none_or(|forecast| !forecast.collects(&id, &object) && forecast.leaves(&id, &object))
+                {
                     users.add(&id, &object, namespace);
                 }
                 ready(Ok(()))
@@ -107,17 +115,23 @@ impl Users {
 
     /// Only objects of that scope are asked about, and a whole cluster's pods use many others.
     fn add(&mut self, user: &ObjectId, object: &Value, scope: &str) {
-        // An account's pull Secrets matter only to the pods that run as it.
-        if user.is(SERVICE_ACCOUNT) && !self.0.contains_key(user) {
-            return;
-        }
+        // An account's pull Secrets matter only to what runs as it.
+        let is_idle = user.is(SERVICE_ACCOUNT) && !self.by_used.contains_key(user);
         for used in used_by(user, object).into_iter().filter(|used| used.namespace() == scope) {
-            self.0.entry(used).or_insert_with(|| user.clone());
+            if is_idle {
+                self.idle_accounts.entry(used).or_default().push(user.clone());
+            } else {
+                self.by_used.entry(used).or_insert_with(|| user.clone());
+            }
         }
     }
 
     pub fn of(&self, id: &ObjectId) -> Option<Use> {
-        self.0.get(id).map(|user| Use { user: user.clone(), used: id.clone() })
+        self.by_used.get(id).map(|user| Use { user: user.clone(), used: id.clone() })
+    }
+
+    pub fn idle_accounts_pulling_with(&self, secret: &ObjectId) -> &[ObjectId] {
+        self.idle_accounts.get(secret).map_or(&[], Vec::as_slice)
     }
 }
 

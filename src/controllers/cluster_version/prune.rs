@@ -103,6 +103,7 @@ impl Pruner {
                 break;
             }
             self.delete_step(&deleter, objects, &mut finalizing, &mut pruned).await;
+            deleter.forget_users();
         }
         pruned
     }

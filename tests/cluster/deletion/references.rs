@@ -17,9 +17,11 @@ fn what_only_a_custom_resource_or_a_volume_names_stays_until_that_lets_go() {
     let [served, signing, ceph, reported, former, dropped] =
         secrets.map(|name| w.secret(name, json!({"key": "value"})));
     let (namesake, account) = (w.marker("served"), w.account("scraper"));
+    let (account, pulled) =
+        (account.with(json!({"imagePullSecrets": [{"name": "pulled"}]})), w.secret("pulled", json!({})));
     let own = |secret: &str| w.widget("own", json!({"secretName": secret}));
     let leaving = w.widget("leaving", json!({"secretName": "dropped"}));
-    let held = [&served, &signing, &ceph, &reported, &former, &dropped, &namesake, &account];
+    let held = [&served, &signing, &ceph, &reported, &former, &dropped, &namesake, &account, &pulled];
     w.rollout("1", &[&held[..], &[&own("former"), &leaving]].concat());
 
     let listener = json!({"tls": {"certificateRefs": [{"name": "served", "namespace": w.ns}]}});
@@ -44,7 +46,13 @@ fn what_only_a_custom_resource_or_a_volume_names_stays_until_that_lets_go() {
     release.removing("2").publish("2", &[&[&own("other")]]);
     let plan = w.says("plan --to 2", 0, &[]);
     release.request("2").ready();
-    for (object, user) in [(&served, &gateway), (&signing, &issuer), (&ceph, &volume), (&account, &scraper)] {
+    for (object, user) in [
+        (&served, &gateway),
+        (&signing, &issuer),
+        (&ceph, &volume),
+        (&account, &scraper),
+        (&pulled, &scraper),
+    ] {
         let reason = format!("{} still uses it", name(user));
         assert!(plan.contains(&format!("kept     {}: {reason}", name(object))), "{plan}");
         release.retains(object, &reason);

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::{
     cluster::world::World,
-    objects::{With, cluster_object},
+    objects::{With, cluster_object, crd},
+    support::eventually,
 };
 
 #[test]
@@ -105,4 +106,22 @@ fn a_secret_that_helm_applied_as_text_is_the_releases_own() {
     w.rollout("1", &[&stated, &w.secret("blank", json!({"a": ""}))]);
     w.says(&format!("uninstall {} --yes", w.ns), 0, &["/blank: has keys that mainstay did not write"]);
     assert!(!w.api.exists(&stated) && w.api.get(&blank)["data"]["a"] == "eA==");
+}
+
+#[test]
+fn what_only_the_workloads_of_its_own_custom_resources_use_goes_too() {
+    let w = World::disposable();
+    w.api.install_crd(&w.widget_crd());
+    w.api.install_crd(&crd("monitoring.coreos.com", "Alertmanager", "alertmanagers", "Namespaced"));
+    let (account, [role, binding]) = (w.account("server"), w.rights("server", "server"));
+    let (early, late) =
+        (w.widget("early", json!({})), w.object("monitoring.coreos.com/v1", "Alertmanager", "late"));
+    w.release().begin("1", &[&[&account, &role, &binding, &early], &[&late]]).ready();
+    // This Secret has the pods looked at before the early stage's resources go.
+    w.api.create_as("controller", &w.secret("config", json!({})).owned_by(&w.api.get(&late)));
+    let server = w.workload("StatefulSet", "server").with_pod(json!({"serviceAccountName": "server"}));
+    w.api.create_as("controller", &server.owned_by(&w.api.get(&early)));
+    eventually("its pod exists", || w.api.exists(&w.pod("server-0")));
+    w.says(&format!("uninstall {} --yes", w.ns), 0, &["Uninstall: 5 deleted, 0 kept"]);
+    assert!(![account, role, binding].iter().any(|object| w.api.exists(object)));
 }

@@ -7,9 +7,10 @@ use std::{
 
 use serde_json::Value;
 
+use super::references::spellings;
 use crate::{
     api::object_id::{GroupKind, JOB, ObjectId, POD, REPLICA_SET},
-    apply::health::pod::workload,
+    apply::{delete::live::Owner, health::pod::workload},
     manifest::{
         Intent, Manifest,
         pod_spec::{first_updated_pod, pod_spec},
@@ -21,12 +22,13 @@ pub struct Forecast<'a> {
     manifests: BTreeMap<&'a ObjectId, &'a Manifest>,
     /// The workloads among those whose pods of today will go.
     rolling: HashSet<&'a ObjectId>,
-    deleted: &'a HashSet<ObjectId>,
+    /// With what the garbage collector takes along, as far as that has been seen.
+    deleted: HashSet<ObjectId>,
 }
 
 impl<'a> Forecast<'a> {
     /// The empty namespace stands for all.
-    pub fn of(manifests: &'a [Arc<Manifest>], namespace: &str, deleted: &'a HashSet<ObjectId>) -> Self {
+    pub fn of(manifests: &'a [Arc<Manifest>], namespace: &str, deleted: HashSet<ObjectId>) -> Self {
         let takes_its_place = |manifest: &&Manifest| {
             (namespace.is_empty() || manifest.id.namespace() == namespace)
                 && !manifest.id.is(JOB)
@@ -49,6 +51,13 @@ impl<'a> Forecast<'a> {
         self.manifests.values().copied().filter(|manifest| manifest.intent == Intent::Hold)
     }
 
+    /// Whether the object goes with its owners. Owners must be asked about before what they own.
+    pub fn collects(&mut self, id: &ObjectId, object: &Value) -> bool {
+        let is_collected = are_all_deleted(&owners(id, object), &self.deleted);
+        self.deleted.extend((is_collected && !id.is(POD)).then(|| id.clone()));
+        is_collected
+    }
+
     /// Whether the live object stays as it is.
     pub fn leaves(&self, id: &ObjectId, object: &Value) -> bool {
         let owner =
@@ -57,6 +66,16 @@ impl<'a> Forecast<'a> {
             owner.is_some_and(|(owner, _)| self.rolling.contains(&owner) || self.deleted.contains(&owner));
         !(goes_with_it || self.manifests.contains_key(id) || self.deleted.contains(id))
     }
+}
+
+/// A cluster-scoped owner gets the object's namespace too.
+pub fn owners(id: &ObjectId, object: &Value) -> Vec<ObjectId> {
+    let identify = |owner: Owner| ObjectId::new((&owner.group, &owner.kind), id.namespace(), &owner.name);
+    Owner::all_of(object).into_iter().map(identify).collect()
+}
+
+pub fn are_all_deleted(owners: &[ObjectId], deleted: &HashSet<ObjectId>) -> bool {
+    !owners.is_empty() && owners.iter().all(|owner| spellings(owner).any(|id| deleted.contains(&id)))
 }
 
 fn replaces_every_pod(kind: GroupKind, spec: &Value) -> bool {

@@ -15,11 +15,12 @@ use crate::{
 /// Each kind, and the words of the fields that name one.
 const WORDS: [(GroupKind, &[&str]); 5] = [
     (SECRET, &["secret", "credential", "cert", "tls", "password", "token", "auth"]),
-    (CONFIG_MAP, &["configmap", "paramref"]),
+    (CONFIG_MAP, &["configmap", "paramref", "headers"]),
     (SERVICE_ACCOUNT, &["serviceaccount"]),
     (PRIORITY_CLASS, &["priorityclass"]),
     (RUNTIME_CLASS, &["runtimeclass"]),
 ];
+const ALERTMANAGER: GroupKind = ("monitoring.coreos.com", "Alertmanager");
 /// Of `namespace/name`.
 const LONGEST: usize = 63 + 1 + 253;
 
@@ -43,6 +44,10 @@ pub fn of(user: &ObjectId, object: &Value) -> HashSet<ObjectId> {
             _ => search.visit(field, value, search.home),
         }
     }
+    // prometheus-operator reads this Secret unless it is told of another.
+    if user.is(ALERTMANAGER) && object["spec"]["configSecret"].text().is_empty() {
+        search.add(&[SECRET], user.namespace(), &format!("alertmanager-{}", user.name()));
+    }
     search.found
 }
 
@@ -58,15 +63,15 @@ impl Search<'_> {
             Value::Array(items) => items.iter().for_each(|item| self.visit(field, item, namespace)),
             // With a UID it is a record about the object, as in a PolicyReport.
             Value::Object(map) if !map.get("uid").is_some_and(Value::is_string) => {
-                // Which of its names a field such as `secretNamespace` is for, only the controller knows.
+                // Which of its names a field such as `targetNamespace` is for, only the controller knows.
                 let around = if map.keys().any(|key| is_namespace(key)) { "" } else { self.home };
                 for (key, child) in map {
+                    let namespace = stated_namespace(key, map).unwrap_or(around);
                     match (key.as_str(), child) {
                         ("name", Value::String(name)) => {
-                            let stated = value["namespace"].as_str().filter(|stated| !stated.is_empty());
-                            self.add(&kinds_of_reference(field, map), stated.unwrap_or(around), name);
+                            self.add(&kinds_of_reference(field, map), namespace, name)
                         }
-                        _ => self.visit(key, child, around),
+                        _ => self.visit(key, child, namespace),
                     }
                 }
             }
@@ -86,6 +91,13 @@ impl Search<'_> {
             self.found.insert(ObjectId::new(kind, namespace, short));
         }
     }
+}
+
+/// `namespace` for `name`, `secretNamespace` for `secretName`. A StorageClass may have a template there.
+fn stated_namespace<'a>(field: &str, map: &'a Map<String, Value>) -> Option<&'a str> {
+    let is_name = field.ends_with("name") || field.ends_with("Name");
+    let stated = is_name.then(|| map.get(&format!("{field}space")))??.as_str()?;
+    (!stated.is_empty() && !stated.contains("${")).then_some(stated)
 }
 
 fn is_namespace(field: &str) -> bool {
@@ -137,7 +149,10 @@ mod tests {
             (json!({"secrets": ["x"], "configMaps": ["y"]}), "ConfigMap ns/y, Secret ns/x"),
             (json!({"accessKeyId": {"name": "x", "key": "id"}}), "ConfigMap ns/x, Secret ns/x"),
             (json!({"configMapKeyRef": {"name": "x", "key": "id"}}), "ConfigMap ns/x"),
-            (json!({"secretName": "x", "secretNamespace": "b"}), "Secret x"),
+            (json!({"secretName": "x", "secretNamespace": "b"}), "Secret b/x"),
+            (json!({"secretName": "x", "targetNamespace": "b"}), "Secret x"),
+            (json!({"a-secret-name": "x", "a-secret-namespace": "${pvc.namespace}"}), "Secret x"),
+            (json!({"custom-headers": "b/x"}), "ConfigMap b/x"),
             (json!({"serviceAccountRef": {"name": "x", "namespace": "b"}}), "ServiceAccount ns/x"),
             (json!({"pod": {"priorityClassName": "x"}}), "PriorityClass x"),
             (json!({"selector": {"matchLabels": {"app": "x"}}, "env": [{"name": "x", "value": "x"}]}), ""),
@@ -148,6 +163,14 @@ mod tests {
             (json!({"subjects": [{"kind": "ServiceAccount", "name": "x"}]}), ""),
         ] {
             assert_eq!(named("ns", &json!({"spec": spec})), expected, "{spec}");
+        }
+    }
+
+    #[test]
+    fn an_alertmanager_has_a_secret_by_default() {
+        let user = ObjectId::new(ALERTMANAGER, "ns", "main");
+        for (spec, name) in [(json!({}), "alertmanager-main"), (json!({"configSecret": "own"}), "own")] {
+            assert_eq!(of(&user, &json!({"spec": spec})), [ObjectId::new(SECRET, "ns", name)].into());
         }
     }
 

@@ -12,13 +12,14 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 pub use super::references::can_name;
-use super::{Forecast, Use, references};
+use super::{
+    Use,
+    forecast::{Forecast, are_all_deleted, owners},
+    references,
+};
 use crate::{
     api::object_id::{ADMISSION, GroupKind, INGRESS, ObjectId},
-    apply::{
-        Applier,
-        delete::{keep_reason::KeepReason, live::Owner},
-    },
+    apply::{Applier, delete::keep_reason::KeepReason},
     k8s::{
         discovery::Resource,
         error::{ApiError, Class},
@@ -58,8 +59,8 @@ struct Referrer {
 impl Referrers {
     /// With a forecast, as they will be once those manifests are rolled out.
     pub async fn list(applier: &Applier, forecast: Option<&[Arc<Manifest>]>) -> Result<Self, ApiError> {
-        let (referrers, none) = (Mutex::new(Self::default()), HashSet::new());
-        let forecast = forecast.map(|manifests| Forecast::of(manifests, "", &none));
+        let referrers = Mutex::new(Self::default());
+        let forecast = forecast.map(|manifests| Forecast::of(manifests, "", HashSet::new()));
         let held = forecast.iter().flat_map(Forecast::held);
         for manifest in held.filter(|manifest| is_referrer(manifest.id.group_kind())) {
             referrers.lock().add(manifest.id.clone(), &manifest.object(), Vec::new());
@@ -96,7 +97,7 @@ impl Referrers {
     /// Each reason to keep the object, in an order that does not depend on which list came first.
     pub fn of(&self, id: &ObjectId, deleted: &HashSet<ObjectId>) -> Vec<KeepReason> {
         let stays = |referrer: &&Referrer| {
-            !referrer.owners.iter().chain([&referrer.id]).any(|id| deleted.contains(id))
+            !deleted.contains(&referrer.id) && !are_all_deleted(&referrer.owners, deleted)
         };
         let all = references::spellings(id).filter_map(|spelling| self.by_named.get(&spelling)).flatten();
         let mut users: Vec<&ObjectId> = all.filter(stays).map(|referrer| &referrer.id).collect();
@@ -105,11 +106,6 @@ impl Referrers {
             users.into_iter().map(|user| KeepReason::InUse(Use { user: user.clone(), used: id.clone() }));
         uses.chain(self.unread.clone().map(|(kind, why)| KeepReason::MayBeInUse(kind, why))).collect()
     }
-}
-
-fn owners(id: &ObjectId, object: &Value) -> Vec<ObjectId> {
-    let identify = |owner: Owner| ObjectId::new((&owner.group, &owner.kind), id.namespace(), &owner.name);
-    Owner::all_of(object).into_iter().map(identify).flat_map(|owner| references::spellings(&owner)).collect()
 }
 
 /// Aggregated APIs are left out: most of them store nothing, and compute each list.
