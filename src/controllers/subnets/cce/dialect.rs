@@ -113,7 +113,8 @@ fn meaning(written: &Value, driver: Driver) -> Value {
         "strategy": [strategy.kind, strategy.release_strategy, strategy.enable_reuse_ip_address, ttl],
         "selector": selector,
         "priority": spec.priority,
-        "maxSkew": spec.max_skew,
+        // Driver v2 takes 0 for no constraint, which only its webhook reads. mainstay's CRD has no 0.
+        "maxSkew": spec.max_skew.max(1),
         "whenUnsatisfiable": spec.when_unsatisfiable,
         "enablePodTopologySpread": spec.enable_pod_topology_spread,
     })
@@ -172,7 +173,7 @@ mod tests {
                     json!({"strategy": {"ttl": "168h0m0s"}, "priority": null, "nableIPAllocationStatus": true, "new": 1}),
                     "",
                 ),
-                (json!({"selector": {"matchExpressions": []}, "name": "other"}), ""),
+                (json!({"selector": {"matchExpressions": []}, "name": "other", "maxSkew": 0}), ""),
                 (json!({"strategy": {"ttl": "1h0m0s"}}), "spec.strategy"),
                 (json!({"strategy": {"enableReuseIPAddress": null}}), "spec.strategy"),
                 (json!({"selector": {"matchLabels": null}}), "spec.selector"),

@@ -33,6 +33,7 @@ use crate::{
 
 /// On one of CCE's own PodSubnetTopologySpreads, lets mainstay's of the same name take it over in place.
 const ADOPT: &str = "mainstay.dev/adopt";
+const OWNER_LABEL: &str = "cce.baidubce.com/owner-by-reference";
 
 /// Where the driver has one kind of object.
 struct Place {
@@ -210,10 +211,10 @@ fn revise(live: &Value, spec: &Value, owner: Value, driver: Driver) -> Result<Op
     let is_ours = |other: &Value| is_original(other, owner["name"].text());
     let mut owners = metadata["ownerReferences"].items().to_vec();
     if !owners.iter().any(is_ours) {
-        let has_parent = !live.controller_uid().is_empty()
-            || metadata["labels"].get("cce.baidubce.com/owner-by-reference").is_some();
-        let obstacle = if has_parent {
+        let obstacle = if !live.controller_uid().is_empty() {
             Some("it belongs to one of CCE's Tables or cluster-wide spreads".into())
+        } else if metadata["labels"].get(OWNER_LABEL).is_some() {
+            Some(format!("its label {OWNER_LABEL} ties it to one of CCE's Tables or cluster-wide spreads"))
         } else if !differences.is_empty() {
             Some(format!("it differs in {}", differences.join(", ")))
         } else {
