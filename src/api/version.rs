@@ -39,6 +39,25 @@ impl Version {
         Some(self.semver()?.cmp_precedence(&other.semver()?))
     }
 
+    /// Whether a tag or a folder of this name claims a version. A bare number may be a date or a commit.
+    pub fn is_dotted(&self) -> bool {
+        self.is_valid() && self.0.contains('.') && self.semver().is_some()
+    }
+
+    /// As `1.2` is of `1.2.3`.
+    pub fn is_series_of(&self, version: &Self) -> bool {
+        version.without_prefix().strip_prefix(self.without_prefix()).is_some_and(|rest| rest.starts_with('.'))
+    }
+
+    /// Whether a tag of this name promises another version. `1.2` and `1.2.3-amd64` may well be 1.2.3.
+    pub fn contradicts(&self, version: &Self) -> bool {
+        let is_variant = self
+            .without_prefix()
+            .strip_prefix(version.without_prefix())
+            .is_some_and(|rest| rest.starts_with('-'));
+        self.is_dotted() && self != version && !self.is_series_of(version) && !is_variant
+    }
+
     pub fn major(&self) -> &str {
         self.without_prefix().split('.').next().unwrap_or_default()
     }

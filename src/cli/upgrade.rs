@@ -217,6 +217,14 @@ async fn move_to(watched: &mut Watched, update: Update, options: &Options) -> an
     {
         writeln!(std::io::stderr(), "warning: {}", printable(&not_upgradeable.message))?;
     }
+    let asked = watched.object.spec.desired_update.unforced();
+    if asked == update.unforced() && asked.image.is_some_and(|image| !image.contains('@')) {
+        let advice = "if the tag has moved, give the new digest";
+        writeln!(
+            std::io::stderr(),
+            "warning: the spec names this tag already, and keeps the image that it found; {advice}"
+        )?;
+    }
     let kept_before =
         watched.object.status.as_ref().map(|status| status.retained.clone()).unwrap_or_default();
     watched.request(&update).await?;

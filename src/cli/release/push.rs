@@ -41,7 +41,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     let spec = ClusterVersionSpec::default();
     let inputs = Inputs {
         image: Some(&arguments.image),
-        name: arguments.version.clone().or(folder),
+        name: arguments.version.clone().or(folder.clone()),
         is_for_any_cluster: true,
         ..Inputs::offline(&spec)
     };
@@ -49,7 +49,8 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
     if let Some((declared, given)) = declared.as_ref().zip(arguments.version.as_ref()) {
         anyhow::ensure!(declared == given, "release-metadata says that this is version {:?}", &**declared);
     }
-    if let Some(warning) = warning(declared.or(version).as_ref(), tag.as_ref()) {
+    let folder = folder.filter(|_| declared.is_none() && arguments.version.is_none());
+    if let Some(warning) = warning(declared.or(version).as_ref(), tag.as_ref(), folder.as_ref()) {
         writeln!(std::io::stderr(), "warning: {}", printable(&warning))?;
     }
     let pushed = image.push(&arguments.registry, &Credentials::of_user(), &name).await;
@@ -59,22 +60,21 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<()> {
 
 /// A tag such as `1.2` may be meant to move, so the folder `1.2.3` knows better.
 fn implied_version<'a>(tag: Option<&'a Version>, folder: Option<&'a Version>) -> Option<&'a Version> {
-    let [tag, folder] =
-        [tag, folder].map(|name| name.filter(|name| name.is_valid() && name.semver().is_some()));
-    folder.filter(|folder| tag.is_none_or(|tag| is_series_of(tag, folder))).or(tag)
+    let is_agreed = tag == folder && tag.is_some_and(|tag| tag.is_valid() && tag.semver().is_some());
+    let [tag, folder] = [tag, folder].map(|name| name.filter(|name| is_agreed || name.is_dotted()));
+    folder.filter(|folder| tag.is_none_or(|tag| tag.is_series_of(folder))).or(tag)
 }
 
-fn is_series_of(tag: &Version, version: &Version) -> bool {
-    let [tag, version] = [tag, version].map(|name| name.trim_start_matches(['v', 'V']));
-    version.strip_prefix(tag).is_some_and(|rest| rest.starts_with('.'))
-}
-
-fn warning(stated: Option<&Version>, tag: Option<&Version>) -> Option<String> {
+/// `folder` is given if only the tag says which version it is.
+fn warning(stated: Option<&Version>, tag: Option<&Version>, folder: Option<&Version>) -> Option<String> {
     let Some(stated) = stated else {
         return Some("the image states no version, so a cluster that verifies it takes it only by digest; give --version".into());
     };
-    let other = tag.filter(|tag| tag.semver().is_some() && *tag != stated && !is_series_of(tag, stated))?;
-    Some(format!("the image is version {stated}, although its tag says {other}"))
+    let by_tag = tag.filter(|tag| tag.contradicts(stated)).map(|tag| ("tag", tag));
+    let by_folder =
+        folder.filter(|folder| folder.is_dotted() && *folder != stated).map(|folder| ("folder", folder));
+    let (speaker, other) = by_tag.or(by_folder)?;
+    Some(format!("the image is version {stated}, although its {speaker} says {other}"))
 }
 
 #[cfg(test)]
@@ -89,8 +89,10 @@ mod tests {
             ("1.2.3", "v1.2", Some("1.2.3")),
             ("1.20.3", "1.2", Some("1.2")),
             ("1.2.3", "latest", Some("1.2.3")),
-            ("out", "7", Some("7")),
-            ("out", "latest", None),
+            ("1.2.3", "1234567", Some("1.2.3")),
+            ("7", "7", Some("7")),
+            ("out", "20270103", None),
+            ("latest", "latest", None),
         ] {
             let [tag, folder] = [tag, folder].map(Version::from);
             assert_eq!(
@@ -102,15 +104,17 @@ mod tests {
     }
 
     #[test]
-    fn no_version_or_a_tag_of_another_gets_a_warning() {
-        for (stated, tag, expected) in [
-            (None, "latest", "states no version"),
-            (Some("1.2.3"), "latest", ""),
-            (Some("1.2.3"), "1.2", ""),
-            (Some("1.2.3"), "v1.2.3", ""),
-            (Some("1.2.3"), "1.2.4", "is version 1.2.3"),
+    fn no_version_or_a_name_of_another_gets_a_warning() {
+        for (stated, tag, folder, expected) in [
+            (None, "latest", "out", "states no version"),
+            (Some("1.2.3"), "latest", "out", ""),
+            (Some("1.2.3"), "1.2", "1.2.3", ""),
+            (Some("1.2.3"), "v1.2.3-amd64", "out", ""),
+            (Some("1.2.3"), "1.2.4", "out", "its tag says 1.2.4"),
+            (Some("1.2.3-amd64"), "1.2.3-amd64", "1.2.3", "its folder says 1.2.3"),
         ] {
-            let found = warning(stated.map(Version::from).as_ref(), Some(&tag.into())).unwrap_or_default();
+            let found = warning(stated.map(Version::from).as_ref(), Some(&tag.into()), Some(&folder.into()))
+                .unwrap_or_default();
             assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{tag}: {found}");
         }
     }

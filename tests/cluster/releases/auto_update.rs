@@ -224,8 +224,21 @@ fn an_update_passes_every_check_and_a_refused_one_leaves_the_release_ready() {
     release.set(json!({"desiredUpdate": {"version": "3.0.0", "image": moved}}));
     release.refused(&["only its tag says that this is 3.0.0"]);
 
+    w.says(
+        &format!(
+            "release push drafts/old {}/platform:4.0.0 --version nightly {}",
+            registry.host, registry.flag
+        ),
+        0,
+        &["its tag says 4.0.0"],
+    );
+    let unordered = format!("{}/platform:4.0.0", registry.host);
+    w.sign(&unordered, "team", false);
+    release.set(json!({"desiredUpdate": {"version": null, "image": unordered}}));
+    release.refused(&["its tag says 4.0.0, and what is signed is version nightly"]);
+
     // Whoever names a digest has chosen the bytes.
-    release.set(json!({"desiredUpdate": {"image": old}})).holds("3.0.0");
+    release.set(json!({"desiredUpdate": {"version": "3.0.0", "image": old}})).holds("3.0.0");
 }
 
 #[test]

@@ -107,8 +107,12 @@ pub async fn load(
                 .because(format!("{speaker} says that this is version {:?}", &**declared)));
         }
     }
-    if origin.signer.is_some() && release.metadata.version.is_none() && pushed_as.is_none() {
-        request.check_unstated_version(&version, origin.image.as_deref().unwrap_or_default())?;
+    if let Some(image) = origin.image.as_ref().filter(|_| origin.signer.is_some()) {
+        request.check_signed_version(
+            &version,
+            image,
+            release.metadata.version.is_some() || pushed_as.is_some(),
+        )?;
     }
     Ok(Fetched { release, version, origin, copy })
 }

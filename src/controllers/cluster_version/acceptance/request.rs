@@ -13,6 +13,7 @@ use crate::{
     },
     controllers::cluster_version::inventory::{Inventory, Origin, Shaping, history},
     manifest::values::ExternalValues,
+    source::oci,
     util::digest::Digest,
 };
 
@@ -128,21 +129,36 @@ impl UpdateRequest {
         }
     }
 
-    /// For a signed image that states no version. Neither a graph nor a tag is signed, so either could make an old release new.
-    pub fn check_unstated_version(&self, version: &Version, image: &str) -> Result<(), Rejection> {
+    /// Neither a graph nor a tag is signed, so either could pass off an old release as a new one.
+    pub fn check_signed_version(
+        &self,
+        version: &Version,
+        image: &str,
+        is_stated: bool,
+    ) -> Result<(), Rejection> {
+        let update = &self.spec.desired_update;
+        let named = update.image.as_deref().and_then(|named| oci::parse(named).ok());
+        let tag = named
+            .filter(|named| named.digest().is_none())
+            .map(|named| Version::from(named.tag().unwrap_or_default()));
         let is_offered = self.auto_update_from.is_some()
             || self.updates.releases().any(|release| release.version == *version && release.image.is_some());
-        let is_by_tag = self.spec.desired_update.image.as_ref().is_some_and(|named| !named.contains('@'));
-        let (speaker, alternative) = match (is_offered, is_by_tag) {
-            _ if self.versions_of(image).any(|earlier| earlier == version) => return Ok(()),
-            (true, _) => ("the channel", ""),
-            (_, true) => ("its tag", ", or name it by digest"),
-            _ => return Ok(()),
+        let unstated = |speaker: &str, alternative: &str| {
+            self.unless_forced(format_args!(
+                "only {speaker} says that this is {version}, and no signature covers that; publish it with a version \
+                 in release-metadata or `release push --version`{alternative}"
+            ))
         };
-        self.unless_forced(format_args!(
-            "only {speaker} says that this is {version}, and no signature covers that; publish it with a version \
-             in release-metadata or `release push --version`{alternative}"
-        ))
+        let has_run = self.versions_of(image).any(|earlier| earlier == version);
+        match tag {
+            Some(tag) if update.version.is_none() && tag.contradicts(version) && self.pinned().is_none() => self.unless_forced(format_args!(
+                "its tag says {tag}, and what is signed is version {version}; if that is meant, give the version too"
+            )),
+            _ if is_stated || has_run => Ok(()),
+            _ if is_offered => unstated("the channel", ""),
+            Some(_) => unstated("its tag", ", or name it by digest"),
+            None => Ok(()),
+        }
     }
 
     pub fn unless_forced(&self, message: impl std::fmt::Display) -> Result<(), Rejection> {

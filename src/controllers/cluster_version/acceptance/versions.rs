@@ -29,8 +29,10 @@ pub fn check(history: &[HistoryEntry], target: &Version, previous: &[Version]) -
     if current == target || is_rollback(history, target) {
         return Ok(());
     }
-    if target.precedence(current) == Some(Ordering::Less) {
-        return Err(format!("{target} is lower than {current} and is not the last Completed version"));
+    // A name such as `nightly` in between must not open the way down.
+    let ordered = history.iter().map(|entry| &entry.version).find(|version| version.semver().is_some());
+    if let Some(higher) = ordered.filter(|ordered| target.precedence(ordered) == Some(Ordering::Less)) {
+        return Err(format!("{target} is lower than {higher} and is not the last Completed version"));
     }
     // A version that never completed may not have run its migrations.
     let Some(origin) = completed(history).next().filter(|origin| *origin != target) else { return Ok(()) };
@@ -66,5 +68,8 @@ mod tests {
             check(&history, &"3.0.0".into(), &["2.0.0".into()]).unwrap_err(),
             "3.0.0 upgrades only from 2.0.0, not from 1.10.0"
         );
+
+        record(&mut history, "nightly", Timestamp::UNIX_EPOCH, Some(Timestamp::UNIX_EPOCH));
+        assert!(check(&history, &"1.0.0".into(), &[]).unwrap_err().contains("lower than 2.0.0"));
     }
 }
