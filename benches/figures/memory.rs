@@ -12,7 +12,7 @@ use crate::{
     table::Table,
 };
 
-const SETTLING: Duration = Duration::from_secs(15);
+pub const SETTLING: Duration = Duration::from_secs(15);
 
 pub fn kube_prometheus(table: &mut Table) {
     const MEASURE: &str = "Memory with kube-prometheus, installed and upgraded";

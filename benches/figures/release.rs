@@ -12,6 +12,7 @@ use crate::{
     admission, cvo,
     generated::Release,
     latency::Latency,
+    memory::SETTLING,
     profile::Profile,
     rig::{CONCURRENCY, Rig},
     support::{
@@ -318,12 +319,15 @@ pub fn large(table: &mut Table) {
         " ms",
         format!("{:.0} ms for the whole request through the API server", millis(indirect, 99)),
     );
+    let (resident, detail) = (operator.process.memory("VmRSS"), memory_detail(&operator));
+    std::thread::sleep(SETTLING);
+    let later = operator.process.memory("VmRSS");
     table.judge(
         "Memory after that upgrade",
-        operator.process.memory("VmRSS"),
+        resident,
         " MiB",
         80.0,
-        memory_detail(&operator),
+        format!("{detail}; {later:.1} MiB after {SETTLING:?}"),
     );
 }
 

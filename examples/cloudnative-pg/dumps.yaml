@@ -10,7 +10,7 @@ spec:
       args:
         - |
           # It stops when told to, and never otherwise.
-          trap exit TERM
+          trap 'exit 0' TERM
           while true; do
             pause=10
             if [ "$(psql -Atc 'SELECT pg_is_in_recovery()')" = f ]; then

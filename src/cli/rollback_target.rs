@@ -41,6 +41,9 @@ pub fn rollback_target(object: &ClusterVersion) -> Result<Update, String> {
         && asked.version.as_ref().is_none_or(|version| *version == entry.version)
         && status.history.get(1).is_some_and(is_same);
     if has_failed_as_itself || (is_named && !is_settled && (is_done || !is_accepted)) {
+        if status.observed_generation != object.metadata.generation {
+            return Err("the operator has not answered the last change of the spec; wait for that, or use `upgrade --to`".into());
+        }
         return Err(format!(
             "the spec already names {}; undo the change to its values, overrides or other fields",
             entry.version

@@ -1,7 +1,8 @@
 //! Takes back a new mainstay that has replaced every old replica and does not work.
 //!
 //! Nothing in the new program can be counted on then. So while mainstay's own stage runs, so does a Job with the
-//! old image. It writes only if the leader has let pass the time at which a working one would have gone back.
+//! old image. It stores a rollback if the leader lets the time for one pass. Whoever stores it, the watchdog then
+//! brings the old pods back, and they carry it out.
 
 pub mod job;
 pub mod succession;
@@ -94,19 +95,15 @@ impl Watchdog<'_> {
                 }
                 let reason = format!("the mainstay of {} did not act on {what}", inventory.progress.version);
                 tracing::warn!("going back: {reason}");
-                if let Some(back) =
-                    verdict::way_back(&inventory, reason, &self.context.namespace, wall_clock())
-                {
-                    // In this order, a failure in between leaves the rollout due, and both are done again.
-                    self.restore(&back).await?;
+                if let Some(back) = verdict::way_back(&inventory, reason, wall_clock()) {
                     store.save(&back).await?;
                 }
-                Ok(Next::Look(Some(PAUSE)))
+                Ok(Next::Look(Some(Duration::ZERO)))
             }
+            Verdict::GoingBack => self.restore(&inventory).await.map(|()| Next::End),
         }
     }
 
-    /// Brings the old pods back. They find the rollback in the inventory, and do the rest.
     async fn restore(&self, back: &Inventory) -> Result<(), ApiError> {
         let namespace = &self.context.namespace;
         let Some(manifest) = own_deployment(&back.contents.target, namespace) else { return Ok(()) };

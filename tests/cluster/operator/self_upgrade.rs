@@ -69,6 +69,27 @@ fn the_watchdog_takes_back_a_mainstay_that_ignores_a_rollback() {
 }
 
 #[test]
+fn the_watchdog_brings_the_old_pods_back_if_the_new_mainstay_dies_on_the_way_back() {
+    let mut w = World::new();
+    let mut watchdog = strand(&mut w, json!({}));
+    watchdog.signal("STOP");
+    // The early stage cannot end, so the rollback does not get as far as mainstay's.
+    w.release().set(json!({"desiredUpdate": {"version": "1"}, "settleSeconds": 600}));
+    w.start(&[&format!("--namespace={}", w.ns)]);
+    w.release().waits_for(&["towards 1", "early"]);
+    w.kill();
+    let own = w.deployment("mainstay");
+    assert_eq!(container(&w.api.get(&own))["image"], "new");
+    watchdog.signal("CONT");
+    assert_eq!(watchdog.exit_code(), Some(0));
+
+    w.start(&[&format!("--namespace={}", w.ns)]);
+    w.settle();
+    assert_eq!(container(&w.api.get(&own))["image"], OLD);
+    w.release().set(json!({"settleSeconds": 0})).ready();
+}
+
+#[test]
 fn the_watchdog_ends_once_the_new_mainstay_has_passed_its_stage() {
     let mut w = World::new();
     let mut watchdog = strand(&mut w, json!({"autoRollback": true}));

@@ -83,7 +83,8 @@ pub struct Progress {
     /// The spec is paused, so the phase's clock starts again when it goes on.
     #[serde(default)]
     pub paused: bool,
-    /// Dropped objects that stood in the target's way, and so are no longer held.
+    /// Objects whose earlier manifests are no longer held: dropped ones that stood in the target's way, and a new
+    /// mainstay that is being taken back.
     #[serde(default)]
     pub withdrawn: BTreeSet<ObjectId>,
     #[serde(default)]

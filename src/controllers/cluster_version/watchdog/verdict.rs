@@ -11,8 +11,9 @@ use crate::{
     controllers::cluster_version::{
         acceptance::{is_trusted, request},
         auto_update::Request,
-        inventory::Inventory,
+        inventory::{Inventory, Phase},
     },
+    manifest::overrides::Overrides,
 };
 
 #[derive(Debug, PartialEq)]
@@ -21,6 +22,8 @@ pub enum Verdict {
     NotDue(Option<Duration>),
     /// A working leader would go back now, for this cause.
     Due(&'static str),
+    /// A rollback from mainstay's stage is stored.
+    GoingBack,
     Over,
 }
 
@@ -32,9 +35,14 @@ pub fn of(
     now: Timestamp,
 ) -> Verdict {
     let (spec, progress) = (&object.spec, &inventory.progress);
+    let Some(own) = own_deployment(&inventory.contents.target, namespace) else { return Verdict::Over };
+    let may_write = !spec.paused && !Overrides::new(&spec.overrides).is_unmanaged(&own.id);
+    if progress.withdrawn.contains(&own.id) && progress.phase <= Phase::Applying(own.stage) {
+        return if may_write { Verdict::GoingBack } else { Verdict::NotDue(None) };
+    }
     let is_under_way = progress.serial == serial && Succession::of(inventory, namespace).is_some();
     let Some(fallback) = inventory.fallback().filter(|_| is_under_way) else { return Verdict::Over };
-    if spec.paused || !is_trusted(spec, &fallback.origin) {
+    if !may_write || !is_trusted(spec, &fallback.origin) {
         return Verdict::NotDue(None);
     }
     let history = progress.status().history;
@@ -51,11 +59,9 @@ pub fn of(
     }
 }
 
-pub fn way_back(inventory: &Inventory, reason: String, namespace: &str, now: Timestamp) -> Option<Inventory> {
+pub fn way_back(inventory: &Inventory, reason: String, now: Timestamp) -> Option<Inventory> {
     let history = inventory.progress.status().history;
     let mut back = inventory.rolled_back(reason.clone(), &history, now)?;
-    // Or the old mainstay would repair its Deployment to the bad one, until the rollback reaches that stage.
-    back.progress.withdrawn.insert(own_deployment(&inventory.contents.target, namespace)?.id.clone());
     (back.progress.interrupted, back.progress.history) = (Some(reason), history);
     Some(back)
 }
@@ -122,8 +128,12 @@ mod tests {
 
     #[test]
     fn the_way_back_does_not_hold_the_bad_deployment() {
-        let back = way_back(&upgrade("new").advanced(START), "why".into(), "home", START).unwrap();
+        let back = way_back(&upgrade("new").advanced(START), "why".into(), START).unwrap();
         assert!(back.desired().keys().map(|id| id.name()).eq(["early"]));
-        assert_eq!(judge(&back, json!({}), 700), Over);
+        assert_eq!(judge(&back, json!({}), 700), GoingBack);
+        let held = json!({"group": "apps", "kind": "Deployment", "namespace": "home", "name": "mainstay", "unmanaged": true});
+        assert_eq!(judge(&back, json!({"spec": {"overrides": [held]}}), 700), NotDue(None));
+        assert_eq!(judge(&back.advanced(START).advanced(START), json!({}), 700), Over);
+        assert_eq!(judge(&way_back(&upgrade("new"), "why".into(), START).unwrap(), json!({}), 700), Over);
     }
 }
