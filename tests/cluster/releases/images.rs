@@ -317,8 +317,8 @@ fn keys_that_are_set_halfway_stop_an_unsigned_rollout() {
 fn an_image_that_is_left_in_the_spec_does_not_pass_for_another_version() {
     let registry = Registry::crane();
     let w = World::with_flags(&[&registry.flag]);
-    let images = ["1", "2"].map(|version| registry.push(&w, version, &[&versioned(&w, version)]));
-    w.release().pull(&format!("{}/platform:1", registry.host)).ready();
+    let images = ["first", "second"].map(|tag| registry.push(&w, tag, &[&versioned(&w, tag)]));
+    w.release().set(json!({"desiredUpdate": {"version": "1", "image": images[0]}})).ready();
     w.says(&format!("upgrade --to 2 --to-image {}", images[1]), 0, &[]);
 
     let applied = w.release().object.with(json!({"spec": {"desiredUpdate": {"version": "3"}}}));

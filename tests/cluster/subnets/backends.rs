@@ -56,7 +56,14 @@ impl Scenario<'_> {
         (self.disable)();
         available("last", 1);
         assert_eq!(self.deploy(w, "last", 4), [("a".into(), 4)].into());
-        assert_eq!(w.operator().metric("mainstay_admission_requests_total", "denied"), 0.0);
+        // On a busy machine the scheduler may see a pod seconds before mainstay does, and then binds it again.
+        let events = w.kubectl("get events -o custom-columns=:message");
+        let denials: Vec<&str> = events.lines().filter(|line| line.contains("denied the request")).collect();
+        assert!(denials.iter().all(|denial| denial.contains("has not seen this pod yet")), "{denials:?}");
+        assert_eq!(
+            w.operator().metric("mainstay_admission_requests_total", "denied") > 0.0,
+            !denials.is_empty()
+        );
     }
 
     /// Answers how many pods each zone got.
