@@ -82,7 +82,9 @@ fn it_is_adopted_with_no_restart_and_then_moves_as_a_signed_release() {
     cli("rollback shop --timeout 2m");
     assert_eq!(API.get(&s.marker("shop"))["data"]["greeting"], "hello");
     cli("uninstall shop --yes --timeout 2m");
-    assert!(
-        s.pods().is_empty() && !API.exists(&s.secret("shop", json!({}))) && s.cluster_version().is_null()
-    );
+    assert!(!API.exists(&s.secret("shop", json!({}))) && s.cluster_version().is_null());
+    // A pod that has ended needs no Secret, and its kubelet removes it a moment later.
+    let has_ended = |pod: &Value| matches!(pod["status"]["phase"].as_str(), Some("Failed" | "Succeeded"));
+    assert!(s.pods().iter().all(has_ended), "{:?}", s.pods());
+    s.until("its pods have gone", || s.pods().is_empty());
 }
