@@ -160,3 +160,25 @@ fn a_standby_that_cannot_read_an_inventory_is_not_ready() {
     w.api.delete(&w.release().object);
     standby.ready();
 }
+
+/// As the how-to page has it.
+#[test]
+fn a_mainstay_that_dies_after_its_upgrade_is_left_by_hand() {
+    let mut w = World::new();
+    drop(strand(&mut w, json!({})));
+    let (ns, own) = (w.ns.clone(), w.deployment("mainstay"));
+    w.start(&[&format!("--namespace={ns}")]);
+    w.release().ready();
+    w.kill();
+
+    w.says(&format!("rollback {ns} --no-wait"), 0, &["Requested 1"]);
+    w.says(&format!("hold deployment/mainstay -n {ns} --for 2h"), 0, &["has not answered"]);
+    w.kubectl("rollout undo deployment/mainstay");
+    w.start(&[&format!("--namespace={ns}")]);
+    w.says(&format!("rollback {ns}"), 0, &["Cluster version is 1"]);
+    let generation = w.api.get(&own)["metadata"]["generation"].take();
+    w.says(&format!("hold deployment/mainstay -n {ns} --release"), 0, &[]);
+    w.release().ready();
+    assert_eq!(container(&w.api.get(&own))["image"], OLD);
+    assert_eq!(w.api.get(&own)["metadata"]["generation"], generation);
+}
