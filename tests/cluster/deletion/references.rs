@@ -43,6 +43,8 @@ fn what_only_a_custom_resource_or_a_volume_names_stays_until_that_lets_go() {
     }
 
     let release = w.release();
+    // That is a Secret of mainstay's namespace.
+    release.set(json!({"imagePullSecrets": [{"name": "former"}]}));
     release.removing("2").publish("2", &[&[&own("other")]]);
     let plan = w.says("plan --to 2", 0, &[]);
     release.request("2").ready();

@@ -35,6 +35,7 @@ const BUILTIN: [GroupKind; 5] = [
     ("storage.k8s.io", "StorageClass"),
     (ADMISSION, "ValidatingAdmissionPolicyBinding"),
 ];
+const CLUSTER_VERSION: GroupKind = ("mainstay.dev", "ClusterVersion");
 /// Each holds two pages.
 const KINDS_AT_ONCE: usize = 8;
 
@@ -45,6 +46,7 @@ pub fn is_referrer(kind: GroupKind) -> bool {
 #[derive(Default)]
 pub struct Referrers {
     by_named: HashMap<ObjectId, Vec<Referrer>>,
+    own_namespace: String,
     /// A kind that cannot be listed, and why.
     unread: Option<(String, String)>,
 }
@@ -59,7 +61,8 @@ struct Referrer {
 impl Referrers {
     /// With a forecast, as they will be once those manifests are rolled out.
     pub async fn list(applier: &Applier, forecast: Option<&[Arc<Manifest>]>) -> Result<Self, ApiError> {
-        let referrers = Mutex::new(Self::default());
+        let referrers =
+            Mutex::new(Self { own_namespace: applier.operator.namespace.clone(), ..Self::default() });
         let forecast = forecast.map(|manifests| Forecast::of(manifests, "", HashSet::new()));
         let held = forecast.iter().flat_map(Forecast::held);
         for manifest in held.filter(|manifest| is_referrer(manifest.id.group_kind())) {
@@ -89,7 +92,11 @@ impl Referrers {
 
     fn add(&mut self, id: ObjectId, object: &Value, owners: Vec<ObjectId>) {
         let referrer = Referrer { id, owners };
-        for named in references::of(&referrer.id, object) {
+        for mut named in references::of(&referrer.id, object) {
+            // It is cluster-scoped, but reads only there.
+            if referrer.id.is(CLUSTER_VERSION) {
+                named = ObjectId::new(named.group_kind(), &self.own_namespace, named.name());
+            }
             self.by_named.entry(named).or_default().push(referrer.clone());
         }
     }
