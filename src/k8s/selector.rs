@@ -2,6 +2,7 @@
 //! and needs a map for each object, which would double what the pod cache holds.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -55,6 +56,12 @@ fn equals(key: &str, value: &str) -> Requirement {
 }
 
 impl Selector {
+    /// `None` if it is not valid. An absent one selects everything.
+    pub fn read(selector: &Value) -> Option<Self> {
+        let selector = Option::<LabelSelector>::deserialize(selector).ok()?;
+        Self::parse(&selector.unwrap_or_default(), "", &mut FieldErrors::default())
+    }
+
     /// Returns `None` if it added to `errors`.
     pub fn parse(selector: &LabelSelector, path: &str, errors: &mut FieldErrors) -> Option<Self> {
         let mut valid = true;

@@ -39,10 +39,11 @@ impl Deleter {
             let by_pods = self.use_by_pods(&dependent.id).await?;
             for reason in by_pods.into_iter().chain(self.uses_by_referrers(&dependent.id).await?) {
                 let KeepReason::InUse(Use { user, .. }) = &reason else { return Ok(Some(reason)) };
+                if *user == owner.id {
+                    continue;
+                }
                 let live = self.read(user).await?.into_iter().collect();
-                if *user != owner.id
-                    && Dependents::above(&self.applier, scope, live).await?.of(&owner.uid).is_empty()
-                {
+                if Dependents::above(&self.applier, scope, live).await?.of(&owner.uid).is_empty() {
                     return Ok(Some(reason));
                 }
             }

@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     api::{
-        field_error::FieldErrors,
         spread::{PodSubnetTopologySpread, PodSubnetTopologySpreadTable},
         subnet::Subnet,
     },
@@ -72,10 +71,9 @@ fn typed<K: DeserializeOwned + kube::Resource>(object: &Value) -> Option<K> {
 }
 
 fn spread(object: &Value, _: &Backend) -> Option<Record> {
+    let selector = Selector::read(&object["spec"]["selector"]);
     let mut object: PodSubnetTopologySpread = typed(object)?;
     let status = serde_json::to_string(&object.status.take()).ok()?.as_str().into();
-    let selector =
-        Selector::parse(&object.spec.selector.clone().unwrap_or_default(), "", &mut FieldErrors::default());
     Some(Record::Spread(Spread { object, selector, status }.into()))
 }
 

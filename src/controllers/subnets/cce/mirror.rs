@@ -3,15 +3,12 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::{Resource, ResourceExt};
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{cloud::Described, dialect};
 use crate::{
     api::{
-        field_error::FieldErrors,
         object_id::ObjectId,
         spread::{PodSubnetTopologySpread, SpreadSpec},
         subnet::SubnetSpec,
@@ -108,12 +105,8 @@ pub fn is_placed_by_driver(index: &Index, namespace: &str, pod: &Value) -> bool 
 pub fn yields_to_driver(index: &Index, ours: &ObjectId, spec: &SpreadSpec, pod: &Value) -> bool {
     // Driver v2 reads no annotation. It takes the highest priority, and any of those that tie.
     let may_win = |theirs: &Value| {
-        let selector = Option::<LabelSelector>::deserialize(&theirs["spec"]["selector"]).ok();
-        let selector = selector.and_then(|selector| {
-            Selector::parse(&selector.unwrap_or_default(), "", &mut FieldErrors::default())
-        });
         theirs["spec"]["priority"].as_i64().unwrap_or(0) >= spec.priority.into()
-            && selector
+            && Selector::read(&theirs["spec"]["selector"])
                 .is_some_and(|selector| selector.matches(|key| pod["metadata"]["labels"][key].as_str()))
     };
     let is_rival = |(_, record): (&ObjectId, &Record)| matches!(record, Record::Mirror(theirs) if is_drivers(theirs) && may_win(theirs));

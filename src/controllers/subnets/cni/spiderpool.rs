@@ -1,11 +1,9 @@
 //! Spiderpool. Naming only the bound zone's pools is right whether or not they have node affinity.
 
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Backend, Capacity, NONE, POOLS, Pools, WatchedKind, by_family, is_deleted, spans};
 use crate::{
-    api::field_error::FieldErrors,
     controllers::subnets::{
         addresses::{Ranges, cidr, span, without},
         records::{Limit, Limits, Pool, Record, Reserved},
@@ -87,8 +85,7 @@ fn limit(names: &Value, selector: &Value) -> Limit {
     if names.items().is_empty() && selector.is_null() {
         return Limit::Any;
     }
-    let selector = Deserialize::deserialize(selector).ok().filter(|_| names.items().is_empty());
-    match selector.and_then(|selector| Selector::parse(&selector, "", &mut FieldErrors::default())) {
+    match Selector::read(selector).filter(|_| names.items().is_empty()) {
         Some(selector) => Limit::Labelled(selector),
         None => Limit::Names(names.items().iter().map(|name| name.text().into()).collect()),
     }
