@@ -443,7 +443,7 @@ spec:
                   description: Lets one version past checks that would refuse it.
                   properties:
                     checks:
-                      description: "`Prune`, `CRDSchema`, `SelfUpgrade`, or the name of one of the channel's risks."
+                      description: "`Prune`, `CRDSchema`, `SelfUpgrade`, `Watchdog`, or the name of one of the channel's risks."
                       items:
                         maxLength: 128
                         type: string

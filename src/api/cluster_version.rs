@@ -186,6 +186,7 @@ pub const PRUNE_CHECK: &str = "Prune";
 pub const CRD_SCHEMA_CHECK: &str = "CRDSchema";
 /// The check that refuses a release after which mainstay itself could not take it back.
 pub const SELF_UPGRADE_CHECK: &str = "SelfUpgrade";
+pub const WATCHDOG_CHECK: &str = "Watchdog";
 
 /// Lets one version past checks that would refuse it.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -193,7 +194,7 @@ pub struct Waiver {
     /// The version that it counts for.
     #[schemars(length(min = 1, max = 128))]
     pub version: Version,
-    /// `Prune`, `CRDSchema`, `SelfUpgrade`, or the name of one of the channel's risks.
+    /// `Prune`, `CRDSchema`, `SelfUpgrade`, `Watchdog`, or the name of one of the channel's risks.
     #[schemars(length(min = 1, max = 20), inner(length(max = 128)))]
     pub checks: Vec<String>,
 }

@@ -19,6 +19,7 @@ use std::{
 
 pub use custom_resource::has_reacted;
 use jiff::Timestamp;
+pub use job::explain as explain_job;
 pub use load_balancer::has_address;
 use pod::Pod;
 use serde_json::Value;

@@ -118,10 +118,7 @@ async fn hold(
     let stored = rewrite_overrides(client, owner, |other| is_about(other, id), Some(entry)).await?;
     // A change made before the operator has seen the hold would still be repaired.
     if !target::is_observed(client, owner, stored["metadata"]["generation"].as_i64()).await {
-        writeln!(
-            std::io::stderr(),
-            "warning: the operator has not answered yet; is `mainstay run` running?"
-        )?;
+        writeln!(std::io::stderr(), "warning: {}", target::SILENCE)?;
     }
     Ok(writeln!(std::io::stdout(), "{id} of ClusterVersion {} is on hold until {until}", printable(owner))?)
 }

@@ -10,7 +10,7 @@ use crate::{
     api::{
         cluster_version::{
             CRD_SCHEMA_CHECK, ClusterVersion, ClusterVersionStatus, ConditionType, PRUNE_CHECK,
-            SELF_UPGRADE_CHECK, Update,
+            SELF_UPGRADE_CHECK, Update, WATCHDOG_CHECK,
         },
         version::Version,
     },
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const OPERATOR_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub const SILENCE: &str = "the operator has not answered yet; is `mainstay run` running?";
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -31,10 +33,10 @@ pub struct Target {
     /// Move to the newest update that the channel recommends
     #[arg(long, conflicts_with_all = ["to", "to_image"])]
     to_latest: bool,
-    /// Waive the version checks, update risks and others' admission policies; never a signature, Prune, CRDSchema or SelfUpgrade
+    /// Waive the version checks, update risks and others' admission policies; never a signature, Prune, CRDSchema, SelfUpgrade or Watchdog
     #[arg(long)]
     pub force: bool,
-    /// Waive a check for this version only: Prune, CRDSchema, SelfUpgrade, or a risk of the channel by name
+    /// Waive a check for this version only: Prune, CRDSchema, SelfUpgrade, Watchdog, or a risk of the channel by name
     #[arg(long, value_name = "CHECK", value_delimiter = ',')]
     pub waive: Vec<String>,
 }
@@ -57,7 +59,7 @@ impl Target {
     /// A misspelt waiver would be stored and do nothing.
     fn check_waivers(&self, status: &ClusterVersionStatus) -> anyhow::Result<()> {
         let risks = status.updates.conditional_updates.iter().flat_map(|update| &update.risks);
-        let known: Vec<&str> = [PRUNE_CHECK, CRD_SCHEMA_CHECK, SELF_UPGRADE_CHECK]
+        let known: Vec<&str> = [PRUNE_CHECK, CRD_SCHEMA_CHECK, SELF_UPGRADE_CHECK, WATCHDOG_CHECK]
             .into_iter()
             .chain(risks.map(|risk| &*risk.name))
             .collect();
@@ -175,7 +177,7 @@ mod tests {
                 .map(drop)
                 .map_err(|error| error.to_string())
         };
-        for check in ["Prune", "CRDSchema", "SelfUpgrade", "selfupgrade"] {
+        for check in ["Prune", "CRDSchema", "SelfUpgrade", "selfupgrade", "Watchdog"] {
             assert_eq!(aim(check), Ok(()));
         }
         assert_eq!(

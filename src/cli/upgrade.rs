@@ -8,7 +8,7 @@ use anyhow::Context;
 use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
-use watched::{SILENCE, Watched};
+use watched::Watched;
 
 use super::{
     access::Access,
@@ -16,6 +16,7 @@ use super::{
     progress::ProgressBars,
     rollback_target::rollback_target,
     rollout_state::{self, RolloutState, automatic_state, rollout_state},
+    target::SILENCE,
     target::{Aim, Target},
 };
 use crate::{
@@ -29,6 +30,7 @@ use crate::{
     },
     apply::delete::keep_reason::TERMINATING,
     controllers::cluster_version::auto_update,
+    source::oci,
     util::{duration, duration::YEAR, text::printable},
 };
 
@@ -218,7 +220,7 @@ async fn move_to(watched: &mut Watched, update: Update, options: &Options) -> an
         writeln!(std::io::stderr(), "warning: {}", printable(&not_upgradeable.message))?;
     }
     let asked = watched.object.spec.desired_update.unforced();
-    if asked == update.unforced() && asked.image.is_some_and(|image| !image.contains('@')) {
+    if asked == update.unforced() && asked.image.is_some_and(|image| oci::digest_of(&image).is_none()) {
         let advice = "if the tag has moved, give the new digest";
         writeln!(
             std::io::stderr(),

@@ -15,6 +15,7 @@ pub mod controller;
 pub mod guard_hook;
 pub mod inventory;
 pub mod labelled;
+mod own_container;
 mod owners;
 pub mod plan;
 mod prune;

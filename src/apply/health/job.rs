@@ -17,3 +17,11 @@ pub fn check(subject: &Subject) -> Health {
         )
     }
 }
+
+/// Adds what its pods and their events say.
+pub fn explain(subject: &Subject, why: String) -> String {
+    match Pods::of_job(subject) {
+        Some(pods) => pods.explain(why),
+        None => why,
+    }
+}

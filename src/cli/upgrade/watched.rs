@@ -17,7 +17,7 @@ use crate::{
     cli::{
         access::Access,
         rollback_target::{MARK, mark},
-        target,
+        target::{self, SILENCE},
     },
     controllers::cluster_version::auto_update::Request,
     k8s::{client::Client, discovery::Resource, informer::Single},
@@ -25,7 +25,6 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(150);
-pub const SILENCE: &str = "the operator has not answered yet; is `mainstay run` running?";
 
 pub struct Watched {
     pub client: Client,

@@ -6,6 +6,7 @@ mod checking;
 mod prune_task;
 pub mod reporter;
 mod restoring;
+mod self_upgrade;
 mod storage;
 mod summary;
 mod updater;
@@ -19,6 +20,7 @@ use std::{
 use channel::Channel;
 use futures::future::OptionFuture;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use prune_task::{PruneTask, Scope};
 use reporter::Reporter;
@@ -43,7 +45,7 @@ use super::{
     status::{Situation, publish::publish, report},
     sync::{Tracker, blocker::BlockerReason},
     values_from,
-    watchdog::{self, succession::Succession},
+    watchdog::{launch::Launch, succession::Succession},
 };
 use crate::{
     api::cluster_version::{
@@ -81,7 +83,8 @@ pub struct Reconciler {
     prune_task: PruneTask,
     storage: Storage,
     storing_seals: Task<()>,
-    starting_watchdog: Task<()>,
+    watchdog: Option<Launch>,
+    calling_off_watchdog: Task<()>,
     channel: Channel,
     values: values_from::Follower,
     /// While the release has a `kubeVersion`.
@@ -117,7 +120,8 @@ impl Reconciler {
             prune_task: PruneTask::new(),
             storage: Storage::new(Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default())),
             storing_seals: Task::idle(),
-            starting_watchdog: Task::idle(),
+            watchdog: None,
+            calling_off_watchdog: Task::idle(),
             channel: Channel::new(&object, &status, channels, context.clone()),
             values: values_from::Follower::new(&context, &object.spec.values_from),
             server_version: None,
@@ -147,7 +151,8 @@ impl Reconciler {
                 },
                 outcome = self.storage.finished() => self.on_storage(outcome),
                 () = self.storing_seals.finished() => {}
-                () = self.starting_watchdog.finished() => {}
+                Some(()) = OptionFuture::from(self.watchdog.as_mut().map(Launch::changed)) => self.follow_watchdog(),
+                () = self.calling_off_watchdog.finished() => {}
                 result = self.check.finished(), if may_store => {
                     if !self.restore_late_inventory().await {
                         self.on_checked(result);
@@ -220,8 +225,7 @@ impl Reconciler {
         if self.storing_seals.is_idle()
             && let Some(seals) = self.tracker.seals_to_store(&inventory.progress)
         {
-            let owner = self.object.owner_ref(&()).unwrap_or_default();
-            self.storing_seals = Task::spawn(seals::save(self.context.clone(), owner, seals));
+            self.storing_seals = Task::spawn(seals::save(self.context.clone(), self.owner(), seals));
         }
         for (workload, refusal) in std::mem::take(&mut self.tracker.gates.pod_refusals) {
             self.prune_task.blame(&Refusal::of_pods(&workload, &refusal), inventory, &self.overrides);
@@ -369,15 +373,19 @@ impl Reconciler {
         }
         self.tracker.finish(&in_flight, &result, Instant::now());
         self.reporter.applied(&in_flight.request, &result, self.phase() == Some(Phase::Completed));
-        // The waiver may not have been needed yet when the release was accepted. The next step stores it.
         if matches!(&result, Ok(Applied::Done(done)) if done.lost_fields.is_some() && !in_flight.request.policy.inspect)
-            && let Some(newest) = self
-                .history
-                .first_mut()
-                .filter(|newest| !newest.waived.iter().any(|check| check == CRD_SCHEMA_CHECK))
         {
-            newest.waived.push(CRD_SCHEMA_CHECK.into());
-            self.reporter.announce([report::waiver(&newest.version, CRD_SCHEMA_CHECK)]);
+            self.record_waiver(CRD_SCHEMA_CHECK);
+        }
+    }
+
+    /// For one that was not needed yet when the release was accepted. The next step stores it.
+    fn record_waiver(&mut self, check: &str) {
+        if let Some(newest) = self.history.first_mut()
+            && !newest.waived.iter().any(|waived| waived == check)
+        {
+            newest.waived.push(check.into());
+            self.reporter.announce([report::waiver(&newest.version, check)]);
         }
     }
 
@@ -420,17 +428,10 @@ impl Reconciler {
         history::record(&mut self.history, inventory.progress.history_entry());
         history::explain_interruption(&mut self.history, &inventory.progress);
         self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
-        self.tracker.follow(inventory, &self.overrides, &self.object.spec);
+        let succession = Succession::of(inventory, &self.context.namespace);
+        self.tracker.follow(inventory, &self.overrides, &self.object.spec, succession.as_ref());
         self.context.owners.set_unheld(&self.reporter.name, inventory.unheld(&self.overrides));
-        self.starting_watchdog = self.start_watchdog(inventory).unwrap_or_else(Task::idle);
-    }
-
-    fn start_watchdog(&self, inventory: &Inventory) -> Option<Task<()>> {
-        let (namespace, owner) = (&self.context.namespace, self.object.owner_ref(&())?);
-        let succession =
-            Succession::of(inventory, namespace).filter(|found| !self.overrides.is_unmanaged(&found.id))?;
-        let job = watchdog::job::of(&succession.before, &owner, inventory.progress.serial, namespace)?;
-        Some(Task::spawn(watchdog::job::start(self.context.clone(), job)))
+        self.follow_succession(succession);
     }
 
     /// A release that is being checked or stored has reserved its objects, and settles when that ends.
@@ -490,6 +491,10 @@ impl Reconciler {
 
     fn phase(&self) -> Option<Phase> {
         self.inventory.as_ref().map(|inventory| inventory.progress.phase)
+    }
+
+    fn owner(&self) -> OwnerReference {
+        self.object.owner_ref(&()).unwrap_or_default()
     }
 
     fn generation(&self) -> i64 {

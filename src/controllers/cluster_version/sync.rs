@@ -32,6 +32,7 @@ use super::{
     cache::{Changes, Informer},
     context::Context,
     inventory::{Inventory, Phase, Progress},
+    watchdog::succession::Succession,
 };
 use crate::{
     api::{
@@ -62,6 +63,8 @@ pub struct Tracker {
     timers: BTreeSet<(Instant, ObjectId)>,
     /// For a Namespace or CRD, the objects that wait for it.
     dependents: HashMap<ObjectId, HashSet<ObjectId>>,
+    /// An object that is not to be written yet, and why.
+    held_back: Option<(ObjectId, String)>,
     /// Only objects of started stages have blockers.
     blockers: Blockers,
     /// Objects whose kind discovery does not show.
@@ -112,6 +115,7 @@ impl Tracker {
             dirty: HashSet::new(),
             timers: BTreeSet::new(),
             dependents: HashMap::new(),
+            held_back: None,
             blockers: Blockers::inheriting(stored),
             unserved: HashSet::new(),
             waives_schema: false,
@@ -122,10 +126,16 @@ impl Tracker {
     }
 
     /// Takes on the manifests that are in force. An object whose manifest is the same is not written again.
-    pub fn follow(&mut self, inventory: &Inventory, overrides: &Overrides, spec: &ClusterVersionSpec) {
+    pub fn follow(
+        &mut self,
+        inventory: &Inventory,
+        overrides: &Overrides,
+        spec: &ClusterVersionSpec,
+        succession: Option<&Succession>,
+    ) {
         (self.overrides, self.mode) = (overrides.clone(), SyncMode::of(spec));
         self.waives_schema = spec.waives(&inventory.progress.version, CRD_SCHEMA_CHECK);
-        self.gates.follow(inventory, spec);
+        self.gates.follow(inventory, spec, succession);
         self.prerequisites = Prerequisites::of(&inventory.contents.target);
         let mut before = std::mem::take(&mut self.held);
         for (id, desired) in inventory.desired() {
@@ -161,6 +171,15 @@ impl Tracker {
         self.left.retain(|id, _| self.held.contains_key(id));
         self.not_upgradeable.retain(|id, _| self.held.contains_key(id));
         self.touch_all();
+    }
+
+    pub fn hold_back(&mut self, object: Option<(ObjectId, String)>) {
+        let before = std::mem::replace(&mut self.held_back, object);
+        self.dirty.extend(before.iter().chain(&self.held_back).map(|(id, _)| id.clone()));
+    }
+
+    pub fn is_holding_back(&self) -> bool {
+        self.held_back.is_some()
     }
 
     pub fn inherit(&mut self, seals: Vec<Digest>) {

@@ -1,10 +1,11 @@
 //! Takes back a new mainstay that has replaced every old replica and does not work.
 //!
 //! Nothing in the new program can be counted on then. So while mainstay's own stage runs, so does a Job with the
-//! old image. It stores a rollback if the leader lets the time for one pass. Whoever stores it, the watchdog then
+//! old image, and the new pods wait until that has checked in. It stores a rollback if the leader lets the time for one pass. Whoever stores it, the watchdog then
 //! brings the old pods back, and they carry it out.
 
 pub mod job;
+pub mod launch;
 pub mod succession;
 mod verdict;
 
@@ -15,20 +16,23 @@ use std::{
 
 use futures::future::OptionFuture;
 use jiff::Timestamp;
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::Resource as _;
 use succession::own_deployment;
 use verdict::Verdict;
 
 use super::{
     context::Context,
-    inventory::{Inventory, store::Store},
+    inventory::{
+        Inventory,
+        store::{self, Store},
+    },
     rollout::WITNESS,
 };
 use crate::{
     api::{RELEASE_LABEL, cluster_version::ClusterVersion, condition::wall_clock},
     k8s::{discovery::Resource, error::ApiError, informer::Single},
-    util::json::Json,
+    util::{json::Json, task::Task},
 };
 
 /// Time for a standby to take the Lease, check the request and store a rollback.
@@ -38,10 +42,13 @@ const PAUSE: Duration = Duration::from_secs(2);
 
 /// Ends once the rollout with this serial has left mainstay's stage, one way or the other.
 pub async fn run(context: Arc<Context>, name: &str, serial: u64) {
-    let mut watched = Single::watch(&context.client, Resource::of::<ClusterVersion>(), "", name);
-    let mut watchdog = Watchdog { context, name, serial, due_since: None };
+    let (client, head) = (&context.client, store::head_name(name));
+    let mut object = Single::watch(client, Resource::of::<ClusterVersion>(), "", name);
+    let mut inventory = Single::watch(client, Resource::of::<Secret>(), &context.namespace, &head);
+    let mut watchdog = Watchdog { context, name, serial, due_since: None, checking_in: Task::idle() };
     loop {
-        watched.current();
+        object.current();
+        inventory.current();
         let wait = match watchdog.look().await {
             Ok(Next::End) => return,
             Ok(Next::Look(wait)) => wait,
@@ -54,7 +61,8 @@ pub async fn run(context: Arc<Context>, name: &str, serial: u64) {
         };
         tokio::time::sleep(PAUSE).await;
         tokio::select! {
-            () = watched.changed() => {}
+            () = object.changed() => {}
+            () = inventory.changed() => {}
             Some(()) = OptionFuture::from(wait.map(|wait| tokio::time::sleep(wait.saturating_sub(PAUSE)))) => {}
         }
     }
@@ -66,6 +74,7 @@ struct Watchdog<'a> {
     serial: u64,
     /// Since when it has seen, without a break, that a working leader would go back.
     due_since: Option<Instant>,
+    checking_in: Task<()>,
 }
 
 enum Next {
@@ -81,8 +90,13 @@ impl Watchdog<'_> {
         let Some(object) = versions.get(self.name).await? else { return Ok(Next::End) };
         let object: ClusterVersion =
             serde_json::from_value(object).map_err(|error| ApiError::unreadable(&error))?;
-        let mut store = Store::new(self.context.clone(), object.owner_ref(&()).unwrap_or_default());
+        let owner = object.owner_ref(&()).unwrap_or_default();
+        let mut store = Store::new(self.context.clone(), owner.clone());
         let Some(inventory) = store.load().await?.inventory else { return Ok(Next::End) };
+        if self.checking_in.is_idle() {
+            self.checking_in =
+                Task::spawn(job::check_in(self.context.clone(), job::name(&owner, self.serial)));
+        }
         let due_since = self.due_since.take().unwrap_or_else(Instant::now);
         match verdict::of(&object, &inventory, self.serial, &self.context.namespace, Timestamp::now()) {
             Verdict::Over => Ok(Next::End),

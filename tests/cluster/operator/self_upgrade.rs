@@ -16,24 +16,42 @@ use crate::{
 /// The stand-in kubelet ends the pod of a Job with any other name at once.
 const OLD: &str = "old-endless";
 
+/// Installs an early stage and mainstay.
+fn install(w: &mut World, spec: Value) {
+    w.start(&[&format!("--namespace={}", w.ns)]);
+    begin(w, "1", "old", OLD);
+    w.release().ready().set(spec);
+}
+
+fn begin(w: &World, version: &str, early: &str, own: &str) {
+    let early = w.deployment("early").with_container(json!({"image": early}));
+    let own = w.deployment("mainstay").with_container(json!({"image": own, "args": ["run"]}));
+    w.release().begin(version, &[&[&early], &[&own]]);
+}
+
+fn jobs(w: &World) -> Value {
+    w.api.read(&format!("/apis/batch/v1/namespaces/{}/jobs", w.ns))["items"].take()
+}
+
+fn own_image(w: &World) -> Value {
+    container(&w.api.get(&w.deployment("mainstay")))["image"].clone()
+}
+
 /// An upgrade of an early stage and of mainstay, after which no mainstay works. Returns the running watchdog.
 fn strand(w: &mut World, spec: Value) -> Process {
-    w.start(&[&format!("--namespace={}", w.ns)]);
-    let own = |image: &str| w.deployment("mainstay").with_container(json!({"image": image, "args": ["run"]}));
-    let early = |image: &str| w.deployment("early").with_container(json!({"image": image}));
-    let release = w.release();
-    release.begin("1", &[&[&early("old")], &[&own(OLD)]]).ready().set(spec);
-    release.begin("2", &[&[&early("new")], &[&own("new")]]);
-    // With `settleSeconds: 0` too, the new pods must outlast the old leader.
-    release.waits_for(&["mainstay: its pods have not been ready for 15 s yet"]);
-    let jobs = || w.api.read(&format!("/apis/batch/v1/namespaces/{}/jobs", w.ns))["items"].take();
-    eventually("there is a watchdog", || jobs()[0].is_object());
-    let watchdog = container(&jobs()[0]).clone();
-    assert_eq!(watchdog["image"], OLD);
-    w.kill();
+    install(w, spec);
+    begin(w, "2", "new", "new");
+    w.release().waits_for(&["mainstay: waits for its watchdog", "has not checked in"]);
+    eventually("there is a watchdog", || jobs(w)[0].is_object());
+    let watchdog = container(&jobs(w)[0]).clone();
+    assert_eq!([&watchdog["image"], &own_image(w)], [OLD, OLD]);
     let arguments: Vec<String> = watchdog["args"].items().iter().map(|word| word.text().into()).collect();
     let environment = [("KUBECONFIG", &*w.plane().kubeconfig)];
-    Process::start(&binary(), &arguments, &environment, w.scratch.path.join(".watchdog.log"))
+    let watchdog = Process::start(&binary(), &arguments, &environment, w.scratch.path.join(".watchdog.log"));
+    // With `settleSeconds: 0` too, the new pods must outlast the old leader.
+    w.release().waits_for(&["mainstay: its pods have not been ready for 15 s yet"]);
+    w.kill();
+    watchdog
 }
 
 fn is_taken_back(w: &mut World, mut watchdog: Process, reason: &str) {
@@ -97,6 +115,35 @@ fn the_watchdog_ends_once_the_new_mainstay_has_passed_its_stage() {
     w.release().ready();
     assert_eq!(watchdog.exit_code(), Some(0));
     assert_eq!(container(&w.api.get(&w.deployment("mainstay")))["image"], "new");
+}
+
+#[test]
+fn no_old_pod_is_replaced_while_the_watchdog_cannot_start() {
+    let mut w = World::new();
+    install(&mut w, json!({}));
+    let policy = json!({"hard": {"count/jobs.batch": "0"}});
+    let quota = w.object("v1", "ResourceQuota", "no-jobs").with(json!({"spec": policy}));
+    w.api.create_as("admin", &quota);
+    w.kubectl(&format!(
+        "patch resourcequota no-jobs --subresource=status --type=merge -p {}",
+        json!({"status": policy})
+    ));
+    w.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", w.ns));
+    begin(&w, "2", "old", "new");
+    w.release().waits_for(&["waits for its watchdog", "cannot be created", "no-jobs"]);
+    w.api.delete(&quota);
+    w.release().waits_for(&["waits for its watchdog", "FailedCreate", "violates PodSecurity"]);
+
+    w.says("rollback", 0, &["Cluster version is 1"]);
+    assert_eq!(w.api.get(&w.deployment("mainstay"))["metadata"]["generation"], 1);
+    eventually("the Job is gone", || jobs(&w) == json!([]));
+
+    w.says("upgrade --to 2 --waive SelfUpgrade --no-wait", 0, &[]);
+    w.release().waits_for(&["waits for its watchdog", "FailedCreate"]);
+    assert_eq!(own_image(&w), OLD);
+    w.says("upgrade --to 2 --waive Watchdog --no-wait", 0, &[]);
+    eventually("the new pods are asked for", || own_image(&w) == "new");
+    eventually("it is on record", || w.release().status()["history"][0]["waived"] == json!(["Watchdog"]));
 }
 
 #[test]
@@ -166,6 +213,8 @@ fn a_standby_that_cannot_read_an_inventory_is_not_ready() {
 fn a_mainstay_that_dies_after_its_upgrade_is_left_by_hand() {
     let mut w = World::new();
     drop(strand(&mut w, json!({})));
+    // The new leader waits for no watchdog, as the old image may have none.
+    w.kubectl("delete jobs --all");
     let (ns, own) = (w.ns.clone(), w.deployment("mainstay"));
     w.start(&[&format!("--namespace={ns}")]);
     w.release().ready();

@@ -28,7 +28,6 @@ use crate::{
         discovery::Resource,
         informer::{Change, Filter, Informer, SyncStatus},
     },
-    manifest::Manifest,
     util::json::Json,
 };
 
@@ -84,12 +83,13 @@ impl HealthWatches {
         Self { client, subscriptions, pods, warnings, lost_nodes, load_balancers }
     }
 
-    /// Starts the watches that the answer takes. `uid` is the live object's.
+    /// Starts the watches that the answer takes. `uid` is the live object's, and `manifest` has its selector.
     pub fn observe(
         &self,
         observer: &mut Observer,
         need: Need,
-        manifest: &Manifest,
+        id: &ObjectId,
+        manifest: impl FnOnce() -> Value,
         uid: &str,
     ) -> Result<Observed, Pending> {
         if need == Need::LoadBalancers {
@@ -104,9 +104,9 @@ impl HealthWatches {
         }
         let is_own = |pod: &&Arc<Pod>| pod.workload_uid.as_ref().is_none_or(|owner| **owner == *uid);
         let pods: Vec<Arc<Pod>> =
-            observer.pods.get_or_insert_with(|| self.pods_of(manifest)).read(|pods| {
+            observer.pods.get_or_insert_with(|| self.pods_of(id, &manifest())).read(|pods| {
                 pods.by_workload
-                    .get(&manifest.id)
+                    .get(id)
                     .into_iter()
                     .flat_map(BTreeMap::values)
                     .filter(is_own)
@@ -150,12 +150,12 @@ impl HealthWatches {
         observed.warnings.sort_by(|left, right| (left.time, &left.text).cmp(&(right.time, &right.text)));
     }
 
-    fn pods_of(&self, workload: &Manifest) -> Arc<Watch<Pods>> {
-        let (mut watches, namespace) = (self.pods.lock(), workload.id.namespace());
+    fn pods_of(&self, workload: &ObjectId, object: &Value) -> Arc<Watch<Pods>> {
+        let (mut watches, namespace) = (self.pods.lock(), workload.namespace());
         watches.retain(|_, watch| watch.strong_count() > 0);
         let is_crowded =
             watches.keys().filter(|(other, _)| other == namespace).count() >= POD_WATCHES_IN_A_NAMESPACE;
-        let key = (namespace.to_owned(), if is_crowded { String::new() } else { selector(workload) });
+        let key = (namespace.to_owned(), if is_crowded { String::new() } else { selector(workload, object) });
         let known = watches.get(&(key.0.clone(), String::new())).or(watches.get(&key));
         known.and_then(Weak::upgrade).unwrap_or_else(|| {
             let filter = if key.1.is_empty() { Filter::all() } else { Filter::labelled(&key.1) };
@@ -281,12 +281,11 @@ fn key(id: &ObjectId) -> Box<str> {
 }
 
 /// It may match too much, since pods are told apart by their owners.
-fn selector(workload: &Manifest) -> String {
-    let object = workload.object();
+fn selector(workload: &ObjectId, object: &Value) -> String {
     let labels = object["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
     let mut labels: Vec<(&str, &str)> = labels.map(|(key, value)| (key.as_str(), value.text())).collect();
-    if workload.id.is(JOB) && object["spec"]["manualSelector"] != true {
-        labels = vec![("batch.kubernetes.io/job-name", workload.id.name())];
+    if workload.is(JOB) && object["spec"]["manualSelector"] != true {
+        labels = vec![("batch.kubernetes.io/job-name", workload.name())];
     }
     labels.retain(|(key, value)| is_label_key(key) && is_label_value(value));
     labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")

@@ -93,7 +93,7 @@ impl Store {
     }
 
     pub fn head(&self) -> ObjectId {
-        self.id(&self.head_name())
+        self.id(&head_name(&self.owner.name))
     }
 
     /// Moves whenever the head does.
@@ -138,22 +138,22 @@ impl Store {
         self.expected.insert(self.id(name), cached);
     }
 
-    fn head_name(&self) -> String {
-        format!("inventory-{}", self.owner.name)
-    }
-
     fn part_name(&self, contents: Digest, index: usize) -> String {
         format!("inventory-{}-{contents}-{index}", self.owner.name)
     }
 
     pub async fn load(&mut self) -> Result<Loaded, ApiError> {
         self.expected.clear();
-        let Some(secret) = self.get(&self.head_name()).await? else { return Ok(Loaded::default()) };
+        let Some(secret) = self.get(&head_name(&self.owner.name)).await? else {
+            return Ok(Loaded::default());
+        };
         if let Some(format) =
             secret["metadata"]["annotations"][FORMAT_ANNOTATION].as_str().filter(|format| *format != FORMAT)
         {
-            let message =
-                format!("Secret {} has format {format}, which needs a newer mainstay", self.head_name());
+            let message = format!(
+                "Secret {} has format {format}, which needs a newer mainstay",
+                head_name(&self.owner.name)
+            );
             return Err(ApiError::new(Class::Malformed, message));
         }
         let Some(Head { owner, parts, mut progress }) = unpack(&data(&secret)) else {
@@ -206,8 +206,13 @@ impl Store {
         let head = Head { owner: self.owner.uid.clone(), parts, progress: inventory.progress.clone() };
         // Once `autoUpdate` has led on, only the head says what the spec stands for, so it must outlast the spec.
         let is_owned = inventory.progress.auto_update_from.is_none();
-        self.put(&self.head_name(), json!({INVENTORY_LABEL: self.owner.name}), &pack(&head, 0)?, is_owned)
-            .await?;
+        self.put(
+            &head_name(&self.owner.name),
+            json!({INVENTORY_LABEL: self.owner.name}),
+            &pack(&head, 0)?,
+            is_owned,
+        )
+        .await?;
         (self.stored, self.needs_takeover) = (Some((parts, serial)), false);
         if known.is_none() {
             let current: Vec<ObjectId> = (0..parts.parts)
@@ -259,6 +264,11 @@ impl Store {
         self.expect(name, &stored, &lists);
         Ok(())
     }
+}
+
+/// Of the Secret that changes with every step of that ClusterVersion.
+pub fn head_name(release: &str) -> String {
+    format!("inventory-{release}")
 }
 
 /// The last completed release shares its manifests with those in force, which JSON cannot say.

@@ -35,7 +35,7 @@ pub enum BlockerReason {
     Retrying,
     /// A health gate is shut.
     NotHealthy,
-    /// The object's kind, namespace or watch is not there yet.
+    /// The object's kind, namespace, watch or watchdog is not there yet.
     MissingPrerequisite,
     /// It is in trouble, and the rollout under way does not wait for it.
     NotAwaited,

@@ -202,8 +202,11 @@ impl Tracker {
         }
     }
 
-    /// If the object's Namespace or CRD is not usable yet, arranges to be woken when it is.
+    /// What its write waits for. If that is its Namespace or CRD, arranges to be woken when that is usable.
     fn awaited(&mut self, id: &ObjectId) -> Option<Blocker> {
+        if let Some((_, why)) = self.held_back.as_ref().filter(|(held_back, _)| held_back == id) {
+            return Some(BlockerReason::MissingPrerequisite.because(why));
+        }
         let needed = self
             .prerequisites
             .needed_by(id)

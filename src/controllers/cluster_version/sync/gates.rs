@@ -42,8 +42,12 @@ impl Gates {
         Self { context, settle, rules, observers, lost_nodes, pod_refusals }
     }
 
-    pub fn follow(&mut self, inventory: &Inventory, spec: &ClusterVersionSpec) {
-        let succession = Succession::of(inventory, &self.context.namespace);
+    pub fn follow(
+        &mut self,
+        inventory: &Inventory,
+        spec: &ClusterVersionSpec,
+        succession: Option<&Succession>,
+    ) {
         self.settle = spec.settle().max(succession.map(|succession| succession.settle).unwrap_or_default());
         self.rules = Rules::of(spec.health_checks.iter().chain(&inventory.progress.health_checks));
     }
@@ -79,8 +83,13 @@ impl Gates {
         let inputs = Inputs { gate, ..inputs };
         let Some((need, live)) = state.need(&inputs).zip(inputs.live) else { return state.decide(&inputs) };
         let observer = self.observers.entry(id.clone()).or_insert(observer.unwrap_or_default());
-        let mut observed =
-            self.context.cache.health_watches.observe(observer, need, &state.manifest, &live.uid);
+        let mut observed = self.context.cache.health_watches.observe(
+            observer,
+            need,
+            id,
+            || state.manifest.object(),
+            &live.uid,
+        );
         let pods = observed.iter().flat_map(|observed| &observed.pods);
         for (pod, _) in pods.filter(|(pod, lost_at)| lost_at.is_some() && !pod.has_ended) {
             self.lost_nodes.entry(id.clone()).or_default().insert(pod.node.clone());

@@ -6,25 +6,35 @@ use k8s_openapi::{api::batch::v1::Job, apimachinery::pkg::apis::meta::v1::OwnerR
 use serde_json::{Value, json};
 
 use crate::{
-    controllers::cluster_version::context::Context,
+    controllers::cluster_version::{context::Context, own_container::Container},
     k8s::{discovery::Resource, error::Class},
     util::{backoff::Backoff, digest::Digest, json::Json},
 };
 
-const RETRY: Backoff = Backoff::new(200, 30);
+pub const RETRY: Backoff = Backoff::new(200, 30);
+const CHECKED_IN: &str = "mainstay.dev/checked-in";
 
-/// Tries until the Job exists. The rollout does not wait for that.
-pub async fn start(context: Arc<Context>, job: Value) {
+/// The leader and the watchdog may be of different versions, so it must stay as it is.
+pub fn name(owner: &OwnerReference, serial: u64) -> String {
+    format!("mainstay-watchdog-{}", Digest::of([&owner.uid, &serial.to_string()]))
+}
+
+/// Tells the leader that the watchdog runs, reaches the API server, and can read the inventory.
+pub async fn check_in(context: Arc<Context>, name: String) {
     let jobs = context.client.api(&Resource::of::<Job>(), &context.namespace);
     for failures in 1.. {
-        match jobs.create(&job).await {
-            Err(error) if error.class != Class::AlreadyExists => {
-                tracing::warn!(%error, "cannot start the watchdog of mainstay's upgrade; will try again");
+        match jobs.patch(&name, &json!({"metadata": {"annotations": {CHECKED_IN: "true"}}})).await {
+            Err(error) if error.class != Class::NotFound => {
+                tracing::warn!(%error, "cannot check in; will try again");
                 tokio::time::sleep(RETRY.wait(failures, error.retry_after)).await;
             }
             _ => return,
         }
     }
+}
+
+pub fn has_checked_in(job: &Value) -> bool {
+    job["metadata"]["annotations"][CHECKED_IN] == "true"
 }
 
 /// `None` if no container has `mainstay run`.
@@ -43,7 +53,7 @@ pub fn of(deployment: &Value, owner: &OwnerReference, serial: u64, namespace: &s
         ["configMap", "projected", "secret"].iter().any(|source| volume[source].is_object())
     };
     let volumes: Vec<Value> = template["spec"]["volumes"].items().iter().filter(is_light).cloned().collect();
-    let mut container = template["spec"]["containers"].items().iter().find_map(before_run)?;
+    let mut container = Container::of(deployment)?.before_run();
     let is_kept = |mount: &&Value| volumes.iter().any(|volume| volume["name"] == mount["name"]);
     let mounts: Vec<&Value> = container["volumeMounts"].items().iter().filter(is_kept).collect();
     let mut words = container["args"].items().to_vec();
@@ -69,26 +79,10 @@ pub fn of(deployment: &Value, owner: &OwnerReference, serial: u64, namespace: &s
         "restartPolicy": "OnFailure",
     });
     json_patch::merge(&mut template, &json!({"spec": pod}));
-    let name = format!("mainstay-watchdog-{}", Digest::of([&owner.uid, &serial.to_string()]));
     Some(json!({
-        "metadata": {"name": name, "ownerReferences": [owner]},
+        "metadata": {"name": name(owner, serial), "ownerReferences": [owner]},
         "spec": {"ttlSecondsAfterFinished": 0, "template": template},
     }))
-}
-
-/// The container with its command line cut off at `run`, if it has that word.
-fn before_run(container: &Value) -> Option<Value> {
-    let cut = |field: &str| {
-        let words = container[field].items();
-        words.iter().position(|word| word == "run").map(|end| &words[..end])
-    };
-    let changes = match cut("command") {
-        Some(command) => json!({"command": command, "args": []}),
-        None => json!({"args": cut("args")?}),
-    };
-    let mut container = container.clone();
-    json_patch::merge(&mut container, &changes);
-    Some(container)
 }
 
 #[cfg(test)]

@@ -1,12 +1,8 @@
 //! What is wrong with a change of mainstay's own Deployment. It does no I/O.
-//!
-//! The flags are read by hand, since a newer mainstay may have some that this one would refuse.
-
-use std::path::Path;
 
 use serde_json::Value;
 
-use crate::util::json::Json;
+use crate::{controllers::cluster_version::own_container::Container, util::json::Json};
 
 pub struct Change<'a> {
     pub before: &'a Value,
@@ -87,52 +83,6 @@ fn stops_all_at_once(strategy: &Value, replicas: u64) -> bool {
     let surge = &strategy["rollingUpdate"]["maxSurge"];
     let least = u64::from(*surge == 0 || *surge == "0%");
     strategy["type"] == "Recreate" || count("maxUnavailable").unwrap_or_default().max(least) >= replicas
-}
-
-/// The one that has `mainstay run`.
-struct Container<'a>(&'a Value);
-
-impl<'a> Container<'a> {
-    fn of(deployment: &'a Value) -> Option<Self> {
-        let containers = deployment["spec"]["template"]["spec"]["containers"].items().iter();
-        containers.map(Self).find(|container| container.words().contains(&"run"))
-    }
-
-    fn words(&self) -> Vec<&'a str> {
-        self.0["command"].items().iter().chain(self.0["args"].items()).map(Json::text).collect()
-    }
-
-    /// A reference stands for its value.
-    fn variable(&self, name: &str) -> Option<String> {
-        let variable = self.0["env"].items().iter().rfind(|variable| variable["name"] == name)?;
-        Some(variable["value"].as_str().map_or_else(|| variable["valueFrom"].to_string(), String::from))
-    }
-
-    /// The flag's values with commas between them, or else its variable's.
-    fn setting(&self, name: &str) -> Option<String> {
-        let (words, flag) = (self.words(), format!("--{name}"));
-        let value = |(index, word): (usize, &&'a str)| match word.strip_prefix(&flag)? {
-            "" => Some(words.get(index + 1).copied().unwrap_or_default()),
-            rest => rest.strip_prefix('='),
-        };
-        let values: Vec<&str> = words.iter().enumerate().filter_map(value).collect();
-        let variable = || self.variable(&format!("MAINSTAY_{}", name.to_uppercase().replace('-', "_")));
-        (!values.is_empty()).then(|| values.join(",")).or_else(variable)
-    }
-
-    fn holds_releases(&self) -> bool {
-        self.setting("plugin-only").is_none_or(|value| value == "false")
-            && self
-                .setting("enable")
-                .is_none_or(|modules| modules.split(',').any(|module| module == "releases"))
-    }
-
-    fn mounts_releases(&self) -> bool {
-        let folder = self.setting("release-dir").unwrap_or("/releases".into());
-        let mut paths =
-            self.0["volumeMounts"].items().iter().map(|mount| Path::new(mount["mountPath"].text()));
-        paths.any(|path| path.starts_with(&folder) || Path::new(&folder).starts_with(path))
-    }
 }
 
 #[cfg(test)]
