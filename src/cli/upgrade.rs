@@ -16,14 +16,13 @@ use super::{
     progress::ProgressBars,
     rollback_target::rollback_target,
     rollout_state::{self, RolloutState, automatic_state, rollout_state},
-    target::SILENCE,
-    target::{Aim, Target},
+    target::{Aim, SILENCE, Target},
 };
 use crate::{
     api::{
         cluster_version::{
-            ClusterVersionStatus, ConditionType, HistoryEntry, Next, NextReason, ROLL_BACK_ANNOTATION,
-            SOAK_FAILED, START_NOW_ANNOTATION, START_WITHIN, Update, Waiver,
+            ClusterVersion, ClusterVersionStatus, ConditionType, HistoryEntry, Next, NextReason,
+            ROLL_BACK_ANNOTATION, SOAK_FAILED, START_NOW_ANNOTATION, START_WITHIN, Update, Waiver,
         },
         condition::wall_clock,
         version::Version,
@@ -167,10 +166,21 @@ fn choose(
         let version = update
             .version
             .as_ref()
+            .or(accepted_version(&watched.object, &update))
             .context("a waiver is for one version, so give --to as well as --to-image")?;
         watched.waivers = Some(with_waiver(&watched.object.spec.waivers, version, &target.waive));
     }
     Ok(ControlFlow::Continue(update))
+}
+
+/// Which version the image has turned out to be, if the spec asks for it already.
+fn accepted_version<'a>(object: &'a ClusterVersion, update: &Update) -> Option<&'a Version> {
+    let status = object.status.as_ref().filter(|status| {
+        status.observed_generation == object.metadata.generation
+            && status.is_true(ConditionType::ReleaseAccepted)
+            && object.spec.desired_update.unforced() == update.unforced()
+    });
+    Some(&status?.history.first()?.version)
 }
 
 /// The version that the newest entry went back from.

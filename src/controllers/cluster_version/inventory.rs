@@ -16,6 +16,7 @@ mod secrets;
 mod shaping;
 pub mod source_copy;
 pub mod store;
+pub mod succession;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},

@@ -38,14 +38,14 @@ use super::{
     },
     cache::Informer,
     context::Context,
-    inventory::{Inventory, Phase, history, seals, store::Store},
+    inventory::{Inventory, Phase, history, seals, store::Store, succession::Succession},
     prune::{Pruned, Pruner, obstacles::Refusal},
     rollout::{self, Cause, Effect, Rollout, Transition},
     soak,
     status::{Situation, publish::publish, report},
     sync::{Tracker, blocker::BlockerReason},
     values_from,
-    watchdog::{launch::Launch, succession::Succession},
+    watchdog::launch::Launch,
 };
 use crate::{
     api::cluster_version::{

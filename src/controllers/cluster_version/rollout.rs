@@ -177,11 +177,21 @@ impl Rollout<'_> {
         self.blockers.iter().filter(|(_, blocked)| blocked.blocker.shuts_gate)
     }
 
+    fn unwritten(&self) -> impl Iterator<Item = &ObjectId> {
+        self.shutting_the_gate()
+            .filter(|(_, blocked)| !blocked.blocker.reason.is_about_health())
+            .map(|(id, _)| id)
+    }
+
+    /// What the present stage has yet to write. A rollout that interrupts it must not make up for that.
+    fn abandoned(&self) -> Vec<ObjectId> {
+        let desired = self.inventory.map(Inventory::desired).unwrap_or_default();
+        self.unwritten().filter(|id| desired.get(id).is_some_and(|held| held.changed)).cloned().collect()
+    }
+
     fn end_stage(&self, inventory: &Inventory) -> Effect {
         let mut next = inventory.advanced(self.wall_clock());
-        let unwritten =
-            self.shutting_the_gate().filter(|(_, blocked)| !blocked.blocker.reason.is_about_health());
-        next.progress.unwritten.extend(unwritten.map(|(id, _)| id.clone()));
+        next.progress.unwritten.extend(self.unwritten().cloned());
         let seconds = next.progress.since.duration_since(inventory.progress.since).as_secs_f64();
         if (inventory.progress.phase < Phase::Soaking && next.progress.phase == Phase::Pruning)
             && self.soaks(inventory)
@@ -224,6 +234,7 @@ impl Rollout<'_> {
         let mut inventory =
             Inventory::accept(self.inventory, release, self.history, &findings, self.wall_clock());
         (inventory.progress.forced, inventory.progress.interrupted) = (forced, self.waiting_for());
+        inventory.progress.withdrawn.extend(self.abandoned());
         self.use_up_force(&mut inventory.progress);
         let mut events = vec![events::Event::normal("ReleaseAccepted", message)];
         events.extend(findings.waived.iter().map(|check| report::waiver(&version, check)));
@@ -375,6 +386,7 @@ impl Rollout<'_> {
     fn go_back(&self, inventory: &Inventory, reason: String, cause: String) -> Option<Effect> {
         let mut back = inventory.rolled_back(reason.clone(), self.history, self.wall_clock())?;
         back.progress.interrupted = Some(cause);
+        back.progress.withdrawn.extend(self.abandoned());
         let event = events::Event::warning(
             "RollingBack",
             format!("Going back to {}: {reason}", back.progress.version),

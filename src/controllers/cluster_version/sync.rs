@@ -31,8 +31,7 @@ pub use unstored::Unstored;
 use super::{
     cache::{Changes, Informer},
     context::Context,
-    inventory::{Inventory, Phase, Progress},
-    watchdog::succession::Succession,
+    inventory::{Inventory, Phase, Progress, succession::Succession},
 };
 use crate::{
     api::{
@@ -176,10 +175,6 @@ impl Tracker {
     pub fn hold_back(&mut self, object: Option<(ObjectId, String)>) {
         let before = std::mem::replace(&mut self.held_back, object);
         self.dirty.extend(before.iter().chain(&self.held_back).map(|(id, _)| id.clone()));
-    }
-
-    pub fn is_holding_back(&self) -> bool {
-        self.held_back.is_some()
     }
 
     pub fn inherit(&mut self, seals: Vec<Digest>) {

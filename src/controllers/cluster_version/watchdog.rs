@@ -6,7 +6,6 @@
 
 pub mod job;
 pub mod launch;
-pub mod succession;
 mod verdict;
 
 use std::{
@@ -18,7 +17,6 @@ use futures::future::OptionFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::Resource as _;
-use succession::own_deployment;
 use verdict::Verdict;
 
 use super::{
@@ -26,6 +24,7 @@ use super::{
     inventory::{
         Inventory,
         store::{self, Store},
+        succession::own_deployment,
     },
     rollout::WITNESS,
 };

@@ -37,17 +37,26 @@ fn own_image(w: &World) -> Value {
     container(&w.api.get(&w.deployment("mainstay")))["image"].clone()
 }
 
+fn awaits_check_in(w: &World) {
+    w.release().waits_for(&["mainstay: waits for its watchdog", "runs and has not checked in"]);
+    assert_eq!(own_image(w), OLD);
+}
+
+/// As its pod would.
+fn run_watchdog(w: &World) -> Process {
+    let watchdog = container(&jobs(w)[0]).clone();
+    assert_eq!(watchdog["image"], OLD);
+    let arguments: Vec<String> = watchdog["args"].items().iter().map(|word| word.text().into()).collect();
+    let environment = [("KUBECONFIG", &*w.plane().kubeconfig)];
+    Process::start(&binary(), &arguments, &environment, w.scratch.path.join(".watchdog.log"))
+}
+
 /// An upgrade of an early stage and of mainstay, after which no mainstay works. Returns the running watchdog.
 fn strand(w: &mut World, spec: Value) -> Process {
     install(w, spec);
     begin(w, "2", "new", "new");
-    w.release().waits_for(&["mainstay: waits for its watchdog", "has not checked in"]);
-    eventually("there is a watchdog", || jobs(w)[0].is_object());
-    let watchdog = container(&jobs(w)[0]).clone();
-    assert_eq!([&watchdog["image"], &own_image(w)], [OLD, OLD]);
-    let arguments: Vec<String> = watchdog["args"].items().iter().map(|word| word.text().into()).collect();
-    let environment = [("KUBECONFIG", &*w.plane().kubeconfig)];
-    let watchdog = Process::start(&binary(), &arguments, &environment, w.scratch.path.join(".watchdog.log"));
+    awaits_check_in(w);
+    let watchdog = run_watchdog(w);
     // With `settleSeconds: 0` too, the new pods must outlast the old leader.
     w.release().waits_for(&["mainstay: its pods have not been ready for 15 s yet"]);
     w.kill();
@@ -141,9 +150,45 @@ fn no_old_pod_is_replaced_while_the_watchdog_cannot_start() {
     w.says("upgrade --to 2 --waive SelfUpgrade --no-wait", 0, &[]);
     w.release().waits_for(&["waits for its watchdog", "FailedCreate"]);
     assert_eq!(own_image(&w), OLD);
-    w.says("upgrade --to 2 --waive Watchdog --no-wait", 0, &[]);
-    eventually("the new pods are asked for", || own_image(&w) == "new");
+    w.says("upgrade --waive Watchdog --no-wait", 0, &[]);
+    eventually("it goes on without", || own_image(&w) == "new" && jobs(&w) == json!([]));
     eventually("it is on record", || w.release().status()["history"][0]["waived"] == json!(["Watchdog"]));
+}
+
+#[test]
+fn a_third_version_does_not_start_the_pods_that_were_held_back() {
+    let mut w = World::new();
+    install(&mut w, json!({}));
+    begin(&w, "2", "old", "abandoned");
+    awaits_check_in(&w);
+    let first = jobs(&w)[0]["metadata"]["name"].clone();
+    begin(&w, "3", "new", "new");
+    w.release().waits_for(&["towards 3", "waits for its watchdog"]);
+    eventually(
+        "only its own watchdog is left",
+        || matches!(jobs(&w).items(), [job] if job["metadata"]["name"] != first),
+    );
+    awaits_check_in(&w);
+    let _watchdog = run_watchdog(&w);
+    eventually("the new pods are asked for", || own_image(&w) == "new");
+    assert_eq!(w.api.get(&w.deployment("mainstay"))["metadata"]["generation"], 2);
+}
+
+#[test]
+fn a_check_in_counts_only_while_its_job_is_there() {
+    let mut w = World::new();
+    install(&mut w, json!({}));
+    begin(&w, "2", "old", "new");
+    awaits_check_in(&w);
+    w.release().set(json!({"paused": true})).reaches("Progressing", "False", &["Paused"]);
+    let watchdog = run_watchdog(&w);
+    let has_checked_in = || jobs(&w)[0]["metadata"]["annotations"]["mainstay.dev/checked-in"] == "true";
+    eventually("it has checked in", has_checked_in);
+    drop(watchdog);
+    w.kubectl("delete jobs --all");
+    eventually("there is another", || jobs(&w)[0].is_object() && !has_checked_in());
+    w.release().set(json!({"paused": false}));
+    awaits_check_in(&w);
 }
 
 #[test]

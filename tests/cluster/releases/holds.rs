@@ -92,3 +92,26 @@ fn holding_a_workload_that_fails_does_not_complete_its_release() {
     assert!(w.api.exists(&dropped) && !w.api.exists(&web));
     assert_eq!(release.history(), ["1 Completed", "2 Partial", "1 Completed"]);
 }
+
+#[test]
+fn what_an_interrupted_stage_has_not_written_stays_unwritten() {
+    for next in ["1", "3"] {
+        let w = World::new();
+        let (release, map) = (w.release(), w.marker("map"));
+        let publish = |version: &str| {
+            let early = w.deployment("early").with_container(json!({"image": version}));
+            release.publish(version, &[&[&early], &[&w.config_map("map", json!({"v": version}))]]);
+        };
+        ["1", "2", "3"].into_iter().for_each(publish);
+        release.request("1").ready();
+        w.says(&format!("hold configmap/map -n {} --for 1h", w.ns), 0, &[]);
+        release.request("2").waits_for(&["is on hold"]);
+        release.set(json!({"desiredUpdate": {"version": next}, "settleSeconds": 600}));
+        release.waits_for(&[&format!("towards {next}"), "early"]);
+        w.says(&format!("hold configmap/map -n {} --release", w.ns), 0, &[]);
+        w.settle();
+        assert_eq!(w.api.get(&map)["data"]["v"], "1");
+        release.set(json!({"settleSeconds": 0})).ready();
+        assert_eq!(w.api.get(&map)["data"]["v"], next);
+    }
+}

@@ -314,6 +314,19 @@ fn keys_that_are_set_halfway_stop_an_unsigned_rollout() {
 }
 
 #[test]
+fn a_waiver_needs_no_version_for_an_image_that_is_accepted() {
+    let registry = Registry::crane();
+    let w = World::with_flags(&[&registry.flag]);
+    let images = ["1", "2"].map(|version| registry.push(&w, version, &[&versioned(&w, version)]));
+    w.release().pull(&images[0]).ready();
+    w.says(&format!("upgrade --to-image {} --waive Watchdog", images[1]), 2, &["give --to"]);
+    w.says("upgrade --waive Watchdog", 0, &[]);
+    let spec = w.api.get(&w.release().object)["spec"].take();
+    assert_eq!(spec["waivers"], json!([{"version": "1", "checks": ["Watchdog"]}]));
+    assert_eq!(spec["desiredUpdate"], json!({"image": images[0]}));
+}
+
+#[test]
 fn an_image_that_is_left_in_the_spec_does_not_pass_for_another_version() {
     let registry = Registry::crane();
     let w = World::with_flags(&[&registry.flag]);

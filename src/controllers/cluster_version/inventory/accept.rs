@@ -14,9 +14,9 @@ use super::{
 use crate::{
     api::{
         cluster_version::{HistoryEntry, Update},
-        object_id::{DEPLOYMENT, ObjectId},
+        object_id::ObjectId,
     },
-    apply::delete::{operator, retention::Retention},
+    apply::delete::retention::Retention,
     manifest::{Intent, Manifest, stage::Stage},
     util::digest::Digest,
 };
@@ -81,7 +81,7 @@ impl Inventory {
         }
         let spent = spent(previous, &held_before, &contents.target, going_back, findings);
         contents.adopted = Some(adopted(previous, findings));
-        let withdrawn = previous.filter(|_| going_back).map(new_operator).unwrap_or_default();
+        let withdrawn = previous.into_iter().flat_map(Self::successors).collect();
         let unfinished_hooks = previous.map(hooks::unfinished).unwrap_or_default();
         let due_hooks = hooks::due(previous, &contents, findings, going_back);
         let previous = previous.map(|previous| &previous.progress);
@@ -170,17 +170,6 @@ impl Inventory {
         back.progress.rollback = Some(Rollback { reason, failed: Some(failed) });
         Some(back)
     }
-}
-
-/// mainstay's Deployment, if its stage is under way. The way back does not hold it until that stage, so that the
-/// watchdog can bring the old pods back at once.
-fn new_operator(previous: &Inventory) -> BTreeSet<ObjectId> {
-    let is_new_operator = |manifest: &&Arc<Manifest>| {
-        manifest.id.is(DEPLOYMENT)
-            && manifest.id.name() == operator::NAME
-            && previous.progress.phase == Phase::Applying(manifest.stage)
-    };
-    previous.contents.target.iter().filter(is_new_operator).map(|manifest| manifest.id.clone()).collect()
 }
 
 /// Sorts the manifests of the rollout before into `unchanged`, `carried` and `awaiting_prune`.

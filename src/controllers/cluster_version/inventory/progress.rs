@@ -83,8 +83,8 @@ pub struct Progress {
     /// The spec is paused, so the phase's clock starts again when it goes on.
     #[serde(default)]
     pub paused: bool,
-    /// Objects whose earlier manifests are no longer held: dropped ones that stood in the target's way, and a new
-    /// mainstay that is being taken back.
+    /// Objects whose earlier manifests are no longer held: dropped ones that stood in the target's way, those that
+    /// an interrupted stage had yet to write, and a new mainstay that never passed its stage.
     #[serde(default)]
     pub withdrawn: BTreeSet<ObjectId>,
     #[serde(default)]

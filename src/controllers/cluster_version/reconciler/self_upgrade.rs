@@ -1,47 +1,46 @@
-//! The reconciler's part in the stage that replaces mainstay's own pods.
+//! The reconciler's part while mainstay's own pods are replaced.
+
+use serde_json::Value;
 
 use super::Reconciler;
 use crate::{
     api::cluster_version::WATCHDOG_CHECK,
-    controllers::cluster_version::watchdog::{self, launch::Launch, succession::Succession},
+    controllers::cluster_version::{
+        inventory::succession::Succession,
+        watchdog::{job, launch::Launch},
+    },
     util::task::Task,
 };
 
 impl Reconciler {
-    /// Has a watchdog started for as long as that stage runs.
+    /// Keeps a watchdog for as long as the succession lasts.
     pub(super) fn follow_succession(&mut self, succession: Option<Succession>) {
-        let wanted =
-            succession.filter(|found| !self.overrides.is_unmanaged(&found.after.id)).and_then(|found| {
-                let (owner, serial) = (self.owner(), self.inventory.as_ref()?.progress.serial);
-                Some((
-                    watchdog::job::of(&found.before, &owner, serial, &self.context.namespace)?,
-                    found.after,
-                ))
-            });
+        let wanted = succession.and_then(|found| Some((self.watchdog_job(&found)?, found)));
         if wanted.as_ref().map(|(job, _)| job) != self.watchdog.as_ref().map(|launch| &launch.job) {
-            let next = wanted.map(|(job, deployment)| Launch::new(self.context.clone(), job, deployment));
-            // Once the new pods are asked for, it must stay, to bring the old ones back.
-            if let Some(launch) = std::mem::replace(&mut self.watchdog, next)
-                && self.tracker.is_holding_back()
-            {
-                self.calling_off_watchdog = Task::spawn(launch.call_off());
+            let next = wanted.map(|(job, succession)| Launch::new(self.context.clone(), job, succession));
+            let is_rollback = self.inventory.as_ref().is_some_and(|held| held.progress.is_rollback());
+            if let Some(launch) = std::mem::replace(&mut self.watchdog, next) {
+                self.calling_off_watchdog = Task::spawn(launch.call_off(is_rollback));
             }
         }
         self.follow_watchdog();
     }
 
     pub(super) fn follow_watchdog(&mut self) {
-        let waiting = self
-            .watchdog
-            .as_ref()
-            .and_then(|launch| Some((launch.deployment.id.clone(), launch.obstacle()?)));
-        let is_waived = self
-            .inventory
-            .as_ref()
-            .is_some_and(|inventory| self.object.spec.waives(&inventory.progress.version, WATCHDOG_CHECK));
-        if is_waived && waiting.is_some() {
+        let waiting = |launch: &Launch| Some((launch.succession.after.id.clone(), launch.obstacle()?));
+        self.tracker.hold_back(self.watchdog.as_ref().and_then(waiting));
+    }
+
+    /// `None` if the spec says to do without.
+    fn watchdog_job(&mut self, succession: &Succession) -> Option<Value> {
+        let progress = &self.inventory.as_ref()?.progress;
+        if self.overrides.is_unmanaged(&succession.after.id) {
+            None
+        } else if self.object.spec.waives(&progress.version, WATCHDOG_CHECK) {
             self.record_waiver(WATCHDOG_CHECK);
+            None
+        } else {
+            job::of(&succession.before, &self.owner(), progress.serial, &self.context.namespace)
         }
-        self.tracker.hold_back(waiting.filter(|_| !is_waived));
     }
 }

@@ -17,8 +17,7 @@ use crate::{
     controllers::cluster_version::{
         cache::{Detail, Observer},
         context::Context,
-        inventory::{Inventory, Phase, Progress},
-        watchdog::succession::Succession,
+        inventory::{Inventory, Phase, Progress, succession::Succession},
     },
     k8s::discovery::Resource,
     manifest::{Manifest, health_checks::Rules},

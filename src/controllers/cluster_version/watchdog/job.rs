@@ -12,6 +12,7 @@ use crate::{
 };
 
 pub const RETRY: Backoff = Backoff::new(200, 30);
+pub const NOT_RUNNING: &str = "is not running";
 const CHECKED_IN: &str = "mainstay.dev/checked-in";
 
 /// The leader and the watchdog may be of different versions, so it must stay as it is.
@@ -33,8 +34,13 @@ pub async fn check_in(context: Arc<Context>, name: String) {
     }
 }
 
-pub fn has_checked_in(job: &Value) -> bool {
-    job["metadata"]["annotations"][CHECKED_IN] == "true"
+/// What keeps the watchdog from its post, as far as its Job tells.
+pub fn shortfall(job: &Value) -> Option<&'static str> {
+    match (job["status"]["ready"].as_u64() > Some(0), job["metadata"]["annotations"][CHECKED_IN] == "true") {
+        (false, _) => Some(NOT_RUNNING),
+        (true, false) => Some("runs and has not checked in; its pod's log may say why"),
+        (true, true) => None,
+    }
 }
 
 /// `None` if no container has `mainstay run`.
@@ -77,6 +83,8 @@ pub fn of(deployment: &Value, owner: &OwnerReference, serial: u64, namespace: &s
         "affinity": {"podAntiAffinity": null},
         "topologySpreadConstraints": null,
         "restartPolicy": "OnFailure",
+        // It has nothing to finish, and its successor may need its place in a quota.
+        "terminationGracePeriodSeconds": 1,
     });
     json_patch::merge(&mut template, &json!({"spec": pod}));
     Some(json!({

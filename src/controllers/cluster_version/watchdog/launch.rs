@@ -9,38 +9,32 @@ use k8s_openapi::api::{apps::v1::Deployment, batch::v1::Job};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::job::{self, RETRY};
+use super::job::{self, NOT_RUNNING, RETRY};
 use crate::{
     api::object_id::{JOB, ObjectId},
     apply::health::{self, Need, Past, Subject},
-    controllers::cluster_version::{cache::Observer, context::Context},
-    k8s::{
-        discovery::Resource,
-        dynamic_api::Propagation,
-        error::{ApiError, Class},
-        informer::Single,
-    },
+    controllers::cluster_version::{cache::Observer, context::Context, inventory::succession::Succession},
+    k8s::{discovery::Resource, dynamic_api::Propagation, error::Class, informer::Single},
     manifest::{Expectation, Manifest},
     util::{json::Json, task::Task},
 };
 
-const NOT_YET: &str = "has not checked in";
-
 pub struct Launch {
     context: Arc<Context>,
     pub job: Value,
-    pub deployment: Arc<Manifest>,
+    pub succession: Succession,
     /// What keeps the watchdog from its post.
     obstacle: watch::Receiver<Option<String>>,
     _task: Task<()>,
 }
 
 impl Launch {
-    pub fn new(context: Arc<Context>, job: Value, deployment: Arc<Manifest>) -> Self {
-        let (report, obstacle) = watch::channel(Some(NOT_YET.into()));
-        let launcher = Launcher { context: context.clone(), job: job.clone(), report };
-        let task = Task::spawn(launcher.run(deployment.clone()));
-        Self { context, job, deployment, obstacle, _task: task }
+    pub fn new(context: Arc<Context>, job: Value, succession: Succession) -> Self {
+        let (sender, obstacle) = watch::channel(Some(NOT_RUNNING.into()));
+        let launcher =
+            Launcher { context: context.clone(), job: job.clone(), obstacle: sender, is_too_late: false };
+        let task = Task::spawn(launcher.run(succession.after.clone()));
+        Self { context, job, succession, obstacle, _task: task }
     }
 
     /// Why the Deployment is not to be written yet.
@@ -56,9 +50,13 @@ impl Launch {
     }
 
     /// A Job whose pod cannot start would never end by itself.
-    pub async fn call_off(self) {
-        let jobs = self.context.client.api(&Resource::of::<Job>(), &self.context.namespace);
+    pub async fn call_off(self, is_rollback: bool) {
         drop(self._task);
+        // On the way back it stays to restore the old pods.
+        if is_rollback && !are_asked_for(&self.context, &self.succession.before).await {
+            return;
+        }
+        let jobs = self.context.client.api(&Resource::of::<Job>(), &self.context.namespace);
         let name = self.job["metadata"]["name"].text();
         if let Err(error) = jobs.delete(name, json!({}), Propagation::Background).await {
             tracing::warn!(%error, "cannot delete Job {name}, which is no longer needed");
@@ -70,50 +68,52 @@ fn id(context: &Context, job: &Value) -> ObjectId {
     ObjectId::new(JOB, &context.namespace, job["metadata"]["name"].text())
 }
 
+/// Whether the live Deployment is known to have this one's pods. Only the server knows its defaults.
+async fn are_asked_for(context: &Context, deployment: &Value) -> bool {
+    let api = || context.client.api(&Resource::of::<Deployment>(), &context.namespace);
+    let (name, dry_run) = (deployment["metadata"]["name"].text(), api().dry_run(true));
+    match (api().get(name).await, dry_run.apply(name, deployment).await) {
+        (Ok(Some(live)), Ok((_, applied))) => applied["spec"]["template"] == live["spec"]["template"],
+        _ => false,
+    }
+}
+
 struct Launcher {
     context: Arc<Context>,
     job: Value,
-    report: watch::Sender<Option<String>>,
+    obstacle: watch::Sender<Option<String>>,
+    /// The new pods are asked for. Waiting would protect nothing, and the old image may be one with no watchdog.
+    is_too_late: bool,
 }
 
 impl Launcher {
-    async fn run(self, deployment: Arc<Manifest>) {
+    /// Creates the Job again whenever it goes.
+    async fn run(mut self, deployment: Arc<Manifest>) {
         let jobs = self.context.client.api(&Resource::of::<Job>(), &self.context.namespace);
         for failures in 1.. {
-            // Waiting would then protect nothing, and the old image may be one that has no watchdog.
-            if self.are_new_pods_asked_for(&deployment).await.unwrap_or(false) {
-                self.report.send_replace(None);
-            }
+            self.is_too_late = self.is_too_late || are_asked_for(&self.context, &deployment.object()).await;
             match jobs.create(&self.job).await {
                 Err(error) if error.class != Class::AlreadyExists => {
-                    self.explain(format!("cannot be created: {error}"));
+                    tracing::warn!(%error, "cannot start the watchdog of mainstay's upgrade; will try again");
+                    self.report(Some(format!("cannot be created: {error}")));
                 }
-                _ if self.report.borrow().is_none() || self.checks_in().await => break,
-                _ => {}
+                _ => self.follow_job().await,
             }
             tokio::time::sleep(RETRY.wait(failures, Duration::ZERO)).await;
         }
-        self.report.send_replace(None);
     }
 
-    /// As when an earlier leader has written the Deployment. Only the server knows its defaults.
-    async fn are_new_pods_asked_for(&self, deployment: &Manifest) -> Result<bool, ApiError> {
-        let api = self.context.client.api(&Resource::of::<Deployment>(), &self.context.namespace);
-        let Some(live) = api.get(deployment.id.name()).await? else { return Ok(false) };
-        let (_, new) = api.dry_run(true).apply(deployment.id.name(), &deployment.object()).await?;
-        Ok(new["spec"]["template"] == live["spec"]["template"])
-    }
-
-    /// False if the Job goes first.
-    async fn checks_in(&self) -> bool {
+    /// Ends when it goes.
+    async fn follow_job(&self) {
         let (Context { client, cache, .. }, id) = (&*self.context, id(&self.context, &self.job));
         let mut watched = Single::watch(client, Resource::of::<Job>(), id.namespace(), id.name());
         let (changes, mut observer) = (cache.subscribe(), Observer::default());
         loop {
             match watched.current() {
-                Some(Value::Null) => return false,
-                Some(job) if job::has_checked_in(&job) => return true,
-                Some(job) => self.explain(self.delay(&id, &job, &mut observer)),
+                Some(Value::Null) => return self.report(Some(NOT_RUNNING.into())),
+                Some(job) => {
+                    self.report(job::shortfall(&job).map(|why| self.explain(why, &job, &mut observer)))
+                }
                 None => {}
             }
             tokio::select! {
@@ -123,10 +123,12 @@ impl Launcher {
         }
     }
 
-    /// With what its pods and their events say.
-    fn delay(&self, id: &ObjectId, job: &Value, observer: &mut Observer) -> String {
+    /// Adds what its pods and their events say.
+    fn explain(&self, why: &str, job: &Value, observer: &mut Observer) -> String {
         let (watches, uid) = (&self.context.cache.health_watches, job["metadata"]["uid"].text());
-        let mut observed = watches.observe(observer, Need::Pods, id, || job.clone(), uid).unwrap_or_default();
+        let id = id(&self.context, job);
+        let mut observed =
+            watches.observe(observer, Need::Pods, &id, || job.clone(), uid).unwrap_or_default();
         watches.add_warnings(observer, &mut observed, id.namespace(), uid);
         let subject = Subject {
             status_view: job,
@@ -136,16 +138,11 @@ impl Launcher {
             settle: Duration::ZERO,
             now: Instant::now(),
         };
-        health::explain_job(&subject, NOT_YET.into())
+        health::explain_job(&subject, why.into())
     }
 
-    fn explain(&self, why: String) {
-        self.report.send_if_modified(|obstacle| {
-            let is_news = obstacle.as_ref().is_some_and(|before| *before != why);
-            if is_news {
-                *obstacle = Some(why);
-            }
-            is_news
-        });
+    fn report(&self, obstacle: Option<String>) {
+        let obstacle = obstacle.filter(|_| !self.is_too_late);
+        self.obstacle.send_if_modified(|before| std::mem::replace(before, obstacle) != *before);
     }
 }

@@ -5,13 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::succession::{Succession, own_deployment};
 use crate::{
     api::cluster_version::ClusterVersion,
     controllers::cluster_version::{
         acceptance::{is_trusted, request},
         auto_update::Request,
-        inventory::{Inventory, Phase},
+        inventory::{
+            Inventory,
+            succession::{Succession, own_deployment},
+        },
     },
     manifest::overrides::Overrides,
 };
@@ -37,7 +39,7 @@ pub fn of(
     let (spec, progress) = (&object.spec, &inventory.progress);
     let Some(own) = own_deployment(&inventory.contents.target, namespace) else { return Verdict::Over };
     let may_write = !spec.paused && !Overrides::new(&spec.overrides).is_unmanaged(&own.id);
-    if progress.withdrawn.contains(&own.id) && progress.phase <= Phase::Applying(own.stage) {
+    if progress.is_rollback() && inventory.has_interrupted_succession(own) {
         return if may_write { Verdict::GoingBack } else { Verdict::NotDue(None) };
     }
     let is_under_way = progress.serial == serial && Succession::of(inventory, namespace).is_some();
@@ -123,6 +125,22 @@ mod tests {
         }
         for other in [upgrade("new"), own_stage.advanced(START), upgrade("old").advanced(START)] {
             assert_eq!(judge(&other, json!({}), 601), Over);
+        }
+    }
+
+    #[test]
+    fn a_rollout_that_interrupts_mainstays_stage_is_watched_from_its_start() {
+        let interrupted = upgrade("new").advanced(START);
+        let history = interrupted.progress.status().history;
+        for image in ["old", "new", "newer"] {
+            let next = release("3", image);
+            let mut next = Inventory::accept(Some(&interrupted), next, &history, &Findings::default(), START);
+            assert!(next.desired().keys().map(|id| id.name()).eq(["early"]), "{image}");
+            assert_eq!(judge(&next, json!({}), 601), Over, "it has a watchdog of its own");
+            (next.progress.serial, next.progress.history) = (2, history.clone());
+            assert_eq!(judge(&next, json!({}), 601), Due("its deadline"), "{image}");
+            assert_eq!(judge(&way_back(&next, "why".into(), START).unwrap(), json!({}), 601), GoingBack);
+            assert_eq!(judge(&next.advanced(START).advanced(START), json!({}), 601), Over);
         }
     }
 
