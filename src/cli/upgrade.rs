@@ -230,7 +230,10 @@ async fn move_to(watched: &mut Watched, update: Update, options: &Options) -> an
         writeln!(std::io::stderr(), "warning: {}", printable(&not_upgradeable.message))?;
     }
     let asked = watched.object.spec.desired_update.unforced();
-    if asked == update.unforced() && asked.image.is_some_and(|image| oci::digest_of(&image).is_none()) {
+    if watched.waivers.is_none()
+        && asked == update.unforced()
+        && asked.image.is_some_and(|image| oci::digest_of(&image).is_none())
+    {
         let advice = "if the tag has moved, give the new digest";
         writeln!(
             std::io::stderr(),

@@ -15,9 +15,6 @@ use crate::{
 pub struct Arguments {
     /// The ClusterVersion
     name: String,
-    /// Which of its rollouts to watch over
-    #[arg(long)]
-    serial: u64,
     /// The operator's namespace
     #[arg(long)]
     namespace: String,
@@ -27,11 +24,9 @@ pub struct Arguments {
     access: Access,
 }
 
-pub async fn execute(
-    Arguments { name, serial, namespace, releases, access }: Arguments,
-) -> anyhow::Result<()> {
+pub async fn execute(Arguments { name, namespace, releases, access }: Arguments) -> anyhow::Result<()> {
     logs::init(logs::Format::Text, LevelFilter::INFO);
     let context = Context::new(releases, Operator::this_process(namespace), access.connect().await?);
-    watchdog::run(Arc::new(context), &name, serial).await;
+    watchdog::run(Arc::new(context), &name).await;
     Ok(())
 }

@@ -43,7 +43,7 @@ use super::{
     rollout::{self, Cause, Effect, Rollout, Transition},
     soak,
     status::{Situation, publish::publish, report},
-    sync::{Tracker, blocker::BlockerReason},
+    sync::{Allowed, Tracker, blocker::BlockerReason},
     values_from,
     watchdog::launch::Launch,
 };
@@ -188,7 +188,6 @@ impl Reconciler {
         let now = Instant::now();
         if self.record_deadline.is_some_and(|time| time <= now || self.is_recorded()) {
             self.record_deadline = None;
-            self.tracker.touch_all();
         }
         self.start_writes(now);
         self.follow_soak(now);
@@ -218,9 +217,16 @@ impl Reconciler {
     fn start_writes(&mut self, now: Instant) {
         let Some(inventory) = &self.inventory else { return };
         // A release that is being superseded, or is not on record yet, is still repaired, but goes no further.
-        let repairs_only = self.record_deadline.is_some()
+        let is_changing = self.record_deadline.is_some()
             || matches!(self.storage.saving(), Some(Cause::Requested | Cause::RolledBack));
-        self.writes.start_due(&mut self.tracker, &inventory.progress, repairs_only, now);
+        // The request that is being checked may be there to stop this rollout.
+        let may_be_abandoned = self.acceptance.verdict().is_none() && !inventory.progress.is_rollback();
+        let allowed = match (is_changing, may_be_abandoned) {
+            (true, _) => Allowed::Repairs,
+            (false, true) => Allowed::Holding,
+            (false, false) => Allowed::All,
+        };
+        self.writes.start_due(&mut self.tracker, &inventory.progress, allowed, now);
         self.storage.repair_or_take_over(inventory, now);
         if self.storing_seals.is_idle()
             && let Some(seals) = self.tracker.seals_to_store(&inventory.progress)

@@ -58,6 +58,9 @@ pub struct Tracker {
     prerequisites: Prerequisites,
     held: HashMap<ObjectId, Tracked>,
     dirty: HashSet<ObjectId>,
+    /// Those whose writes were not allowed.
+    passed_over: HashSet<ObjectId>,
+    allowed: Allowed,
     queue: Queue,
     timers: BTreeSet<(Instant, ObjectId)>,
     /// For a Namespace or CRD, the objects that wait for it.
@@ -86,6 +89,15 @@ struct Tracked {
     wake_at: Option<Instant>,
 }
 
+/// Which writes may start.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allowed {
+    All,
+    /// All but what the stage under way changes.
+    Holding,
+    Repairs,
+}
+
 /// A write under way, with what is needed to put its answer in the cache.
 pub struct InFlight {
     pub request: ApplyRequest,
@@ -112,6 +124,8 @@ impl Tracker {
             prerequisites: Prerequisites::default(),
             held: HashMap::new(),
             dirty: HashSet::new(),
+            passed_over: HashSet::new(),
+            allowed: Allowed::All,
             timers: BTreeSet::new(),
             dependents: HashMap::new(),
             held_back: None,
@@ -241,8 +255,10 @@ impl Tracker {
     }
 
     /// Decides about everything that changed, and returns the writes to start now.
-    /// With `repairs_only`, other writes are passed over until their objects are touched again.
-    pub fn due(&mut self, progress: &Progress, repairs_only: bool, now: Instant) -> Vec<InFlight> {
+    pub fn due(&mut self, progress: &Progress, allowed: Allowed, now: Instant) -> Vec<InFlight> {
+        if std::mem::replace(&mut self.allowed, allowed) != allowed {
+            self.dirty.extend(std::mem::take(&mut self.passed_over));
+        }
         while self.next_timer().is_some_and(|time| time <= now) {
             self.dirty.extend(self.timers.pop_first().map(|(_, id)| id));
         }
@@ -257,15 +273,25 @@ impl Tracker {
             }
             let Some((id, lane)) = self.queue.pop() else { return started };
             // Things may have moved while the object was queued.
-            if let Some((mut in_flight, _)) = self.evaluate(&id, progress, now)
-                && (in_flight.request.policy.drifted || !repairs_only)
-            {
+            let Some((mut in_flight, _)) = self.evaluate(&id, progress, now) else { continue };
+            if self.is_allowed(&in_flight.request) {
                 let InFlight { request, informer, .. } = &mut in_flight;
                 request.deleter = Some(self.deleters.get(request.manifest.intent, now));
                 request.seen = request.live.as_ref().and_then(|live| informer.take_edit(&id, live));
                 self.queue.start(&id, lane);
                 started.push(in_flight);
+            } else {
+                self.passed_over.insert(id);
             }
+        }
+    }
+
+    fn is_allowed(&self, request: &ApplyRequest) -> bool {
+        let is_changed = || self.held.get(&request.manifest.id).is_some_and(|held| held.state.changed);
+        match self.allowed {
+            Allowed::All => true,
+            Allowed::Holding => request.policy.drifted || !is_changed(),
+            Allowed::Repairs => request.policy.drifted,
         }
     }
 

@@ -24,7 +24,7 @@ use super::{
     inventory::{
         Inventory,
         store::{self, Store},
-        succession::own_deployment,
+        succession::{Succession, own_deployment},
     },
     rollout::WITNESS,
 };
@@ -39,12 +39,12 @@ const FAILOVER: Duration = Duration::from_secs(30);
 /// Between two looks, since each reads the whole inventory.
 const PAUSE: Duration = Duration::from_secs(2);
 
-/// Ends once the rollout with this serial has left mainstay's stage, one way or the other.
-pub async fn run(context: Arc<Context>, name: &str, serial: u64) {
+/// Ends once a rollout has left mainstay's stage, one way or the other.
+pub async fn run(context: Arc<Context>, name: &str) {
     let (client, head) = (&context.client, store::head_name(name));
     let mut object = Single::watch(client, Resource::of::<ClusterVersion>(), "", name);
     let mut inventory = Single::watch(client, Resource::of::<Secret>(), &context.namespace, &head);
-    let mut watchdog = Watchdog { context, name, serial, due_since: None, checking_in: Task::idle() };
+    let mut watchdog = Watchdog { context, name, due_since: None, checking_in: Task::idle() };
     loop {
         object.current();
         inventory.current();
@@ -70,7 +70,6 @@ pub async fn run(context: Arc<Context>, name: &str, serial: u64) {
 struct Watchdog<'a> {
     context: Arc<Context>,
     name: &'a str,
-    serial: u64,
     /// Since when it has seen, without a break, that a working leader would go back.
     due_since: Option<Instant>,
     checking_in: Task<()>,
@@ -92,12 +91,14 @@ impl Watchdog<'_> {
         let owner = object.owner_ref(&()).unwrap_or_default();
         let mut store = Store::new(self.context.clone(), owner.clone());
         let Some(inventory) = store.load().await?.inventory else { return Ok(Next::End) };
-        if self.checking_in.is_idle() {
-            self.checking_in =
-                Task::spawn(job::check_in(self.context.clone(), job::name(&owner, self.serial)));
+        if self.checking_in.is_idle()
+            && let Some(succession) = Succession::of(&inventory, &self.context.namespace)
+        {
+            let job = job::name(&owner, &succession.before);
+            self.checking_in = Task::spawn(job::check_in(self.context.clone(), job));
         }
         let due_since = self.due_since.take().unwrap_or_else(Instant::now);
-        match verdict::of(&object, &inventory, self.serial, &self.context.namespace, Timestamp::now()) {
+        match verdict::of(&object, &inventory, &self.context.namespace, Timestamp::now()) {
             Verdict::Over => Ok(Next::End),
             Verdict::NotDue(wait) => Ok(Next::Look(wait)),
             Verdict::Due(what) => {

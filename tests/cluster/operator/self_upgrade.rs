@@ -161,13 +161,12 @@ fn a_third_version_does_not_start_the_pods_that_were_held_back() {
     install(&mut w, json!({}));
     begin(&w, "2", "old", "abandoned");
     awaits_check_in(&w);
-    let first = jobs(&w)[0]["metadata"]["name"].clone();
+    let first = jobs(&w)[0]["metadata"]["uid"].clone();
+    w.release().begin("2.5", &[&[&w.deployment("early"), &w.deployment("other")]]);
+    w.release().refused(&["drops mainstay in the middle of its own upgrade"]);
     begin(&w, "3", "new", "new");
     w.release().waits_for(&["towards 3", "waits for its watchdog"]);
-    eventually(
-        "only its own watchdog is left",
-        || matches!(jobs(&w).items(), [job] if job["metadata"]["name"] != first),
-    );
+    assert!(matches!(jobs(&w).items(), [job] if job["metadata"]["uid"] == first), "the watchdog stays on");
     awaits_check_in(&w);
     let _watchdog = run_watchdog(&w);
     eventually("the new pods are asked for", || own_image(&w) == "new");

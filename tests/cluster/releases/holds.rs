@@ -115,3 +115,24 @@ fn what_an_interrupted_stage_has_not_written_stays_unwritten() {
         assert_eq!(w.api.get(&map)["data"]["v"], next);
     }
 }
+
+#[test]
+fn a_request_that_also_ends_a_hold_or_a_pause_writes_nothing_of_the_version_it_abandons() {
+    for (next, was_paused) in [("3", false), ("3", true), ("1", true)] {
+        let w = World::new();
+        let release = w.release();
+        for version in ["1", "2", "3"] {
+            release.publish(version, &[&[&w.deployment("app").with_container(json!({"image": version}))]]);
+        }
+        release.request("1").ready();
+        w.says(&format!("hold deployment/app -n {} --for 1h", w.ns), 0, &[]);
+        release.request("2").waits_for(&["is on hold"]);
+        let request = json!({"desiredUpdate": {"version": next}, "overrides": null});
+        if was_paused {
+            release.set(request.with(json!({"paused": true}))).reaches("Progressing", "False", &["Paused"]);
+        }
+        release.set(request.with(json!({"paused": false}))).ready();
+        let generation = w.api.get(&w.deployment("app"))["metadata"]["generation"].take();
+        assert_eq!(generation, if next == "1" { 1 } else { 2 }, "{next}, paused: {was_paused}");
+    }
+}

@@ -14,7 +14,7 @@ use crate::{
     apply::{delete::live::Live, request::Outcome},
     controllers::cluster_version::{context::Context, inventory::Inventory},
     k8s::{discovery::Resource, error::ApiError},
-    manifest::{Intent, Manifest},
+    manifest::{Intent, Manifest, problem::Problem},
 };
 
 pub async fn check(
@@ -35,6 +35,11 @@ pub async fn check(
     for manifest in changed.map(|found| &found.manifest) {
         let problems = problems(context, proposed, manifest).await?;
         faults.extend(problems.iter().map(|why| manifest.problem(format!("{why}; {advice}"))));
+    }
+    if proposed.drops_succession(&context.namespace) {
+        let why =
+            "this drops mainstay in the middle of its own upgrade, which nothing would then finish or undo";
+        faults.push(Problem::general(format!("{why}; roll that back first or, {advice}")));
     }
     if !faults.is_empty() && request.waives(&proposed.progress.version, SELF_UPGRADE_CHECK) {
         report.findings.waived.insert(SELF_UPGRADE_CHECK.into());

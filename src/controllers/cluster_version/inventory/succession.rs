@@ -53,6 +53,12 @@ impl Inventory {
         self.progress.withdrawn.contains(&own.id) && self.progress.phase <= Phase::Applying(own.stage)
     }
 
+    /// The same, where the target has no mainstay to take their place.
+    pub fn drops_succession(&self, namespace: &str) -> bool {
+        self.progress.withdrawn.contains(&ObjectId::new(DEPLOYMENT, namespace, NAME))
+            && own_deployment(&self.contents.target, namespace).is_none()
+    }
+
     /// mainstay's Deployment, during a succession. The next rollout does not hold it until its stage, so that
     /// abandoned pods are not asked for, and the watchdog can bring the old ones back at once.
     pub(super) fn successors(&self) -> impl Iterator<Item = ObjectId> {

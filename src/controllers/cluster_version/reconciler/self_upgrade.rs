@@ -16,10 +16,14 @@ impl Reconciler {
     /// Keeps a watchdog for as long as the succession lasts.
     pub(super) fn follow_succession(&mut self, succession: Option<Succession>) {
         let wanted = succession.and_then(|found| Some((self.watchdog_job(&found)?, found)));
-        if wanted.as_ref().map(|(job, _)| job) != self.watchdog.as_ref().map(|launch| &launch.job) {
+        let is_same_job =
+            wanted.as_ref().map(|(job, _)| job) == self.watchdog.as_ref().map(|launch| &launch.job);
+        let is_same_aim = wanted.as_ref().map(|(_, found)| found.after.digest)
+            == self.watchdog.as_ref().map(|launch| launch.succession.after.digest);
+        if !is_same_job || !is_same_aim {
             let next = wanted.map(|(job, succession)| Launch::new(self.context.clone(), job, succession));
             let is_rollback = self.inventory.as_ref().is_some_and(|held| held.progress.is_rollback());
-            if let Some(launch) = std::mem::replace(&mut self.watchdog, next) {
+            if let Some(launch) = std::mem::replace(&mut self.watchdog, next).filter(|_| !is_same_job) {
                 self.calling_off_watchdog = Task::spawn(launch.call_off(is_rollback));
             }
         }
@@ -40,7 +44,7 @@ impl Reconciler {
             self.record_waiver(WATCHDOG_CHECK);
             None
         } else {
-            job::of(&succession.before, &self.owner(), progress.serial, &self.context.namespace)
+            job::of(&succession.before, &self.owner(), &self.context.namespace)
         }
     }
 }

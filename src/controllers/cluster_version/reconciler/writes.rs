@@ -10,7 +10,7 @@ use crate::{
     controllers::cluster_version::{
         context::Context,
         inventory::Progress,
-        sync::{InFlight, Tracker},
+        sync::{Allowed, InFlight, Tracker},
     },
     k8s::error::ApiError,
     util::{
@@ -50,15 +50,9 @@ impl Writes {
         }
     }
 
-    pub fn start_due(
-        &mut self,
-        tracker: &mut Tracker,
-        progress: &Progress,
-        repairs_only: bool,
-        now: Instant,
-    ) {
+    pub fn start_due(&mut self, tracker: &mut Tracker, progress: &Progress, allowed: Allowed, now: Instant) {
         let unserved = tracker.unserved();
-        for in_flight in tracker.due(progress, repairs_only, now) {
+        for in_flight in tracker.due(progress, allowed, now) {
             let (context, timer) = (self.context.clone(), self.seconds.start_timer());
             let work = async move {
                 let (applier, request) = (&context.applier, &in_flight.request);

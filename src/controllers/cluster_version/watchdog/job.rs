@@ -15,9 +15,9 @@ pub const RETRY: Backoff = Backoff::new(200, 30);
 pub const NOT_RUNNING: &str = "is not running";
 const CHECKED_IN: &str = "mainstay.dev/checked-in";
 
-/// The leader and the watchdog may be of different versions, so it must stay as it is.
-pub fn name(owner: &OwnerReference, serial: u64) -> String {
-    format!("mainstay-watchdog-{}", Digest::of([&owner.uid, &serial.to_string()]))
+/// One Job serves every rollout that may go back to this Deployment. Both it and the leader work the name out.
+pub fn name(owner: &OwnerReference, deployment: &Value) -> String {
+    format!("mainstay-watchdog-{}", Digest::of([&owner.uid, &deployment["spec"]["template"].to_string()]))
 }
 
 /// Tells the leader that the watchdog runs, reaches the API server, and can read the inventory.
@@ -44,7 +44,7 @@ pub fn shortfall(job: &Value) -> Option<&'static str> {
 }
 
 /// `None` if no container has `mainstay run`.
-pub fn of(deployment: &Value, owner: &OwnerReference, serial: u64, namespace: &str) -> Option<Value> {
+pub fn of(deployment: &Value, owner: &OwnerReference, namespace: &str) -> Option<Value> {
     let mut template = deployment["spec"]["template"].clone();
     // The Service and the disruption budget must not take it for a replica.
     for key in
@@ -63,10 +63,7 @@ pub fn of(deployment: &Value, owner: &OwnerReference, serial: u64, namespace: &s
     let is_kept = |mount: &&Value| volumes.iter().any(|volume| volume["name"] == mount["name"]);
     let mounts: Vec<&Value> = container["volumeMounts"].items().iter().filter(is_kept).collect();
     let mut words = container["args"].items().to_vec();
-    words.extend(
-        ["watchdog", &owner.name, &format!("--serial={serial}"), &format!("--namespace={namespace}")]
-            .map(Value::from),
-    );
+    words.extend(["watchdog", &owner.name, &format!("--namespace={namespace}")].map(Value::from));
     let changes = json!({
         "args": words,
         "volumeMounts": mounts,
@@ -88,7 +85,7 @@ pub fn of(deployment: &Value, owner: &OwnerReference, serial: u64, namespace: &s
     });
     json_patch::merge(&mut template, &json!({"spec": pod}));
     Some(json!({
-        "metadata": {"name": name(owner, serial), "ownerReferences": [owner]},
+        "metadata": {"name": name(owner, deployment), "ownerReferences": [owner]},
         "spec": {"ttlSecondsAfterFinished": 0, "template": template},
     }))
 }
@@ -100,7 +97,7 @@ mod tests {
     #[test]
     fn it_is_the_old_container_without_what_makes_a_replica() {
         let owner = OwnerReference { name: "platform".into(), ..OwnerReference::default() };
-        let words = json!(["watchdog", "platform", "--serial=7", "--namespace=home"]);
+        let words = json!(["watchdog", "platform", "--namespace=home"]);
         for (line, command) in [
             (json!({"args": ["run", "--cni=none"]}), Value::Null),
             (json!({"command": ["/mainstay", "run"], "args": ["--cni=none"]}), json!(["/mainstay"])),
@@ -115,7 +112,7 @@ mod tests {
             let deployment =
                 json!({"spec": {"selector": {"matchLabels": {"app": "mainstay"}}, "template": template}});
 
-            let job = of(&deployment, &owner, 7, "home").unwrap();
+            let job = of(&deployment, &owner, "home").unwrap();
             let (labels, pod) =
                 (&job["spec"]["template"]["metadata"]["labels"], &job["spec"]["template"]["spec"]);
             assert_eq!(*labels, json!({"team": "a", "app.kubernetes.io/component": "mainstay-watchdog"}));

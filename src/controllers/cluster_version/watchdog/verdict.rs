@@ -29,20 +29,14 @@ pub enum Verdict {
     Over,
 }
 
-pub fn of(
-    object: &ClusterVersion,
-    inventory: &Inventory,
-    serial: u64,
-    namespace: &str,
-    now: Timestamp,
-) -> Verdict {
+pub fn of(object: &ClusterVersion, inventory: &Inventory, namespace: &str, now: Timestamp) -> Verdict {
     let (spec, progress) = (&object.spec, &inventory.progress);
     let Some(own) = own_deployment(&inventory.contents.target, namespace) else { return Verdict::Over };
     let may_write = !spec.paused && !Overrides::new(&spec.overrides).is_unmanaged(&own.id);
     if progress.is_rollback() && inventory.has_interrupted_succession(own) {
         return if may_write { Verdict::GoingBack } else { Verdict::NotDue(None) };
     }
-    let is_under_way = progress.serial == serial && Succession::of(inventory, namespace).is_some();
+    let is_under_way = Succession::of(inventory, namespace).is_some();
     let Some(fallback) = inventory.fallback().filter(|_| is_under_way) else { return Verdict::Over };
     if !may_write || !is_trusted(spec, &fallback.origin) {
         return Verdict::NotDue(None);
@@ -106,7 +100,7 @@ mod tests {
         let mut object = json!({"metadata": {}, "spec": spec});
         json_patch::merge(&mut object, &patch);
         let now = START + SignedDuration::from_secs(seconds);
-        of(&serde_json::from_value(object).unwrap(), inventory, 2, "home", now)
+        of(&serde_json::from_value(object).unwrap(), inventory, "home", now)
     }
 
     #[test]
@@ -136,8 +130,7 @@ mod tests {
             let next = release("3", image);
             let mut next = Inventory::accept(Some(&interrupted), next, &history, &Findings::default(), START);
             assert!(next.desired().keys().map(|id| id.name()).eq(["early"]), "{image}");
-            assert_eq!(judge(&next, json!({}), 601), Over, "it has a watchdog of its own");
-            (next.progress.serial, next.progress.history) = (2, history.clone());
+            next.progress.history = history.clone();
             assert_eq!(judge(&next, json!({}), 601), Due("its deadline"), "{image}");
             assert_eq!(judge(&way_back(&next, "why".into(), START).unwrap(), json!({}), 601), GoingBack);
             assert_eq!(judge(&next.advanced(START).advanced(START), json!({}), 601), Over);
