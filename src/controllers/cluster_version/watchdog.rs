@@ -1,8 +1,8 @@
 //! Takes back a new mainstay that has replaced every old replica and does not work.
 //!
 //! Nothing in the new program can be counted on then. So while mainstay's own stage runs, so does a Job with the
-//! old image, and the new pods wait until that has checked in. It stores a rollback if the leader lets the time for one pass. Whoever stores it, the watchdog then
-//! brings the old pods back, and they carry it out.
+//! old image, and the new pods wait until that has checked in. It stores a rollback if the leader lets the time for
+//! one pass. Whoever stores it, the watchdog then brings the old pods back, and they carry it out.
 
 pub mod job;
 pub mod launch;

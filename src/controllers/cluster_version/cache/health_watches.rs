@@ -104,7 +104,7 @@ impl HealthWatches {
         }
         let is_own = |pod: &&Arc<Pod>| pod.workload_uid.as_ref().is_none_or(|owner| **owner == *uid);
         let pods: Vec<Arc<Pod>> =
-            observer.pods.get_or_insert_with(|| self.pods_of(id, &manifest())).read(|pods| {
+            observer.pods.get_or_insert_with(|| self.pods_of(id, manifest)).read(|pods| {
                 pods.by_workload
                     .get(id)
                     .into_iter()
@@ -150,12 +150,13 @@ impl HealthWatches {
         observed.warnings.sort_by(|left, right| (left.time, &left.text).cmp(&(right.time, &right.text)));
     }
 
-    fn pods_of(&self, workload: &ObjectId, object: &Value) -> Arc<Watch<Pods>> {
+    fn pods_of(&self, workload: &ObjectId, manifest: impl FnOnce() -> Value) -> Arc<Watch<Pods>> {
         let (mut watches, namespace) = (self.pods.lock(), workload.namespace());
         watches.retain(|_, watch| watch.strong_count() > 0);
         let is_crowded =
             watches.keys().filter(|(other, _)| other == namespace).count() >= POD_WATCHES_IN_A_NAMESPACE;
-        let key = (namespace.to_owned(), if is_crowded { String::new() } else { selector(workload, object) });
+        let key =
+            (namespace.to_owned(), if is_crowded { String::new() } else { selector(workload, &manifest()) });
         let known = watches.get(&(key.0.clone(), String::new())).or(watches.get(&key));
         known.and_then(Weak::upgrade).unwrap_or_else(|| {
             let filter = if key.1.is_empty() { Filter::all() } else { Filter::labelled(&key.1) };

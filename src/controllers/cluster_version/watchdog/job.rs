@@ -80,7 +80,7 @@ pub fn of(deployment: &Value, owner: &OwnerReference, namespace: &str) -> Option
         "affinity": {"podAntiAffinity": null},
         "topologySpreadConstraints": null,
         "restartPolicy": "OnFailure",
-        // It has nothing to finish, and its successor may need its place in a quota.
+        // It has nothing to finish, and a new replica may need its place in a quota.
         "terminationGracePeriodSeconds": 1,
     });
     json_patch::merge(&mut template, &json!({"spec": pod}));
