@@ -185,7 +185,7 @@ fn an_inventory_holds_ten_thousand_objects() {
         (0..10_000).map(|n| w.config_map(&format!("map-{n}"), json!({"noise": noise(n)}))).collect();
     w.release().begin("1", &[&maps.iter().chain([&definition]).collect::<Vec<_>>()]);
     // On a busy machine the whole takes longer than one wait may.
-    for count in (1..10).map(|thousands| f64::from(thousands * 1000)) {
+    for count in (1..=100).map(|hundreds| f64::from(hundreds * 100)) {
         eventually(&format!("{count} are created"), || w.applies("created") >= count);
     }
     w.release().ready();
