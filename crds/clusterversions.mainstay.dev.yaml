@@ -847,6 +847,12 @@ spec:
                       - Partial
                       - Completed
                       type: string
+                    valuesDigest:
+                      description: >-
+                        Stands for the values and patches that it last ran with. It tells them from
+                        others if the inventory is lost.
+                      nullable: true
+                      type: string
                     verified:
                       default: false
                       description: Whether a signature was verified. A release read from a folder has none.

@@ -27,6 +27,9 @@ pub struct ExternalValue {
     /// `Kind namespace/name`.
     pub source: String,
     pub is_secret: bool,
+    /// The Secret's UID. It keeps a digest that others may read from confirming a guess at the value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub salt: Option<String>,
 }
 
 /// The spec's value, else the one from `valuesFrom`, else the default.
@@ -142,8 +145,12 @@ mod tests {
             ),
         ] {
             let (source, key, text) = external;
-            let value =
-                ExternalValue { bytes: text.into(), source: source.into(), is_secret: source == "Secret" };
+            let value = ExternalValue {
+                bytes: text.into(),
+                source: source.into(),
+                is_secret: source == "Secret",
+                salt: None,
+            };
             let spec = ClusterVersionSpec { values: from_value(in_spec).unwrap(), ..Default::default() };
             let external = ExternalValues::from([(key.into(), value)]);
             let inputs = Inputs { external_values: Some(&external), ..Inputs::offline(&spec) };

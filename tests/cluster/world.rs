@@ -143,6 +143,13 @@ impl World {
         self.operator = None;
     }
 
+    /// Leaves no copy of it, in the cluster or in a leader's memory.
+    pub fn lose_inventory(&mut self) {
+        self.kill();
+        self.kubectl(&format!("delete secrets -n mainstay-system -l mainstay.dev/inventory={}", self.ns));
+        self.start(&[]);
+    }
+
     /// The test's own ClusterVersion, named like its namespace.
     pub fn release(&self) -> Release<'_> {
         self.release_named(&self.ns)

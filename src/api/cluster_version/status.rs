@@ -202,6 +202,9 @@ pub struct HistoryEntry {
     /// If `autoUpdate` led here: the `desiredUpdate` that it started from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_update_from: Option<Update>,
+    /// Stands for the values and patches that it last ran with. It tells them from others if the inventory is lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub values_digest: Option<String>,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -101,14 +101,27 @@ pub fn needs_window(version: &Version, history: &[HistoryEntry], is_complete: bo
 }
 
 /// The same for a release that has passed its checks, given the one that is held.
-pub fn release_needs_window(candidate: &Release, held: Option<&Inventory>, history: &[HistoryEntry]) -> bool {
-    let is_complete = held.is_some_and(|held| held.progress.phase == Phase::Completed);
-    match held {
-        // Repair needs the manifests.
-        Some(held) if held.has_lost(candidate) => false,
-        Some(held) if rollback_values::would_join_rollback(&held.progress, candidate) => true,
-        _ => needs_window(&candidate.version, history, is_complete),
-    }
+pub fn release_needs_window(
+    candidate: &Release,
+    values_digest: Option<&str>,
+    held: Option<&Inventory>,
+    history: &[HistoryEntry],
+) -> bool {
+    // Repair needs the manifests, so what was running when they were lost is taken up at once.
+    let is_complete = match (held, history.first()) {
+        (Some(held), _) if held.has_lost(candidate) => return false,
+        (Some(held), _) if rollback_values::would_join_rollback(held, candidate) => return true,
+        (Some(held), _) => held.progress.phase == Phase::Completed,
+        (None, Some(newest)) if tells_of(newest, candidate, values_digest) => return false,
+        (None, newest) => newest.is_some_and(|newest| newest.state == HistoryState::Completed),
+    };
+    needs_window(&candidate.version, history, is_complete)
+}
+
+/// An entry without a digest cannot tell one set of values from another.
+fn tells_of(entry: &HistoryEntry, release: &Release, values_digest: Option<&str>) -> bool {
+    (&entry.version, &entry.image) == (&release.version, &release.origin.image)
+        && entry.values_digest.as_deref().is_none_or(|known| Some(known) == values_digest)
 }
 
 /// Until when a person lets the release of this name start.

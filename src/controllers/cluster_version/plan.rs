@@ -358,7 +358,8 @@ async fn examine(
         .collect();
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
-    if auto_update::release_needs_window(&new.candidate, held, &request.history) {
+    let values_digest = request.shaping().public_digest();
+    if auto_update::release_needs_window(&new.candidate, values_digest.as_deref(), held, &request.history) {
         plan.warnings.extend(wait);
     }
     acceptance::limit_pruning(request, &new, &forecast, &mut report);

@@ -241,7 +241,8 @@ impl Reconciler {
     /// Whether the stored status has the newest entry of the history.
     fn is_recorded(&self) -> bool {
         let stored = self.object.status.as_ref().and_then(|status| status.history.first());
-        let [stored, newest] = [stored, self.history.first()].map(|entry| entry.map(|entry| &entry.version));
+        let [stored, newest] = [stored, self.history.first()]
+            .map(|entry| entry.map(|entry| (&entry.version, entry.started_time.0.as_second())));
         stored == newest
     }
 
@@ -431,7 +432,7 @@ impl Reconciler {
             .kube_version
             .as_ref()
             .map(|_| self.server_version.take().unwrap_or_else(follow_server));
-        history::record(&mut self.history, inventory.progress.history_entry());
+        history::record(&mut self.history, inventory.history_entry());
         history::explain_interruption(&mut self.history, &inventory.progress);
         self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
         let succession = Succession::of(inventory, &self.context.namespace);

@@ -192,7 +192,7 @@ impl Situation<'_> {
     }
 
     fn waits_without_manifests(&self) -> bool {
-        self.verdict.is_err() && self.inventory.is_some_and(Inventory::lacks_manifests)
+        self.verdict.is_err() && self.inventory.map_or(!self.history.is_empty(), Inventory::lacks_manifests)
     }
 
     fn is_complete(&self) -> bool {

@@ -51,6 +51,7 @@ fn locate(context: &Context, source: &ValuesSource) -> (Arc<Resource>, ObjectId)
 
 fn keys(id: &ObjectId, object: &Value) -> ExternalValues {
     let (is_secret, mut keys) = (id.is(SECRET), BTreeMap::new());
+    let salt = is_secret.then(|| object["metadata"]["uid"].text().to_owned());
     for (field, is_encoded) in [("data", is_secret), ("binaryData", true)] {
         for (key, text) in object[field].as_object().into_iter().flatten() {
             let bytes = if is_encoded {
@@ -58,7 +59,10 @@ fn keys(id: &ObjectId, object: &Value) -> ExternalValues {
             } else {
                 text.text().into()
             };
-            keys.insert(key.clone(), ExternalValue { bytes, source: id.to_string(), is_secret });
+            keys.insert(
+                key.clone(),
+                ExternalValue { bytes, source: id.to_string(), is_secret, salt: salt.clone() },
+            );
         }
     }
     keys

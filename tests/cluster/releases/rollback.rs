@@ -68,10 +68,23 @@ fn bad_values_are_rolled_back_and_the_way_back_waits_no_longer_than_the_deadline
     release.set(json!({"values": null})).ready();
 }
 
-fn lose_inventory(w: &mut World) {
-    w.kill();
-    w.kubectl(&format!("delete secrets -n mainstay-system -l mainstay.dev/inventory={}", w.ns));
-    w.start(&[]);
+#[test]
+fn a_lost_inventory_does_not_bring_bad_values_back() {
+    let mut w = World::new();
+    let web = w.locked(w.deployment("web"), "${key}");
+    let key = |w: &World| w.api.get(&web)["spec"]["template"]["spec"]["volumes"].to_string();
+    w.api.create_as("setup", &w.marker("present"));
+    w.release().write("1", "release-metadata", "values: {key: present}").begin("1", &[&[&web]]).ready();
+    w.release()
+        .set(json!({"values": {"key": "absent"}, "autoRollback": true, "progressDeadlineSeconds": 1}))
+        .refused(&["RolledBack"])
+        .reaches("Progressing", "False", &["Completed"]);
+
+    w.lose_inventory();
+    w.release().set(json!({"progressDeadlineSeconds": 600})).refused(&["RolledBack", "inventory is lost"]);
+    assert!(key(&w).contains("present"), "{}", key(&w));
+    w.release().set(json!({"values": null})).ready();
+    w.force_repair(&web);
 }
 
 #[test]
@@ -80,12 +93,12 @@ fn a_lost_inventory_leaves_no_bad_release_live() {
     let web = w.deployment("web");
     w.rollout("1", &[&web]);
     w.release().begin("2", &[&[&w.locked(web.clone(), "key")]]).waits_for(&["Working towards 2"]);
-    lose_inventory(&mut w);
+    w.lose_inventory();
     w.release().set(json!({"autoRollback": true, "progressDeadlineSeconds": 1}));
     let once = ["1 Completed", "2 Partial", "1 Completed"];
     eventually("it is back", || w.release().history() == once);
 
-    lose_inventory(&mut w);
+    w.lose_inventory();
     w.release()
         .set(json!({"progressDeadlineSeconds": 600}))
         .refused(&["RolledBack", "2 missed its deadline"]);
@@ -106,7 +119,7 @@ fn a_rollback_that_loses_its_inventory_still_has_no_soak() {
     eventually("the pod of 1 is gone", || !w.kubectl("get pods").contains("Running"));
     w.api.delete(&key);
     w.release().set(json!({"soak": {"seconds": 600}})).request("1").waits_for(&["Working towards 1"]);
-    lose_inventory(&mut w);
+    w.lose_inventory();
     w.api.create_as("setup", &key);
     w.release().ready();
 }

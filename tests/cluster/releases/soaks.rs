@@ -156,9 +156,7 @@ fn losing_the_inventory_does_not_skip_the_soak() {
     let mut w = World::new();
     install(&w, json!({"soak": {"seconds": 600}}));
     w.release().request("1.1.0").waits_for(&["Soaking"]);
-    w.kill();
-    w.kubectl(&format!("delete secrets -n mainstay-system -l mainstay.dev/inventory={}", w.ns));
-    w.start(&[]);
+    w.lose_inventory();
     w.release().announces(&["InventoryLost"]);
     w.settle();
     w.release().waits_for(&["Soaking"]);

@@ -117,6 +117,58 @@ fn a_rollback_keeps_the_values_that_run_and_those_that_wait_go_on_waiting() {
 }
 
 #[test]
+fn with_the_inventory_lost_the_values_that_run_are_taken_up_and_others_wait() {
+    let mut w = World::new();
+    let source =
+        |token: &str| Objects { ns: "mainstay-system".into() }.secret(&w.ns, json!({"token": token}));
+    let (first, second) = (source("running"), source("rotated"));
+    w.api.apply_as("setup", &namespace("mainstay-system"));
+    w.api.create_as("setup", &first);
+    let (map, key) =
+        (w.config_map("map", json!({"v": "${a}"})), w.secret("key", json!({"token": "${token}"})));
+    w.release().publish("1", &[&[&map, &key]]);
+    w.release().write("1", "release-metadata", "values: {a: '', token: ''}\nsecretValues: [token]");
+    let spec = json!({"valuesFrom": [{"secretRef": {"name": w.ns}}], "windows": closed()});
+    w.release().set(spec.with(json!({"desiredUpdate": {"version": "1"}, "values": {"a": "old"}}))).ready();
+    let digest = |w: &World| w.release().status()["history"][0]["valuesDigest"].take();
+    let waits = |w: &World| {
+        w.release().reaches(
+            "Ready",
+            "False",
+            &["InventoryLost", "Nothing is repaired", "waits for a window"],
+        );
+        w.says(&format!("plan {}", w.ns), 0, &["would wait"]);
+    };
+
+    w.release().set(json!({"values": {"a": "new"}})).refused(&["WaitingForWindow"]);
+    w.lose_inventory();
+    waits(&w);
+    assert_eq!(w.api.get(&map)["data"]["v"], "old");
+    w.release().set(json!({"values": {"a": "old"}})).ready();
+
+    // No guess at a Secret can be checked against the status: the same bytes in another Secret give another digest.
+    let before = digest(&w);
+    w.api.delete(&first);
+    w.api.create_as("setup", &first);
+    eventually("the digest follows the Secret", || digest(&w) != before);
+    w.kill();
+    w.api.delete(&map);
+    w.lose_inventory();
+    eventually("repair waits for no window", || w.api.exists(&map));
+    w.release().ready();
+
+    // No leader has seen this change.
+    let running = w.api.get(&key)["data"].take();
+    w.kill();
+    w.edit(&first, second);
+    w.lose_inventory();
+    waits(&w);
+    assert_eq!(w.api.get(&key)["data"], running);
+    w.says("upgrade --now", 0, &["Cluster version is 1"]);
+    assert_ne!(w.api.get(&key)["data"], running);
+}
+
+#[test]
 fn a_request_starts_by_itself_when_a_freeze_ends() {
     let w = World::new();
     w.rollout("1.0.0", &[&w.marker("map")]);

@@ -20,6 +20,7 @@ pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejec
     if let Some(held) = from_history(request) {
         return Ok(Some(held));
     }
+    refuse_failed_values(request)?;
     let Some(progress) = request.inventory.as_ref().map(|inventory| &inventory.progress) else {
         return Ok(None);
     };
@@ -56,6 +57,25 @@ fn from_history(request: &UpdateRequest) -> Option<ForHeldRelease> {
         request: request.for_entry(held),
         in_place_of: Rollback { reason, failed: Some(request.origin()) },
     })
+}
+
+/// Likewise where only values or patches were rolled back. Those that replaced them went with the inventory.
+fn refuse_failed_values(request: &UpdateRequest) -> Result<(), Rejection> {
+    let (None, None, [held, failed, ..]) = (&request.inventory, &request.draft, &request.history[..]) else {
+        return Ok(());
+    };
+    let Some(reason) = held.rollback_reason.as_ref().filter(|_| held.version == failed.version) else {
+        return Ok(());
+    };
+    let asked = request.shaping().public_digest();
+    let is_asked_for =
+        named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version);
+    if is_asked_for && asked == failed.values_digest && asked != held.values_digest {
+        let advice =
+            "the inventory is lost, so nothing is repaired until the spec has other values or patches";
+        return Err(RejectionReason::RolledBack.because(format!("{reason}; {advice}")));
+    }
+    Ok(())
 }
 
 pub fn rejection(rollback: &Rollback) -> Rejection {

@@ -73,9 +73,11 @@ pub fn calls_for_the_specs(rejection: &Rejection) -> bool {
 }
 
 /// Whether the candidate only brings other values or patches to a rollback that was asked for and is under way.
-/// They are no correction of it, and may be the ones that it left waiting.
-pub fn would_join_rollback(progress: &Progress, candidate: &Release) -> bool {
+/// They are no correction of it, and may be the ones that it left waiting. One whose own are lost has no others.
+pub fn would_join_rollback(held: &Inventory, candidate: &Release) -> bool {
+    let progress = &held.progress;
     progress.is_rollback()
+        && !held.lacks_manifests()
         && progress.rollback.is_none()
         && progress.phase != Phase::Completed
         && candidate.version == progress.version

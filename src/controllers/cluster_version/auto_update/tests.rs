@@ -5,6 +5,7 @@ use super::*;
 use crate::{
     api::{cluster_version::Updates, condition::finding},
     controllers::cluster_version::inventory::{Findings, Origin},
+    manifest::tests::select_files,
     util::digest::Digest,
 };
 
@@ -254,19 +255,39 @@ proptest! {
 
 #[test]
 fn new_values_wait_for_a_window_during_a_rollback_but_not_during_an_upgrade() {
+    let files = [("10-a.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")];
     let release = |version: &str, values: &str| Release {
         version: version.into(),
         origin: Origin { shaping: Some(Digest::of([values])), ..Origin::default() },
-        ..Release::of(Vec::new())
+        ..Release::of(select_files(&files).unwrap().manifests)
     };
     for (version, past, expected) in [("1.0", "1.1 1.0", true), ("1.2", "1.1 1.0", false)] {
         let held =
             Inventory::accept(None, release(version, "old"), &history(past), &Findings::default(), at(0));
         let under_way = history(&format!("{version}? {past}"));
         assert_eq!(
-            release_needs_window(&release(version, "new"), Some(&held), &under_way),
+            release_needs_window(&release(version, "new"), None, Some(&held), &under_way),
             expected,
             "{version}"
         );
+    }
+}
+
+#[test]
+fn without_an_inventory_the_history_tells_what_runs_from_what_waits() {
+    for (past, recorded, version, asked, expected) in [
+        ("1.1 1.0", Some("old"), "1.1", "old", false),
+        ("1.1 1.0", Some("old"), "1.1", "new", true),
+        ("1.1 1.0", None, "1.1", "new", false),
+        ("1.1 1.0", Some("old"), "1.2", "old", true),
+        ("1.1 1.0", Some("old"), "1.0", "new", false),
+        ("1.1? 1.0", Some("old"), "1.1", "new", false),
+        ("1.0?", Some("old"), "1.1", "new", false),
+    ] {
+        let mut history = history(past);
+        history[0].values_digest = recorded.map(Into::into);
+        let candidate = Release { version: version.into(), ..Release::of(Vec::new()) };
+        let waits = release_needs_window(&candidate, Some(asked), None, &history);
+        assert_eq!(waits, expected, "{version} with {asked} after {past}");
     }
 }

@@ -20,6 +20,7 @@ pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
             newest.verified |= rollout.verified;
             newest.forced |= rollout.forced;
             newest.auto_update_from = rollout.auto_update_from;
+            newest.values_digest = rollout.values_digest.or(newest.values_digest.take());
             newest.waived.extend(rollout.waived);
             newest.waived.sort();
             newest.waived.dedup();
@@ -115,6 +116,7 @@ pub mod tests {
                 forced: false,
                 waived: Vec::new(),
                 auto_update_from: None,
+                values_digest: None,
             },
         );
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Contents, Inventory, Origin};
 use crate::{
-    api::cluster_version::{Capabilities, ClusterVersionSpec, ImageRewrite, Override},
+    api::cluster_version::{Capabilities, ClusterVersionSpec, HistoryEntry, ImageRewrite, Override},
     manifest::{
         overrides::{Overrides, named},
         values::ExternalValues,
@@ -56,6 +56,14 @@ impl Shaping {
             shaping: Some(Digest::of([stated].into_iter().chain(rewrites).chain(external))),
             ..Origin::default()
         }
+    }
+
+    /// For the status, which more people may read than the Secrets. `None` if a secret value was stored without salt.
+    pub fn public_digest(&self) -> Option<String> {
+        let secrets = self.external.values().filter(|value| value.is_secret);
+        let mut parts: Vec<String> = secrets.map(|value| value.salt.clone()).collect::<Option<_>>()?;
+        parts.push(self.origin().shaping?.to_string());
+        Some(Digest::of(parts).to_string())
     }
 
     /// The spec with this in place of its own. What is unmanaged, ignored or on hold stays as the spec says.
@@ -110,9 +118,16 @@ impl Inventory {
         known.find(|(digest, _)| Some(*digest) == self.progress.origin.shaping).map(|(_, shaping)| &**shaping)
     }
 
+    pub fn history_entry(&self) -> HistoryEntry {
+        HistoryEntry {
+            values_digest: self.shaping().and_then(Shaping::public_digest),
+            ..self.progress.history_entry()
+        }
+    }
+
     /// Records what shaped the accepted release, unless that is known. Returns whether it was news.
     pub fn record_shaping(&mut self, shaping: Arc<Shaping>) -> bool {
-        let is_news = self.shaping().is_none();
+        let is_news = self.shaping().is_none_or(|known| known.public_digest() != shaping.public_digest());
         if is_news {
             Arc::make_mut(&mut self.contents).note_shaping(&self.progress.origin, Some(shaping));
             self.progress.amendments += 1;
@@ -124,6 +139,29 @@ impl Inventory {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::manifest::values::ExternalValue;
+
+    #[test]
+    fn the_public_digest_depends_on_each_secret_and_on_its_salt() {
+        let digest = |text: &str, is_secret, salt: Option<&str>| {
+            let value = ExternalValue {
+                bytes: text.into(),
+                source: String::new(),
+                is_secret,
+                salt: salt.map(Into::into),
+            };
+            let external = ExternalValues::from([("token".into(), value)]);
+            Shaping::of(&ClusterVersionSpec::default(), external.into()).public_digest()
+        };
+        let known = [
+            digest("a", true, Some("1")),
+            digest("b", true, Some("1")),
+            digest("a", true, Some("2")),
+            digest("a", false, None),
+        ];
+        assert_eq!(known.iter().flatten().collect::<std::collections::BTreeSet<_>>().len(), 4);
+        assert_eq!(digest("a", true, None), None);
+    }
 
     #[test]
     fn a_stored_shaping_replaces_the_specs_own_and_nothing_else() {

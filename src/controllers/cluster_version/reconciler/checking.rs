@@ -17,7 +17,7 @@ use crate::{
             rollback_values,
         },
         auto_update::{self, Due, Facts, Request},
-        inventory::{Phase, Release},
+        inventory::{Findings, Phase, Release},
         rollout::{self, Confirmation},
         soak,
     },
@@ -154,7 +154,9 @@ impl Reconciler {
         let update = self.updater.checking.take();
         // The window is looked at last, since a check takes time, and a fault is better known before it opens.
         let result = result.and_then(|checked| match &checked {
-            Checked::Accepted { candidate, .. } if self.must_wait(candidate, update.as_ref()) => {
+            Checked::Accepted { candidate, findings, .. }
+                if self.must_wait(candidate, findings, update.as_ref()) =>
+            {
                 Err(RejectionReason::WaitingForWindow
                     .because("it passes every check, and waits for a window"))
             }
@@ -206,9 +208,14 @@ impl Reconciler {
         }
     }
 
-    fn must_wait(&self, candidate: &Release, update: Option<&Version>) -> bool {
-        auto_update::release_needs_window(candidate, self.inventory.as_ref(), &self.history)
-            && !self.may_start(update.map_or(self.request().update.name(), |version| version))
+    fn must_wait(&self, candidate: &Release, findings: &Findings, update: Option<&Version>) -> bool {
+        let values_digest = findings.shaping.as_ref().and_then(|shaping| shaping.public_digest());
+        auto_update::release_needs_window(
+            candidate,
+            values_digest.as_deref(),
+            self.inventory.as_ref(),
+            &self.history,
+        ) && !self.may_start(update.map_or(self.request().update.name(), |version| version))
     }
 
     /// Whether a window is open, or a person has let the release of this name start.
