@@ -822,6 +822,32 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    fingerprint:
+                      description: >-
+                        Tells what last ran from anything else, should the inventory be lost. Only the
+                        two newest entries have one.
+                      nullable: true
+                      properties:
+                        files:
+                          description: A digest of the release's objects.
+                          type: string
+                        serial:
+                          description: Counts the rollouts. An inventory with a lower one is out of date.
+                          format: uint64
+                          minimum: 0.0
+                          type: integer
+                        spec:
+                          description: A digest of the spec's values, patches, image rewrites and selectors.
+                          type: string
+                        valuesFrom:
+                          description: A digest of what `valuesFrom` held, salted with the UID of each Secret.
+                          type: string
+                      required:
+                      - files
+                      - serial
+                      - spec
+                      - valuesFrom
+                      type: object
                     forced:
                       description: Whether it was accepted with `force`.
                       type: boolean
@@ -846,12 +872,6 @@ spec:
                       enum:
                       - Partial
                       - Completed
-                      type: string
-                    valuesDigest:
-                      description: >-
-                        Stands for the values and patches that it last ran with. It tells them from
-                        others if the inventory is lost.
-                      nullable: true
                       type: string
                     verified:
                       default: false

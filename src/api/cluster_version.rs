@@ -128,6 +128,12 @@ pub struct ClusterVersionSpec {
     pub health_checks: Vec<HealthCheck>,
 }
 
+impl ClusterVersion {
+    pub fn history(&self) -> &[HistoryEntry] {
+        self.status.as_ref().map_or(&[], |status| &status.history)
+    }
+}
+
 impl ClusterVersionSpec {
     pub fn waives(&self, version: &Version, check: &str) -> bool {
         let waivers = self.waivers.iter().filter(|waiver| waiver.version == *version);

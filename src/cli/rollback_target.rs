@@ -44,9 +44,11 @@ pub fn rollback_target(object: &ClusterVersion) -> Result<Update, String> {
         if status.observed_generation != object.metadata.generation {
             return Err("the operator has not answered the last change of the spec; wait for that, or use `upgrade --to`".into());
         }
+        let refusal = status.condition(ConditionType::Ready).filter(|_| !is_accepted);
         return Err(format!(
-            "the spec already names {}; undo the change to its values, overrides or other fields",
-            entry.version
+            "the spec already names {}; undo the change to its values, overrides or other fields{}",
+            entry.version,
+            refusal.map_or(String::new(), |ready| format!(". {}", ready.message))
         ));
     }
     Ok(in_form_of(asked, entry, &status.history))

@@ -202,9 +202,24 @@ pub struct HistoryEntry {
     /// If `autoUpdate` led here: the `desiredUpdate` that it started from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_update_from: Option<Update>,
-    /// Stands for the values and patches that it last ran with. It tells them from others if the inventory is lost.
+    /// Tells what last ran from anything else, should the inventory be lost. Only the two newest entries have one.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub values_digest: Option<String>,
+    pub fingerprint: Option<Fingerprint>,
+}
+
+/// What a rollout was made of.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fingerprint {
+    /// Counts the rollouts. An inventory with a lower one is out of date.
+    #[schemars(with = "i64")]
+    pub serial: u64,
+    /// A digest of the release's objects.
+    pub files: String,
+    /// A digest of the spec's values, patches, image rewrites and selectors.
+    pub spec: String,
+    /// A digest of what `valuesFrom` held, salted with the UID of each Secret.
+    pub values_from: String,
 }
 
 #[derive(JsonSchema, Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -274,7 +289,10 @@ impl ClusterVersionStatus {
     /// Whether the spec asks for the release that is held, with values or patches that wait for a window or
     /// for their source.
     pub fn has_waiting_values(&self) -> bool {
-        let awaits_window = self.next.as_ref().zip(self.desired.as_ref()).is_some_and(|(next, held)| {
+        if self.condition(ConditionType::Ready).is_some_and(|ready| ready.reason == "RolledBack") {
+            return false;
+        }
+        let awaits_window = self.next.as_ref().zip(self.history.first()).is_some_and(|(next, held)| {
             !next.automatic && (next.version == held.version || held.image.as_deref() == Some(&next.version))
         });
         awaits_window

@@ -296,10 +296,10 @@ pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, 
         }
         None => read(context, request, place).await?,
     };
+    mark_restarts(request, &mut new.candidate);
     let Some(held @ Inventory { progress, .. }) = &request.inventory else {
         return Ok(Loaded::New(Box::new(new)));
     };
-    restarts::mark(&mut new.candidate.manifests, held, jiff::Timestamp::now());
     let candidate = &new.candidate;
     if (&progress.version, &progress.origin.image, progress.selected)
         == (&candidate.version, &candidate.origin.image, candidate.selected())
@@ -311,6 +311,15 @@ pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, 
             .unless_forced("its files have changed since it was completed; give the change a new version")?;
     }
     Ok(Loaded::New(Box::new(new)))
+}
+
+fn mark_restarts(request: &UpdateRequest, candidate: &mut Release) {
+    let (now, newest) = (jiff::Timestamp::now(), request.history.first());
+    if request.has_lost_inventory() && newest.is_some_and(|newest| request.shaping().differs_from(newest)) {
+        restarts::mark_every_reader(&mut candidate.manifests, now);
+    } else if let Some(held) = &request.inventory {
+        restarts::mark(&mut candidate.manifests, held, now);
+    }
 }
 
 /// A rollback waits for no window and has no soak, so it does not depend on them.

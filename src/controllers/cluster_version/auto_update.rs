@@ -11,8 +11,12 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    acceptance::{machine::Verdict, rejection::RejectionReason, rollback_values},
-    inventory::{Inventory, Phase, Release, history},
+    acceptance::{
+        machine::Verdict,
+        rejection::{Rejection, RejectionReason},
+        rollback_values,
+    },
+    inventory::{Inventory, Phase, Release, Shaping, history},
     windows::Windows,
 };
 use crate::{
@@ -103,7 +107,7 @@ pub fn needs_window(version: &Version, history: &[HistoryEntry], is_complete: bo
 /// The same for a release that has passed its checks, given the one that is held.
 pub fn release_needs_window(
     candidate: &Release,
-    values_digest: Option<&str>,
+    shaping: &Shaping,
     held: Option<&Inventory>,
     history: &[HistoryEntry],
 ) -> bool {
@@ -112,16 +116,16 @@ pub fn release_needs_window(
         (Some(held), _) if held.has_lost(candidate) => return false,
         (Some(held), _) if rollback_values::would_join_rollback(held, candidate) => return true,
         (Some(held), _) => held.progress.phase == Phase::Completed,
-        (None, Some(newest)) if tells_of(newest, candidate, values_digest) => return false,
+        (None, Some(newest)) if tells_of(newest, candidate, shaping) => return false,
         (None, newest) => newest.is_some_and(|newest| newest.state == HistoryState::Completed),
     };
     needs_window(&candidate.version, history, is_complete)
 }
 
-/// An entry without a digest cannot tell one set of values from another.
-fn tells_of(entry: &HistoryEntry, release: &Release, values_digest: Option<&str>) -> bool {
+fn tells_of(entry: &HistoryEntry, release: &Release, shaping: &Shaping) -> bool {
     (&entry.version, &entry.image) == (&release.version, &release.origin.image)
-        && entry.values_digest.as_deref().is_none_or(|known| Some(known) == values_digest)
+        && entry.fingerprint.as_ref().is_none_or(|known| known.files == release.source.to_string())
+        && !shaping.differs_from(entry)
 }
 
 /// Until when a person lets the release of this name start.
@@ -181,7 +185,7 @@ impl Facts<'_> {
             |time: Timestamp| (time != Timestamp::MIN && time != Timestamp::MAX).then_some(Time(time));
         let mut outlook = match (self.verdict, &self.spec.auto_update) {
             (Some(Err(rejection)), _) if rejection.reason == RejectionReason::WaitingForWindow => {
-                self.waiting()
+                self.waiting(rejection)
             }
             (_, Some(auto_update)) => self.update(auto_update),
             _ => Outlook::default(),
@@ -200,10 +204,11 @@ impl Facts<'_> {
         by_hand.or_else(|| self.windows?.opens(ready.max(self.now)))
     }
 
-    fn waiting(&self) -> Outlook {
+    fn waiting(&self, rejection: &Rejection) -> Outlook {
         let (name, start) = (self.request.name(), self.start(self.request.name(), self.now));
         let (reason, message) = self.wait_for_window(start);
-        let next = self.next(&name.into(), start, reason, &message);
+        let version = rejection.for_held.clone().unwrap_or(name.into());
+        let next = self.next(&version, start, reason, &message);
         Outlook {
             next: Some(Next { automatic: false, ..next }),
             due: (start == Some(self.now)).then_some(Due::Request),

@@ -26,7 +26,10 @@ use super::{
     },
     auto_update::{self, Annotations, Request},
     context::Context,
-    inventory::{Inventory, store::Store},
+    inventory::{
+        Inventory,
+        store::{self, Store},
+    },
     sync::blocker::BlockerReason,
     values_from,
     windows::Windows,
@@ -140,7 +143,7 @@ pub async fn plan(
         // A new ClusterVersion takes over an inventory of its name that has no owner.
         None => {
             let owner = OwnerReference { name: name.into(), ..OwnerReference::default() };
-            inventory = Store::new(context.clone(), owner).load().await?.inventory;
+            inventory = Store::new(context.clone(), owner).load(&[]).await?.inventory;
             inventory.as_ref().map(|held| held.progress.status()).unwrap_or_default()
         }
     };
@@ -225,9 +228,12 @@ pub(super) async fn restore_all(
 
 async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Option<Inventory>, Rejection> {
     let release: Arc<str> = object.name_any().into();
-    let inventory =
-        Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default()).load().await?.inventory;
-    if inventory.is_none() && object.status.as_ref().is_some_and(|status| status.desired.is_some()) {
+    let mut store = Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default());
+    let store::Loaded { inventory, damaged } = store.load(object.history()).await?;
+    if inventory.is_none()
+        && !damaged
+        && object.status.as_ref().is_some_and(|status| status.desired.is_some())
+    {
         // It may have been deleted since it was listed, and its inventory with it.
         let live = context.client.api(&discovery::Resource::of::<ClusterVersion>(), "").get(&release).await?;
         let metadata = &live.unwrap_or_default()["metadata"];
@@ -358,8 +364,7 @@ async fn examine(
         .collect();
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
-    let values_digest = request.shaping().public_digest();
-    if auto_update::release_needs_window(&new.candidate, values_digest.as_deref(), held, &request.history) {
+    if auto_update::release_needs_window(&new.candidate, &request.shaping(), held, &request.history) {
         plan.warnings.extend(wait);
     }
     acceptance::limit_pruning(request, &new, &forecast, &mut report);

@@ -69,19 +69,23 @@ pub fn derive(
         (situation.accepted(), situation.progressing(&stages), situation.failing(previous));
     let refusal =
         situation.verdict.as_ref().err().filter(|why| why.reason != RejectionReason::WaitingForWindow);
-    let ready = match (refusal, &failing, situation.blockers.first()) {
+    let mut ready = match (refusal, &failing, situation.blockers.first()) {
+        _ if situation.verdict.as_ref().is_err_and(|why| why.for_held.is_some()) => {
+            finding(false, RejectionReason::RolledBack.as_str(), &accepted.message)
+        }
         (Some(rejection), ..) if rejection.reason.is_lasting() => {
             finding(false, &accepted.reason, &accepted.message)
         }
         (Some(_), ..) => finding(false, "ReleaseRefused", &accepted.message),
-        _ if situation.waits_without_manifests() => {
-            finding(false, "InventoryLost", format!("Nothing is repaired meanwhile. {}", accepted.message))
-        }
+        _ if situation.has_no_manifests() => finding(false, "InventoryLost", &accepted.message),
         (_, Finding { status: Some(true), reason, message }, _) => finding(false, reason, message),
         _ if !situation.is_complete() => finding(false, &progressing.reason, &progressing.message),
         (.., Some((_, blocker))) => finding(false, blocker.reason.as_str(), situation.blocking()),
         _ => finding(true, "Ready", format!("{}{}", progressing.message, situation.exceptions())),
     };
+    if situation.has_no_manifests() {
+        ready.message.insert_str(0, "Nothing is repaired, since the inventory is lost. ");
+    }
     let drifted =
         situation.blockers.iter().filter(|(_, blocker)| blocker.reason == BlockerReason::Drifted).count();
     let findings = [
@@ -191,8 +195,10 @@ impl Situation<'_> {
         self.left.iter().chain(dropped).take(LISTED).map(|(id, reason)| format!("{id}: {reason}")).collect()
     }
 
-    fn waits_without_manifests(&self) -> bool {
-        self.verdict.is_err() && self.inventory.map_or(!self.history.is_empty(), Inventory::lacks_manifests)
+    /// An inventory that cannot be read is not known to be lost.
+    fn has_no_manifests(&self) -> bool {
+        self.verdict.as_ref().is_err_and(|why| why.reason != RejectionReason::ClusterUnavailable)
+            && self.inventory.map_or(!self.history.is_empty(), Inventory::lacks_manifests)
     }
 
     fn is_complete(&self) -> bool {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::plans::{await_policy, policy};
 use crate::{
     cluster::{servers::Https, world::World},
-    objects::{With, cluster_object, container, crd_version},
+    objects::{Objects, With, cluster_object, container, crd_version, namespace},
     support::{api::collection, eventually},
 };
 
@@ -74,14 +74,23 @@ fn a_lost_inventory_does_not_bring_bad_values_back() {
     let web = w.locked(w.deployment("web"), "${key}");
     let key = |w: &World| w.api.get(&web)["spec"]["template"]["spec"]["volumes"].to_string();
     w.api.create_as("setup", &w.marker("present"));
+    let source = Objects { ns: "mainstay-system".into() }.secret(&w.ns, json!({"token": "t"}));
+    w.api.apply_as("setup", &namespace("mainstay-system"));
+    w.api.create_as("setup", &source);
     w.release().write("1", "release-metadata", "values: {key: present}").begin("1", &[&[&web]]).ready();
+    w.release().set(json!({"valuesFrom": [{"secretRef": {"name": w.ns}}]})).ready();
     w.release()
         .set(json!({"values": {"key": "absent"}, "autoRollback": true, "progressDeadlineSeconds": 1}))
         .refused(&["RolledBack"])
         .reaches("Progressing", "False", &["Completed"]);
 
+    // As when mainstay's namespace has been deleted.
+    w.kill();
+    w.api.delete(&source);
+    w.api.create_as("setup", &source);
     w.lose_inventory();
-    w.release().set(json!({"progressDeadlineSeconds": 600})).refused(&["RolledBack", "inventory is lost"]);
+    w.release().set(json!({"progressDeadlineSeconds": 600})).refused(&["RolledBack"]);
+    w.release().reaches("Ready", "False", &["RolledBack", "inventory is lost"]);
     assert!(key(&w).contains("present"), "{}", key(&w));
     w.release().set(json!({"values": null})).ready();
     w.force_repair(&web);

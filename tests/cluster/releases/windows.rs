@@ -126,11 +126,14 @@ fn with_the_inventory_lost_the_values_that_run_are_taken_up_and_others_wait() {
     w.api.create_as("setup", &first);
     let (map, key) =
         (w.config_map("map", json!({"v": "${a}"})), w.secret("key", json!({"token": "${token}"})));
-    w.release().publish("1", &[&[&map, &key]]);
+    let web =
+        w.deployment("web").with_pod(json!({"volumes": [{"name": "key", "secret": {"secretName": "key"}}]}));
+    let template = |w: &World| w.api.get(&web)["spec"]["template"].take();
+    w.release().publish("1", &[&[&map, &key, &web]]);
     w.release().write("1", "release-metadata", "values: {a: '', token: ''}\nsecretValues: [token]");
     let spec = json!({"valuesFrom": [{"secretRef": {"name": w.ns}}], "windows": closed()});
     w.release().set(spec.with(json!({"desiredUpdate": {"version": "1"}, "values": {"a": "old"}}))).ready();
-    let digest = |w: &World| w.release().status()["history"][0]["valuesDigest"].take();
+    let digest = |w: &World| w.release().status()["history"][0]["fingerprint"]["valuesFrom"].take();
     let waits = |w: &World| {
         w.release().reaches(
             "Ready",
@@ -158,7 +161,8 @@ fn with_the_inventory_lost_the_values_that_run_are_taken_up_and_others_wait() {
     w.release().ready();
 
     // No leader has seen this change.
-    let running = w.api.get(&key)["data"].take();
+    let (running, pods) = (w.api.get(&key)["data"].take(), template(&w));
+    assert!(pods["metadata"]["annotations"].is_null(), "{pods}");
     w.kill();
     w.edit(&first, second);
     w.lose_inventory();
@@ -166,6 +170,73 @@ fn with_the_inventory_lost_the_values_that_run_are_taken_up_and_others_wait() {
     assert_eq!(w.api.get(&key)["data"], running);
     w.says("upgrade --now", 0, &["Cluster version is 1"]);
     assert_ne!(w.api.get(&key)["data"], running);
+    assert_ne!(template(&w), pods);
+}
+
+#[test]
+fn with_the_inventory_lost_edited_files_wait_and_a_rollback_does_not() {
+    let mut w = World::new();
+    let map = |text: &str| Objects { ns: w.ns.clone() }.config_map("map", json!({"v": text}));
+    let [first, second, edited] = ["1", "2", "edited"].map(map);
+    w.rollout("1", &[&first]);
+    w.rollout("2", &[&second]);
+    w.release().set(json!({"windows": closed()})).ready();
+    w.kill();
+    w.release().publish("2", &[&[&edited]]);
+    w.lose_inventory();
+    w.release().reaches("Ready", "False", &["InventoryLost"]);
+    assert_eq!(w.api.get(&first)["data"]["v"], "2");
+    w.says("rollback", 0, &["Cluster version is 1"]);
+}
+
+#[test]
+fn an_inventory_from_an_older_backup_takes_nothing_back() {
+    let mut w = World::new();
+    let (map, extra) = (w.config_map("map", json!({"v": "${a}"})), w.marker("extra"));
+    for (version, objects) in [("1", &[&map][..]), ("2", &[&map, &extra])] {
+        w.release().write(version, "release-metadata", "values: {a: first}").publish(version, &[objects]);
+    }
+    w.release().request("1").ready();
+    let secrets = format!("secrets -n mainstay-system -l mainstay.dev/inventory={}", w.ns);
+    for (value, version) in [("second", "1"), ("third", "2")] {
+        let backup = w.kubectl(&format!("get {secrets} -o json"));
+        let spec = json!({"desiredUpdate": {"version": version}, "values": {"a": value}, "windows": null});
+        w.release().set(spec).ready().set(json!({"windows": closed()})).ready();
+        let history = w.release().history();
+        w.kill();
+        w.kubectl(&format!("delete {secrets}"));
+        for secret in serde_json::from_str::<Value>(&backup).unwrap()["items"].as_array().unwrap() {
+            w.api.create_as(
+                "backup",
+                &secret.with(json!({"metadata": {"resourceVersion": null, "uid": null}})),
+            );
+        }
+        w.api.delete(&map);
+        w.start(&[]);
+        eventually("it is repaired", || w.api.exists(&map));
+        assert_eq!(w.api.get(&map)["data"]["v"], value);
+        assert_eq!(w.release().ready().announces(&["InventoryLost"]).history(), history);
+    }
+}
+
+#[test]
+fn a_version_that_was_rolled_back_is_not_next_when_a_change_to_the_spec_waits() {
+    let w = World::new();
+    let (map, web) = (w.config_map("map", json!({"v": "${a}"})), w.deployment("web"));
+    for version in ["0", "1"] {
+        w.release().write(version, "release-metadata", "values: {a: old}").begin(version, &[&[&map]]).ready();
+    }
+    w.release()
+        .set(json!({"autoRollback": true, "progressDeadlineSeconds": 1}))
+        .write("2", "release-metadata", "values: {a: old}")
+        .begin("2", &[&[&map, &w.locked(web, "absent")]])
+        .refused(&["RolledBack"])
+        .reaches("Progressing", "False", &["Completed"])
+        .set(json!({"windows": closed(), "values": {"a": "new"}, "progressDeadlineSeconds": 600}))
+        .refused(&["WaitingForWindow"])
+        .reaches("Ready", "False", &["RolledBack", "to reach 1"]);
+    assert_eq!(w.release().status()["next"]["version"], "1");
+    w.says("rollback", 0, &["Cluster version is 1"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::{
     request::{UpdateRequest, named_in_history},
 };
 use crate::{
-    api::cluster_version::Update,
+    api::{cluster_version::Update, version::Version},
     controllers::cluster_version::inventory::{Origin, Rollback},
 };
 
@@ -67,15 +67,26 @@ fn refuse_failed_values(request: &UpdateRequest) -> Result<(), Rejection> {
     let Some(reason) = held.rollback_reason.as_ref().filter(|_| held.version == failed.version) else {
         return Ok(());
     };
-    let asked = request.shaping().public_digest();
-    let is_asked_for =
-        named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version);
-    if is_asked_for && asked == failed.values_digest && asked != held.values_digest {
-        let advice =
-            "the inventory is lost, so nothing is repaired until the spec has other values or patches";
-        return Err(RejectionReason::RolledBack.because(format!("{reason}; {advice}")));
+    let (Some(held), Some(known), Some((spec, values_from))) =
+        (&held.fingerprint, &failed.fingerprint, request.shaping().public_digests())
+    else {
+        return Ok(());
+    };
+    // The sources may have been lost too, and made anew, so they count only if they were all that changed.
+    let has_failed = spec == known.spec
+        && (spec != held.spec || (values_from == known.values_from && values_from != held.values_from));
+    if has_failed && named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version)
+    {
+        return Err(
+            RejectionReason::RolledBack.because(format!("{reason}; give the spec other values or patches"))
+        );
     }
     Ok(())
+}
+
+pub fn change_waits(held: &Version) -> Rejection {
+    let why = format!("it was rolled back, and the change to the spec waits for a window to reach {held}");
+    Rejection { for_held: Some(held.clone()), ..RejectionReason::WaitingForWindow.because(why) }
 }
 
 pub fn rejection(rollback: &Rollback) -> Rejection {

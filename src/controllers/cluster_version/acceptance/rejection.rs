@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::{
-    api::cluster_version::MISSING_VALUES, k8s::error::ApiError, manifest::problem::Problems,
+    api::{cluster_version::MISSING_VALUES, version::Version},
+    k8s::error::ApiError,
+    manifest::problem::Problems,
     util::text::some_of,
 };
 
@@ -14,6 +16,8 @@ pub struct Rejection {
     pub problems: Vec<String>,
     /// What a server has asked for.
     pub retry_after: Duration,
+    /// The held version, if the spec names one that was rolled back and only the spec's changes wait.
+    pub for_held: Option<Version>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +57,12 @@ impl RejectionReason {
     }
 
     pub fn because(self, problem: impl Into<String>) -> Rejection {
-        Rejection { reason: self, problems: vec![problem.into()], retry_after: Duration::ZERO }
+        Rejection {
+            reason: self,
+            problems: vec![problem.into()],
+            retry_after: Duration::ZERO,
+            for_held: None,
+        }
     }
 
     pub fn listing(self, problems: Problems) -> Rejection {

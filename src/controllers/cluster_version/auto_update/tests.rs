@@ -3,7 +3,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    api::{cluster_version::Updates, condition::finding},
+    api::{
+        cluster_version::{Fingerprint, Updates},
+        condition::finding,
+    },
     controllers::cluster_version::inventory::{Findings, Origin},
     manifest::tests::select_files,
     util::digest::Digest,
@@ -266,7 +269,7 @@ fn new_values_wait_for_a_window_during_a_rollback_but_not_during_an_upgrade() {
             Inventory::accept(None, release(version, "old"), &history(past), &Findings::default(), at(0));
         let under_way = history(&format!("{version}? {past}"));
         assert_eq!(
-            release_needs_window(&release(version, "new"), None, Some(&held), &under_way),
+            release_needs_window(&release(version, "new"), &Shaping::default(), Some(&held), &under_way),
             expected,
             "{version}"
         );
@@ -275,19 +278,29 @@ fn new_values_wait_for_a_window_during_a_rollback_but_not_during_an_upgrade() {
 
 #[test]
 fn without_an_inventory_the_history_tells_what_runs_from_what_waits() {
+    let inputs = |words: &str| {
+        let (files, profile) = words.split_once(' ').unwrap();
+        let spec = ClusterVersionSpec { profile: Some(profile.into()), ..Default::default() };
+        (Digest::of([files]), Shaping::of(&spec, Default::default()))
+    };
     for (past, recorded, version, asked, expected) in [
-        ("1.1 1.0", Some("old"), "1.1", "old", false),
-        ("1.1 1.0", Some("old"), "1.1", "new", true),
-        ("1.1 1.0", None, "1.1", "new", false),
-        ("1.1 1.0", Some("old"), "1.2", "old", true),
-        ("1.1 1.0", Some("old"), "1.0", "new", false),
-        ("1.1? 1.0", Some("old"), "1.1", "new", false),
-        ("1.0?", Some("old"), "1.1", "new", false),
+        ("1.1 1.0", Some("same old"), "1.1", "same old", false),
+        ("1.1 1.0", Some("same old"), "1.1", "same new", true),
+        ("1.1 1.0", Some("same old"), "1.1", "edited old", true),
+        ("1.1 1.0", None, "1.1", "same new", false),
+        ("1.1 1.0", Some("same old"), "1.2", "same old", true),
+        ("1.1 1.0", Some("same old"), "1.0", "other new", false),
+        ("1.1? 1.0", Some("same old"), "1.1", "same new", false),
+        ("1.0?", Some("same old"), "1.1", "other new", false),
     ] {
         let mut history = history(past);
-        history[0].values_digest = recorded.map(Into::into);
-        let candidate = Release { version: version.into(), ..Release::of(Vec::new()) };
-        let waits = release_needs_window(&candidate, Some(asked), None, &history);
+        history[0].fingerprint = recorded.map(inputs).map(|(files, shaping)| {
+            let (spec, values_from) = shaping.public_digests().unwrap();
+            Fingerprint { serial: 1, files: files.to_string(), spec, values_from }
+        });
+        let (source, shaping) = inputs(asked);
+        let candidate = Release { version: version.into(), source, ..Release::of(Vec::new()) };
+        let waits = release_needs_window(&candidate, &shaping, None, &history);
         assert_eq!(waits, expected, "{version} with {asked} after {past}");
     }
 }

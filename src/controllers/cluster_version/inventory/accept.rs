@@ -104,7 +104,7 @@ impl Inventory {
             version,
             source,
             selected,
-            serial: previous.map_or(1, |previous| previous.serial + 1),
+            serial: previous.map_or(history::serial(history), |previous| previous.serial).saturating_add(1),
             completed_sources: previous
                 .map(|previous| previous.completed_sources.clone())
                 .unwrap_or_default(),

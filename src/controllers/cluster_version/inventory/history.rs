@@ -20,7 +20,7 @@ pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
             newest.verified |= rollout.verified;
             newest.forced |= rollout.forced;
             newest.auto_update_from = rollout.auto_update_from;
-            newest.values_digest = rollout.values_digest.or(newest.values_digest.take());
+            newest.fingerprint = rollout.fingerprint.or(newest.fingerprint.take());
             newest.waived.extend(rollout.waived);
             newest.waived.sort();
             newest.waived.dedup();
@@ -35,6 +35,7 @@ pub fn record(history: &mut Vec<HistoryEntry>, rollout: HistoryEntry) {
             history.insert(0, rollout);
         }
     }
+    history.iter_mut().skip(2).for_each(|entry| entry.fingerprint = None);
     while history.len() > LIMIT {
         history.remove(least_useful(history));
     }
@@ -49,6 +50,11 @@ pub fn explain_interruption(history: &mut [HistoryEntry], progress: &Progress) {
     {
         interrupted.message = progress.interrupted.clone();
     }
+}
+
+/// Of the last rollout on record, or 0.
+pub fn serial(history: &[HistoryEntry]) -> u64 {
+    history.first().and_then(|newest| newest.fingerprint.as_ref()).map_or(0, |known| known.serial)
 }
 
 pub fn completed(history: &[HistoryEntry]) -> impl Iterator<Item = &Version> {
@@ -116,7 +122,7 @@ pub mod tests {
                 forced: false,
                 waived: Vec::new(),
                 auto_update_from: None,
-                values_digest: None,
+                fingerprint: None,
             },
         );
     }

@@ -233,7 +233,7 @@ impl Progress {
             forced: self.forced,
             waived: self.waived.iter().cloned().collect(),
             auto_update_from: self.auto_update_from.clone(),
-            values_digest: None,
+            fingerprint: None,
         }
     }
 }

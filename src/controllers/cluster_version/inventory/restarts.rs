@@ -46,9 +46,22 @@ pub fn mark(manifests: &mut [Arc<Manifest>], previous: &Inventory, now: Timestam
     }
 }
 
+/// For values that replace some which are lost. Any configuration with a value in it may have changed.
+pub fn mark_every_reader(manifests: &mut [Arc<Manifest>], now: Timestamp) {
+    let filled = manifests.iter().filter(|manifest| is_configuration(manifest) && manifest.values.is_some());
+    let altered =
+        filled.filter(|manifest| may_restart(manifest)).map(|manifest| manifest.id.clone()).collect();
+    let unknown = Baseline { manifests: HashMap::new(), altered };
+    for workload in manifests
+        .iter_mut()
+        .filter(|manifest| manifest.id.is_workload() && unknown.calls_for_restart(manifest))
+    {
+        *workload = Arc::new(workload.restarted(Some(now)));
+    }
+}
+
 impl Baseline {
     fn new(earlier: impl Iterator<Item = Arc<Manifest>>, target: &[Arc<Manifest>]) -> Self {
-        let is_configuration = |manifest: &Manifest| manifest.id.is(CONFIG_MAP) || manifest.id.is(SECRET);
         let relevant = earlier.filter(|manifest| manifest.id.is_workload() || is_configuration(manifest));
         let manifests: HashMap<_, _> = relevant.map(|manifest| (manifest.id.clone(), manifest)).collect();
         let is_altered = |manifest: &&Arc<Manifest>| {
@@ -69,6 +82,10 @@ impl Baseline {
         read.into_iter()
             .any(|(kind, name)| self.altered.contains(&ObjectId::new(kind, id.namespace(), name.text())))
     }
+}
+
+fn is_configuration(manifest: &Manifest) -> bool {
+    manifest.id.is(CONFIG_MAP) || manifest.id.is(SECRET)
 }
 
 fn may_restart(manifest: &Manifest) -> bool {

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Contents, Inventory, Origin};
 use crate::{
-    api::cluster_version::{Capabilities, ClusterVersionSpec, HistoryEntry, ImageRewrite, Override},
+    api::cluster_version::{
+        Capabilities, ClusterVersionSpec, Fingerprint, HistoryEntry, ImageRewrite, Override,
+    },
     manifest::{
         overrides::{Overrides, named},
         values::ExternalValues,
@@ -58,12 +60,20 @@ impl Shaping {
         }
     }
 
-    /// For the status, which more people may read than the Secrets. `None` if a secret value was stored without salt.
-    pub fn public_digest(&self) -> Option<String> {
+    /// Of the spec's part and of `valuesFrom`, for the status, which more people may read than the Secrets. `None` if
+    /// a secret value was stored without salt.
+    pub fn public_digests(&self) -> Option<(String, String)> {
+        let stated = Self { external: Arc::default(), ..self.clone() }.origin().shaping?;
         let secrets = self.external.values().filter(|value| value.is_secret);
-        let mut parts: Vec<String> = secrets.map(|value| value.salt.clone()).collect::<Option<_>>()?;
-        parts.push(self.origin().shaping?.to_string());
-        Some(Digest::of(parts).to_string())
+        let mut external: Vec<String> = secrets.map(|value| value.salt.clone()).collect::<Option<_>>()?;
+        external.extend(self.origin().external.map(|digest| digest.to_string()));
+        Some((stated.to_string(), Digest::of(external).to_string()))
+    }
+
+    /// An entry without a fingerprint cannot tell.
+    pub fn differs_from(&self, entry: &HistoryEntry) -> bool {
+        let known = entry.fingerprint.clone().map(|known| (known.spec, known.values_from));
+        known.is_some() && known != self.public_digests()
     }
 
     /// The spec with this in place of its own. What is unmanaged, ignored or on hold stays as the spec says.
@@ -119,15 +129,15 @@ impl Inventory {
     }
 
     pub fn history_entry(&self) -> HistoryEntry {
-        HistoryEntry {
-            values_digest: self.shaping().and_then(Shaping::public_digest),
-            ..self.progress.history_entry()
-        }
+        let (serial, files) = (self.progress.serial, self.progress.source.to_string());
+        let digests = self.shaping().and_then(Shaping::public_digests);
+        let fingerprint = digests.map(|(spec, values_from)| Fingerprint { serial, files, spec, values_from });
+        HistoryEntry { fingerprint, ..self.progress.history_entry() }
     }
 
     /// Records what shaped the accepted release, unless that is known. Returns whether it was news.
     pub fn record_shaping(&mut self, shaping: Arc<Shaping>) -> bool {
-        let is_news = self.shaping().is_none_or(|known| known.public_digest() != shaping.public_digest());
+        let is_news = self.shaping().is_none_or(|known| known.public_digests() != shaping.public_digests());
         if is_news {
             Arc::make_mut(&mut self.contents).note_shaping(&self.progress.origin, Some(shaping));
             self.progress.amendments += 1;
@@ -151,7 +161,7 @@ mod tests {
                 salt: salt.map(Into::into),
             };
             let external = ExternalValues::from([("token".into(), value)]);
-            Shaping::of(&ClusterVersionSpec::default(), external.into()).public_digest()
+            Shaping::of(&ClusterVersionSpec::default(), external.into()).public_digests()
         };
         let known = [
             digest("a", true, Some("1")),

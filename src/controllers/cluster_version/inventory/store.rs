@@ -13,14 +13,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Contents, Inventory, Phase, Progress,
+    Contents, Inventory, Phase, Progress, history,
     migration::migrate,
     secrets::{
         FORMAT, FORMAT_ANNOTATION, PART_BYTES, UNPACKED_BYTES, data, fault, pack, secret, secrets, unpack,
     },
 };
 use crate::{
-    api::object_id::{ObjectId, SECRET},
+    api::{
+        cluster_version::HistoryEntry,
+        object_id::{ObjectId, SECRET},
+    },
     apply::cached_object::{CachedObject, is_older},
     controllers::cluster_version::{cache::Informer, context::Context},
     k8s::{
@@ -142,7 +145,8 @@ impl Store {
         format!("inventory-{}-{contents}-{index}", self.owner.name)
     }
 
-    pub async fn load(&mut self) -> Result<Loaded, ApiError> {
+    /// `history` is that of the status.
+    pub async fn load(&mut self, history: &[HistoryEntry]) -> Result<Loaded, ApiError> {
         self.expected.clear();
         let Some(secret) = self.get(&head_name(&self.owner.name)).await? else {
             return Ok(Loaded::default());
@@ -164,6 +168,10 @@ impl Store {
         if owner != self.owner.uid && owners.iter().any(|other| other["uid"] != *self.owner.uid) {
             self.expected.clear();
             return Ok(Loaded::default());
+        }
+        // The status is written after the inventory, so this one is from an old backup, and would undo what came since.
+        if progress.serial < history::serial(history) {
+            return Ok(Loaded { inventory: None, damaged: true });
         }
         let bytes = parts.parts.saturating_mul(PART_BYTES).min(UNPACKED_BYTES as usize);
         let _share = self.context.budgets.for_inventory(bytes).await;
@@ -188,9 +196,9 @@ impl Store {
     }
 
     /// The inventory, if there is one now where `load` found none.
-    pub async fn load_if_appeared(&mut self) -> Option<Loaded> {
+    pub async fn load_if_appeared(&mut self, history: &[HistoryEntry]) -> Option<Loaded> {
         self.informer.live(&self.head())?;
-        self.load().await.ok().filter(|loaded| loaded.inventory.is_some())
+        self.load(history).await.ok().filter(|loaded| loaded.inventory.is_some())
     }
 
     pub async fn save(&mut self, inventory: &Inventory) -> Result<(), ApiError> {

@@ -10,7 +10,7 @@ use crate::{
     api::version::Version,
     controllers::cluster_version::{
         acceptance::{
-            self, Checked,
+            self, Checked, given_up,
             machine::{self, Acceptance},
             rejection::{Rejection, RejectionReason},
             request::{self, UpdateRequest},
@@ -157,8 +157,11 @@ impl Reconciler {
             Checked::Accepted { candidate, findings, .. }
                 if self.must_wait(candidate, findings, update.as_ref()) =>
             {
-                Err(RejectionReason::WaitingForWindow
-                    .because("it passes every check, and waits for a window"))
+                Err(match findings.in_place_of {
+                    Some(_) => given_up::change_waits(&candidate.version),
+                    None => RejectionReason::WaitingForWindow
+                        .because("it passes every check, and waits for a window"),
+                })
             }
             _ => Ok(checked),
         });
@@ -209,13 +212,9 @@ impl Reconciler {
     }
 
     fn must_wait(&self, candidate: &Release, findings: &Findings, update: Option<&Version>) -> bool {
-        let values_digest = findings.shaping.as_ref().and_then(|shaping| shaping.public_digest());
-        auto_update::release_needs_window(
-            candidate,
-            values_digest.as_deref(),
-            self.inventory.as_ref(),
-            &self.history,
-        ) && !self.may_start(update.map_or(self.request().update.name(), |version| version))
+        let shaping = findings.shaping.clone().unwrap_or_default();
+        auto_update::release_needs_window(candidate, &shaping, self.inventory.as_ref(), &self.history)
+            && !self.may_start(update.map_or(self.request().update.name(), |version| version))
     }
 
     /// Whether a window is open, or a person has let the release of this name start.

@@ -19,13 +19,14 @@ impl Reconciler {
     pub(super) async fn restore(&mut self, updates: &mut watch::Receiver<Arc<ClusterVersion>>) {
         while let Some(store) = self.storage.store() {
             let seals = async { Ok(seals::load(&self.context, &self.reporter.name).await) };
-            let error = match tokio::try_join!(store.load(), seals, self.context.discovery.refresh()) {
-                Ok((loaded, seals, _)) => {
-                    self.tracker.inherit(seals);
-                    return self.resume(loaded);
-                }
-                Err(error) => error.with_advice("the inventory cannot be read"),
-            };
+            let error =
+                match tokio::try_join!(store.load(&self.history), seals, self.context.discovery.refresh()) {
+                    Ok((loaded, seals, _)) => {
+                        self.tracker.inherit(seals);
+                        return self.resume(loaded);
+                    }
+                    Err(error) => error.with_advice("the inventory cannot be read"),
+                };
             self.tell_acceptance(machine::Event::Failed(error.into()));
             self.derive_status(false);
             let now = Instant::now();
@@ -38,12 +39,12 @@ impl Reconciler {
     /// A restore tool may bring a ClusterVersion a moment before its inventory. Returns whether it has.
     pub(super) async fn restore_late_inventory(&mut self) -> bool {
         let Some(store) = self.storage.store().filter(|_| self.inventory.is_none()) else { return false };
-        store.load_if_appeared().await.map(|loaded| self.resume(loaded)).is_some()
+        store.load_if_appeared(&self.history).await.map(|loaded| self.resume(loaded)).is_some()
     }
 
     fn resume(&mut self, Loaded { inventory, damaged }: Loaded) {
         if damaged || (inventory.is_none() && !self.history.is_empty()) {
-            let message = "The stored inventory is missing or damaged. The release is adopted afresh, and nothing older is pruned";
+            let message = "The stored inventory is missing, damaged or out of date. The release must be adopted afresh, and nothing older is pruned";
             self.reporter.announce([Event::warning("InventoryLost", message.into())]);
         }
         if self.storage.store().is_some_and(|store| store.needs_takeover) {
