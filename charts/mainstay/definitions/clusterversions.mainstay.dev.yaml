@@ -833,8 +833,7 @@ spec:
                           type: string
                         serial:
                           description: Counts the rollouts. An inventory with a lower one is out of date.
-                          format: uint64
-                          minimum: 0.0
+                          format: int64
                           type: integer
                         spec:
                           description: A digest of the spec's values, patches, image rewrites and selectors.

@@ -156,6 +156,13 @@ impl OwnerIndex {
         self.0.borrow().other_owner(release, id)
     }
 
+    /// Whether this release has let the object go, and another that has yet to be heard from may have taken it.
+    pub fn may_be_taken(&self, release: &str, id: &ObjectId) -> bool {
+        let register = self.0.borrow();
+        let mut others = register.releases.iter().filter(|(name, _)| ***name != *release);
+        !register.owners.contains_key(id) && others.any(|(_, entry)| !entry.restored || entry.checked == 0)
+    }
+
     /// Another ClusterVersion that is waiting for this object.
     pub fn wanted_by(&self, release: &str, id: &ObjectId) -> Option<Arc<str>> {
         let register = self.0.borrow();

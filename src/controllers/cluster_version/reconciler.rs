@@ -408,6 +408,7 @@ impl Reconciler {
 
     fn on_owners(&mut self) {
         self.tell_acceptance(machine::Event::OwnersChanged);
+        self.tracker.touch_owner_unknown();
         if self
             .tracker
             .blockers()

@@ -71,6 +71,8 @@ pub struct Tracker {
     blockers: Blockers,
     /// Objects whose kind discovery does not show.
     unserved: HashSet<ObjectId>,
+    /// Dropped objects that are not repaired until it is known that no other release has them.
+    owner_unknown: HashSet<ObjectId>,
     /// What objects that report `Upgradeable=False` say.
     pub not_upgradeable: BTreeMap<ObjectId, Box<str>>,
     /// The Secrets with keys that mainstay did not write, and those keys.
@@ -131,6 +133,7 @@ impl Tracker {
             held_back: None,
             blockers: Blockers::inheriting(stored),
             unserved: HashSet::new(),
+            owner_unknown: HashSet::new(),
             waives_schema: false,
             foreign_keys: BTreeMap::new(),
             left: BTreeMap::new(),
@@ -225,6 +228,10 @@ impl Tracker {
 
     pub fn touch_unserved(&mut self) {
         self.dirty.extend(self.unserved.iter().cloned());
+    }
+
+    pub fn touch_owner_unknown(&mut self) {
+        self.dirty.extend(self.owner_unknown.drain());
     }
 
     pub fn unserved(&self) -> usize {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::world::World,
-    objects::{With, cluster_object, crd, namespace},
+    objects::{Objects, With, cluster_object, crd, namespace},
     support::{control_plane::ControlPlane, eventually},
 };
 
@@ -156,6 +156,27 @@ fn two_claims_are_an_error_and_a_handover_keeps_the_object() {
         ]),
         json!([uid, other, "theirs"])
     );
+}
+
+#[test]
+fn a_new_leader_repairs_nothing_dropped_until_it_knows_who_has_taken_it() {
+    let mut w = World::new();
+    let (handed, dropped, other) = (w.marker("handed"), w.marker("dropped"), format!("{}-other", w.ns));
+    w.rollout("1", &[&handed, &dropped]);
+    w.release().begin("2", &[&[&w.gate()]]).waits_for(&["Working towards 2"]);
+    w.release_named(&other).begin("1", &[&[&w.config_map("handed", json!({"key": "theirs"}))]]).ready();
+    let head = Objects { ns: "mainstay-system".into() }.secret(&format!("inventory-{other}"), json!({}));
+    w.kill();
+    w.edit(&head, json!({}).annotated("mainstay.dev/format", "2"));
+    w.api.delete(&dropped);
+    w.start(&[]);
+    w.release_named(&other).refused(&["needs a newer mainstay"]);
+    w.settle();
+    assert_eq!(w.api.get(&handed)["data"]["key"], "theirs");
+
+    w.edit(&head, json!({}).annotated("mainstay.dev/format", "1"));
+    eventually("what nobody has taken is repaired", || w.api.exists(&dropped));
+    assert_eq!(w.api.get(&handed)["data"]["key"], "theirs");
 }
 
 #[test]

@@ -83,6 +83,11 @@ impl Tracker {
                     Some(Action::Spend) => {
                         drop(self.unstored.spent.insert(id.clone(), state.retention().cloned()))
                     }
+                    Some(Action::Write(_))
+                        if !stage_started && self.context.owners.may_be_taken(&self.name, id) =>
+                    {
+                        self.owner_unknown.insert(id.clone());
+                    }
                     Some(Action::Write(policy)) => match self.awaited(id) {
                         Some(waiting) => decision = Decision::blocked(waiting),
                         None => {
