@@ -1,15 +1,17 @@
 //! Which ClusterVersion each object belongs to.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
 use tokio::sync::watch;
 
+use super::inventory::Inventory;
 use crate::{
     api::object_id::ObjectId,
     apply::{OtherOwner, Owners, delete::live::Live, kinds::holds_data},
+    manifest::overrides::Overrides,
 };
 
 const RESTORE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
@@ -21,6 +23,8 @@ pub struct OwnerIndex(watch::Sender<Register>);
 #[derive(Default)]
 pub struct Register {
     owners: HashMap<ObjectId, Arc<str>>,
+    /// Those of them that their owner has only regained. It yields them to a release that has them outright.
+    yielding: HashSet<ObjectId>,
     releases: HashMap<Arc<str>, Owner>,
     /// The owners before a change of leader. The guard goes by them until each release has been read again.
     former: HashMap<ObjectId, Arc<str>>,
@@ -77,6 +81,7 @@ impl OwnerIndex {
         self.0.send_modify(|register| {
             register.releases.remove(release);
             register.owners.retain(|_, owner| **owner != *release);
+            register.yielding.retain(|id| register.owners.contains_key(id));
             register.former.retain(|_, owner| **owner != *release);
         });
     }
@@ -84,6 +89,7 @@ impl OwnerIndex {
     pub fn start_over(&self) {
         self.0.send_modify(|register| {
             register.releases.clear();
+            register.yielding.clear();
             register.former.extend(std::mem::take(&mut register.owners));
         });
     }
@@ -127,8 +133,17 @@ impl OwnerIndex {
         if taken.is_empty() { Ok(()) } else { Err(taken) }
     }
 
-    /// Keeps or takes those of these objects that are free, and lets all others go.
-    pub fn settle(&self, release: &Arc<str>, ids: HashSet<ObjectId>) {
+    /// Keeps or takes the inventory's objects where they are free, and lets all others go.
+    pub fn settle(&self, release: &Arc<str>, inventory: Option<&Inventory>, overrides: &Overrides) {
+        match inventory {
+            Some(held) => {
+                self.claim(release, overrides.managed(&held.contents.target), &held.progress.regained)
+            }
+            None => self.claim(release, HashSet::new(), &BTreeSet::new()),
+        }
+    }
+
+    fn claim(&self, release: &Arc<str>, ids: HashSet<ObjectId>, regained: &BTreeSet<ObjectId>) {
         self.0.send_if_modified(|register| {
             register.former.retain(|_, owner| owner != release);
             register.former.shrink_to_fit();
@@ -138,9 +153,18 @@ impl OwnerIndex {
             }
             let before = register.owners.len();
             register.owners.retain(|id, owner| owner != release || ids.contains(id));
-            let let_go = register.owners.len() < before;
+            register.yielding.retain(|id| register.owners.contains_key(id));
+            let mut let_go = register.owners.len() < before;
             for id in ids {
-                register.owners.entry(id).or_insert_with(|| release.clone());
+                let (is_regained, is_taken) =
+                    (regained.contains(&id), register.other_owner(release, &id).is_some());
+                if is_taken && (is_regained || !register.yielding.contains(&id)) {
+                    continue;
+                }
+                let_go |= is_taken;
+                register.yielding.remove(&id);
+                register.yielding.extend(is_regained.then(|| id.clone()));
+                register.owners.insert(id, release.clone());
             }
             let_go
         });
@@ -156,11 +180,12 @@ impl OwnerIndex {
         self.0.borrow().other_owner(release, id)
     }
 
-    /// Whether this release has let the object go, and another that has yet to be heard from may have taken it.
+    /// Whether this release once let the object go, and another that has yet to be heard from may have taken it.
     pub fn may_be_taken(&self, release: &str, id: &ObjectId) -> bool {
         let register = self.0.borrow();
         let mut others = register.releases.iter().filter(|(name, _)| ***name != *release);
-        !register.owners.contains_key(id) && others.any(|(_, entry)| !entry.restored || entry.checked == 0)
+        (!register.owners.contains_key(id) || register.yielding.contains(id))
+            && others.any(|(_, entry)| !entry.restored || entry.checked == 0)
     }
 
     /// Another ClusterVersion that is waiting for this object.

@@ -245,10 +245,9 @@ async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Opti
             context.namespace
         )));
     }
-    let target = inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
     context.owners.announce(&release, 0);
     let overrides = Overrides::new(&object.spec.overrides);
-    context.owners.settle(&release, overrides.managed(target));
+    context.owners.settle(&release, inventory.as_ref(), &overrides);
     inventory.iter().for_each(|inventory| context.owners.set_unheld(&release, inventory.unheld(&overrides)));
     context.owners.mark_restored(&release);
     Ok(inventory)

@@ -445,8 +445,7 @@ impl Reconciler {
     /// A release that is being checked or stored has reserved its objects, and settles when that ends.
     fn settle_owners(&self) {
         if self.check.is_idle() && self.storage.saving().is_none() {
-            let target = self.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
-            self.context.owners.settle(&self.reporter.name, self.overrides.managed(target));
+            self.context.owners.settle(&self.reporter.name, self.inventory.as_ref(), &self.overrides);
         }
     }
 

@@ -39,8 +39,7 @@ pub async fn follow(
                     continue;
                 }
             };
-            let target = loaded.inventory.as_ref().map_or(&[][..], |inventory| &inventory.contents.target);
-            context.owners.settle(&name, overrides.managed(target));
+            context.owners.settle(&name, loaded.inventory.as_ref(), &overrides);
             (read, unread) = (state, None);
         }
         tokio::select! {

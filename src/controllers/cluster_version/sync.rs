@@ -71,7 +71,7 @@ pub struct Tracker {
     blockers: Blockers,
     /// Objects whose kind discovery does not show.
     unserved: HashSet<ObjectId>,
-    /// Dropped objects that are not repaired until it is known that no other release has them.
+    /// Objects that were let go once, and are not written until it is known that no other release has them.
     owner_unknown: HashSet<ObjectId>,
     /// What objects that report `Upgradeable=False` say.
     pub not_upgradeable: BTreeMap<ObjectId, Box<str>>,

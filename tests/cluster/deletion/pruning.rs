@@ -180,6 +180,30 @@ fn a_new_leader_repairs_nothing_dropped_until_it_knows_who_has_taken_it() {
 }
 
 #[test]
+fn a_rollback_takes_back_nothing_that_was_handed_over_whichever_inventory_is_read_first() {
+    let mut w = World::new();
+    let (handed, other) = (w.marker("handed"), format!("{}-other", w.ns));
+    w.rollout("1", &[&handed]);
+    w.release().begin("2", &[&[&w.gate()]]).waits_for(&["Working towards 2"]);
+    w.release_named(&other).begin("1", &[&[&w.config_map("handed", json!({"key": "theirs"}))]]).ready();
+    w.release().set(json!({"autoRollback": true, "progressDeadlineSeconds": 1})).refused(&["RolledBack"]);
+    let head = Objects { ns: "mainstay-system".into() }.secret(&format!("inventory-{other}"), json!({}));
+    w.kill();
+    w.edit(&head, json!({}).annotated("mainstay.dev/format", "2"));
+    w.start(&[]);
+    w.release_named(&other).refused(&["needs a newer mainstay"]);
+    w.settle();
+    assert_eq!(w.api.get(&handed)["data"]["key"], "theirs");
+
+    w.edit(&head, json!({}).annotated("mainstay.dev/format", "1"));
+    w.release_named(&other).ready();
+    w.release().reaches("Failing", "True", &["OwnershipConflict"]);
+    assert_eq!(w.api.get(&handed)["data"]["key"], "theirs");
+    w.api.delete(&w.release_named(&other).object);
+    eventually("it is taken back once it is free", || w.api.get(&handed)["data"]["key"] == "value");
+}
+
+#[test]
 fn a_lost_inventory_prunes_nothing_and_what_it_had_is_listed() {
     let mut w = World::new();
     let (old, new) = (w.marker("old"), w.marker("new"));

@@ -77,9 +77,9 @@ fn refuse_failed_values(request: &UpdateRequest) -> Result<(), Rejection> {
         && (spec != held.spec || (values_from == known.values_from && values_from != held.values_from));
     if has_failed && named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version)
     {
-        return Err(
-            RejectionReason::RolledBack.because(format!("{reason}; give the spec other values or patches"))
-        );
+        return Err(RejectionReason::RolledBack.because(format!(
+            "{reason}; give the spec other values or patches, which cannot be rolled back"
+        )));
     }
     Ok(())
 }

@@ -138,6 +138,7 @@ impl Inventory {
                 before_rollout::had_pods(previous, &contents, findings)
             },
             unwritten: BTreeSet::new(),
+            regained: BTreeSet::new(),
             amendments: 0,
             health_checks,
             kube_version,
@@ -159,6 +160,11 @@ impl Inventory {
             && fallback.origin.external != self.progress.origin.external;
         let mut back = Self::accept(Some(self), fallback, history, &Findings::default(), now);
         (back.progress.had_pods, back.progress.due_hooks) = Default::default();
+        let held = self.contents.target.iter().filter(|manifest| manifest.intent != Intent::Delete);
+        let kept: HashSet<&ObjectId> = held.map(|manifest| &manifest.id).collect();
+        let ids = back.contents.target.iter().map(|manifest| &manifest.id);
+        back.progress.regained =
+            ids.filter(|id| !kept.contains(id) || self.progress.regained.contains(id)).cloned().collect();
         // The spec still asks for the release that failed first.
         let asked = self.progress.given_up().map_or(&self.progress.origin, |(_, failed)| failed);
         let failed =

@@ -104,6 +104,9 @@ pub struct Progress {
     /// Objects whose stage a rollback left before they could be written. Their writes still count as its own.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unwritten: BTreeSet<ObjectId>,
+    /// What an automatic rollback has brought back into the release unchecked. Another may have taken it meanwhile.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub regained: BTreeSet<ObjectId>,
     /// The release's own.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub health_checks: Vec<HealthCheck>,

@@ -14,6 +14,7 @@ enum Step {
     Checked(&'static str, i64),
     Reserve(&'static str, &'static str),
     Settle(&'static str, &'static str),
+    Regain(&'static str, &'static str),
     Retain(&'static str, &'static str),
     Restored(&'static str),
     Forget(&'static str),
@@ -34,7 +35,8 @@ fn take(index: &OwnerIndex, step: Step) {
         Announce(release, generation) => index.announce(&release.into(), generation),
         Checked(release, generation) => index.mark_checked(release, generation),
         Reserve(release, names) => drop(index.reserve(&release.into(), ids(names))),
-        Settle(release, names) => index.settle(&release.into(), ids(names)),
+        Settle(release, names) => index.claim(&release.into(), ids(names), &BTreeSet::new()),
+        Regain(release, names) => index.claim(&release.into(), ids(names), &names.chars().map(id).collect()),
         Retain(release, names) => index.set_unheld(release, ids(names)),
         Restored(release) => index.mark_restored(release),
         Forget(release) => index.forget(release),
@@ -187,5 +189,20 @@ fn a_namespace_is_known_to_hold_what_another_release_lists_but_does_not_hold() {
             index.other_owner_within(asker, &space(namespace)).map(|other| other.release).as_deref(),
             expected
         );
+    }
+}
+
+#[test]
+fn what_is_only_regained_yields_to_a_stored_claim_and_to_no_new_one() {
+    for (steps, expected) in [
+        (&[Regain("b", "xz")][..], "aab"),
+        (&[Regain("b", "z"), Settle("c", "z")], "aac"),
+        (&[Settle("c", "z"), Regain("b", "z")], "aac"),
+        (&[Regain("b", "z"), Regain("c", "z")], "aab"),
+        (&[Regain("b", "z"), Reserve("c", "z")], "aab"),
+        (&[Regain("b", "z"), Settle("b", "z"), Settle("c", "z")], "aab"),
+        (&[Regain("b", "z"), Forget("b"), Reserve("c", "z"), Settle("a", "xyz")], "aac"),
+    ] {
+        assert_eq!(owners(&after(steps)), expected, "{steps:?}");
     }
 }

@@ -84,9 +84,12 @@ impl Tracker {
                         drop(self.unstored.spent.insert(id.clone(), state.retention().cloned()))
                     }
                     Some(Action::Write(_))
-                        if !stage_started && self.context.owners.may_be_taken(&self.name, id) =>
+                        if manifest.intent != Intent::Delete
+                            && self.context.owners.may_be_taken(&self.name, id) =>
                     {
                         self.owner_unknown.insert(id.clone());
+                        let why = "waits until it is known that no other ClusterVersion has it";
+                        decision = Decision::blocked(BlockerReason::Applying.because(why));
                     }
                     Some(Action::Write(policy)) => match self.awaited(id) {
                         Some(waiting) => decision = Decision::blocked(waiting),
