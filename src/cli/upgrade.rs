@@ -278,7 +278,7 @@ async fn move_to(watched: &mut Watched, update: Update, options: &Options) -> an
 
 async fn follow(watched: &mut Watched, update: &Update, options: &Options) -> anyhow::Result<Conclusion> {
     let end = Instant::now() + options.timeout;
-    let earlier = watched.object.status.as_ref().map(|status| status.history.clone()).unwrap_or_default();
+    let earlier = watched.object.history().to_vec();
     let (mut progress, mut troubled_since) = (ProgressBars::new(), None);
     let asked =
         if watched.automatic.is_some() { &watched.object.spec.desired_update } else { update }.unforced();

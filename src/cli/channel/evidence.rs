@@ -75,9 +75,8 @@ impl Claim<'_> {
                 "it has several ClusterVersions; give --cluster-version with one of {names}"
             ));
         }
-        let has_had_it = |object: &&ClusterVersion| {
-            object.status.iter().flat_map(|status| &status.history).any(|entry| self.has_image(entry))
-        };
+        let has_had_it =
+            |object: &&ClusterVersion| object.history().iter().any(|entry| self.has_image(entry));
         let judge = |object: &ClusterVersion| {
             self.judge(object, now).map_err(|why| format!("ClusterVersion {}: {why}", object.name_any()))
         };

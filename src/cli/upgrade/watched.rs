@@ -79,13 +79,13 @@ impl Watched {
     }
 
     pub fn is_unfinished(&self) -> bool {
-        let newest = self.object.status.as_ref().and_then(|status| status.history.first());
+        let newest = self.object.history().first();
         newest.is_some_and(|entry| entry.state == HistoryState::Partial)
     }
 
     /// The release that is held, if `autoUpdate` has led there from this one.
     pub fn reached_from(&self, start: &Update) -> Option<Update> {
-        let history = self.object.status.as_ref().map_or(&[][..], |status| &status.history);
+        let history = self.object.history();
         let request = Request::of(start, &BTreeMap::new(), history, false);
         request.auto_update_from.map(|_| request.update)
     }

@@ -240,8 +240,7 @@ impl Reconciler {
 
     /// Whether the stored status has the newest entry of the history.
     fn is_recorded(&self) -> bool {
-        let stored = self.object.status.as_ref().and_then(|status| status.history.first());
-        let [stored, newest] = [stored, self.history.first()]
+        let [stored, newest] = [self.object.history().first(), self.history.first()]
             .map(|entry| entry.map(|entry| (&entry.version, entry.started_time.0.as_second())));
         stored == newest
     }
