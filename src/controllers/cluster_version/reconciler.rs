@@ -42,7 +42,7 @@ use super::{
     prune::{Pruned, Pruner, obstacles::Refusal},
     rollout::{self, Cause, Effect, Rollout, Transition},
     soak,
-    status::{Situation, publish::publish, report},
+    status::{publish::publish, report},
     sync::{Allowed, Tracker, blocker::BlockerReason},
     values_from,
     watchdog::launch::Launch,
@@ -446,53 +446,6 @@ impl Reconciler {
         if self.check.is_idle() && self.storage.saving().is_none() {
             self.context.owners.settle(&self.reporter.name, self.inventory.as_ref(), &self.overrides);
         }
-    }
-
-    /// Derives the status if it is time to, and returns when to try again.
-    fn summarize(&mut self, now: Instant) -> Option<Instant> {
-        // A rollback is no failure to report on the way.
-        if self.storage.saving() == Some(Cause::RolledBack) {
-            return None;
-        }
-        let completed = (self.phase() == Some(Phase::Completed)).then_some(&self.history[..]);
-        let is_writing = || {
-            self.tracker.blockers().values().any(|blocked| blocked.blocker.reason == BlockerReason::Applying)
-        };
-        if let Some(time) = self.summary.held_until(completed, is_writing, now) {
-            return Some(time);
-        }
-        let (deadline, started) = (self.rollout(now).deadline(), Instant::now());
-        self.derive_status(deadline.is_some_and(|deadline| deadline <= now));
-        self.summary.pause_after(started, Instant::now());
-        deadline.filter(|deadline| now < *deadline)
-    }
-
-    /// Says nothing about a generation until it has a verdict, so that no reader mistakes old news for new.
-    fn derive_status(&mut self, overdue: bool) {
-        let Some(verdict) = self.acceptance.verdict() else { return };
-        let of_objects = self.tracker.blockers().iter().map(|(id, blocked)| (id, &blocked.blocker));
-        let own =
-            self.prune_task.blockers.iter().chain(self.storage.blocker()).map(|(id, blocker)| (id, blocker));
-        let situation = Situation {
-            generation: self.generation(),
-            spec: &self.object.spec,
-            requested: &self.request().update,
-            outlook: &self.updater.outlook,
-            verdict,
-            offer: self.channel.follower.offer(),
-            not_upgradeable: &self.tracker.not_upgradeable,
-            server_version: self.server_version.as_ref().and_then(server_version::Follower::latest),
-            left: &self.tracker.left,
-            foreign_keys: &self.tracker.foreign_keys,
-            unmatched_overrides: &self.unmatched_overrides,
-            overrides: &self.overrides,
-            lost_nodes: self.tracker.gates.lost_nodes.values().flatten().map(|node| &**node).collect(),
-            inventory: self.inventory.as_ref(),
-            history: &self.history,
-            blockers: of_objects.chain(own).collect(),
-            overdue,
-        };
-        self.summary.derive(situation, &self.reporter);
     }
 
     fn phase(&self) -> Option<Phase> {

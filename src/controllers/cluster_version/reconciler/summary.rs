@@ -1,16 +1,22 @@
-//! When a reconciler derives its status.
+//! When a reconciler derives its status, and from what.
 
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 
-use super::reporter::Reporter;
+use super::{Reconciler, reporter::Reporter};
 use crate::{
     api::{
         cluster_version::{ClusterVersionStatus, HistoryEntry},
         condition::wall_clock,
     },
-    controllers::cluster_version::status::{self, Situation},
+    controllers::cluster_version::{
+        inventory::Phase,
+        rollout::Cause,
+        status::{self, Situation},
+        sync::blocker::BlockerReason,
+    },
+    k8s::server_version,
 };
 
 /// Deriving walks the whole release, so it is not done for every event.
@@ -68,6 +74,55 @@ impl Summary {
             self.derived.send_replace(Some(status.clone()));
             self.latest = status;
         }
+    }
+}
+
+impl Reconciler {
+    /// Derives the status if it is time to, and returns when to try again.
+    pub(super) fn summarize(&mut self, now: Instant) -> Option<Instant> {
+        // A rollback is no failure to report on the way.
+        if self.storage.saving() == Some(Cause::RolledBack) {
+            return None;
+        }
+        let completed = (self.phase() == Some(Phase::Completed)).then_some(&self.history[..]);
+        let is_writing = || {
+            self.tracker.blockers().values().any(|blocked| blocked.blocker.reason == BlockerReason::Applying)
+        };
+        if let Some(time) = self.summary.held_until(completed, is_writing, now) {
+            return Some(time);
+        }
+        let (deadline, started) = (self.rollout(now).deadline(), Instant::now());
+        self.derive_status(deadline.is_some_and(|deadline| deadline <= now));
+        self.summary.pause_after(started, Instant::now());
+        deadline.filter(|deadline| now < *deadline)
+    }
+
+    /// Says nothing about a generation until it has a verdict, so that no reader mistakes old news for new.
+    pub(super) fn derive_status(&mut self, overdue: bool) {
+        let Some(verdict) = self.acceptance.verdict() else { return };
+        let of_objects = self.tracker.blockers().iter().map(|(id, blocked)| (id, &blocked.blocker));
+        let own =
+            self.prune_task.blockers.iter().chain(self.storage.blocker()).map(|(id, blocker)| (id, blocker));
+        let situation = Situation {
+            generation: self.generation(),
+            spec: &self.object.spec,
+            requested: &self.request().update,
+            outlook: &self.updater.outlook,
+            verdict,
+            offer: self.channel.follower.offer(),
+            not_upgradeable: &self.tracker.not_upgradeable,
+            server_version: self.server_version.as_ref().and_then(server_version::Follower::latest),
+            left: &self.tracker.left,
+            foreign_keys: &self.tracker.foreign_keys,
+            unmatched_overrides: &self.unmatched_overrides,
+            overrides: &self.overrides,
+            lost_nodes: self.tracker.gates.lost_nodes.values().flatten().map(|node| &**node).collect(),
+            inventory: self.inventory.as_ref(),
+            history: &self.history,
+            blockers: of_objects.chain(own).collect(),
+            overdue,
+        };
+        self.summary.derive(situation, &self.reporter);
     }
 }
 
