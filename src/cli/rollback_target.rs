@@ -35,9 +35,7 @@ pub fn rollback_target(object: &ClusterVersion) -> Result<Update, String> {
     let is_named = asked.version.as_ref().is_none_or(|version| *version == entry.version)
         && (asked.image.is_none() || asked.image == entry.image || (is_accepted && is_done));
     let is_same = |other: &HistoryEntry| (&other.version, &other.image) == (&entry.version, &entry.image);
-    let has_failed_as_itself = status
-        .condition(ConditionType::ReleaseAccepted)
-        .is_some_and(|accepted| accepted.reason == "RolledBack")
+    let has_failed_as_itself = status.is_rolled_back(ConditionType::ReleaseAccepted)
         && asked.version.as_ref().is_none_or(|version| *version == entry.version)
         && status.history.get(1).is_some_and(is_same);
     if has_failed_as_itself || (is_named && !is_settled && (is_done || !is_accepted)) {

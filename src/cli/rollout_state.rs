@@ -47,6 +47,18 @@ pub fn automatic_state(
     }
 }
 
+/// For values or patches that reach the held release, while the spec names one that was rolled back.
+pub fn held_state(status: &ClusterVersionStatus, earlier: &[HistoryEntry]) -> RolloutState {
+    let start = |history: &[HistoryEntry]| history.first().map(|newest| newest.started_time.clone());
+    if !status.is_rolled_back(ConditionType::ReleaseAccepted) {
+        rollout_state(status, true, false)
+    } else if let Some(newest) = status.history.first().filter(|_| start(&status.history) != start(earlier)) {
+        RolloutState::Ended(Err(newest.rollback_reason.clone().unwrap_or_default()))
+    } else {
+        progress_state(status)
+    }
+}
+
 /// A rollback is of the version alone, so values that are waiting do not keep it from being followed.
 pub fn is_accepted(status: &ClusterVersionStatus, is_going_back: bool) -> bool {
     status.is_true(ConditionType::ReleaseAccepted) || (is_going_back && status.has_waiting_values())
@@ -57,11 +69,8 @@ pub fn rollout_state(
     is_started_by_hand: bool,
     is_going_back: bool,
 ) -> RolloutState {
-    let said = |kind: ConditionType| {
-        status.condition(kind).map_or(("", String::new()), |found| (&*found.reason, found.message.clone()))
-    };
     if !is_accepted(status, is_going_back) {
-        return match said(ConditionType::ReleaseAccepted) {
+        return match said(status, ConditionType::ReleaseAccepted) {
             ("ClusterUnavailable", why) => RolloutState::Troubled(why),
             ("RolledBack" | "Paused", why) => RolloutState::Ended(Err(why)),
             ("WaitingForWindow", why) => {
@@ -78,10 +87,18 @@ pub fn rollout_state(
             ))),
         };
     }
+    progress_state(status)
+}
+
+fn said(status: &ClusterVersionStatus, kind: ConditionType) -> (&str, String) {
+    status.condition(kind).map_or(("", String::new()), |found| (&*found.reason, found.message.clone()))
+}
+
+fn progress_state(status: &ClusterVersionStatus) -> RolloutState {
     match (
         status.is_true(ConditionType::Progressing),
-        said(ConditionType::Progressing),
-        said(ConditionType::Failing),
+        said(status, ConditionType::Progressing),
+        said(status, ConditionType::Failing),
     ) {
         (false, ("Paused", message), _) => RolloutState::Ended(Err(message)),
         (false, (_, message), _) => RolloutState::Ended(Ok(message)),

@@ -15,7 +15,7 @@ use super::{
     output::{Output, print_json},
     progress::ProgressBars,
     rollback_target::rollback_target,
-    rollout_state::{self, RolloutState, automatic_state, rollout_state},
+    rollout_state::{self, RolloutState, automatic_state, held_state, rollout_state},
     target::{Aim, SILENCE, Target},
 };
 use crate::{
@@ -111,6 +111,11 @@ fn choose(
         .or_else(|| undone(&watched.status().filter(|_| reached.is_some() && target.force)?.history));
     let aim = target.aim(Some(&watched.object))?;
     let is_unstated = matches!(aim, Aim::Unstated);
+    watched.is_for_held = now
+        && is_unstated
+        && !target.force
+        && next.as_ref().is_some_and(|next| !next.automatic)
+        && watched.status().is_some_and(|status| status.is_rolled_back(ConditionType::Ready));
     let mut update = match aim {
         Aim::At(update) if !update.force && watched.reached_from(&update).is_some() => {
             let advice = "use `mainstay rollback`, or --force";
@@ -303,6 +308,7 @@ async fn follow(watched: &mut Watched, update: &Update, options: &Options) -> an
         }
         let state = |status: &ClusterVersionStatus| match &watched.automatic {
             Some(version) => automatic_state(status, version, watched.is_going_back, &earlier),
+            None if watched.is_for_held => held_state(status, &earlier),
             None => rollout_state(status, watched.is_started_by_hand, watched.is_going_back),
         };
         let (limit, complaint) = match watched.status().map_or(RolloutState::Waiting(SILENCE.into()), state) {

@@ -286,10 +286,14 @@ impl ClusterVersionStatus {
         self.conditions.iter().find(|condition| condition.type_ == kind.as_str())
     }
 
+    pub fn is_rolled_back(&self, kind: ConditionType) -> bool {
+        self.condition(kind).is_some_and(|found| found.reason == "RolledBack")
+    }
+
     /// Whether the spec asks for the release that is held, with values or patches that wait for a window or
     /// for their source.
     pub fn has_waiting_values(&self) -> bool {
-        if self.condition(ConditionType::Ready).is_some_and(|ready| ready.reason == "RolledBack") {
+        if self.is_rolled_back(ConditionType::Ready) {
             return false;
         }
         let awaits_window = self.next.as_ref().zip(self.history.first()).is_some_and(|(next, held)| {

@@ -31,6 +31,8 @@ pub struct Watched {
     single: Single,
     pub object: ClusterVersion,
     pub is_going_back: bool,
+    /// The spec names a release that was rolled back, and only its values or patches are to start.
+    pub is_for_held: bool,
     pub is_started_by_hand: bool,
     /// The version to reach with no change to `desiredUpdate`, since `autoUpdate` is in charge.
     pub automatic: Option<Version>,
@@ -50,6 +52,7 @@ impl Watched {
             single,
             object,
             is_going_back: false,
+            is_for_held: false,
             is_started_by_hand: false,
             automatic: None,
             annotations: BTreeMap::new(),
