@@ -233,6 +233,18 @@ impl Manifest {
         self.digest = Digest::of([&self.digest.to_string(), &*self.body]);
     }
 
+    /// Stating these fields of the live object in place of its own.
+    pub fn as_found(&self, fields: &Value) -> Self {
+        let (mut object, stated) = (fields.clone(), self.object());
+        for path in [&["apiVersion"][..], &["kind"], &["metadata", "name"]] {
+            object.set(path, stated.at(path).clone());
+        }
+        let mut found = self.restarted(None);
+        found.amend(&object);
+        // The values in it are not known, so they count as different from any others.
+        Self { values: self.values.map(|_| found.digest), ..found }
+    }
+
     pub fn restarted_at(&self) -> Option<Timestamp> {
         self.restart.as_ref().map(|restart| restart.at)
     }

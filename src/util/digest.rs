@@ -18,6 +18,11 @@ impl Digest {
         bytes.copy_from_slice(&context.finish().as_ref()[..16]);
         Self(bytes)
     }
+
+    /// The reverse of `to_string`.
+    pub fn parse(text: &str) -> Option<Self> {
+        hex::FromHex::from_hex(text).map(Self).ok()
+    }
 }
 
 impl std::fmt::Display for Digest {

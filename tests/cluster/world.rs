@@ -150,6 +150,11 @@ impl World {
         self.start(&[]);
     }
 
+    pub fn await_inventory(&self) {
+        let list = format!("get secrets -n mainstay-system -l mainstay.dev/inventory={} -o name", self.ns);
+        eventually("there is an inventory", || self.kubectl(&list).lines().count() > 1);
+    }
+
     /// The test's own ClusterVersion, named like its namespace.
     pub fn release(&self) -> Release<'_> {
         self.release_named(&self.ns)

@@ -141,6 +141,19 @@ impl FieldSet {
         projected.chain([self.children.len().into()]).collect()
     }
 
+    /// The part of a value that the set has. `shape` is every manager's fields together.
+    pub fn extract(&self, value: &Value, shape: &Self) -> Value {
+        let steps = shape.steps(value);
+        if shape.children.is_empty() || steps.is_empty() {
+            return value.clone();
+        }
+        let children = steps.into_iter().filter_map(|(step, value)| {
+            let part = self.children.get(&step)?.extract(value, shape.child(&step));
+            Some((step, part))
+        });
+        assemble(value, children)
+    }
+
     /// Visits those children of a value that the set has something of.
     pub fn for_each_child(&self, value: &mut Value, mut visit: impl FnMut(&str, &Self, &mut Value)) {
         if self.children.is_empty() {
@@ -179,6 +192,15 @@ impl FieldSet {
             }
             _ => Vec::new(),
         }
+    }
+}
+
+/// A list or a map, as `like` is, of children with the steps that lead to them.
+pub fn assemble(like: &Value, children: impl Iterator<Item = (String, Value)>) -> Value {
+    if like.is_array() {
+        children.map(|(_, value)| value).collect()
+    } else {
+        children.map(|(step, value)| (step.strip_prefix("f:").unwrap_or(&step).to_owned(), value)).collect()
     }
 }
 
@@ -255,6 +277,24 @@ mod tests {
     fn keys_match_however_go_escaped_them() {
         let set = FieldSet::parse(&json!({"f:env": {r#"k:{"name":"a\u0026b"}"#: {}}}));
         assert!(set.unstated(&json!({"env": [{"name": "a&b"}]})).is_empty());
+    }
+
+    #[test]
+    fn an_extract_has_what_the_set_has_and_nothing_that_others_put_inside_it() {
+        let item = r#"k:{"name":"A"}"#;
+        let shape = FieldSet::parse(&json!({
+            "f:env": {item: {"f:name": {}, "f:value": {}}, r#"k:{"name":"B"}"#: {}},
+            "f:labels": {"f:theirs": {}},
+            "f:args": {},
+        }));
+        let live = json!({"env": [{"name": "B"}, {"name": "A", "value": "1"}], "labels": {"theirs": "x"}, "args": [1, 2], "default": 1});
+        for (set, expected) in [
+            (json!({"f:env": {item: {"f:name": {}}}}), json!({"env": [{"name": "A"}]})),
+            (json!({"f:labels": {}}), json!({"labels": {}})),
+            (json!({"f:args": {}, "f:gone": {}}), json!({"args": [1, 2]})),
+        ] {
+            assert_eq!(FieldSet::parse(&set).extract(&live, &shape), expected);
+        }
     }
 
     #[test]

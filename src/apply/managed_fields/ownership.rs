@@ -97,6 +97,15 @@ impl Ownership {
         self.entries.iter().find(|entry| entry.is_ours()).map_or(&EMPTY, |entry| &entry.fields)
     }
 
+    /// What mainstay has applied to the live object. Fields of `stated` that someone has edited are among them, or
+    /// they would pass for additions.
+    pub fn in_force(&self, live: &Value, stated: &Value) -> Value {
+        let edited = self.union(|entry| entry.subresource().is_empty());
+        let mut fields = edited.minus(&edited.unstated(stated));
+        fields.add(self.ours());
+        fields.extract(live, &self.shape())
+    }
+
     /// Whether mainstay set the field, by an apply or as it created the object.
     pub fn has_written(&self, path: &[&str]) -> bool {
         let steps: Vec<String> = path.iter().map(|name| format!("f:{name}")).collect();

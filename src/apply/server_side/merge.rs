@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::apply::{
     cached_object::CachedObject,
     managed_fields::{
-        field_set::{EMPTY, FieldSet, Path},
+        field_set::{EMPTY, FieldSet, Path, assemble},
         ownership::Ownership,
     },
     request::{Applied, ApplyResult, Diff, Outcome},
@@ -53,12 +53,7 @@ pub fn predict(live: &Value, desired: &Value, shape: &FieldSet, removed: &FieldS
         !removed.child(step).is_empty() && value.as_object().is_some_and(|map| map.is_empty())
     };
     let kept = kept.map(|(step, _)| merged(step, &Value::Null)).filter(|child| !is_emptied(child));
-    let children = desired_steps.iter().map(|(step, value)| merged(step, value)).chain(kept);
-    if live.is_array() {
-        children.map(|(_, value)| value).collect()
-    } else {
-        children.map(|(step, value)| (step.strip_prefix("f:").unwrap_or(&step).to_owned(), value)).collect()
-    }
+    assemble(live, desired_steps.iter().map(|(step, value)| merged(step, value)).chain(kept))
 }
 
 /// The outermost parts of `live` that `desired` does not state, whoever owns them.

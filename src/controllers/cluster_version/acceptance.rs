@@ -7,6 +7,7 @@ pub mod machine;
 mod obstacles;
 pub mod preflight;
 mod prune_limit;
+pub mod recovery;
 pub mod rejection;
 pub mod request;
 pub mod rollback_values;
@@ -19,14 +20,16 @@ use std::sync::Arc;
 
 use fetch::Fetched;
 use preflight::{Purpose, Report};
+use recovery::Reread;
 use rejection::{Rejection, RejectionReason};
 use request::{Place, UpdateRequest};
 
 use super::{
+    auto_update::release_needs_window,
     cache::Informer,
     context::Context,
     inventory::{
-        Findings, Inventory, Origin, Progress, Release, Shaping, restarts, source_copy,
+        Findings, Inventory, Loss, Origin, Progress, Release, Shaping, restarts, source_copy,
         source_copy::SourceCopy,
     },
     prune::{Pruned, Pruner},
@@ -34,10 +37,11 @@ use super::{
 };
 use crate::{
     api::{
-        cluster_version::{ClusterVersionSpec, HistoryState, PRUNE_CHECK},
+        cluster_version::{ClusterVersionSpec, HistoryEntry, HistoryState, PRUNE_CHECK},
         condition::wall_clock,
         object_id::ObjectId,
     },
+    apply::request::Outcome,
     k8s::server_version,
     manifest::{self, Intent, metadata::ObjectMatch, overrides::Overrides, problem::Problem},
     source::oci::cosign::Keys,
@@ -61,6 +65,8 @@ pub struct NewRelease {
 
 pub enum Checked {
     Current(Origin, Arc<Shaping>),
+    /// What runs, in place of a lost inventory. The request is yet to be checked against it.
+    Recovered(Box<Inventory>),
     Accepted {
         candidate: Box<Release>,
         findings: Box<Findings>,
@@ -73,6 +79,41 @@ pub enum Checked {
 
 /// `may_start` says that a window is open for the request.
 pub async fn check(
+    context: Arc<Context>,
+    request: UpdateRequest,
+    may_start: bool,
+) -> Result<Checked, Rejection> {
+    let decide = || Box::pin(decide(context.clone(), request.clone(), may_start));
+    let Some(reread) = Box::pin(Reread::of(&context, &request)).await else { return decide().await };
+    // What can be read again needs no recovery, unless the request leaves it without repair.
+    let checked = if reread.is_what_ran { Some(decide().await) } else { None };
+    let is_held_up = match &checked {
+        Some(Ok(Checked::Accepted { candidate, findings, .. })) => {
+            !may_start && needs_window(candidate, findings, request.inventory.as_ref(), &request.history)
+        }
+        Some(Err(rejection)) => rejection.reason != RejectionReason::ClusterUnavailable,
+        _ => true,
+    };
+    if is_held_up && let Some(inventory) = Box::pin(reread.recover(&context, &request)).await? {
+        return Ok(Checked::Recovered(inventory.into()));
+    }
+    match checked {
+        Some(checked) => checked,
+        None => decide().await,
+    }
+}
+
+pub fn needs_window(
+    candidate: &Release,
+    findings: &Findings,
+    held: Option<&Inventory>,
+    history: &[HistoryEntry],
+) -> bool {
+    let shaping = findings.shaping.clone().unwrap_or_default();
+    !findings.is_running && release_needs_window(candidate, &shaping, held, history)
+}
+
+async fn decide(
     context: Arc<Context>,
     request: UpdateRequest,
     may_start: bool,
@@ -91,7 +132,7 @@ pub async fn check(
             findings.in_place_of = Some(held.in_place_of);
             Ok(Checked::Accepted { candidate, findings, informers, remarks })
         }
-        Checked::Current(..) => Err(given_up::rejection(&held.in_place_of)),
+        Checked::Current(..) | Checked::Recovered(_) => Err(given_up::rejection(&held.in_place_of)),
     }
 }
 
@@ -135,6 +176,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     let mut findings = std::mem::take(&mut report.findings);
     findings.waived.extend(waived_risks);
     findings.shaping = Some(request.shaping().into());
+    findings.is_running = is_running(&request, &proposed, &report);
     findings.auto_update_from = request.auto_update_from.clone();
     if request.has_lost_inventory() {
         findings.strays = strays::find(&context, &request.name).await;
@@ -161,6 +203,18 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     })
 }
 
+/// Whether the proposed release is what was found in the cluster, so that its rollout changes nothing.
+fn is_running(request: &UpdateRequest, proposed: &Inventory, report: &Report) -> bool {
+    let may_be = request.inventory.as_ref().is_some_and(|Inventory { progress, .. }| {
+        let is_same = progress.version == proposed.progress.version;
+        progress.origin.as_found.is_some_and(|loss| is_same || loss == Loss::OutdatedBackup)
+    });
+    let mut results = report.results.iter().filter(|result| result.manifest.run_on.is_none());
+    may_be
+        && results.all(|result| result.outcome == Some(Outcome::Unchanged))
+        && proposed.dropped().iter().all(|dropped| proposed.progress.retained.0.contains_key(&dropped.id))
+}
+
 /// The checks that start from what the dry runs found.
 pub async fn check_consequences(
     context: &Arc<Context>,
@@ -169,7 +223,7 @@ pub async fn check_consequences(
     report: &mut Report,
 ) -> Result<(), Rejection> {
     obstacles::check(context, request, proposed, report).await;
-    unknown_version::check(context, request, report).await;
+    unknown_version::check(context, request, proposed, report).await;
     Ok(self_upgrade::check(context, request, proposed, report).await?)
 }
 
@@ -368,12 +422,11 @@ async fn read(context: &Context, request: &UpdateRequest, place: Place) -> Resul
     }
     origin.image.iter().try_for_each(|image| request.check_image(image, &version))?;
 
-    let declared_before = request.inventory.iter().flat_map(|inventory| &inventory.progress.variables);
     let candidate = Release {
         version,
         source: release.digest,
         origin,
-        variables: release.metadata.values.keys().chain(declared_before).cloned().collect(),
+        variables: release.metadata.values.keys().cloned().chain(request.declared_before()).collect(),
         manifests: release.manifests,
         known_capabilities: release.known_capabilities,
         enabled_capabilities: release.enabled_capabilities,

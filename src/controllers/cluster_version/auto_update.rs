@@ -113,19 +113,12 @@ pub fn release_needs_window(
 ) -> bool {
     // Repair needs the manifests, so what was running when they were lost is taken up at once.
     let is_complete = match (held, history.first()) {
-        (Some(held), _) if held.has_lost(candidate) => return false,
+        _ if candidate.was_lost(shaping, held, history) => return false,
         (Some(held), _) if rollback_values::would_join_rollback(held, candidate) => return true,
         (Some(held), _) => held.progress.phase == Phase::Completed,
-        (None, Some(newest)) if tells_of(newest, candidate, shaping) => return false,
         (None, newest) => newest.is_some_and(|newest| newest.state == HistoryState::Completed),
     };
     needs_window(&candidate.version, history, is_complete)
-}
-
-fn tells_of(entry: &HistoryEntry, release: &Release, shaping: &Shaping) -> bool {
-    (&entry.version, &entry.image) == (&release.version, &release.origin.image)
-        && entry.fingerprint.as_ref().is_none_or(|known| known.files == release.source.to_string())
-        && !shaping.differs_from(entry)
 }
 
 /// Until when a person lets the release of this name start.

@@ -8,6 +8,7 @@ pub mod history;
 mod hooks;
 mod migration;
 mod progress;
+mod recovered;
 mod release;
 pub mod restarts;
 pub mod retained;
@@ -27,6 +28,7 @@ pub use accept::Findings;
 pub use dropped::Dropped;
 use jiff::Timestamp;
 pub use progress::{Origin, Phase, Progress, Rollback, Run, Soaking};
+pub use recovered::Loss;
 pub use release::Release;
 use retained::Retained;
 use serde::{Deserialize, Serialize};
@@ -111,14 +113,6 @@ impl Inventory {
     /// The head could be read, and the contents could not.
     pub fn lacks_manifests(&self) -> bool {
         self.contents.target.is_empty()
-    }
-
-    /// Whether this is the accepted release, with the same values, and its manifests are lost.
-    pub fn has_lost(&self, release: &Release) -> bool {
-        let Progress { version, source, origin, .. } = &self.progress;
-        self.lacks_manifests()
-            && (version, source, origin.shaping)
-                == (&release.version, &release.source, release.origin.shaping)
     }
 
     pub fn last_completed(&self) -> Option<Release> {

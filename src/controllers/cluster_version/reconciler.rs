@@ -154,7 +154,9 @@ impl Reconciler {
                 Some(()) = OptionFuture::from(self.watchdog.as_mut().map(Launch::changed)) => self.follow_watchdog(),
                 () = self.calling_off_watchdog.finished() => {}
                 result = self.check.finished(), if may_store => {
-                    if !self.restore_late_inventory().await {
+                    if self.has_late_inventory().await {
+                        self.restore(&mut updates).await;
+                    } else {
                         self.on_checked(result);
                     }
                 }
@@ -340,7 +342,8 @@ impl Reconciler {
                 self.reporter.stored(cause);
                 self.reporter.announce(events);
                 // A rollback does without a missing source of values, which status must then name.
-                if is_given_up || (cause == Cause::Completed && !self.values.has_every_source()) {
+                let lacks_values = cause == Cause::Completed && !self.values.has_every_source();
+                if is_given_up || lacks_values || cause == Cause::Recovered {
                     self.check_anew();
                 }
                 self.follow_inventory();
@@ -356,7 +359,7 @@ impl Reconciler {
                 self.prune_task.watch = Task::idle();
                 self.tracker.touch_all();
                 self.settle_owners();
-                if cause == Cause::Requested {
+                if matches!(cause, Cause::Requested | Cause::Recovered) {
                     self.tell_acceptance(machine::Event::NotStored(error.into()));
                     self.updater.is_stale = true;
                 }

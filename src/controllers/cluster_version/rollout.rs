@@ -65,6 +65,8 @@ pub enum Event<'a> {
     Accepted { release: Box<Release>, findings: &'a Findings, remarks: &'a str },
     /// The spec asks for the release that is accepted already.
     Confirmed(Confirmation),
+    /// What runs has been found, in place of a lost inventory.
+    Recovered(Box<Inventory>),
     /// Pruning has ended, and left these.
     Pruned(Retained),
 }
@@ -93,6 +95,7 @@ pub struct Transition {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
     Requested,
+    Recovered,
     StageEnded { seconds: f64 },
     Soaked,
     RolledBack,
@@ -116,6 +119,7 @@ impl Rollout<'_> {
             Event::Tick => self.catch_up(self.inventory?).or_else(|| self.advance(self.inventory?)),
             Event::Accepted { release, findings, remarks } => Some(self.accept(*release, findings, remarks)),
             Event::Confirmed(confirmation) => self.confirm(self.inventory?.clone(), confirmation),
+            Event::Recovered(inventory) => Some(self.recover(*inventory)),
             Event::Pruned(retained) => self.complete(self.inventory?, retained),
         }
     }
@@ -240,6 +244,20 @@ impl Rollout<'_> {
         events.extend(findings.waived.iter().map(|check| report::waiver(&version, check)));
         events.extend(forced.then(|| report::force(&version)));
         store(inventory, Cause::Requested, events)
+    }
+
+    fn recover(&self, mut inventory: Inventory) -> Effect {
+        let progress = &mut inventory.progress;
+        if let Some(Inventory { progress: head, .. }) = self.inventory {
+            (progress.forced_generation, progress.forced_request) =
+                (head.forced_generation, head.forced_request);
+        }
+        // An old `force` would look new, and undo a rollback or what `autoUpdate` has reached.
+        if progress.given_up().is_some() || progress.auto_update_from.is_some() {
+            self.use_up_force(progress);
+        }
+        let event = report::recovery(progress);
+        store(inventory, Cause::Recovered, [event])
     }
 
     /// Stores what is new about the request, if anything is.

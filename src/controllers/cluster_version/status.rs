@@ -69,6 +69,7 @@ pub fn derive(
         (situation.accepted(), situation.progressing(&stages), situation.failing(previous));
     let refusal =
         situation.verdict.as_ref().err().filter(|why| why.reason != RejectionReason::WaitingForWindow);
+    let found = situation.inventory.and_then(|held| held.progress.origin.as_found);
     let mut ready = match (refusal, &failing, situation.blockers.first()) {
         _ if situation.verdict.as_ref().is_err_and(|why| why.for_held.is_some()) => {
             finding(false, RejectionReason::RolledBack.as_str(), &accepted.message)
@@ -77,7 +78,9 @@ pub fn derive(
             finding(false, &accepted.reason, &accepted.message)
         }
         (Some(_), ..) => finding(false, "ReleaseRefused", &accepted.message),
-        _ if situation.has_no_manifests() => finding(false, "InventoryLost", &accepted.message),
+        _ if situation.has_no_manifests() || found.is_some() => {
+            finding(false, "InventoryLost", &accepted.message)
+        }
         (_, Finding { status: Some(true), reason, message }, _) => finding(false, reason, message),
         _ if !situation.is_complete() => finding(false, &progressing.reason, &progressing.message),
         (.., Some((_, blocker))) => finding(false, blocker.reason.as_str(), situation.blocking()),
@@ -85,6 +88,8 @@ pub fn derive(
     };
     if situation.has_no_manifests() {
         ready.message.insert_str(0, "Nothing is repaired, since the inventory is lost. ");
+    } else if let Some(loss) = found {
+        ready.message.insert_str(0, &format!("{}. ", report::held_as_found(loss)));
     }
     let drifted =
         situation.blockers.iter().filter(|(_, blocker)| blocker.reason == BlockerReason::Drifted).count();

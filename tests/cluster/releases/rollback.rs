@@ -90,10 +90,36 @@ fn a_lost_inventory_does_not_bring_bad_values_back() {
     w.api.create_as("setup", &source);
     w.lose_inventory();
     w.release().set(json!({"progressDeadlineSeconds": 600})).refused(&["RolledBack"]);
-    w.release().reaches("Ready", "False", &["RolledBack", "inventory is lost"]);
+    w.release().reaches("Ready", "False", &["RolledBack", "held as they were found"]);
+    w.force_repair(&web);
     assert!(key(&w).contains("present"), "{}", key(&w));
     w.release().set(json!({"values": null})).ready();
-    w.force_repair(&web);
+}
+
+#[test]
+fn values_that_replace_lost_ones_are_rolled_back_to_what_was_live() {
+    let mut w = World::new();
+    let (web, map) =
+        (w.locked(w.deployment("web"), "${key}"), w.config_map("map", json!({"v": "${key}", "w": "1"})));
+    w.api.create_as("setup", &w.marker("present"));
+    w.release().write("1", "release-metadata", "values: {key: ''}").publish("1", &[&[&map, &web]]);
+    w.release().set(json!({"desiredUpdate": {"version": "1"}, "values": {"key": "present"}})).ready();
+    let template = w.api.get(&web)["spec"]["template"].take();
+    w.kill();
+    w.api.patch_as("kubectl-edit", &map, &json!({"data": {"w": "edited"}}));
+    w.api.patch_as("a-controller", &map, &json!({"data": {"foreign": "kept"}}));
+    w.release().set(json!({"values": {"key": "absent"}, "autoRollback": true, "progressDeadlineSeconds": 1}));
+    w.lose_inventory();
+    for _ in 0..2 {
+        w.await_inventory();
+        w.release().refused(&["RolledBack"]).reaches("Progressing", "False", &["Completed"]);
+        assert_eq!(w.api.get(&web)["spec"]["template"], template);
+        assert_eq!(w.api.get(&map)["data"], json!({"v": "present", "w": "edited", "foreign": "kept"}));
+        assert_eq!(w.release().history(), ["1 Completed", "1 Completed"]);
+        w.lose_inventory();
+    }
+    w.release().set(json!({"values": {"key": "present"}, "progressDeadlineSeconds": 600})).ready();
+    assert_eq!(w.api.get(&map)["data"], json!({"v": "present", "w": "1", "foreign": "kept"}));
 }
 
 #[test]

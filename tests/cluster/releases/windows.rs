@@ -138,7 +138,7 @@ fn with_the_inventory_lost_the_values_that_run_are_taken_up_and_others_wait() {
         w.release().reaches(
             "Ready",
             "False",
-            &["InventoryLost", "Nothing is repaired", "waits for a window"],
+            &["InventoryLost", "held as they were found", "waits for a window"],
         );
         w.says(&format!("plan {}", w.ns), 0, &["would wait"]);
     };
@@ -146,6 +146,7 @@ fn with_the_inventory_lost_the_values_that_run_are_taken_up_and_others_wait() {
     w.release().set(json!({"values": {"a": "new"}})).refused(&["WaitingForWindow"]);
     w.lose_inventory();
     waits(&w);
+    w.recreates(&map);
     assert_eq!(w.api.get(&map)["data"]["v"], "old");
     w.release().set(json!({"values": {"a": "old"}})).ready();
 
@@ -158,6 +159,14 @@ fn with_the_inventory_lost_the_values_that_run_are_taken_up_and_others_wait() {
     w.api.delete(&map);
     w.lose_inventory();
     eventually("repair waits for no window", || w.api.exists(&map));
+    w.release().ready();
+
+    w.kill();
+    w.api.delete(&first);
+    w.api.create_as("setup", &first);
+    let before = digest(&w);
+    w.lose_inventory();
+    eventually("the same values in a new Secret are no change", || digest(&w) != before);
     w.release().ready();
 
     // No leader has seen this change.
@@ -174,7 +183,7 @@ fn with_the_inventory_lost_the_values_that_run_are_taken_up_and_others_wait() {
 }
 
 #[test]
-fn with_the_inventory_lost_edited_files_wait_and_a_rollback_does_not() {
+fn with_the_inventory_lost_edited_files_are_refused_and_a_rollback_does_not_wait() {
     let mut w = World::new();
     let map = |text: &str| Objects { ns: w.ns.clone() }.config_map("map", json!({"v": text}));
     let [first, second, edited] = ["1", "2", "edited"].map(map);
@@ -184,9 +193,34 @@ fn with_the_inventory_lost_edited_files_wait_and_a_rollback_does_not() {
     w.kill();
     w.release().publish("2", &[&[&edited]]);
     w.lose_inventory();
-    w.release().reaches("Ready", "False", &["InventoryLost"]);
+    w.release().refused(&["its files have changed"]);
+    w.recreates(&first);
     assert_eq!(w.api.get(&first)["data"]["v"], "2");
-    w.says("rollback", 0, &["Cluster version is 1"]);
+    w.says("upgrade --to 1", 0, &["Cluster version is 1"]);
+}
+
+#[test]
+fn with_the_inventory_lost_what_runs_is_repaired_while_another_version_is_held_up() {
+    let mut w = World::new();
+    let (map, old) = (w.config_map("map", json!({"v": "1"})), w.marker("old"));
+    let next = w.config_map("map", json!({"v": "${new}"}));
+    w.rollout("1", &[&map, &old]);
+    w.release().write("2", "release-metadata", "values: {new: ''}").publish("2", &[&[&next]]);
+    for (version, values, reason) in [
+        ("absent", json!(null), "RetrievePayload"),
+        ("2", json!(null), "WaitingForWindow"),
+        ("2", json!({"new": "2"}), "WaitingForWindow"),
+    ] {
+        let spec = json!({"desiredUpdate": {"version": version}, "values": values, "windows": closed()});
+        w.release().set(spec).refused(&[reason]);
+        w.lose_inventory();
+        w.await_inventory();
+        w.recreates(&map);
+        assert_eq!(w.api.get(&map)["data"]["v"], "1");
+        assert_eq!(w.release().refused(&[reason]).history(), ["1 Completed"]);
+    }
+    w.release().set(json!({"windows": null})).ready().prunes(&old);
+    assert_eq!(w.api.get(&map)["data"]["v"], "2");
 }
 
 #[test]
@@ -236,6 +270,9 @@ fn a_version_that_was_rolled_back_is_not_next_when_a_change_to_the_spec_waits() 
         .refused(&["WaitingForWindow"])
         .reaches("Ready", "False", &["RolledBack", "to reach 1"]);
     assert_eq!(w.release().status()["next"]["version"], "1");
+    w.says("upgrade --now", 0, &["Cluster version is 1"]);
+    assert_eq!(w.api.get(&map)["data"]["v"], "new");
+    w.release().set(json!({"values": {"a": "newer"}})).refused(&["WaitingForWindow"]);
     w.says("rollback", 0, &["Cluster version is 1"]);
 }
 

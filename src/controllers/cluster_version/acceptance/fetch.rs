@@ -148,14 +148,12 @@ async fn parse(
 ) -> Result<(LoadedRelease, Option<SourceCopy>), Rejection> {
     let mapper = context.discovery.refresh().await?;
     let (spec, inventory, owner) = (request.spec.clone(), request.inventory.clone(), request.name.clone());
-    let external_values = request.external_values.clone();
+    let (external_values, variables) = (request.external_values.clone(), request.declared_before());
     let share = context.budgets.for_parsing(&files).await;
     off_thread(move || {
         let _share = share;
         let desired = inventory.as_ref().map(Inventory::desired).unwrap_or_default();
-        let (capabilities, variables) = inventory
-            .map(|held| (held.progress.enabled_capabilities, held.progress.variables))
-            .unwrap_or_default();
+        let capabilities = inventory.map(|held| held.progress.enabled_capabilities).unwrap_or_default();
         let inputs = Inputs {
             external_values: Some(&external_values),
             image: image.as_deref(),

@@ -20,7 +20,10 @@ pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejec
     if let Some(held) = from_history(request) {
         return Ok(Some(held));
     }
-    refuse_failed_values(request)?;
+    if let Some(failed) = failed_values(request) {
+        return Err(RejectionReason::RolledBack
+            .because(format!("{}; give the spec other values or patches", failed.reason)));
+    }
     let Some(progress) = request.inventory.as_ref().map(|inventory| &inventory.progress) else {
         return Ok(None);
     };
@@ -46,6 +49,17 @@ pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejec
     Ok(Some(ForHeldRelease { request, in_place_of: Rollback { reason: rollback.reason.clone(), failed } }))
 }
 
+/// What a lost inventory would say of the spec's request.
+pub fn despite_loss(request: &UpdateRequest) -> Option<Rollback> {
+    let mut rollback = match request.inventory.as_ref().and_then(|head| head.progress.given_up()) {
+        Some((recorded, _)) => return Some(recorded.clone()),
+        None => from_history(request).map(|held| held.in_place_of),
+    };
+    // The spec's values may be yet to reach the held release.
+    rollback.iter_mut().flat_map(|rollback| &mut rollback.failed).for_each(|failed| failed.shaping = None);
+    rollback.or_else(|| failed_values(request))
+}
+
 /// With the inventory lost, only the history says that the spec's release was rolled back. An old `force` would
 /// look new, so none counts.
 fn from_history(request: &UpdateRequest) -> Option<ForHeldRelease> {
@@ -60,28 +74,18 @@ fn from_history(request: &UpdateRequest) -> Option<ForHeldRelease> {
 }
 
 /// Likewise where only values or patches were rolled back. Those that replaced them went with the inventory.
-fn refuse_failed_values(request: &UpdateRequest) -> Result<(), Rejection> {
+fn failed_values(request: &UpdateRequest) -> Option<Rollback> {
     let (None, None, [held, failed, ..]) = (&request.inventory, &request.draft, &request.history[..]) else {
-        return Ok(());
+        return None;
     };
-    let Some(reason) = held.rollback_reason.as_ref().filter(|_| held.version == failed.version) else {
-        return Ok(());
-    };
-    let (Some(held), Some(known), Some((spec, values_from))) =
-        (&held.fingerprint, &failed.fingerprint, request.shaping().public_digests())
-    else {
-        return Ok(());
-    };
+    let reason = held.rollback_reason.clone().filter(|_| held.version == failed.version)?;
+    let (held, known) = held.fingerprint.as_ref().zip(failed.fingerprint.as_ref())?;
+    let (spec, values_from) = request.shaping().public_digests()?;
     // The sources may have been lost too, and made anew, so they count only if they were all that changed.
     let has_failed = spec == known.spec
         && (spec != held.spec || (values_from == known.values_from && values_from != held.values_from));
-    if has_failed && named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version)
-    {
-        return Err(RejectionReason::RolledBack.because(format!(
-            "{reason}; give the spec other values or patches, which cannot be rolled back"
-        )));
-    }
-    Ok(())
+    (has_failed && named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version))
+        .then(|| Rollback { reason, failed: Some(request.origin()) })
 }
 
 pub fn change_waits(held: &Version) -> Rejection {

@@ -1,6 +1,6 @@
 //! What a spec asks for, and where that release is to be found.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
@@ -173,6 +173,17 @@ impl UpdateRequest {
     /// The ClusterVersion has accepted releases before, and what they held is no longer known.
     pub fn has_lost_inventory(&self) -> bool {
         !self.history.is_empty() && self.inventory.as_ref().is_none_or(Inventory::lacks_manifests)
+    }
+
+    /// The variables of earlier releases, which the spec may still set. With the inventory lost, it may have been
+    /// written for any of them, or for a later one.
+    pub fn declared_before(&self) -> BTreeSet<String> {
+        let known = self.inventory.iter().flat_map(|held| &held.progress.variables);
+        let has_run = named_in_history(&self.spec.desired_update, &self.history).is_some();
+        known
+            .chain(self.spec.values.keys().filter(|_| has_run && self.has_lost_inventory()))
+            .cloned()
+            .collect()
     }
 
     /// The origin of whatever this request finds, before an image is known.

@@ -16,7 +16,6 @@ use crate::{
         cluster_version::{HistoryEntry, Update},
         object_id::ObjectId,
     },
-    apply::delete::retention::Retention,
     manifest::{Intent, Manifest, stage::Stage},
     util::digest::Digest,
 };
@@ -42,6 +41,8 @@ pub struct Findings {
     pub shaping: Option<Arc<Shaping>>,
     /// The spec has other values or patches, which are yet to be checked.
     pub leaves_values_waiting: bool,
+    /// The release runs already, and a lost inventory had listed it.
+    pub is_running: bool,
 }
 
 impl Inventory {
@@ -90,12 +91,7 @@ impl Inventory {
         retained.0.retain(|id, retention| retention.uid.is_none() || !held_before.contains(id));
         let mut deleting = previous.map(|previous| previous.deleting.clone()).unwrap_or_default();
         deleting.retain(|id, _| !held_before.contains(id) && !spent.contains(id));
-        for id in &findings.strays {
-            retained
-                .0
-                .entry(id.clone())
-                .or_insert_with(|| Retention::for_good("was in an inventory that is lost"));
-        }
+        retained.add_strays(&findings.strays);
         let progress = Progress {
             repeat: history::completed(history).next() == Some(&version),
             returning: history::completed(history).any(|completed| *completed == version),
@@ -226,7 +222,9 @@ fn spent(
     // Whatever takes the name after this is not what the manifest was written for.
     let deleting =
         target.iter().filter(|manifest| manifest.intent == Intent::Delete).map(|manifest| &manifest.id);
-    spent.extend(deleting.filter(|id| going_back || findings.absent.contains(id)).cloned());
+    spent.extend(
+        deleting.filter(|id| going_back || findings.is_running || findings.absent.contains(id)).cloned(),
+    );
     spent
 }
 

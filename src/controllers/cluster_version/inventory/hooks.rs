@@ -14,7 +14,7 @@ pub fn due(
     findings: &Findings,
     going_back: bool,
 ) -> BTreeSet<ObjectId> {
-    if contents.target.iter().all(|manifest| manifest.run_on.is_none()) {
+    if findings.is_running || contents.target.iter().all(|manifest| manifest.run_on.is_none()) {
         return BTreeSet::new();
     }
     let components = |manifests: &mut dyn Iterator<Item = &Manifest>| -> HashSet<String> {

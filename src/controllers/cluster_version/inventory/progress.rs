@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
-use super::{history, retained::Retained};
+use super::{Loss, history, retained::Retained};
 use crate::{
     api::{
         cluster_version::{
@@ -160,6 +160,9 @@ pub struct Origin {
     /// The digest of the part of that which `valuesFrom` gave, if it gave any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub external: Option<Digest>,
+    /// Its manifests were taken from the live objects, so nothing is known to have shaped them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_found: Option<Loss>,
 }
 
 impl Origin {
@@ -223,7 +226,9 @@ impl Progress {
     }
 
     pub fn history_entry(&self) -> HistoryEntry {
-        let is_complete = self.phase == Phase::Completed;
+        // A backup's own rollout may never have completed, so its entry stays as it is.
+        let is_backups = self.origin.as_found == Some(Loss::OutdatedBackup) && self.rollback.is_none();
+        let is_complete = self.phase == Phase::Completed && !is_backups;
         HistoryEntry {
             state: if is_complete { HistoryState::Completed } else { HistoryState::Partial },
             version: self.version.clone(),

@@ -11,6 +11,14 @@ use crate::{api::object_id::ObjectId, apply::delete::retention::Retention};
 pub struct Retained(pub BTreeMap<ObjectId, Retention>);
 
 impl Retained {
+    pub fn add_strays(&mut self, labelled: &[ObjectId]) {
+        for id in labelled {
+            self.0
+                .entry(id.clone())
+                .or_insert_with(|| Retention::for_good("was in an inventory that is lost"));
+        }
+    }
+
     /// Those that are the release's own, and not just named by one of its delete manifests.
     pub fn labelled(&self) -> impl Iterator<Item = &ObjectId> {
         self.0.iter().filter(|(_, retention)| retention.uid.is_none()).map(|(id, _)| id)

@@ -130,7 +130,9 @@ impl Inventory {
 
     pub fn history_entry(&self) -> HistoryEntry {
         let (serial, files) = (self.progress.serial, self.progress.source.to_string());
-        let digests = self.shaping().and_then(Shaping::public_digests);
+        // Empty ones match no spec.
+        let unknown = self.progress.origin.as_found.map(|_| Default::default());
+        let digests = unknown.or_else(|| self.shaping().and_then(Shaping::public_digests));
         let fingerprint = digests.map(|(spec, values_from)| Fingerprint { serial, files, spec, values_from });
         HistoryEntry { fingerprint, ..self.progress.history_entry() }
     }

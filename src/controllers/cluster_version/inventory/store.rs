@@ -195,10 +195,10 @@ impl Store {
         })
     }
 
-    /// The inventory, if there is one now where `load` found none.
-    pub async fn load_if_appeared(&mut self, history: &[HistoryEntry]) -> Option<Loaded> {
-        self.informer.live(&self.head())?;
-        self.load(history).await.ok().filter(|loaded| loaded.inventory.is_some())
+    /// Whether there is an inventory now, where `load` found none.
+    pub async fn has_appeared(&mut self, history: &[HistoryEntry]) -> bool {
+        self.informer.live(&self.head()).is_some()
+            && self.load(history).await.is_ok_and(|loaded| loaded.inventory.is_some())
     }
 
     pub async fn save(&mut self, inventory: &Inventory) -> Result<(), ApiError> {

@@ -176,6 +176,10 @@ impl Reconciler {
                 });
                 self.tell_acceptance(machine::Event::Passed { remarks });
             }
+            (Ok(Checked::Recovered(inventory)), _) => {
+                self.tell_rollout(rollout::Event::Recovered(inventory));
+                self.tell_acceptance(machine::Event::Passed { remarks: String::new() });
+            }
             // The spec's own request stands, so the release stays Ready.
             (result, Some(version)) => {
                 let rejection = result
@@ -212,8 +216,7 @@ impl Reconciler {
     }
 
     fn must_wait(&self, candidate: &Release, findings: &Findings, update: Option<&Version>) -> bool {
-        let shaping = findings.shaping.clone().unwrap_or_default();
-        auto_update::release_needs_window(candidate, &shaping, self.inventory.as_ref(), &self.history)
+        acceptance::needs_window(candidate, findings, self.inventory.as_ref(), &self.history)
             && !self.may_start(update.map_or(self.request().update.name(), |version| version))
     }
 

@@ -34,7 +34,7 @@ impl Reporter {
                 self.metrics.stage_seconds.with_label_values(&[&*self.name]).observe(seconds)
             }
             Cause::RolledBack => self.metrics.rollbacks.with_label_values(&[&*self.name]).inc(),
-            Cause::Requested | Cause::Soaked | Cause::Completed | Cause::Bookkeeping => {}
+            Cause::Requested | Cause::Recovered | Cause::Soaked | Cause::Completed | Cause::Bookkeeping => {}
         }
     }
 

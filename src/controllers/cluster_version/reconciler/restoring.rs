@@ -8,25 +8,22 @@ use super::Reconciler;
 use crate::{
     api::cluster_version::ClusterVersion,
     controllers::cluster_version::{
-        acceptance::machine,
+        acceptance::{machine, recovery::vet_backup},
         inventory::{seals, store::Loaded},
+        status::report,
     },
-    k8s::events::Event,
+    k8s::{error::ApiError, events::Event},
 };
 
 impl Reconciler {
     /// Reads the inventory. Nothing else may happen until that has worked.
     pub(super) async fn restore(&mut self, updates: &mut watch::Receiver<Arc<ClusterVersion>>) {
-        while let Some(store) = self.storage.store() {
-            let seals = async { Ok(seals::load(&self.context, &self.reporter.name).await) };
-            let error =
-                match tokio::try_join!(store.load(&self.history), seals, self.context.discovery.refresh()) {
-                    Ok((loaded, seals, _)) => {
-                        self.tracker.inherit(seals);
-                        return self.resume(loaded);
-                    }
-                    Err(error) => error.with_advice("the inventory cannot be read"),
-                };
+        self.check_anew();
+        loop {
+            let error = match self.load().await {
+                Ok(loaded) => return self.resume(loaded),
+                Err(error) => error.with_advice("the inventory cannot be read"),
+            };
             self.tell_acceptance(machine::Event::Failed(error.into()));
             self.derive_status(false);
             let now = Instant::now();
@@ -36,10 +33,23 @@ impl Reconciler {
         }
     }
 
-    /// A restore tool may bring a ClusterVersion a moment before its inventory. Returns whether it has.
-    pub(super) async fn restore_late_inventory(&mut self) -> bool {
+    async fn load(&mut self) -> Result<Loaded, ApiError> {
+        let (context, name) = (&self.context, &self.reporter.name);
+        let Some(store) = self.storage.store() else { return Ok(Loaded::default()) };
+        let seals = async { Ok(seals::load(context, name).await) };
+        let (mut loaded, seals, _) =
+            tokio::try_join!(store.load(&self.history), seals, context.discovery.refresh())?;
+        self.tracker.inherit(seals);
+        if let Some(backup) = loaded.inventory.take_if(|_| store.needs_takeover) {
+            loaded.inventory = Some(Box::pin(vet_backup(context, name, backup, &self.overrides)).await?);
+        }
+        Ok(loaded)
+    }
+
+    /// A restore tool may bring a ClusterVersion a moment before its inventory.
+    pub(super) async fn has_late_inventory(&mut self) -> bool {
         let Some(store) = self.storage.store().filter(|_| self.inventory.is_none()) else { return false };
-        store.load_if_appeared(&self.history).await.map(|loaded| self.resume(loaded)).is_some()
+        store.has_appeared(&self.history).await
     }
 
     fn resume(&mut self, Loaded { inventory, damaged }: Loaded) {
@@ -52,6 +62,8 @@ impl Reconciler {
                 "InventoryTakenOver",
                 "Carrying on from a restored inventory".into(),
             )]);
+            let outdated = inventory.iter().filter(|backup| backup.progress.origin.as_found.is_some());
+            self.reporter.announce(outdated.map(|backup| report::recovery(&backup.progress)));
         }
         // The last leader may have died before its status caught up.
         if let Some(stored) = inventory.as_ref().filter(|stored| !stored.progress.history.is_empty()) {

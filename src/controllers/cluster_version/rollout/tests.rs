@@ -109,7 +109,9 @@ impl Model {
                 assert_eq!(self.started, Vec::from_iter(all));
                 self.completed.push(progress.version.to_string());
             }
-            Cause::Bookkeeping => assert_eq!(progress.phase, self.inventory.as_ref().unwrap().progress.phase),
+            Cause::Bookkeeping | Cause::Recovered => {
+                assert_eq!(progress.phase, self.inventory.as_ref().unwrap().progress.phase)
+            }
         }
         if let Phase::Applying(stage) = progress.phase
             && cause != Cause::Bookkeeping

@@ -9,6 +9,7 @@ use crate::{
         },
         request::{ApplyRequest, ApplyResult, Outcome},
     },
+    controllers::cluster_version::inventory::{Loss, Progress},
     k8s::events::Event,
     util::text::{printable, some_of},
 };
@@ -67,4 +68,17 @@ pub fn events(request: &ApplyRequest, done: &ApplyResult, is_repair: bool) -> Ve
         )
     });
     what.into_iter().chain(stuck).collect()
+}
+
+pub fn held_as_found(loss: Loss) -> String {
+    let cause = match loss {
+        Loss::Inventory => "the inventory was lost",
+        Loss::OutdatedBackup => "the restored inventory is older than they are",
+    };
+    format!("Objects are held as they were found, since {cause}")
+}
+
+pub fn recovery(progress: &Progress) -> Event {
+    let adopted = || format!("Holding {} again while the request waits", progress.version);
+    Event::normal("InventoryRecovered", progress.origin.as_found.map_or_else(adopted, held_as_found))
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     model::{self, Flaw, MAIN, OTHER, RELEASE_LABEL, Release, SPACE, STAGES, cluster_version},
-    story::{Story, Terms, Window, has_history},
+    story::{Story, Terms, Window, has_history, history, is_at_rest},
 };
 use crate::{
     objects::With,
@@ -188,8 +188,14 @@ fn hold(story: &mut Story) {
 
 /// What is restored must go on to prune, and must not forget an automatic update or a rollback.
 fn restore(story: &mut Story) {
-    match story.rng.u8(..3) {
+    match story.rng.u8(..4) {
         0 if story.is_varied => survive(story, Flaw::Stage(0), back_up_and_restore),
+        2 => {
+            let old = inventory(story);
+            upgrade(story, |terms| Terms { automatic: false, ..terms });
+            let saved = history(&restore_from(story, old));
+            story.sees(MAIN, "has caught up", |live| history(live) == saved && is_at_rest(live));
+        }
         1 => {
             upgrade(story, |terms| Terms { automatic: true, ..terms });
             back_up_and_restore(story);
@@ -200,9 +206,18 @@ fn restore(story: &mut Story) {
 }
 
 fn back_up_and_restore(story: &mut Story) {
+    let saved = restore_from(story, inventory(story));
+    story.sees(MAIN, "has its history back", |live| live["status"]["history"] == saved["status"]["history"]);
+}
+
+fn inventory(story: &Story) -> Vec<Value> {
+    story.rig.admin.list(&format!("/api/v1/secrets?labelSelector=mainstay.dev/inventory={MAIN}"))
+}
+
+/// Creates the ClusterVersion anew with its present spec, and returns it as it was.
+fn restore_from(story: &mut Story, secrets: Vec<Value>) -> Value {
     let (rig, admin) = (story.rig, &story.rig.admin);
-    let inventory = || admin.list(&format!("/api/v1/secrets?labelSelector=mainstay.dev/inventory={MAIN}"));
-    let (secrets, saved) = (inventory(), admin.get(&cluster_version(MAIN)));
+    let saved = admin.get(&cluster_version(MAIN));
     admin.delete(&saved);
     rig.wait("no replica holds the deleted ClusterVersion", || {
         let holds =
@@ -210,7 +225,7 @@ fn back_up_and_restore(story: &mut Story) {
         rig.replicas.iter().all(|replica| !replica.operator.lock().http("/metrics").1.lines().any(holds))
     });
     // The garbage collector's part.
-    inventory().iter().for_each(|secret| admin.delete(secret));
+    inventory(story).iter().for_each(|secret| admin.delete(secret));
     let server_set =
         json!({"uid": null, "resourceVersion": null, "ownerReferences": null, "managedFields": null});
     for secret in secrets {
@@ -220,5 +235,5 @@ fn back_up_and_restore(story: &mut Story) {
         MAIN,
         json!({"metadata": {"annotations": saved["metadata"]["annotations"]}, "spec": saved["spec"]}),
     );
-    story.sees(MAIN, "has its history back", |live| live["status"]["history"] == saved["status"]["history"]);
+    saved
 }

@@ -68,7 +68,7 @@ pub fn has_history(live: &Value, newest: &[&str]) -> bool {
     history(live).get(..newest.len()).is_some_and(|found| found == newest)
 }
 
-fn is_at_rest(live: &Value) -> bool {
+pub fn is_at_rest(live: &Value) -> bool {
     ["Ready", "ReleaseAccepted"].iter().all(|kind| condition(live, kind)["status"] == "True")
 }
 

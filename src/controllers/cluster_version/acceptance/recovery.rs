@@ -1,0 +1,107 @@
+//! Finds out what runs, where the inventory is lost or comes from a backup.
+
+mod survey;
+
+use std::{collections::HashSet, sync::Arc};
+
+use survey::{Found, Survey};
+
+use super::{fetch, given_up, read, read_last_completed, request, request::UpdateRequest, strays};
+use crate::{
+    api::{cluster_version::HistoryState, condition::wall_clock},
+    controllers::cluster_version::{
+        context::Context,
+        inventory::{Findings, Inventory, Loss, Phase, Release},
+    },
+    k8s::error::ApiError,
+    manifest::{self, overrides::Overrides},
+    util::digest::Digest,
+};
+
+/// The newest release of the history, read again with the spec's values and patches.
+pub struct Reread {
+    release: Release,
+    /// Those, and its files, are the ones that ran.
+    pub is_what_ran: bool,
+}
+
+impl Reread {
+    /// `None` unless the inventory is lost and the release can be read.
+    pub async fn of(context: &Context, request: &UpdateRequest) -> Option<Self> {
+        let newest = request.history.first().filter(|_| request.has_lost_inventory())?;
+        manifest::check_spec(&request.spec).ok()?;
+        let pinned = request.for_entry(newest);
+        let found = async { read(context, &pinned, fetch::locate(context, &pinned).await?).await }.await;
+        let mut release = found.ok()?.candidate;
+        if request::named_in_history(&request.spec.desired_update, &request.history) == Some(&newest.version)
+        {
+            release.origin.requested = request.origin().requested;
+        }
+        let is_what_ran = release.was_lost(&request.shaping(), request.inventory.as_ref(), &request.history);
+        Some(Self { release, is_what_ran })
+    }
+
+    /// An inventory that holds what runs. `None` if that cannot be told.
+    pub async fn recover(
+        self,
+        context: &Context,
+        request: &UpdateRequest,
+    ) -> Result<Option<Inventory>, ApiError> {
+        let (Self { mut release, is_what_ran }, head) = (self, request.inventory.as_ref());
+        let Some(newest) = request.history.first() else { return Ok(None) };
+        let is_complete = newest.state == HistoryState::Completed;
+        // In mid-rollout, no survey tells which objects are still those of the release before.
+        if !is_what_ran && !is_complete {
+            return Ok(None);
+        }
+        let labelled = strays::find(context, &request.name).await;
+        if !is_what_ran {
+            let overrides = Overrides::new(&request.spec.overrides);
+            let survey = Survey::of(context, &request.name, &release.manifests, &overrides).await?;
+            release.manifests = survey.as_found(&release.manifests);
+            release.origin = release.origin.as_found(Loss::Inventory);
+            let recorded = newest.fingerprint.as_ref().and_then(|known| Digest::parse(&known.files));
+            release.source = head.map(|head| head.progress.source).or(recorded).unwrap_or(release.source);
+        }
+        if release.manifests.is_empty() || labelled.is_empty() {
+            return Ok(None);
+        }
+        let findings = Findings {
+            existing: labelled.iter().cloned().collect(),
+            strays: labelled,
+            last_completed: read_last_completed(context, request, &release).await,
+            in_place_of: given_up::despite_loss(request),
+            auto_update_from: newest.auto_update_from.clone(),
+            shaping: is_what_ran.then(|| request.shaping().into()),
+            ..Findings::default()
+        };
+        let resumed = Inventory::accept(head, release, &request.history, &findings, wall_clock());
+        Ok(Some(if is_complete { resumed.in_force() } else { resumed }))
+    }
+}
+
+/// The inventory to carry on from. Where the cluster has moved on since the backup, it takes nothing back.
+pub async fn vet_backup(
+    context: &Context,
+    name: &Arc<str>,
+    mut backup: Inventory,
+    overrides: &Overrides,
+) -> Result<Inventory, ApiError> {
+    let contents = backup.contents.clone();
+    let target = Survey::of(context, name, &contents.target, overrides).await?;
+    let earlier: Vec<_> = backup.earlier().cloned().map(Arc::new).collect();
+    let before = Survey::of(context, name, &earlier, overrides).await?;
+    let (superseded, as_before): (HashSet<_>, HashSet<_>) =
+        earlier.iter().map(|manifest| &manifest.id).partition(|id| before.is_rewritten(id));
+    let has_moved_on = target.0.iter().any(|(id, found)| match found {
+        Found::Rewritten(_) => !as_before.contains(id),
+        Found::Taken => backup.progress.phase == Phase::Completed,
+        Found::Absent | Found::Edited(_) => false,
+    });
+    if has_moved_on {
+        return Ok(backup.outdated(target.as_found(&contents.target), &strays::find(context, name).await));
+    }
+    // The backup's own rollout may have gone on.
+    backup.progress.withdrawn.extend(superseded.into_iter().cloned());
+    Ok(backup)
+}

@@ -1,0 +1,70 @@
+//! Inventories that stand in for one that is lost or out of date.
+
+use std::{collections::HashSet, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Contents, Inventory, Origin, Phase, Progress, Release, Shaping, retained::Retained};
+use crate::{
+    api::{cluster_version::HistoryEntry, object_id::ObjectId},
+    manifest::Manifest,
+};
+
+/// Why a release's manifests were taken from the live objects.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Loss {
+    /// The version is known, but not its values, patches or files.
+    Inventory,
+    /// Not even the version is known.
+    OutdatedBackup,
+}
+
+impl Origin {
+    pub fn as_found(self, loss: Loss) -> Self {
+        Self { shaping: None, as_found: Some(loss), ..self }
+    }
+}
+
+impl Release {
+    /// Whether its manifests are lost, and it was the accepted release, with these files and this shaping.
+    pub fn was_lost(&self, shaping: &Shaping, held: Option<&Inventory>, history: &[HistoryEntry]) -> bool {
+        let Some(held @ Inventory { progress, .. }) = held else {
+            return history.first().is_some_and(|newest| {
+                (&newest.version, &newest.image) == (&self.version, &self.origin.image)
+                    && newest.fingerprint.as_ref().is_none_or(|known| known.files == self.source.to_string())
+                    && !shaping.differs_from(newest)
+            });
+        };
+        held.lacks_manifests()
+            && (&progress.version, progress.source, progress.origin.shaping)
+                == (&self.version, self.source, self.origin.shaping)
+    }
+}
+
+impl Inventory {
+    /// As if its rollout were over, with nothing written or pruned and no hook run.
+    pub fn in_force(mut self) -> Self {
+        let held: HashSet<&ObjectId> = self.contents.target.iter().map(|manifest| &manifest.id).collect();
+        let mut retained = std::mem::take(&mut self.progress.retained);
+        retained.0.retain(|id, retention| retention.uid.is_some() || !held.contains(id));
+        self.progress.due_hooks.clear();
+        self.completed(retained, self.progress.since)
+    }
+
+    /// A backup's, with the manifests of what has come since. What it was to prune may be in use again.
+    pub fn outdated(&self, target: Vec<Arc<Manifest>>, labelled: &[ObjectId]) -> Self {
+        let mut retained = Retained::default();
+        retained.add_strays(labelled);
+        let progress = Progress {
+            origin: self.progress.origin.clone().as_found(Loss::OutdatedBackup),
+            phase: Phase::Pruning,
+            retained,
+            history: self.progress.status().history,
+            ..self.progress.clone()
+        };
+        let mut found = Self::new(progress, Contents { target, ..Contents::default() }).in_force();
+        found.progress.selected = found.accepted().map_or(self.progress.selected, |held| held.selected());
+        found
+    }
+}
