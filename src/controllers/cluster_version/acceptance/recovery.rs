@@ -59,7 +59,7 @@ impl Reread {
             let overrides = Overrides::new(&request.spec.overrides);
             let survey = Survey::of(context, &request.name, &release.manifests, &overrides).await?;
             release.manifests = survey.as_found(&release.manifests);
-            release.origin = release.origin.as_found(Loss::Inventory);
+            release.origin = release.origin.after(Loss::Inventory);
             let recorded = newest.fingerprint.as_ref().and_then(|known| Digest::parse(&known.files));
             release.source = head.map(|head| head.progress.source).or(recorded).unwrap_or(release.source);
         }

@@ -21,7 +21,7 @@ pub enum Loss {
 }
 
 impl Origin {
-    pub fn as_found(self, loss: Loss) -> Self {
+    pub fn after(self, loss: Loss) -> Self {
         Self { shaping: None, as_found: Some(loss), ..self }
     }
 }
@@ -57,7 +57,7 @@ impl Inventory {
         let mut retained = Retained::default();
         retained.add_strays(labelled);
         let progress = Progress {
-            origin: self.progress.origin.clone().as_found(Loss::OutdatedBackup),
+            origin: self.progress.origin.clone().after(Loss::OutdatedBackup),
             phase: Phase::Pruning,
             retained,
             history: self.progress.status().history,
