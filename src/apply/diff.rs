@@ -53,6 +53,17 @@ pub async fn local_diff(applier: &Arc<Applier>, request: &ApplyRequest) -> Resul
     Ok(merge::foresee(is_replaced.then_some(Outcome::Replaced), &live, &object, &ownership, additions))
 }
 
+/// What mainstay has applied to the live object. The manifest's fields that someone has edited are among them, or
+/// they would pass for additions.
+pub async fn in_force(applier: &Applier, request: &ApplyRequest, live: &Value) -> Result<Value, ApiError> {
+    let ownership = Ownership::of(live);
+    let (stated, _) = desired::object_over(applier, request, live, &ownership).await?;
+    let shape = ownership.shape();
+    let mut fields = shape.minus(&shape.unstated(&stated));
+    fields.add(ownership.ours());
+    Ok(fields.extract(live, &shape))
+}
+
 impl Diff {
     /// A unified diff of the object as YAML, without bookkeeping or Secret values.
     pub fn unified(&self, id: &ObjectId) -> String {
@@ -64,6 +75,13 @@ impl Diff {
             }
         }
         yaml_diff(&before, &after)
+    }
+
+    /// An edit moves a field to its editor, so what mainstay still owns is as mainstay wrote it.
+    pub fn undoes_own_write(&self) -> bool {
+        let ownership = Ownership::of(&self.before);
+        let (ours, shape) = (ownership.ours(), ownership.shape());
+        ours.extract(&self.before, &shape) != ours.extract(&self.after, &shape)
     }
 
     /// Whether all that changes is mainstay's own bookkeeping.

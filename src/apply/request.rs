@@ -72,6 +72,8 @@ pub struct ApplyPolicy {
     /// An earlier write has deleted the object in order to replace it.
     pub is_replacing: bool,
     pub on_data_loss: OnDataLoss,
+    /// Leave what people have added. A dry run then gets the server's own answer, and no prediction.
+    pub keeps_additions: bool,
     /// In place of a write, delete this pod of the workload. See `health::stuck_pod`.
     pub stuck_pod: Option<Arc<Pod>>,
 }

@@ -263,7 +263,8 @@ impl<'a> Writer<'a> {
             self.attempts.refusals.push(refusal);
             return self.delete_to_replace(&live).await;
         }
-        let additions = rules::unwanted(manifest.id.group_kind(), &desired, &live, &ownership);
+        let mut additions = rules::unwanted(manifest.id.group_kind(), &desired, &live, &ownership);
+        additions.retain(|_| !policy.keeps_additions);
         let refused = self.attempts.refusals.len();
         let mut removal = Removal::default();
         if refused < 2 && (refused == 1 || !additions.is_empty()) {

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
@@ -37,6 +38,10 @@ impl Entry {
 
     fn subresource(&self) -> &str {
         self.header["subresource"].text()
+    }
+
+    fn time(&self) -> Option<Timestamp> {
+        self.header["time"].text().parse().ok()
     }
 
     fn is_apply_by(&self, manager: &str) -> bool {
@@ -97,13 +102,9 @@ impl Ownership {
         self.entries.iter().find(|entry| entry.is_ours()).map_or(&EMPTY, |entry| &entry.fields)
     }
 
-    /// What mainstay has applied to the live object. Fields of `stated` that someone has edited are among them, or
-    /// they would pass for additions.
-    pub fn in_force(&self, live: &Value, stated: &Value) -> Value {
-        let edited = self.union(|entry| entry.subresource().is_empty());
-        let mut fields = edited.minus(&edited.unstated(stated));
-        fields.add(self.ours());
-        fields.extract(live, &self.shape())
+    /// When an apply of mainstay's last changed the object.
+    pub fn applied_at(&self) -> Option<Timestamp> {
+        self.entries.iter().find(|entry| entry.is_ours())?.time()
     }
 
     /// Whether mainstay set the field, by an apply or as it created the object.
@@ -199,16 +200,14 @@ impl Ownership {
     /// What a tool wrote before mainstay's last write was left in place then, so the tool did not count as a
     /// person. It may be all that the object had before adoption, and naming the tool must not cost that.
     pub fn shield_earlier_tools(&mut self) {
-        let time = |entry: &Entry| entry.header["time"].text().parse::<jiff::Timestamp>().ok();
-        let (applied, ours) =
-            (self.entries.iter().find(|entry| entry.is_ours()).and_then(time), self.ours().clone());
+        let (applied, ours) = (self.applied_at(), self.ours().clone());
         let mut earlier = FieldSet::default();
         for entry in
             self.entries.iter_mut().filter(|entry| entry.is_interactive() && entry.subresource().is_empty())
         {
             let is_tool = !is_kubectl(entry.manager())
                 && ![FIELD_MANAGER, BEFORE_FIRST_APPLY].contains(&entry.manager());
-            if is_tool && time(entry).zip(applied).is_some_and(|(time, applied)| time < applied) {
+            if is_tool && entry.time().zip(applied).is_some_and(|(time, applied)| time < applied) {
                 let own = entry.fields.minus(&ours);
                 entry.fields = entry.fields.minus(&own);
                 earlier.add(&own);

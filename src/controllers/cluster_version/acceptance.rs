@@ -29,7 +29,7 @@ use super::{
     cache::Informer,
     context::Context,
     inventory::{
-        Findings, Inventory, Loss, Origin, Progress, Release, Shaping, restarts, source_copy,
+        Findings, Inventory, Origin, Progress, Release, Shaping, restarts, source_copy,
         source_copy::SourceCopy,
     },
     prune::{Pruned, Pruner},
@@ -41,7 +41,6 @@ use crate::{
         condition::wall_clock,
         object_id::ObjectId,
     },
-    apply::request::Outcome,
     k8s::server_version,
     manifest::{self, Intent, metadata::ObjectMatch, overrides::Overrides, problem::Problem},
     source::oci::cosign::Keys,
@@ -176,12 +175,12 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     let mut findings = std::mem::take(&mut report.findings);
     findings.waived.extend(waived_risks);
     findings.shaping = Some(request.shaping().into());
-    findings.is_running = is_running(&request, &proposed, &report);
     findings.auto_update_from = request.auto_update_from.clone();
     if request.has_lost_inventory() {
         findings.strays = strays::find(&context, &request.name).await;
         findings.last_completed = read_last_completed(&context, &request, &candidate).await;
     }
+    findings.is_running = recovery::is_running(&request, &candidate, &proposed, &report, &findings);
     skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
     let mut remarks = String::new();
     if !skipped.is_empty() {
@@ -203,18 +202,6 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     })
 }
 
-/// Whether the proposed release is what was found in the cluster, so that its rollout changes nothing.
-fn is_running(request: &UpdateRequest, proposed: &Inventory, report: &Report) -> bool {
-    let may_be = request.inventory.as_ref().is_some_and(|Inventory { progress, .. }| {
-        let is_same = progress.version == proposed.progress.version;
-        progress.origin.as_found.is_some_and(|loss| is_same || loss == Loss::OutdatedBackup)
-    });
-    let mut results = report.results.iter().filter(|result| result.manifest.run_on.is_none());
-    may_be
-        && results.all(|result| result.outcome == Some(Outcome::Unchanged))
-        && proposed.dropped().iter().all(|dropped| proposed.progress.retained.0.contains_key(&dropped.id))
-}
-
 /// The checks that start from what the dry runs found.
 pub async fn check_consequences(
     context: &Arc<Context>,
@@ -223,7 +210,7 @@ pub async fn check_consequences(
     report: &mut Report,
 ) -> Result<(), Rejection> {
     obstacles::check(context, request, proposed, report).await;
-    unknown_version::check(context, request, proposed, report).await;
+    unknown_version::check(context, request, proposed, report).await?;
     Ok(self_upgrade::check(context, request, proposed, report).await?)
 }
 
@@ -407,8 +394,10 @@ fn recall(request: &UpdateRequest, place: &Place) -> Option<Release> {
 async fn read(context: &Context, request: &UpdateRequest, place: Place) -> Result<NewRelease, Rejection> {
     let Fetched { release, version, origin, copy } =
         fetch::load(context, request, place, keys(&request.spec)?.as_ref()).await?;
-    versions::check(&request.history, &version, release.metadata.previous.as_deref().unwrap_or_default())
-        .or_else(|why| request.unless_forced(why))?;
+    // An outdated backup does not tell which version the move starts from.
+    let is_known = request.inventory.as_ref().is_none_or(|held| !held.progress.is_outdated());
+    let previous = release.metadata.previous.as_deref().filter(|_| is_known).unwrap_or_default();
+    versions::check(&request.history, &version, previous).or_else(|why| request.unless_forced(why))?;
     let waived_risks = request.check_risks(&version)?;
     // Once the cluster has left the range, the held release must still take new values, and the way back work.
     let has_run_here = request.history.first().is_some_and(|current| current.version == version)

@@ -275,6 +275,13 @@ impl Situation<'_> {
             return finding(false, "NoRelease", "No release has been accepted");
         };
         let step = match progress.phase {
+            Phase::Completed if progress.is_outdated() => {
+                return finding(
+                    false,
+                    "Completed",
+                    format!("The cluster has moved on from {}", progress.version),
+                );
+            }
             Phase::Completed => {
                 let (reason, remark) =
                     if self.spec.paused { ("Paused", ", and paused") } else { ("Completed", "") };

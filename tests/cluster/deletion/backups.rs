@@ -60,26 +60,71 @@ fn an_old_backup_takes_nothing_back_whatever_the_new_spec_names() {
     is_untouched();
 
     restore(&w, &backup);
-    w.release().request("1").refused(&["moved on since the backup", "ConfigMap"]);
-    is_untouched();
-    w.release().set(frozen("3")).reaches("Ready", "False", &["InventoryLost", "older than they are"]);
-    is_untouched();
+    for version in ["1", "3"] {
+        w.release().request(version).refused(&["moved on since the backup of 1", "ConfigMap"]);
+        is_untouched();
+    }
+    w.release().reaches("Progressing", "False", &["moved on from 1"]);
     w.recreates(&late);
     assert_eq!(w.api.get(&late)["data"]["v"], "2");
-    w.release().set(json!({"windows": null})).ready();
+    w.says("upgrade --force", 0, &["Cluster version is 3"]);
     assert_eq!(w.api.get(&late)["data"]["v"], "3");
     assert_eq!(w.release().status()["retained"], Value::Null);
+}
+
+#[test]
+fn nothing_that_happened_since_an_old_backup_happens_again() {
+    let w = World::new();
+    let (job, cache, renamed) = (w.job("once", "task"), w.claim("cache"), w.marker("old-name"));
+    let key = |version: &str| w.secret("key", json!({"filled": "", "version": version}));
+    w.rollout("1", &[&key("MQ=="), &renamed]);
+    let backup = back_up(&w);
+    w.api.patch_as("kubectl-edit", &key(""), &json!({"data": {"filled": "bWluZQ=="}}));
+    w.rollout("2", &[&key("MQ=="), &w.marker("between")]);
+    let (running, later) = (key("Mw=="), key("NA=="));
+    w.release().write("3", "release-metadata", "previous: ['2']");
+    w.rollout("3", &[&running, &job, &cache.deleting()]);
+    w.release().publish("4", &[&[&later, &cache.deleting()]]);
+    w.api.delete(&job);
+    w.api.create_as("team", &cache);
+    for (spec, command) in [(frozen("3"), "upgrade --to 3"), (frozen("4"), "upgrade --force --now")] {
+        restore(&w, &backup);
+        w.release().set(spec).reaches("Available", "True", &[]);
+        w.says(command, 0, &["Cluster version is"]);
+        w.settle();
+        assert!(w.api.get(&cache)["metadata"]["deletionTimestamp"].is_null(), "{command}");
+        assert_eq!([&cache, &job, &renamed].map(|object| w.api.exists(object)), [true, false, false]);
+        assert_eq!(w.api.get(&running)["data"]["filled"], "bWluZQ==");
+    }
+}
+
+#[test]
+fn an_object_that_a_backup_does_not_know_shows_it_to_be_old() {
+    let w = World::new();
+    let (old, new) = (w.marker("old-name"), w.marker("new-name"));
+    w.rollout("1", &[&old, &w.marker("same")]);
+    let backup = back_up(&w);
+    w.rollout("2", &[&new, &w.marker("same")]);
+    restore(&w, &backup);
+    w.release().request("1").refused(&["moved on since the backup", "old-name"]);
+    assert!(!w.api.exists(&old));
+    w.release().set(frozen("2")).ready();
 }
 
 #[test]
 fn a_backup_that_only_drift_differs_from_is_repaired_from_while_the_spec_waits() {
     let w = World::new();
     let (edited, deleted) = (w.config_map("edited", json!({"v": "1"})), w.marker("deleted"));
-    w.rollout("1", &[&edited, &deleted]);
-    w.release().publish("2", &[&[&w.marker("next")]]);
+    // The server fills in the `apiVersion` of this field, which is owned whole.
+    let node = json!({"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
+    let web =
+        w.deployment("web").with_pod(json!({"containers": [{"name": "app", "image": "app", "env": [node]}]}));
+    w.rollout("1", &[&edited, &deleted, &web]);
+    w.release().publish("2", &[&[&edited, &web, &w.marker("next")]]);
     restore(&w, &back_up(&w));
     w.api.patch_as("kubectl-edit", &edited, &json!({"data": {"v": "edited", "added": "by hand"}}));
     w.api.delete(&deleted);
+    w.kubectl("set env deployment/web ADDED=1");
     w.release().set(frozen("2")).refused(&["WaitingForWindow"]).reaches("Ready", "True", &[]);
     assert_eq!((w.api.get(&edited)["data"].take(), w.api.exists(&deleted)), (json!({"v": "1"}), true));
 }

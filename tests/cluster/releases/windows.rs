@@ -224,6 +224,31 @@ fn with_the_inventory_lost_what_runs_is_repaired_while_another_version_is_held_u
 }
 
 #[test]
+fn with_the_inventory_lost_no_job_runs_again_and_no_delete_manifest_acts_again() {
+    let mut w = World::new();
+    let (job, cache) = (w.job("once", "task"), w.marker("cache"));
+    w.rollout("1", &[&cache]);
+    let objects = [&job, &cache.deleting(), &w.marker("kept")];
+    w.rollout("2", &objects);
+    w.api.delete(&job);
+    w.api.create_as("team", &cache);
+    for (version, windows) in [("2", json!(null)), ("3", closed()), ("4", json!(null))] {
+        w.kill();
+        w.release().publish(version, &[&objects]);
+        w.release().set(json!({"desiredUpdate": {"version": version}, "windows": windows}));
+        w.lose_inventory();
+        w.await_inventory();
+        w.release().set(json!({"windows": null})).ready();
+        w.settle();
+        assert_eq!([&job, &cache].map(|object| w.api.exists(object)), [false, true], "{version}");
+    }
+    w.lose_inventory();
+    w.await_inventory();
+    w.rollout("5", &objects);
+    assert!(w.api.exists(&cache));
+}
+
+#[test]
 fn an_inventory_from_an_older_backup_takes_nothing_back() {
     let mut w = World::new();
     let (map, extra) = (w.config_map("map", json!({"v": "${a}"})), w.marker("extra"));

@@ -1,14 +1,22 @@
 //! Finds out what runs, where the inventory is lost or comes from a backup.
 
-mod survey;
+pub mod survey;
 
 use std::{collections::HashSet, sync::Arc};
 
+use jiff::Timestamp;
 use survey::{Found, Survey};
 
-use super::{fetch, given_up, read, read_last_completed, request, request::UpdateRequest, strays};
+use super::{
+    fetch, given_up,
+    preflight::{DryRunResult, Report},
+    read, read_last_completed, request,
+    request::UpdateRequest,
+    strays,
+};
 use crate::{
     api::{cluster_version::HistoryState, condition::wall_clock},
+    apply::request::Outcome,
     controllers::cluster_version::{
         context::Context,
         inventory::{Findings, Inventory, Loss, Phase, Release},
@@ -73,11 +81,37 @@ impl Reread {
             in_place_of: given_up::despite_loss(request),
             auto_update_from: newest.auto_update_from.clone(),
             shaping: is_what_ran.then(|| request.shaping().into()),
+            is_running: is_complete,
             ..Findings::default()
         };
         let resumed = Inventory::accept(head, release, &request.history, &findings, wall_clock());
         Ok(Some(if is_complete { resumed.in_force() } else { resumed }))
     }
+}
+
+/// Whether the candidate has been rolled out already, under an inventory that is lost.
+pub fn is_running(
+    request: &UpdateRequest,
+    candidate: &Release,
+    proposed: &Inventory,
+    report: &Report,
+    findings: &Findings,
+) -> bool {
+    let Some(Inventory { progress: found, .. }) = &request.inventory else {
+        return candidate.was_lost(&request.shaping(), None, &request.history)
+            && request.history.first().is_some_and(|newest| newest.state == HistoryState::Completed)
+            && !findings.strays.is_empty();
+    };
+    let changes_nothing = |DryRunResult { manifest, outcome, .. }: &DryRunResult| {
+        let may_be_gone = manifest.run.is_some() && found.is_outdated();
+        manifest.run_on.is_some()
+            || *outcome == Some(Outcome::Unchanged)
+            || (may_be_gone && *outcome == Some(Outcome::Created))
+    };
+    let kept: HashSet<_> = candidate.manifests.iter().map(|manifest| &manifest.id).collect();
+    (found.is_outdated() || (found.origin.as_found.is_some() && found.version == candidate.version))
+        && report.results.iter().all(changes_nothing)
+        && proposed.earlier().all(|earlier| earlier.run.is_some() || kept.contains(&earlier.id))
 }
 
 /// The inventory to carry on from. Where the cluster has moved on since the backup, it takes nothing back.
@@ -87,21 +121,22 @@ pub async fn vet_backup(
     mut backup: Inventory,
     overrides: &Overrides,
 ) -> Result<Inventory, ApiError> {
-    let contents = backup.contents.clone();
+    let (contents, since) = (backup.contents.clone(), backup.progress.since);
     let target = Survey::of(context, name, &contents.target, overrides).await?;
     let earlier: Vec<_> = backup.earlier().cloned().map(Arc::new).collect();
     let before = Survey::of(context, name, &earlier, overrides).await?;
-    let (superseded, as_before): (HashSet<_>, HashSet<_>) =
-        earlier.iter().map(|manifest| &manifest.id).partition(|id| before.is_rewritten(id));
-    let has_moved_on = target.0.iter().any(|(id, found)| match found {
-        Found::Rewritten(_) => !as_before.contains(id),
-        Found::Taken => backup.progress.phase == Phase::Completed,
-        Found::Absent | Found::Edited(_) => false,
-    });
-    if has_moved_on {
-        return Ok(backup.outdated(target.as_found(&contents.target), &strays::find(context, name).await));
+    // The backup's own rollout may have gone on, and an object that is as it was before that tells nothing.
+    let superseded = before.rewritten_since(Timestamp::MIN);
+    let as_before = earlier.iter().map(|manifest| &manifest.id).filter(|id| !superseded.contains(id));
+    let is_rewritten = !target.rewritten_since(since).is_subset(&as_before.collect());
+    let is_taken = backup.progress.phase == Phase::Completed
+        && target.0.values().any(|found| matches!(found, Found::Taken));
+    let (labelled, known) = (strays::dated(context, name).await, backup.objects().collect::<HashSet<_>>());
+    let is_added = labelled.iter().any(|(id, written)| Some(since) <= *written && !known.contains(id));
+    if is_rewritten || is_taken || is_added {
+        let labelled: Vec<_> = labelled.into_iter().map(|(id, _)| id).collect();
+        return Ok(backup.outdated(target.as_found(&contents.target), &labelled));
     }
-    // The backup's own rollout may have gone on.
     backup.progress.withdrawn.extend(superseded.into_iter().cloned());
     Ok(backup)
 }

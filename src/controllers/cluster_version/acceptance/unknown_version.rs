@@ -2,54 +2,71 @@
 
 use std::collections::HashSet;
 
-use super::{preflight::Report, request::UpdateRequest, strays};
+use jiff::Timestamp;
+
+use super::{preflight::Report, recovery::survey::Survey, request::UpdateRequest, strays};
 use crate::{
     api::object_id::{CRD, ObjectId},
     apply::{kinds::holds_data, request::Outcome},
-    controllers::cluster_version::{
-        context::Context,
-        inventory::{Inventory, Loss},
-    },
-    manifest::problem::Problem,
+    controllers::cluster_version::{context::Context, inventory::Inventory},
+    k8s::error::ApiError,
+    manifest::{overrides::Overrides, problem::Problem},
     util::text::some_of,
 };
 
-pub async fn check(context: &Context, request: &UpdateRequest, proposed: &Inventory, report: &mut Report) {
-    let is_automatic = request.spec.auto_update.is_some();
-    let is_install = is_automatic && request.inventory.is_none() && request.history.is_empty();
-    let is_behind = request.inventory.as_ref().is_some_and(|Inventory { progress, .. }| {
-        progress.origin.as_found == Some(Loss::OutdatedBackup)
-            && (is_automatic || progress.version == proposed.progress.version)
-    });
+pub async fn check(
+    context: &Context,
+    request: &UpdateRequest,
+    proposed: &Inventory,
+    report: &mut Report,
+) -> Result<(), ApiError> {
     // A `force` that came with the new ClusterVersion was written for an earlier day.
-    let is_forced = request.is_forced() && request.generation != 1;
-    if !(is_install || is_behind) || is_forced {
-        return;
+    if request.is_forced() && request.generation != 1 {
+        return Ok(());
     }
+    let (is_automatic, mut differing) = (request.spec.auto_update.is_some(), differing(report));
+    let cause = match &request.inventory {
+        Some(backup) if backup.progress.is_outdated() => {
+            // Drift must not get the version that runs refused.
+            if !is_automatic && backup.progress.version != proposed.progress.version {
+                let overrides = Overrides::new(&request.spec.overrides);
+                let survey =
+                    Survey::of(context, &request.name, &proposed.contents.target, &overrides).await?;
+                let rewritten = survey.rewritten_since(Timestamp::MIN);
+                differing.retain(|id| rewritten.contains(id));
+            }
+            format!("the cluster has moved on since the backup of {}", backup.progress.version)
+        }
+        None if is_automatic
+            && request.history.is_empty()
+            && !differing.is_empty()
+            && has_earlier_objects(context, &request.name, &differing).await =>
+        {
+            format!(
+                "the cluster has objects of an earlier ClusterVersion {}, which autoUpdate may have taken to a \
+                 later version",
+                request.name
+            )
+        }
+        _ => return Ok(()),
+    };
+    if !differing.is_empty() {
+        report.faults.push(Problem::general(format!(
+            "{cause}, and this release differs in {}; set spec.desiredUpdate to the version that runs, or put \
+             this one in its place, older or not, with `mainstay upgrade --force`",
+            some_of(&differing, 3, ", ")
+        )));
+    }
+    Ok(())
+}
+
+fn differing(report: &Report) -> Vec<&ObjectId> {
     // A Job that has run may be gone.
     let differing = report.results.iter().filter(|found| match found.outcome {
         Some(Outcome::Created) => found.manifest.run.is_none(),
         outcome => outcome != Some(Outcome::Unchanged),
     });
-    let differing: Vec<&ObjectId> = differing.map(|found| &found.manifest.id).collect();
-    if differing.is_empty() {
-        return;
-    }
-    let cause = if is_behind {
-        "the cluster has moved on since the backup that its inventory comes from".into()
-    } else if has_earlier_objects(context, &request.name, &differing).await {
-        format!(
-            "the cluster has objects of an earlier ClusterVersion {}, which autoUpdate may have taken to a later version",
-            request.name
-        )
-    } else {
-        return;
-    };
-    report.faults.push(Problem::general(format!(
-        "{cause}, and this release differs in {}; set spec.desiredUpdate to the version that runs, or run \
-         `mainstay upgrade --force`",
-        some_of(&differing, 3, ", ")
-    )));
+    differing.map(|found| &found.manifest.id).collect()
 }
 
 /// What holds data outlasts an uninstall, so of that only a CRD that would change is reason to stop.

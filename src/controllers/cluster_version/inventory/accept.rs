@@ -41,7 +41,7 @@ pub struct Findings {
     pub shaping: Option<Arc<Shaping>>,
     /// The spec has other values or patches, which are yet to be checked.
     pub leaves_values_waiting: bool,
-    /// The release runs already, and a lost inventory had listed it.
+    /// The release has been rolled out already, under an inventory that is lost.
     pub is_running: bool,
 }
 
@@ -92,7 +92,7 @@ impl Inventory {
         let mut deleting = previous.map(|previous| previous.deleting.clone()).unwrap_or_default();
         deleting.retain(|id, _| !held_before.contains(id) && !spent.contains(id));
         retained.add_strays(&findings.strays);
-        let progress = Progress {
+        let mut progress = Progress {
             repeat: history::completed(history).next() == Some(&version),
             returning: history::completed(history).any(|completed| *completed == version),
             deleting,
@@ -144,6 +144,14 @@ impl Inventory {
             auto_update_from: findings.auto_update_from.clone(),
             history: Vec::new(),
         };
+        if findings.is_running {
+            progress.count_as_done(&contents.target);
+        } else if let Some(last) = findings.last_completed.as_ref().filter(|_| previous.is_none()) {
+            progress.count_as_done(&last.manifests);
+        } else if previous.is_some_and(Progress::is_outdated) {
+            // Any of them may have acted since the backup.
+            progress.spend_all(&contents.target);
+        }
         Self::new(progress, contents)
     }
 
@@ -222,9 +230,7 @@ fn spent(
     // Whatever takes the name after this is not what the manifest was written for.
     let deleting =
         target.iter().filter(|manifest| manifest.intent == Intent::Delete).map(|manifest| &manifest.id);
-    spent.extend(
-        deleting.filter(|id| going_back || findings.is_running || findings.absent.contains(id)).cloned(),
-    );
+    spent.extend(deleting.filter(|id| going_back || findings.absent.contains(id)).cloned());
     spent
 }
 

@@ -227,7 +227,7 @@ impl Progress {
 
     pub fn history_entry(&self) -> HistoryEntry {
         // A backup's own rollout may never have completed, so its entry stays as it is.
-        let is_backups = self.origin.as_found == Some(Loss::OutdatedBackup) && self.rollback.is_none();
+        let is_backups = self.is_outdated() && self.rollback.is_none();
         let is_complete = self.phase == Phase::Completed && !is_backups;
         HistoryEntry {
             state: if is_complete { HistoryState::Completed } else { HistoryState::Partial },

@@ -4,10 +4,10 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Contents, Inventory, Origin, Phase, Progress, Release, Shaping, retained::Retained};
+use super::{Contents, Inventory, Origin, Phase, Progress, Release, Run, Shaping, retained::Retained};
 use crate::{
     api::{cluster_version::HistoryEntry, object_id::ObjectId},
-    manifest::Manifest,
+    manifest::{Intent, Manifest},
 };
 
 /// Why a release's manifests were taken from the live objects.
@@ -23,6 +23,30 @@ pub enum Loss {
 impl Origin {
     pub fn after(self, loss: Loss) -> Self {
         Self { shaping: None, as_found: Some(loss), ..self }
+    }
+}
+
+impl Progress {
+    /// It is from a backup, and the cluster has moved on to some other release.
+    pub fn is_outdated(&self) -> bool {
+        self.origin.as_found == Some(Loss::OutdatedBackup)
+    }
+
+    /// For a release that has completed with no record left: its Jobs have run, and its delete manifests acted.
+    pub(super) fn count_as_done(&mut self, manifests: &[Arc<Manifest>]) {
+        self.spend_all(manifests);
+        for manifest in manifests.iter().filter(|manifest| manifest.run_on.is_none()) {
+            let recorded = self.runs.get(&manifest.id).map(|run| run.spec);
+            if let Some(spec) = manifest.run.filter(|spec| recorded != Some(*spec)) {
+                let run = Run { spec, uid: Box::default(), serial: self.serial, failure: None };
+                self.runs.insert(manifest.id.clone(), run);
+            }
+        }
+    }
+
+    pub(super) fn spend_all(&mut self, manifests: &[Arc<Manifest>]) {
+        let deleting = manifests.iter().filter(|manifest| manifest.intent == Intent::Delete);
+        self.spent.extend(deleting.map(|manifest| manifest.id.clone()));
     }
 }
 
@@ -56,13 +80,14 @@ impl Inventory {
     pub fn outdated(&self, target: Vec<Arc<Manifest>>, labelled: &[ObjectId]) -> Self {
         let mut retained = Retained::default();
         retained.add_strays(labelled);
-        let progress = Progress {
+        let mut progress = Progress {
             origin: self.progress.origin.clone().after(Loss::OutdatedBackup),
             phase: Phase::Pruning,
             retained,
             history: self.progress.status().history,
             ..self.progress.clone()
         };
+        progress.count_as_done(&target);
         let mut found = Self::new(progress, Contents { target, ..Contents::default() }).in_force();
         found.progress.selected = found.accepted().map_or(self.progress.selected, |held| held.selected());
         found

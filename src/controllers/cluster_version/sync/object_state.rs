@@ -262,6 +262,7 @@ impl ObjectState {
                 true => OnDataLoss::Proceed,
                 false => OnDataLoss::Refuse,
             },
+            keeps_additions: false,
             stuck_pod: None,
         };
         match inputs.live {

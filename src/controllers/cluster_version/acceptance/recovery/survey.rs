@@ -1,31 +1,39 @@
 //! Compares manifests with the live objects, to tell whether they are what runs.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use serde_json::Value;
+use jiff::Timestamp;
 
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
     apply::{
-        diff::diff,
+        diff::{diff, in_force},
         managed_fields::ownership::Ownership,
-        request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, ApplyResult, Outcome},
+        request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, Outcome},
     },
     controllers::cluster_version::context::Context,
     k8s::error::{ApiError, Class},
     manifest::{Intent, Manifest, is_builtin_group, overrides::Overrides},
+    util::json::Json,
 };
 
+const LABEL: [&str; 3] = ["metadata", "labels", RELEASE_LABEL];
+
 pub enum Found {
-    /// It does not exist, or mainstay has not written it.
+    /// It does not exist, cannot be read, or was not written by mainstay.
     Absent,
     /// Another ClusterVersion has written it.
     Taken,
-    /// It differs, and this manifest would leave it as it is.
-    Edited(Arc<Manifest>),
-    /// Likewise, and it is mainstay that wrote what differs.
-    Rewritten(Arc<Manifest>),
+    Differs {
+        /// This would leave it as it is.
+        manifest: Arc<Manifest>,
+        /// The time of mainstay's last write, if it is mainstay that wrote what differs.
+        rewritten_at: Option<Timestamp>,
+    },
 }
 
 /// Has no entry for an object that matches its manifest.
@@ -44,25 +52,30 @@ impl Survey {
         let looks = stream::iter(held.cloned().collect::<Vec<_>>()).map(|manifest| async move {
             let found = Box::pin(look(context, release, &manifest, overrides)).await;
             let found =
-                found.or_else(|error| if may_pass(&manifest, &error) { Err(error) } else { Ok(None) });
+                found.or_else(
+                    |error| if may_pass(&manifest, &error) { Err(error) } else { Ok(Some(Found::Absent)) },
+                );
             Ok(found?.map(|found| (manifest.id.clone(), found)))
         });
         let found = looks.buffer_unordered(context.settings.concurrency.into());
         found.try_filter_map(|found| std::future::ready(Ok(found))).try_collect().await.map(Self)
     }
 
-    pub fn is_rewritten(&self, id: &ObjectId) -> bool {
-        matches!(self.0.get(id), Some(Found::Rewritten(_)))
+    /// The objects to which mainstay itself has written something else, at this time or later.
+    pub fn rewritten_since(&self, time: Timestamp) -> HashSet<&ObjectId> {
+        let is_rewritten =
+            |found: &Found| matches!(found, Found::Differs { rewritten_at: Some(at), .. } if time <= *at);
+        self.0.iter().filter(|(_, found)| is_rewritten(found)).map(|(id, _)| id).collect()
     }
 
-    /// Manifests that change nothing and create nothing. A Job cannot be changed, so one that differs is left out.
+    /// Manifests that change nothing and create nothing, given that their Jobs count as run.
     pub fn as_found(&self, manifests: &[Arc<Manifest>]) -> Vec<Arc<Manifest>> {
-        let as_found = |manifest: &Arc<Manifest>| match self.0.get(&manifest.id) {
-            None => Some(manifest.clone()),
-            Some(Found::Edited(live) | Found::Rewritten(live)) => {
-                manifest.run.is_none().then(|| live.clone())
-            }
-            Some(Found::Absent | Found::Taken) => None,
+        let as_found = |stated: &Arc<Manifest>| match (self.0.get(&stated.id), stated.run) {
+            (None, _) => Some(stated.clone()),
+            (Some(Found::Differs { manifest, .. }), None) => Some(manifest.clone()),
+            // With other values it would be another Job.
+            (Some(Found::Absent), Some(_)) if stated.values.is_none() => Some(stated.clone()),
+            _ => None,
         };
         manifests.iter().filter_map(as_found).collect()
     }
@@ -95,7 +108,7 @@ async fn look(
         resource,
         live: None,
         seen: None,
-        policy: ApplyPolicy { options, ..ApplyPolicy::default() },
+        policy: ApplyPolicy { options, keeps_additions: true, ..ApplyPolicy::default() },
         deleter: None,
         release_facts: Arc::default(),
     };
@@ -105,23 +118,26 @@ async fn look(
     let ownership = Ownership::of(&live);
     if manifest.intent == Intent::CreateOnly {
         return Ok(live.is_null().then_some(Found::Absent));
-    } else if !ownership.has_written(&["metadata", "labels", RELEASE_LABEL]) {
+    } else if ownership.ours().is_empty() {
         return Ok(Some(Found::Absent));
-    } else if live["metadata"]["labels"][RELEASE_LABEL] != **release {
+    } else if live.at(&LABEL) != &**release && ownership.has_written(&LABEL) {
         return Ok(Some(Found::Taken));
     }
     request.seen = Some(live.clone());
-    // An edit moves a field to its editor, so what mainstay still owns is as mainstay wrote it.
-    let ours = |object: &Value| ownership.ours().project(object);
-    let is_rewritten = match diff(&context.applier, &request).await {
-        Ok(Applied::Done(ApplyResult { outcome: Outcome::Changed, diff: Some(diff), .. })) => {
-            ours(&diff.before) != ours(&diff.after)
-        }
-        Ok(Applied::Done(ApplyResult { outcome: Outcome::Replaced, .. })) => true,
-        Ok(_) => return Ok(None),
+    let undoes_own_write = match diff(&context.applier, &request).await {
+        Ok(Applied::Done(done)) => match done.outcome {
+            Outcome::Unchanged => return Ok(None),
+            Outcome::Changed => done.diff.is_some_and(|diff| diff.undoes_own_write()),
+            Outcome::Replaced => true,
+            Outcome::Created | Outcome::Deleted => return Ok(Some(Found::Absent)),
+        },
+        // It is being deleted.
+        Ok(_) => return Ok(Some(Found::Absent)),
         Err(error) if may_pass(manifest, &error) => return Err(error),
         Err(error) => error.class == Class::Invalid,
     };
-    let found = Arc::new(manifest.as_found(&ownership.in_force(&live, &manifest.object())));
-    Ok(Some(if is_rewritten { Found::Rewritten(found) } else { Found::Edited(found) }))
+    Ok(Some(Found::Differs {
+        manifest: Arc::new(manifest.as_found(&in_force(&context.applier, &request, &live).await?)),
+        rewritten_at: ownership.applied_at().filter(|_| undoes_own_write),
+    }))
 }
