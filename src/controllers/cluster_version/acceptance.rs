@@ -84,6 +84,9 @@ pub async fn check(
 ) -> Result<Checked, Rejection> {
     let decide = || Box::pin(decide(context.clone(), request.clone(), may_start));
     let Some(reread) = Box::pin(Reread::of(&context, &request)).await else { return decide().await };
+    if let Some(outdated) = Box::pin(reread.vet_history(&context, &request)).await? {
+        return Ok(Checked::Recovered(outdated.into()));
+    }
     // What can be read again needs no recovery, unless the request leaves it without repair.
     let checked = if reread.is_what_ran { Some(decide().await) } else { None };
     let is_held_up = match &checked {
@@ -180,6 +183,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
         findings.strays = strays::find(&context, &request.name).await;
         findings.last_completed = read_last_completed(&context, &request, &candidate).await;
     }
+    findings.follows_gap = recovery::follows_gap(&context, &request, &candidate, &findings).await;
     findings.is_running = recovery::is_running(&request, &candidate, &proposed, &report, &findings);
     skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
     let mut remarks = String::new();
@@ -345,6 +349,7 @@ pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, 
     if (&progress.version, &progress.origin.image, progress.selected)
         == (&candidate.version, &candidate.origin.image, candidate.selected())
         && !held.lacks_manifests()
+        && !progress.is_outdated()
     {
         return Ok(Loaded::Current(new.candidate.origin));
     } else if has_changed_since_completion(progress, candidate) {

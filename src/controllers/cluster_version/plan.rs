@@ -180,6 +180,7 @@ pub async fn plan(
         let request = UpdateRequest {
             name: name.into(),
             generation: if live.is_some() { -1 } else { 1 },
+            created: None,
             external_values: values?,
             spec,
             auto_update_from,

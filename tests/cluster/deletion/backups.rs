@@ -4,7 +4,10 @@ use mainstay::util::json::Json;
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{releases::windows::closed, world::World},
+    cluster::{
+        releases::{channels::Upstream, windows::closed},
+        world::World,
+    },
     objects::With,
     support::eventually,
 };
@@ -109,6 +112,97 @@ fn an_object_that_a_backup_does_not_know_shows_it_to_be_old() {
     w.release().request("1").refused(&["moved on since the backup", "old-name"]);
     assert!(!w.api.exists(&old));
     w.release().set(frozen("2")).ready();
+}
+
+#[test]
+fn an_old_status_that_is_restored_without_an_inventory_takes_nothing_back() {
+    let mut w = World::new();
+    let map = w.config_map("map", json!({"v": "2"}));
+    w.rollout("1", &[&w.config_map("map", json!({"v": "1"}))]);
+    let old = w.release().status();
+    w.rollout("2", &[&map]);
+    w.settle();
+    let current = w.release().status();
+    for (status, version) in [(old, "1"), (current, "2")] {
+        restore(&w, &[]);
+        w.kill();
+        w.release().request(version);
+        let patch = json!({"status": status});
+        let file = w.scratch.write("status.json", patch.to_string());
+        let target = format!("clusterversion {} --subresource=status --type=merge", w.ns);
+        w.kubectl(&format!("patch {target} --patch-file={}", file.display()));
+        w.start(&[]);
+        w.await_inventory();
+        if version == "1" {
+            w.release().refused(&["moved on since the backup of 1"]);
+        }
+        w.recreates(&map);
+        assert_eq!(w.api.get(&map)["data"]["v"], "2");
+    }
+    w.release().ready();
+}
+
+#[test]
+fn objects_that_are_restored_without_their_field_managers_are_not_taken_back() {
+    let w = World::new();
+    let map = w.config_map("map", json!({"v": "2"}));
+    w.rollout("1", &[&w.config_map("map", json!({"v": "1"}))]);
+    let old = back_up(&w);
+    w.rollout("2", &[&map]);
+    let (current, copy) = (back_up(&w), as_backed_up(&w.api.get(&map)));
+    let restore_all = |backup: &[Value]| {
+        restore(&w, backup);
+        w.api.delete(&map);
+        w.api.create_as("restore", &copy);
+    };
+    restore_all(&old);
+    w.release().request("1").refused(&["moved on since the backup of 1"]);
+    assert_eq!(w.api.get(&map)["data"]["v"], "2");
+    restore_all(&current);
+    w.release().set(frozen("2")).ready();
+}
+
+#[test]
+fn forcing_the_version_of_an_old_backup_runs_no_upgrade_hook() {
+    let w = World::new();
+    let hook = w.job("migrate", "task").annotated("mainstay.dev/run-on", "upgrade");
+    let (web, map) = (w.deployment("web"), |text: &str| w.config_map("map", json!({"v": text})));
+    w.rollout("1", &[&web, &map("1"), &hook]);
+    let backup = back_up(&w);
+    w.rollout("2", &[&web, &map("2")]);
+    restore(&w, &backup);
+    w.release().request("1").refused(&["moved on since the backup of 1"]);
+    w.says("upgrade --force", 0, &["Cluster version is 1"]);
+    assert_eq!((w.api.get(&map(""))["data"]["v"].take(), w.api.exists(&hook)), (json!("1"), false));
+}
+
+#[test]
+fn auto_update_waits_for_a_person_after_an_old_backup_even_if_its_version_runs_again() {
+    let w = World::new();
+    let same = w.marker("same");
+    w.rollout("1", &[&same]);
+    let backup = back_up(&w);
+    w.rollout("2", &[&same, &w.claim("left")]);
+    w.release().request("1").ready();
+    restore(&w, &backup);
+    let upstream = Upstream::serve(json!({"nodes": [{"version": "1"}], "edges": []}));
+    let channel = json!({"autoUpdate": {}, "upstream": upstream.url, "channel": "stable"});
+    w.release().set(frozen("1").with(channel)).refused(&["moved on since the backup of 1", "rolled back"]);
+    w.says("upgrade --force", 0, &["Cluster version is 1"]);
+}
+
+#[test]
+fn with_no_record_left_a_delete_manifest_does_not_act_on_what_took_the_name() {
+    let w = World::new();
+    let (cache, kept) = (w.claim("cache"), w.marker("kept"));
+    w.rollout("1", &[&kept]);
+    w.rollout("2", &[&kept, &cache.deleting()]);
+    w.api.create_as("team", &cache);
+    restore(&w, &[]);
+    w.release().request("2").ready();
+    w.rollout("3", &[&kept, &cache.deleting()]);
+    w.settle();
+    assert!(w.api.get(&cache)["metadata"]["deletionTimestamp"].is_null());
 }
 
 #[test]

@@ -101,6 +101,9 @@ fn a_cluster_version_that_is_created_again_never_goes_back_to_where_it_began() {
     let stored = |w: &World| w.kubectl(&format!("get {inventory} -o name")).lines().count();
     let version = |w: &World| w.api.get(&w.marker("map"))["data"]["v"].take();
 
+    // A repair is no sign of a later release.
+    w.settle();
+    w.recreates(&w.marker("map"));
     w.api.delete(&release.object);
     eventually("the manifests have gone with it", || stored(&w) <= 1);
     let file = w.scratch.write("again.json", release.object.with(json!({"spec": spec})).to_string());

@@ -15,14 +15,17 @@ use super::{
     strays,
 };
 use crate::{
-    api::{cluster_version::HistoryState, condition::wall_clock},
+    api::{
+        cluster_version::{HistoryEntry, HistoryState},
+        condition::wall_clock,
+    },
     apply::request::Outcome,
     controllers::cluster_version::{
         context::Context,
         inventory::{Findings, Inventory, Loss, Phase, Release},
     },
     k8s::error::ApiError,
-    manifest::{self, overrides::Overrides},
+    manifest::{self, Intent, overrides::Overrides},
     util::digest::Digest,
 };
 
@@ -47,6 +50,25 @@ impl Reread {
         }
         let is_what_ran = release.was_lost(&request.shaping(), request.inventory.as_ref(), &request.history);
         Some(Self { release, is_what_ran })
+    }
+
+    /// A history that is older than its ClusterVersion may be from a backup too. If the cluster has moved on
+    /// since, this returns an inventory that takes nothing back.
+    pub async fn vet_history(
+        &self,
+        context: &Context,
+        request: &UpdateRequest,
+    ) -> Result<Option<Inventory>, ApiError> {
+        let is_restored = |newest: &&HistoryEntry| Some(newest.started_time.0) < request.created;
+        let Some(newest) = request.history.first().filter(is_restored) else { return Ok(None) };
+        let since = newest.completion_time.as_ref().unwrap_or(&newest.started_time).0;
+        let findings = Findings { auto_update_from: newest.auto_update_from.clone(), ..Findings::default() };
+        let head = request.inventory.as_ref();
+        let mut backup = Inventory::accept(head, self.release.clone(), &request.history, &findings, since);
+        backup.progress.history = request.history.clone();
+        let overrides = Overrides::new(&request.spec.overrides);
+        let vetted = vet_backup(context, &request.name, backup, &overrides).await?;
+        Ok(Some(vetted).filter(|vetted| vetted.progress.is_outdated()))
     }
 
     /// An inventory that holds what runs. `None` if that cannot be told.
@@ -112,6 +134,22 @@ pub fn is_running(
     (found.is_outdated() || (found.origin.as_found.is_some() && found.version == candidate.version))
         && report.results.iter().all(changes_nothing)
         && proposed.earlier().all(|earlier| earlier.run.is_some() || kept.contains(&earlier.id))
+}
+
+/// Whether releases have run that left no record, so that the candidate's delete manifests may have acted.
+pub async fn follows_gap(
+    context: &Context,
+    request: &UpdateRequest,
+    candidate: &Release,
+    findings: &Findings,
+) -> bool {
+    if let Some(held) = &request.inventory {
+        return held.progress.is_outdated();
+    }
+    let mut deleting = candidate.manifests.iter().filter(|manifest| manifest.intent == Intent::Delete);
+    request.history.is_empty()
+        && deleting.any(|manifest| !findings.absent.contains(&manifest.id))
+        && !strays::find(context, &request.name).await.is_empty()
 }
 
 /// The inventory to carry on from. Where the cluster has moved on since the backup, it takes nothing back.

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
@@ -21,6 +22,8 @@ use crate::{
 pub struct UpdateRequest {
     pub name: Arc<str>,
     pub generation: i64,
+    /// When the ClusterVersion was created. A plan has no use for it.
+    pub created: Option<Timestamp>,
     /// Its `desiredUpdate` is the release to check, which `autoUpdate` may have put in place of the one below.
     pub spec: ClusterVersionSpec,
     pub auto_update_from: Option<Update>,

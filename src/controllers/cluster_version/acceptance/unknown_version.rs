@@ -35,7 +35,15 @@ pub async fn check(
                 let rewritten = survey.rewritten_since(Timestamp::MIN);
                 differing.retain(|id| rewritten.contains(id));
             }
-            format!("the cluster has moved on since the backup of {}", backup.progress.version)
+            let cause = format!("the cluster has moved on since the backup of {}", backup.progress.version);
+            if is_automatic && differing.is_empty() && backup.progress.version == proposed.progress.version {
+                report.faults.push(Problem::general(format!(
+                    "{cause}, so autoUpdate may not know of a version that was rolled back; to let it go on, \
+                     run `mainstay upgrade --force`"
+                )));
+                return Ok(());
+            }
+            cause
         }
         None if is_automatic
             && request.history.is_empty()
@@ -52,8 +60,9 @@ pub async fn check(
     };
     if !differing.is_empty() {
         report.faults.push(Problem::general(format!(
-            "{cause}, and this release differs in {}; set spec.desiredUpdate to the version that runs, or put \
-             this one in its place, older or not, with `mainstay upgrade --force`",
+            "{cause}, and this release differs in {}; give the spec, in Git too if it is kept there, the \
+             version, image and values that run, or put this release in their place, older or not, with \
+             `mainstay upgrade --force`",
             some_of(&differing, 3, ", ")
         )));
     }

@@ -43,6 +43,8 @@ pub struct Findings {
     pub leaves_values_waiting: bool,
     /// The release has been rolled out already, under an inventory that is lost.
     pub is_running: bool,
+    /// Releases have run that left no record.
+    pub follows_gap: bool,
 }
 
 impl Inventory {
@@ -84,7 +86,9 @@ impl Inventory {
         contents.adopted = Some(adopted(previous, findings));
         let withdrawn = previous.into_iter().flat_map(Self::successors).collect();
         let unfinished_hooks = previous.map(hooks::unfinished).unwrap_or_default();
-        let due_hooks = hooks::due(previous, &contents, findings, going_back);
+        let is_backups = |Self { progress, .. }: &Self| progress.is_outdated() && progress.version == version;
+        let due_hooks =
+            hooks::due(previous, &contents, findings, going_back || previous.is_some_and(is_backups));
         let previous = previous.map(|previous| &previous.progress);
         let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
         // A release has taken the object again, which ends what a delete manifest began.
@@ -148,8 +152,7 @@ impl Inventory {
             progress.count_as_done(&contents.target);
         } else if let Some(last) = findings.last_completed.as_ref().filter(|_| previous.is_none()) {
             progress.count_as_done(&last.manifests);
-        } else if previous.is_some_and(Progress::is_outdated) {
-            // Any of them may have acted since the backup.
+        } else if findings.follows_gap {
             progress.spend_all(&contents.target);
         }
         Self::new(progress, contents)

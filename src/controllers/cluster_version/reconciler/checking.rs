@@ -125,6 +125,7 @@ impl Reconciler {
         let request = values.map(|external_values| UpdateRequest {
             name: self.reporter.name.clone(),
             generation: self.generation(),
+            created: self.object.creation_timestamp().map(|time| time.0),
             spec,
             auto_update_from,
             has_prometheus: self.channel.settings.prometheus.prometheus_url.is_some(),

@@ -40,7 +40,8 @@ impl Reconciler {
         let (mut loaded, seals, _) =
             tokio::try_join!(store.load(&self.history), seals, context.discovery.refresh())?;
         self.tracker.inherit(seals);
-        if let Some(backup) = loaded.inventory.take_if(|_| store.needs_takeover) {
+        if let Some(backup) = loaded.inventory.take_if(|held| store.needs_takeover && !held.lacks_manifests())
+        {
             loaded.inventory = Some(Box::pin(vet_backup(context, name, backup, &self.overrides)).await?);
         }
         Ok(loaded)

@@ -24,14 +24,14 @@ use crate::{
 const LABEL: [&str; 3] = ["metadata", "labels", RELEASE_LABEL];
 
 pub enum Found {
-    /// It does not exist, cannot be read, or was not written by mainstay.
+    /// It does not exist, cannot be read, or is someone else's.
     Absent,
     /// Another ClusterVersion has written it.
     Taken,
     Differs {
         /// This would leave it as it is.
         manifest: Arc<Manifest>,
-        /// The time of mainstay's last write, if it is mainstay that wrote what differs.
+        /// The time of mainstay's last write, if it may be mainstay that wrote what differs.
         rewritten_at: Option<Timestamp>,
     },
 }
@@ -116,11 +116,12 @@ async fn look(
     let live =
         context.client.api(&request.resource, id.namespace()).get(id.name()).await?.unwrap_or_default();
     let ownership = Ownership::of(&live);
+    let (is_labelled, is_copy) = (live.at(&LABEL) == &**release, ownership.ours().is_empty());
     if manifest.intent == Intent::CreateOnly {
         return Ok(live.is_null().then_some(Found::Absent));
-    } else if ownership.ours().is_empty() {
+    } else if is_copy && !is_labelled {
         return Ok(Some(Found::Absent));
-    } else if live.at(&LABEL) != &**release && ownership.has_written(&LABEL) {
+    } else if !is_labelled && ownership.has_written(&LABEL) {
         return Ok(Some(Found::Taken));
     }
     request.seen = Some(live.clone());
@@ -136,8 +137,11 @@ async fn look(
         Err(error) if may_pass(manifest, &error) => return Err(error),
         Err(error) => error.class == Class::Invalid,
     };
+    // A copy that was restored without `managedFields` does not tell who wrote what, or when.
+    let rewritten_at =
+        if is_copy { Some(Timestamp::MAX) } else { ownership.applied_at().filter(|_| undoes_own_write) };
     Ok(Some(Found::Differs {
         manifest: Arc::new(manifest.as_found(&in_force(&context.applier, &request, &live).await?)),
-        rewritten_at: ownership.applied_at().filter(|_| undoes_own_write),
+        rewritten_at,
     }))
 }
