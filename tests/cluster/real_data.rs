@@ -101,15 +101,15 @@ fn gateway_api() {
         &["cannot be checked yet", "safe-upgrades", "pruned   ValidatingAdmissionPolicy "],
     );
     w.says("rollback", 0, &["Cluster version is v1.4.1"]);
-    assert_gateway_api_is_old(&w);
+    assert!(is_gateway_api_old(&w));
 }
 
-fn assert_gateway_api_is_old(w: &World) {
+fn is_gateway_api_old(w: &World) -> bool {
     let gateways = w
         .api
         .read("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gateways.gateway.networking.k8s.io");
-    assert_eq!(gateways["metadata"]["annotations"]["gateway.networking.k8s.io/bundle-version"], "v1.4.1");
-    assert_eq!(w.kubectl("get validatingadmissionpolicies,validatingadmissionpolicybindings -o name"), "");
+    gateways["metadata"]["annotations"]["gateway.networking.k8s.io/bundle-version"] == "v1.4.1"
+        && w.kubectl("get validatingadmissionpolicies,validatingadmissionpolicybindings -o name").is_empty()
 }
 
 #[test]
@@ -139,7 +139,8 @@ fn gateway_api_rolls_back_by_itself_past_its_own_policy() {
     eventually("it is back", || {
         release.history() == ["v1.4.1 Completed", "v1.5.1 Partial", "v1.4.1 Completed"]
     });
-    assert_gateway_api_is_old(&w);
+    // The API server enforces a deleted policy for about as long as this deadline, so a retry may do the write.
+    eventually("the definitions are back", || is_gateway_api_old(&w));
 }
 
 #[test]

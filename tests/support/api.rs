@@ -83,6 +83,13 @@ impl Api {
         !self.get(object).is_null()
     }
 
+    /// It exists, and is not being deleted.
+    #[track_caller]
+    pub fn is_intact(&self, object: &Value) -> bool {
+        let live = self.get(object);
+        !live.is_null() && live["metadata"]["deletionTimestamp"].is_null()
+    }
+
     #[track_caller]
     pub fn uid(&self, object: &Value) -> String {
         self.get(object)["metadata"]["uid"].as_str().expect("the object exists").into()

@@ -95,8 +95,8 @@ fn nothing_that_happened_since_an_old_backup_happens_again() {
         w.release().set(spec).reaches("Available", "True", &[]);
         w.says(command, 0, &["Cluster version is"]);
         w.settle();
-        assert!(w.api.get(&cache)["metadata"]["deletionTimestamp"].is_null(), "{command}");
-        assert_eq!([&cache, &job, &renamed].map(|object| w.api.exists(object)), [true, false, false]);
+        assert!(w.api.is_intact(&cache), "{command}");
+        assert_eq!([&job, &renamed].map(|object| w.api.exists(object)), [false, false]);
         assert_eq!(w.api.get(&running)["data"]["filled"], "bWluZQ==");
     }
 }
@@ -202,7 +202,7 @@ fn with_no_record_left_a_delete_manifest_does_not_act_on_what_took_the_name() {
     w.release().request("2").ready();
     w.rollout("3", &[&kept, &cache.deleting()]);
     w.settle();
-    assert!(w.api.get(&cache)["metadata"]["deletionTimestamp"].is_null());
+    assert!(w.api.is_intact(&cache));
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn it_spares_another_releases_objects_and_what_contains_them() {
     release.request("2").ready().retains(&theirs, &format!("belongs to ClusterVersion {other}"));
     for (container, content) in [(&space, &kept), (&definition, &widget), (&parent, &child)] {
         release.retains(container, &format!("{} of ClusterVersion {other}", name(content)));
-        assert!(w.api.get(container)["metadata"]["deletionTimestamp"].is_null());
+        assert!(w.api.is_intact(container));
     }
 }
 

@@ -267,11 +267,7 @@ fn mainstay_never_deletes_itself_or_its_rights() {
     w.rollout("4", &named.iter().chain([&base]).collect::<Vec<_>>());
     w.rollout("5", &[&base, &namespace(&home.ns).deleting()]);
     w.release().retains(&namespace(&home.ns), "mainstay itself");
-    assert!(
-        named.iter().all(
-            |object| w.api.exists(object) && w.api.get(object)["metadata"]["deletionTimestamp"].is_null()
-        )
-    );
+    assert!(named.iter().all(|object| w.api.is_intact(object)));
 }
 
 #[test]

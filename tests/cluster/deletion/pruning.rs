@@ -30,11 +30,7 @@ fn objects_that_hold_data_are_kept_until_deletion_is_asked_for() {
     w.api.create_as("setup", &w.marker("key"));
     release.ready().announces(&["Pruned ConfigMap"]).announces(&["Retained", "PersistentVolumeClaim"]);
     assert!(!w.api.exists(&plain) && w.api.exists(&stray));
-    assert!(
-        kept.iter().all(
-            |object| w.api.get(object)["metadata"]["deletionTimestamp"].is_null() && w.api.exists(object)
-        )
-    );
+    assert!(kept.iter().all(|object| w.api.is_intact(object)));
     assert_eq!(release.status()["retained"].items().len(), 4);
 
     let doomed = [&kept[0], &kept[2]]

@@ -52,7 +52,7 @@ fn it_shows_first_keeps_what_the_guards_keep_and_can_be_run_again() {
         "{shown}"
     );
     uninstall("--timeout 1s", 2, &["give --yes"]);
-    assert!(w.api.get(&widget)["metadata"]["deletionTimestamp"].is_null());
+    assert!(w.api.is_intact(&widget));
 
     uninstall("--yes --timeout 1s", 1, &["example.com/slow", "stays paused"]);
     assert!(w.api.exists(&first), "the controller goes only after its resources");

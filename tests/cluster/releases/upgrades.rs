@@ -231,7 +231,7 @@ fn a_stateful_set_that_owns_its_claims_is_not_pruned() {
     });
     w.rollout("2", &[&w.marker("other")]);
     w.release().retains(&w.workload("StatefulSet", "db"), "would take PersistentVolumeClaim");
-    assert!(w.api.exists(&pod) && w.api.get(&claim)["metadata"]["deletionTimestamp"].is_null());
+    assert!(w.api.exists(&pod) && w.api.is_intact(&claim));
 }
 
 #[test]
