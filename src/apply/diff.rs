@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Applier,
-    managed_fields::{ownership::Ownership, rules},
+    managed_fields::{field_set::FieldSet, ownership::Ownership, rules},
     request::{Applied, ApplyRequest, ApplyResult, Diff, Outcome},
     server_side::{self, desired, merge},
 };
@@ -53,15 +53,19 @@ pub async fn local_diff(applier: &Arc<Applier>, request: &ApplyRequest) -> Resul
     Ok(merge::foresee(is_replaced.then_some(Outcome::Replaced), &live, &object, &ownership, additions))
 }
 
-/// What mainstay has applied to the live object. The manifest's fields that someone has edited are among them, or
-/// they would pass for additions.
-pub async fn in_force(applier: &Applier, request: &ApplyRequest, live: &Value) -> Result<Value, ApiError> {
+/// What mainstay has applied to the live object, and which of the manifest's fields someone has edited. It
+/// has those too, or they would pass for additions.
+pub async fn in_force(
+    applier: &Applier,
+    request: &ApplyRequest,
+    live: &Value,
+) -> Result<(Value, FieldSet), ApiError> {
     let ownership = Ownership::of(live);
     let (stated, _) = desired::object_over(applier, request, live, &ownership).await?;
     let shape = ownership.shape();
     let mut fields = shape.minus(&shape.unstated(&stated));
     fields.add(ownership.ours());
-    Ok(fields.extract(live, &shape))
+    Ok((fields.extract(live, &shape), fields.minus(ownership.ours())))
 }
 
 impl Diff {
@@ -78,9 +82,10 @@ impl Diff {
     }
 
     /// An edit moves a field to its editor, so what mainstay still owns is as mainstay wrote it.
-    pub fn undoes_own_write(&self) -> bool {
+    /// `taken_over` are edits that it has since written itself.
+    pub fn undoes_own_write(&self, taken_over: &FieldSet) -> bool {
         let ownership = Ownership::of(&self.before);
-        let (ours, shape) = (ownership.ours(), ownership.shape());
+        let (ours, shape) = (ownership.ours().minus(taken_over), ownership.shape());
         ours.extract(&self.before, &shape) != ours.extract(&self.after, &shape)
     }
 

@@ -55,6 +55,9 @@ pub struct Manifest {
     pub values: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     restart: Option<Box<Restart>>,
+    /// Where it was taken from the live object, the fields that someone had edited, as `managedFields` lists them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edited: Option<Box<Value>>,
     pub digest: Digest,
     /// The annotations that decide whether this cluster gets the object.
     #[serde(skip)]
@@ -201,6 +204,7 @@ impl Manifest {
             run_on,
             values: None,
             restart: None,
+            edited: None,
             digest: Digest::of([id.namespace(), &body, &status["versions"].to_string()]),
             selectors: super::selection::selectors(annotations),
             authored: None,
@@ -234,7 +238,7 @@ impl Manifest {
     }
 
     /// Stating these fields of the live object in place of its own.
-    pub fn as_found(&self, fields: &Value) -> Self {
+    pub fn as_found(&self, fields: &Value, edited: Option<Value>) -> Self {
         let (mut object, stated) = (fields.clone(), self.object());
         for path in [&["apiVersion"][..], &["kind"], &["metadata", "name"]] {
             object.set(path, stated.at(path).clone());
@@ -242,7 +246,7 @@ impl Manifest {
         let mut found = self.restarted(None);
         found.amend(&object);
         // The values in it are not known, so they count as different from any others.
-        Self { values: self.values.map(|_| found.digest), ..found }
+        Self { values: self.values.map(|_| found.digest), edited: edited.map(Box::new), ..found }
     }
 
     pub fn restarted_at(&self) -> Option<Timestamp> {

@@ -115,6 +115,24 @@ fn an_object_that_a_backup_does_not_know_shows_it_to_be_old() {
 }
 
 #[test]
+fn an_edit_that_was_held_as_found_does_not_get_the_version_that_runs_refused() {
+    let w = World::new();
+    let map = |version: &str| w.config_map("map", json!({"edited": version, "other": version}));
+    w.rollout("1", &[&map("1")]);
+    let backup = back_up(&w);
+    w.rollout("2", &[&map("2")]);
+    w.rollout("3", &[&map("3")]);
+    restore(&w, &backup);
+    w.api.patch_as("kubectl-edit", &map(""), &json!({"data": {"edited": "by hand"}}));
+    w.release().request("1").refused(&["moved on since the backup of 1"]);
+    // From here on, mainstay alone owns the edited field.
+    w.recreates(&map(""));
+    w.release().request("2").refused(&["Refused 2", "moved on since the backup of 1"]);
+    w.release().request("3").ready();
+    assert_eq!(w.api.get(&map(""))["data"], map("3")["data"]);
+}
+
+#[test]
 fn an_old_status_that_is_restored_without_an_inventory_takes_nothing_back() {
     let mut w = World::new();
     let map = w.config_map("map", json!({"v": "2"}));

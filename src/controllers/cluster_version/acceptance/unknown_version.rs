@@ -1,6 +1,9 @@
 //! Refuses to write over a release that may have gone further, when nothing says how far.
 
-use std::collections::HashSet;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -10,7 +13,7 @@ use crate::{
     apply::{kinds::holds_data, request::Outcome},
     controllers::cluster_version::{context::Context, inventory::Inventory},
     k8s::error::ApiError,
-    manifest::{overrides::Overrides, problem::Problem},
+    manifest::{Manifest, overrides::Overrides, problem::Problem},
     util::text::some_of,
 };
 
@@ -30,8 +33,8 @@ pub async fn check(
             // Drift must not get the version that runs refused.
             if !is_automatic && backup.progress.version != proposed.progress.version {
                 let overrides = Overrides::new(&request.spec.overrides);
-                let survey =
-                    Survey::of(context, &request.name, &proposed.contents.target, &overrides).await?;
+                let manifests = with_edits_of(&backup.contents.target, &proposed.contents.target);
+                let survey = Survey::of(context, &request.name, &manifests, &overrides).await?;
                 let rewritten = survey.rewritten_since(Timestamp::MIN);
                 differing.retain(|id| rewritten.contains(id));
             }
@@ -67,6 +70,19 @@ pub async fn check(
         )));
     }
     Ok(())
+}
+
+/// Holding an edit as found has made its field mainstay's, but no release wrote it.
+fn with_edits_of(found: &[Arc<Manifest>], manifests: &[Arc<Manifest>]) -> Vec<Arc<Manifest>> {
+    let edits: HashMap<_, _> =
+        found.iter().filter_map(|found| Some((&found.id, found.edited.as_ref()?))).collect();
+    let mut manifests = manifests.to_vec();
+    for manifest in &mut manifests {
+        if let Some(&edited) = edits.get(&manifest.id) {
+            Arc::make_mut(manifest).edited = Some(edited.clone());
+        }
+    }
+    manifests
 }
 
 fn differing(report: &Report) -> Vec<&ObjectId> {

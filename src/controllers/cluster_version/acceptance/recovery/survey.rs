@@ -12,7 +12,7 @@ use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
     apply::{
         diff::{diff, in_force},
-        managed_fields::ownership::Ownership,
+        managed_fields::{field_set::FieldSet, ownership::Ownership},
         request::{Applied, ApplyOptions, ApplyPolicy, ApplyRequest, Outcome},
     },
     controllers::cluster_version::context::Context,
@@ -125,10 +125,11 @@ async fn look(
         return Ok(Some(Found::Taken));
     }
     request.seen = Some(live.clone());
+    let taken_over = manifest.edited.as_deref().map(FieldSet::parse).unwrap_or_default();
     let undoes_own_write = match diff(&context.applier, &request).await {
         Ok(Applied::Done(done)) => match done.outcome {
             Outcome::Unchanged => return Ok(None),
-            Outcome::Changed => done.diff.is_some_and(|diff| diff.undoes_own_write()),
+            Outcome::Changed => done.diff.is_some_and(|diff| diff.undoes_own_write(&taken_over)),
             Outcome::Replaced => true,
             Outcome::Created | Outcome::Deleted => return Ok(Some(Found::Absent)),
         },
@@ -140,8 +141,7 @@ async fn look(
     // A copy that was restored without `managedFields` does not tell who wrote what, or when.
     let rewritten_at =
         if is_copy { Some(Timestamp::MAX) } else { ownership.applied_at().filter(|_| undoes_own_write) };
-    Ok(Some(Found::Differs {
-        manifest: Arc::new(manifest.as_found(&in_force(&context.applier, &request, &live).await?)),
-        rewritten_at,
-    }))
+    let (fields, edited) = in_force(&context.applier, &request, &live).await?;
+    let edited = (!is_copy && !edited.is_empty()).then(|| edited.to_json());
+    Ok(Some(Found::Differs { manifest: Arc::new(manifest.as_found(&fields, edited)), rewritten_at }))
 }
