@@ -36,7 +36,7 @@ struct Addition {
 impl Additions {
     pub async fn find(client: &Client, release: &str) -> anyhow::Result<Self> {
         let mapper = Discovery::new(client.clone()).refresh().await?;
-        let (found, mut forbidden_kinds) = labelled::objects(client, &mapper, release, additions_to).await;
+        let (found, mut forbidden_kinds) = labelled::objects(client, &mapper, release, additions_to).await?;
         forbidden_kinds.sort();
         // A set, since two groups may serve one object.
         Ok(Self { additions: found.into_iter().flatten().collect(), forbidden_kinds })

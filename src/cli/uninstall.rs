@@ -85,7 +85,7 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::FAILURE);
         }
     }
-    uninstall.bind_head(object).await.context("cannot mark the inventory for deletion")?;
+    uninstall.bind_records(object).await.context("cannot mark the inventory for deletion")?;
     let versions = client.api(&Resource::of::<ClusterVersion>(), "");
     versions
         .delete(name, json!({"uid": object.uid()}), Propagation::Background)

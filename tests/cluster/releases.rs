@@ -24,6 +24,7 @@ pub mod registry_quirks;
 pub mod rollback;
 pub mod selection;
 mod soaks;
+mod stopgap;
 pub mod stored;
 mod uninstall;
 pub mod upgrades;

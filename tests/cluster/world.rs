@@ -339,9 +339,10 @@ impl World {
         self.force_repair(witness);
         let mut writes = writes_among(self.requests_since(mark));
         let repair = format!("patch {}?", path(witness));
-        // Old parts of an inventory are tidied away after a rollout has been reported.
+        // Old parts of an inventory are tidied away after a rollout has been reported, and its record may land then.
+        let recording = "patch /api/v1/namespaces/kube-system/secrets/mainstay-last-rollout-";
         let tidying = "deletecollection /api/v1/namespaces/mainstay-system/secrets?";
-        writes.retain(|write| !write.starts_with(&repair) && !write.starts_with(tidying));
+        writes.retain(|write| ![&repair, tidying, recording].iter().any(|start| write.starts_with(start)));
         assert_eq!(writes, [""; 0]);
     }
 }

@@ -107,6 +107,11 @@ impl Ownership {
         self.entries.iter().find(|entry| entry.is_ours())?.time()
     }
 
+    /// The `apiVersion` of that apply.
+    pub fn applied_as(&self) -> Option<&str> {
+        self.entries.iter().find(|entry| entry.is_ours())?.header["apiVersion"].as_str()
+    }
+
     /// Whether mainstay set the field, by an apply or as it created the object.
     pub fn has_written(&self, path: &[&str]) -> bool {
         let steps: Vec<String> = path.iter().map(|name| format!("f:{name}")).collect();

@@ -79,9 +79,10 @@ pub enum Checked {
 /// `may_start` says that a window is open for the request.
 pub async fn check(
     context: Arc<Context>,
-    request: UpdateRequest,
+    mut request: UpdateRequest,
     may_start: bool,
 ) -> Result<Checked, Rejection> {
+    Box::pin(recovery::recall(&context, &mut request)).await?;
     let decide = || Box::pin(decide(context.clone(), request.clone(), may_start));
     let Some(reread) = Box::pin(Reread::of(&context, &request)).await else { return decide().await };
     if let Some(outdated) = Box::pin(reread.vet_history(&context, &request)).await? {
@@ -180,10 +181,10 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     findings.shaping = Some(request.shaping().into());
     findings.auto_update_from = request.auto_update_from.clone();
     if request.has_lost_inventory() {
-        findings.strays = strays::find(&context, &request.name).await;
+        findings.strays = strays::find(&context, &request.name).await?;
         findings.last_completed = read_last_completed(&context, &request, &candidate).await;
     }
-    findings.follows_gap = recovery::follows_gap(&context, &request, &candidate, &findings).await;
+    findings.has_unknown_past = recovery::has_unknown_past(&context, &request, &candidate, &findings).await?;
     findings.is_running = recovery::is_running(&request, &candidate, &proposed, &report, &findings);
     skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
     let mut remarks = String::new();
@@ -245,11 +246,12 @@ async fn store_copy(context: &Context, request: &UpdateRequest, new: &NewRelease
 
 /// The inventory as it would be, were the candidate accepted now.
 pub fn proposed(request: &UpdateRequest, candidate: &Release) -> Inventory {
+    let findings = Findings { last_rollout: request.last_rollout.clone(), ..Findings::default() };
     Inventory::accept(
         request.inventory.as_ref(),
         candidate.clone(),
         &request.history,
-        &Findings::default(),
+        &findings,
         wall_clock(),
     )
 }

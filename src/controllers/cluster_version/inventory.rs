@@ -6,6 +6,7 @@ mod before_rollout;
 mod dropped;
 pub mod history;
 mod hooks;
+pub mod last_rollout;
 mod migration;
 mod progress;
 mod recovered;
@@ -27,6 +28,7 @@ use std::{
 pub use accept::Findings;
 pub use dropped::Dropped;
 use jiff::Timestamp;
+pub use last_rollout::LastRollout;
 pub use progress::{Origin, Phase, Progress, Rollback, Run, Soaking};
 pub use recovered::Loss;
 pub use release::Release;
@@ -257,6 +259,9 @@ impl Inventory {
             target.iter().filter(|manifest| manifest.run.is_some()).map(|manifest| &manifest.id).collect();
         let mut progress =
             Progress { phase: Phase::Completed, since: now, retained, ..self.progress.clone() };
+        if !progress.is_outdated() {
+            progress.superseded_by = None;
+        }
         progress.runs.retain(|id, _| jobs.contains(id));
         (progress.unhealthy_before, progress.had_pods, progress.unfinished_hooks) = Default::default();
         for (completed, digest) in [

@@ -8,7 +8,12 @@ use serde_json::Value;
 use crate::{
     api::{RELEASE_LABEL, object_id::ObjectId},
     apply::managed_fields::ownership::Ownership,
-    k8s::{client::Client, discovery::RestMapper},
+    k8s::{
+        client::Client,
+        discovery::RestMapper,
+        error::{ApiError, Class},
+    },
+    manifest::is_builtin_group,
 };
 
 const CONCURRENT_LISTS: usize = 16;
@@ -20,7 +25,7 @@ pub async fn objects<T>(
     mapper: &RestMapper,
     release: &str,
     read: impl Fn(ObjectId, &Value) -> T,
-) -> (Vec<T>, Vec<String>) {
+) -> Result<(Vec<T>, Vec<String>), ApiError> {
     let (selector, read) = (&format!("{RELEASE_LABEL}={release}"), &read);
     let lists = stream::iter(mapper.all()).map(|resource| async move {
         let released = |object: Value| {
@@ -29,12 +34,16 @@ pub async fn objects<T>(
         };
         let objects = client.api(&resource, "").labelled(selector).metadata_only();
         match objects.list().try_filter_map(released).try_collect().await {
-            Ok(found) => (found, None),
+            Ok(found) => Ok((found, None)),
+            // A server that does not answer must not pass for one with no objects.
+            Err(error) if error.class == Class::Unavailable && is_builtin_group(resource.group_kind().0) => {
+                Err(error)
+            }
             // Not every kind can be listed.
-            Err(error) => (Vec::new(), error.is_lack_of_rights().then(|| resource.kind.clone())),
+            Err(error) => Ok((Vec::new(), error.is_lack_of_rights().then(|| resource.kind.clone()))),
         }
     });
     let (found, forbidden): (Vec<Vec<T>>, Vec<Option<String>>) =
-        lists.buffer_unordered(CONCURRENT_LISTS).unzip().await;
-    (found.into_iter().flatten().collect(), forbidden.into_iter().flatten().collect())
+        lists.buffer_unordered(CONCURRENT_LISTS).try_collect().await?;
+    Ok((found.into_iter().flatten().collect(), forbidden.into_iter().flatten().collect()))
 }

@@ -177,7 +177,7 @@ pub async fn plan(
         let read = values_from::read(&context, &spec).await;
         let values =
             rollback_values::read_or_running(read, &spec.desired_update, inventory.as_ref(), &status.history);
-        let request = UpdateRequest {
+        let mut request = UpdateRequest {
             name: name.into(),
             generation: if live.is_some() { -1 } else { 1 },
             created: None,
@@ -187,11 +187,13 @@ pub async fn plan(
             has_prometheus: true,
             inventory,
             history: status.history,
+            last_rollout: None,
             updates: status.updates,
             owner: None,
             draft,
             waive,
         };
+        acceptance::recovery::recall(&context, &mut request).await?;
         foresee(context, &request, &status.blockers, wait, &mut plan).await
     };
     match verdict.await {

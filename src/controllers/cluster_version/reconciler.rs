@@ -38,7 +38,9 @@ use super::{
     },
     cache::Informer,
     context::Context,
-    inventory::{Inventory, Phase, history, seals, store::Store, succession::Succession},
+    inventory::{
+        Inventory, LastRollout, Phase, history, last_rollout, seals, store::Store, succession::Succession,
+    },
     prune::{Pruned, Pruner, obstacles::Refusal},
     rollout::{self, Cause, Effect, Rollout, Transition},
     soak,
@@ -70,6 +72,10 @@ pub struct Reconciler {
     unmatched_overrides: Vec<String>,
     /// As stored.
     inventory: Option<Inventory>,
+    /// What is repaired while that has no manifests.
+    stopgap: Option<Inventory>,
+    finding_stopgap: Task<Option<Inventory>>,
+    last_rollout: watch::Sender<Option<LastRollout>>,
     history: Vec<HistoryEntry>,
     acceptance: Acceptance,
     check: Task<Result<Checked, Rejection>>,
@@ -106,6 +112,9 @@ impl Reconciler {
             overrides: Overrides::new(&object.spec.overrides),
             unmatched_overrides: Vec::new(),
             inventory: None,
+            stopgap: None,
+            finding_stopgap: Task::idle(),
+            last_rollout: watch::Sender::new(None),
             history: status.history.clone(),
             acceptance: Acceptance::of(&object.spec),
             check: Task::idle(),
@@ -136,6 +145,11 @@ impl Reconciler {
     pub async fn run(mut self, mut updates: watch::Receiver<Arc<ClusterVersion>>) {
         let _publisher =
             Task::spawn(publish(self.context.clone(), updates.clone(), self.summary.subscribe()));
+        let _keeper = Task::spawn(last_rollout::keep(
+            self.context.clone(),
+            self.reporter.name.clone(),
+            self.last_rollout.subscribe(),
+        ));
         let (cache, mut owners) = (self.context.cache.subscribe(), self.context.owners.subscribe());
         self.restore(&mut updates).await;
         loop {
@@ -151,6 +165,7 @@ impl Reconciler {
                 },
                 outcome = self.storage.finished() => self.on_storage(outcome),
                 () = self.storing_seals.finished() => {}
+                found = self.finding_stopgap.finished() => self.hold_stopgap(found),
                 Some(()) = OptionFuture::from(self.watchdog.as_mut().map(Launch::changed)) => self.follow_watchdog(),
                 () = self.calling_off_watchdog.finished() => {}
                 result = self.check.finished(), if may_store => {
@@ -217,6 +232,9 @@ impl Reconciler {
     }
 
     fn start_writes(&mut self, now: Instant) {
+        if let Some(stopgap) = &self.stopgap {
+            return self.writes.start_due(&mut self.tracker, &stopgap.progress, Allowed::All, now);
+        }
         let Some(inventory) = &self.inventory else { return };
         // A release that is being superseded, or is not on record yet, is still repaired, but goes no further.
         let is_changing = self.record_deadline.is_some()
@@ -381,7 +399,8 @@ impl Reconciler {
             error.class = Class::ServerFault;
         }
         self.tracker.finish(&in_flight, &result, Instant::now());
-        self.reporter.applied(&in_flight.request, &result, self.phase() == Some(Phase::Completed));
+        let is_repair = self.stopgap.is_some() || self.phase() == Some(Phase::Completed);
+        self.reporter.applied(&in_flight.request, &result, is_repair);
         if matches!(&result, Ok(Applied::Done(done)) if done.lost_fields.is_some() && !in_flight.request.policy.inspect)
         {
             self.record_waiver(CRD_SCHEMA_CHECK);
@@ -424,8 +443,14 @@ impl Reconciler {
 
     /// Brings all that follows from the inventory and the spec up to date.
     fn follow_inventory(&mut self) {
+        if self.inventory.as_ref().is_some_and(|inventory| !inventory.lacks_manifests()) {
+            (self.stopgap, self.finding_stopgap) = (None, Task::idle());
+        }
         self.updater.is_stale = true;
         self.settle_owners();
+        if let Some(stopgap) = &self.stopgap {
+            self.tracker.follow(stopgap, &self.overrides, &self.object.spec, None);
+        }
         self.channel
             .aim(&self.object.spec, self.inventory.as_ref().map(|inventory| &*inventory.progress.version));
         let Some(inventory) = &self.inventory else { return };
@@ -439,15 +464,24 @@ impl Reconciler {
         history::explain_interruption(&mut self.history, &inventory.progress);
         self.unmatched_overrides = self.overrides.unmatched(inventory.objects(), &inventory.contents.target);
         let succession = Succession::of(inventory, &self.context.namespace);
-        self.tracker.follow(inventory, &self.overrides, &self.object.spec, succession.as_ref());
-        self.context.owners.set_unheld(&self.reporter.name, inventory.unheld(&self.overrides));
+        if self.stopgap.is_none() {
+            self.tracker.follow(inventory, &self.overrides, &self.object.spec, succession.as_ref());
+        }
+        let unheld = inventory.unheld(&self.overrides);
+        if let Some(last) = LastRollout::of(inventory, &unheld)
+            && self.last_rollout.borrow().as_ref() != Some(&last)
+        {
+            self.last_rollout.send_replace(Some(last));
+        }
+        self.context.owners.set_unheld(&self.reporter.name, unheld);
         self.follow_succession(succession);
     }
 
     /// A release that is being checked or stored has reserved its objects, and settles when that ends.
     fn settle_owners(&self) {
         if self.check.is_idle() && self.storage.saving().is_none() {
-            self.context.owners.settle(&self.reporter.name, self.inventory.as_ref(), &self.overrides);
+            let held = self.stopgap.as_ref().or(self.inventory.as_ref());
+            self.context.owners.settle(&self.reporter.name, held, &self.overrides);
         }
     }
 

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use super::{
     acceptance::rejection::{Rejection, RejectionReason},
     auto_update::Outlook,
-    inventory::{Inventory, Phase, Progress, Soaking, history},
+    inventory::{Inventory, Loss, Phase, Progress, Soaking, history},
     soak,
     sync::blocker::{Blocker, BlockerReason},
 };
@@ -51,6 +51,8 @@ pub struct Situation<'a> {
     pub overrides: &'a Overrides,
     pub lost_nodes: BTreeSet<&'a str>,
     pub inventory: Option<&'a Inventory>,
+    /// The inventory is lost, and the labelled objects are repaired in its place.
+    pub has_stopgap: bool,
     pub history: &'a [HistoryEntry],
     pub blockers: Vec<(&'a ObjectId, &'a Blocker)>,
     /// Some blocker has stood past the deadline.
@@ -70,6 +72,7 @@ pub fn derive(
     let refusal =
         situation.verdict.as_ref().err().filter(|why| why.reason != RejectionReason::WaitingForWindow);
     let found = situation.inventory.and_then(|held| held.progress.origin.as_found);
+    let found = found.or(situation.has_stopgap.then_some(Loss::Inventory));
     let mut ready = match (refusal, &failing, situation.blockers.first()) {
         _ if situation.verdict.as_ref().is_err_and(|why| why.for_held.is_some()) => {
             finding(false, RejectionReason::RolledBack.as_str(), &accepted.message)
@@ -86,7 +89,7 @@ pub fn derive(
         (.., Some((_, blocker))) => finding(false, blocker.reason.as_str(), situation.blocking()),
         _ => finding(true, "Ready", format!("{}{}", progressing.message, situation.exceptions())),
     };
-    if situation.has_no_manifests() {
+    if situation.has_no_manifests() && !situation.has_stopgap {
         ready.message.insert_str(0, "Nothing is repaired, since the inventory is lost. ");
     } else if let Some(loss) = found {
         ready.message.insert_str(0, &format!("{}. ", report::held_as_found(loss)));

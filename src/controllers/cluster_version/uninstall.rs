@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::{
     acceptance::rejection::Rejection,
     context::Context,
-    inventory::{Dropped, Findings, Inventory, Release, store::Store},
+    inventory::{Dropped, Findings, Inventory, Release, last_rollout, store::Store},
     plan::restore_all,
     prune::{Pruned, Pruner, watch_retained},
 };
@@ -140,8 +140,10 @@ impl Uninstall {
         Ok(stranded)
     }
 
-    /// Makes the inventory's head go with the ClusterVersion, which it does not once `autoUpdate` has led on.
-    pub async fn bind_head(&self, object: &ClusterVersion) -> Result<(), ApiError> {
+    /// Makes all records go with the ClusterVersion. The inventory's head does not once `autoUpdate` has led on.
+    pub async fn bind_records(&self, object: &ClusterVersion) -> Result<(), ApiError> {
+        let owner = object.owner_ref(&()).unwrap_or_default();
+        last_rollout::bind(&self.context, &owner).await?;
         if object
             .status
             .iter()
@@ -150,7 +152,6 @@ impl Uninstall {
         {
             return Ok(());
         }
-        let owner = object.owner_ref(&()).unwrap_or_default();
         let patch = json!({"metadata": {"ownerReferences": [owner]}});
         let head = Store::new(self.context.clone(), owner).head();
         let secrets = self.context.client.api(&Resource::of::<Secret>(), head.namespace());

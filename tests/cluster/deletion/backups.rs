@@ -18,24 +18,41 @@ fn inventory(w: &World) -> Vec<Value> {
     w.api.read(&url)["items"].items().to_vec()
 }
 
-fn as_backed_up(object: &Value) -> Value {
+pub fn as_backed_up(object: &Value) -> Value {
     object.with(json!({"metadata": {"uid": null, "resourceVersion": null, "ownerReferences": null, "managedFields": null}}))
 }
 
-fn back_up(w: &World) -> Vec<Value> {
+pub fn back_up(w: &World) -> Vec<Value> {
     w.settle();
     let typed = |secret| as_backed_up(secret).with(json!({"apiVersion": "v1", "kind": "Secret"}));
     inventory(w).iter().map(typed).collect()
 }
 
 /// Leaves the backup's inventory, and no ClusterVersion.
-fn restore(w: &World, backup: &[Value]) {
+pub fn restore(w: &World, backup: &[Value]) {
+    w.settle();
     w.api.delete(&w.release().object);
     eventually("the inventory has gone with it", || inventory(w).is_empty());
     backup.iter().for_each(|secret| drop(w.api.create_as("velero-server", secret)));
 }
 
-fn frozen(version: &str) -> Value {
+/// The same on a cluster that has no record of the last rollout, where only the objects tell what has run.
+fn restore_unrecorded(w: &World, backup: &[Value]) {
+    restore(w, backup);
+    w.kubectl(&format!("delete secret -n kube-system mainstay-last-rollout-{} --ignore-not-found", w.ns));
+}
+
+/// Creates the ClusterVersion with that status, before the operator can see it without.
+pub fn restore_status(w: &mut World, version: &str, status: &Value) {
+    w.kill();
+    w.release().request(version);
+    let file = w.scratch.write("status.json", json!({"status": status}).to_string());
+    let target = format!("clusterversion {} --subresource=status --type=merge", w.ns);
+    w.kubectl(&format!("patch {target} --patch-file={}", file.display()));
+    w.start(&[]);
+}
+
+pub fn frozen(version: &str) -> Value {
     json!({"desiredUpdate": {"version": version}, "windows": closed()})
 }
 
@@ -57,12 +74,12 @@ fn an_old_backup_takes_nothing_back_whatever_the_new_spec_names() {
         assert_eq!((state(), w.api.exists(&dropped)), (before.clone(), false));
     };
 
-    restore(&w, &backup);
+    restore_unrecorded(&w, &backup);
     w.release().set(frozen("2")).ready().announces(&["InventoryRecovered"]);
     assert_eq!(w.release().history(), ["2 Completed", "1 Completed"]);
     is_untouched();
 
-    restore(&w, &backup);
+    restore_unrecorded(&w, &backup);
     for version in ["1", "3"] {
         w.release().request(version).refused(&["moved on since the backup of 1", "ConfigMap"]);
         is_untouched();
@@ -91,7 +108,7 @@ fn nothing_that_happened_since_an_old_backup_happens_again() {
     w.api.delete(&job);
     w.api.create_as("team", &cache);
     for (spec, command) in [(frozen("3"), "upgrade --to 3"), (frozen("4"), "upgrade --force --now")] {
-        restore(&w, &backup);
+        restore_unrecorded(&w, &backup);
         w.release().set(spec).reaches("Available", "True", &[]);
         w.says(command, 0, &["Cluster version is"]);
         w.settle();
@@ -108,7 +125,7 @@ fn an_object_that_a_backup_does_not_know_shows_it_to_be_old() {
     w.rollout("1", &[&old, &w.marker("same")]);
     let backup = back_up(&w);
     w.rollout("2", &[&new, &w.marker("same")]);
-    restore(&w, &backup);
+    restore_unrecorded(&w, &backup);
     w.release().request("1").refused(&["moved on since the backup", "old-name"]);
     assert!(!w.api.exists(&old));
     w.release().set(frozen("2")).ready();
@@ -122,7 +139,7 @@ fn an_edit_that_was_held_as_found_does_not_get_the_version_that_runs_refused() {
     let backup = back_up(&w);
     w.rollout("2", &[&map("2")]);
     w.rollout("3", &[&map("3")]);
-    restore(&w, &backup);
+    restore_unrecorded(&w, &backup);
     w.api.patch_as("kubectl-edit", &map(""), &json!({"data": {"edited": "by hand"}}));
     w.release().request("1").refused(&["moved on since the backup of 1"]);
     // From here on, mainstay alone owns the edited field.
@@ -142,14 +159,8 @@ fn an_old_status_that_is_restored_without_an_inventory_takes_nothing_back() {
     w.settle();
     let current = w.release().status();
     for (status, version) in [(old, "1"), (current, "2")] {
-        restore(&w, &[]);
-        w.kill();
-        w.release().request(version);
-        let patch = json!({"status": status});
-        let file = w.scratch.write("status.json", patch.to_string());
-        let target = format!("clusterversion {} --subresource=status --type=merge", w.ns);
-        w.kubectl(&format!("patch {target} --patch-file={}", file.display()));
-        w.start(&[]);
+        restore_unrecorded(&w, &[]);
+        restore_status(&mut w, version, &status);
         w.await_inventory();
         if version == "1" {
             w.release().refused(&["moved on since the backup of 1"]);
@@ -169,7 +180,7 @@ fn objects_that_are_restored_without_their_field_managers_are_not_taken_back() {
     w.rollout("2", &[&map]);
     let (current, copy) = (back_up(&w), as_backed_up(&w.api.get(&map)));
     let restore_all = |backup: &[Value]| {
-        restore(&w, backup);
+        restore_unrecorded(&w, backup);
         w.api.delete(&map);
         w.api.create_as("restore", &copy);
     };
@@ -188,7 +199,7 @@ fn forcing_the_version_of_an_old_backup_runs_no_upgrade_hook() {
     w.rollout("1", &[&web, &map("1"), &hook]);
     let backup = back_up(&w);
     w.rollout("2", &[&web, &map("2")]);
-    restore(&w, &backup);
+    restore_unrecorded(&w, &backup);
     w.release().request("1").refused(&["moved on since the backup of 1"]);
     w.says("upgrade --force", 0, &["Cluster version is 1"]);
     assert_eq!((w.api.get(&map(""))["data"]["v"].take(), w.api.exists(&hook)), (json!("1"), false));
@@ -202,7 +213,7 @@ fn auto_update_waits_for_a_person_after_an_old_backup_even_if_its_version_runs_a
     let backup = back_up(&w);
     w.rollout("2", &[&same, &w.claim("left")]);
     w.release().request("1").ready();
-    restore(&w, &backup);
+    restore_unrecorded(&w, &backup);
     let upstream = Upstream::serve(json!({"nodes": [{"version": "1"}], "edges": []}));
     let channel = json!({"autoUpdate": {}, "upstream": upstream.url, "channel": "stable"});
     w.release().set(frozen("1").with(channel)).refused(&["moved on since the backup of 1", "rolled back"]);
@@ -216,7 +227,7 @@ fn with_no_record_left_a_delete_manifest_does_not_act_on_what_took_the_name() {
     w.rollout("1", &[&kept]);
     w.rollout("2", &[&kept, &cache.deleting()]);
     w.api.create_as("team", &cache);
-    restore(&w, &[]);
+    restore_unrecorded(&w, &[]);
     w.release().request("2").ready();
     w.rollout("3", &[&kept, &cache.deleting()]);
     w.settle();

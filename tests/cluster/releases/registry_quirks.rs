@@ -157,15 +157,16 @@ fn each_matching_credential_is_tried_and_a_helpers_failure_is_told() {
     w.api.apply_as("setup", &namespace("mainstay-system"));
     let stale = json!({format!("{host}/platform"): {"auth": BASE64_STANDARD.encode("robot:stale")}, host: {"auth": "?"}});
     let good = json!({"auth": "", "identitytoken": "", "username": "robot", "password": "open-sesame"});
-    let names =
-        [("stale", stale), ("good", json!({host.replace("127", "*") + "/": good}))].map(|(name, auths)| {
+    let names = [("stale", stale), ("good", json!({host.replacen("127", "*", 1) + "/": good}))].map(
+        |(name, auths)| {
             let (name, text) = (format!("{}-{name}", w.ns), json!({"auths": auths}).to_string());
             w.api.apply_as(
                 "setup",
                 &Objects { ns: "mainstay-system".into() }.secret(&name, json!({".dockerconfigjson": text})),
             );
             json!({"name": name})
-        });
+        },
+    );
     plan(&w, host, "1", json!({"imagePullSecrets": names}), 0, &["/map"]);
     plan(&w, host, "1", json!({"imagePullSecrets": names[..1]}), 2, &["401", "-stale: its `auth` is not"]);
 

@@ -284,6 +284,7 @@ pub async fn check(
     }
     report.faults.extend(outgrown(target, &classifier, &overrides));
     report.note_findings();
+    report.findings.last_rollout = request.last_rollout.clone();
     if !proposed.progress.upgrade {
         report.findings.absent.extend(absent_deletions(context, &deleter, target).await?);
     }

@@ -1,5 +1,6 @@
 //! Finds out what runs, where the inventory is lost or comes from a backup.
 
+pub mod stopgap;
 pub mod survey;
 
 use std::{collections::HashSet, sync::Arc};
@@ -15,19 +16,31 @@ use super::{
     strays,
 };
 use crate::{
-    api::{
-        cluster_version::{HistoryEntry, HistoryState},
-        condition::wall_clock,
-    },
-    apply::request::Outcome,
+    api::{cluster_version::HistoryState, condition::wall_clock},
+    apply::{kinds::holds_data, request::Outcome},
     controllers::cluster_version::{
         context::Context,
-        inventory::{Findings, Inventory, Loss, Phase, Release},
+        inventory::{Findings, Inventory, LastRollout, Loss, Phase, Release, last_rollout},
     },
     k8s::error::ApiError,
     manifest::{self, Intent, overrides::Overrides},
     util::digest::Digest,
 };
+
+/// Gives a request that has no inventory to go by the record of the last rollout.
+pub async fn recall(context: &Context, request: &mut UpdateRequest) -> Result<(), ApiError> {
+    if request.inventory.as_ref().is_none_or(Inventory::lacks_manifests) {
+        request.last_rollout = last_rollout::load(context, &request.name).await?;
+    }
+    // Where all but the data has been removed, an install needs its Jobs.
+    if let Some(last) =
+        request.last_rollout.as_mut().filter(|last| request.history.is_empty() && !last.runs.is_empty())
+        && strays::find(context, &request.name).await?.iter().all(|id| holds_data(id.group_kind()))
+    {
+        last.runs.clear();
+    }
+    Ok(())
+}
 
 /// The newest release of the history, read again with the spec's values and patches.
 pub struct Reread {
@@ -59,15 +72,16 @@ impl Reread {
         context: &Context,
         request: &UpdateRequest,
     ) -> Result<Option<Inventory>, ApiError> {
-        let is_restored = |newest: &&HistoryEntry| Some(newest.started_time.0) < request.created;
-        let Some(newest) = request.history.first().filter(is_restored) else { return Ok(None) };
+        let Some(newest) = request.history.first().filter(|_| request.has_restored_history()) else {
+            return Ok(None);
+        };
         let since = newest.completion_time.as_ref().unwrap_or(&newest.started_time).0;
         let findings = Findings { auto_update_from: newest.auto_update_from.clone(), ..Findings::default() };
         let head = request.inventory.as_ref();
         let mut backup = Inventory::accept(head, self.release.clone(), &request.history, &findings, since);
         backup.progress.history = request.history.clone();
         let overrides = Overrides::new(&request.spec.overrides);
-        let vetted = vet_backup(context, &request.name, backup, &overrides).await?;
+        let vetted = vet_backup(context, &request.name, backup, request.later_rollout(), &overrides).await?;
         Ok(Some(vetted).filter(|vetted| vetted.progress.is_outdated()))
     }
 
@@ -84,7 +98,7 @@ impl Reread {
         if !is_what_ran && !is_complete {
             return Ok(None);
         }
-        let labelled = strays::find(context, &request.name).await;
+        let labelled = strays::find(context, &request.name).await?;
         if !is_what_ran {
             let overrides = Overrides::new(&request.spec.overrides);
             let survey = Survey::of(context, &request.name, &release.manifests, &overrides).await?;
@@ -104,6 +118,7 @@ impl Reread {
             auto_update_from: newest.auto_update_from.clone(),
             shaping: is_what_ran.then(|| request.shaping().into()),
             is_running: is_complete,
+            last_rollout: request.last_rollout.clone(),
             ..Findings::default()
         };
         let resumed = Inventory::accept(head, release, &request.history, &findings, wall_clock());
@@ -124,6 +139,11 @@ pub fn is_running(
             && request.history.first().is_some_and(|newest| newest.state == HistoryState::Completed)
             && !findings.strays.is_empty();
     };
+    match found.later_rollout() {
+        Some(later) if !later.is_complete || later.version != candidate.version => return false,
+        Some(later) if later.is_same_release(&proposed.progress) => return !findings.existing.is_empty(),
+        _ => {}
+    }
     let changes_nothing = |DryRunResult { manifest, outcome, .. }: &DryRunResult| {
         let may_be_gone = manifest.run.is_some() && found.is_outdated();
         manifest.run_on.is_some()
@@ -136,27 +156,28 @@ pub fn is_running(
         && proposed.earlier().all(|earlier| earlier.run.is_some() || kept.contains(&earlier.id))
 }
 
-/// Whether releases have run that left no record, so that the candidate's delete manifests may have acted.
-pub async fn follows_gap(
+/// Whether an install's delete manifests may have acted under an earlier ClusterVersion that left no record.
+pub async fn has_unknown_past(
     context: &Context,
     request: &UpdateRequest,
     candidate: &Release,
     findings: &Findings,
-) -> bool {
-    if let Some(held) = &request.inventory {
-        return held.progress.is_outdated();
-    }
+) -> Result<bool, ApiError> {
     let mut deleting = candidate.manifests.iter().filter(|manifest| manifest.intent == Intent::Delete);
-    request.history.is_empty()
+    Ok(request.history.is_empty()
+        && request.inventory.is_none()
+        && request.last_rollout.is_none()
         && deleting.any(|manifest| !findings.absent.contains(&manifest.id))
-        && !strays::find(context, &request.name).await.is_empty()
+        && !strays::find(context, &request.name).await?.is_empty())
 }
 
 /// The inventory to carry on from. Where the cluster has moved on since the backup, it takes nothing back.
+/// `later` is a rollout that is known to have come after it.
 pub async fn vet_backup(
     context: &Context,
     name: &Arc<str>,
     mut backup: Inventory,
+    later: Option<&LastRollout>,
     overrides: &Overrides,
 ) -> Result<Inventory, ApiError> {
     let (contents, since) = (backup.contents.clone(), backup.progress.since);
@@ -169,11 +190,11 @@ pub async fn vet_backup(
     let is_rewritten = !target.rewritten_since(since).is_subset(&as_before.collect());
     let is_taken = backup.progress.phase == Phase::Completed
         && target.0.values().any(|found| matches!(found, Found::Taken));
-    let (labelled, known) = (strays::dated(context, name).await, backup.objects().collect::<HashSet<_>>());
+    let (labelled, known) = (strays::dated(context, name).await?, backup.objects().collect::<HashSet<_>>());
     let is_added = labelled.iter().any(|(id, written)| Some(since) <= *written && !known.contains(id));
-    if is_rewritten || is_taken || is_added {
+    if later.is_some() || is_rewritten || is_taken || is_added {
         let labelled: Vec<_> = labelled.into_iter().map(|(id, _)| id).collect();
-        return Ok(backup.outdated(target.as_found(&contents.target), &labelled));
+        return Ok(backup.outdated(target.as_found(&contents.target), &labelled, later));
     }
     backup.progress.withdrawn.extend(superseded.into_iter().cloned());
     Ok(backup)

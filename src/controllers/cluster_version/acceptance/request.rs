@@ -12,7 +12,7 @@ use crate::{
         cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
         version::Version,
     },
-    controllers::cluster_version::inventory::{Inventory, Origin, Shaping, history},
+    controllers::cluster_version::inventory::{Inventory, LastRollout, Origin, Shaping, history},
     manifest::values::ExternalValues,
     source::oci,
     util::digest::Digest,
@@ -33,6 +33,8 @@ pub struct UpdateRequest {
     pub external_values: Arc<ExternalValues>,
     pub inventory: Option<Inventory>,
     pub history: Vec<HistoryEntry>,
+    /// Where there is no inventory with manifests. `recovery::recall` fills it in.
+    pub last_rollout: Option<LastRollout>,
     pub updates: Updates,
     /// The ClusterVersion. A plan has none, since it stores nothing.
     pub owner: Option<OwnerReference>,
@@ -175,7 +177,22 @@ impl UpdateRequest {
 
     /// The ClusterVersion has accepted releases before, and what they held is no longer known.
     pub fn has_lost_inventory(&self) -> bool {
-        !self.history.is_empty() && self.inventory.as_ref().is_none_or(Inventory::lacks_manifests)
+        let is_lost = |held: &Inventory| held.lacks_manifests() && !held.progress.is_outdated();
+        !self.history.is_empty() && self.inventory.as_ref().is_none_or(is_lost)
+    }
+
+    /// Whether the history is older than the ClusterVersion, and so may be from a backup.
+    pub fn has_restored_history(&self) -> bool {
+        self.history.first().is_some_and(|newest| Some(newest.started_time.0) < self.created)
+    }
+
+    /// The last rollout, if it is on record and came after a backup that was restored.
+    pub fn later_rollout(&self) -> Option<&LastRollout> {
+        let held = self.inventory.as_ref().map(|held| &held.progress);
+        let serial = held.map_or(history::serial(&self.history), |progress| progress.serial);
+        let recalled =
+            self.last_rollout.as_ref().filter(|last| self.has_restored_history() && last.serial > serial);
+        held.and_then(|progress| progress.later_rollout()).or(recalled)
     }
 
     /// The variables of earlier releases, which the spec may still set. With the inventory lost, it may have been

@@ -7,14 +7,16 @@ use crate::{
     api::object_id::ObjectId,
     apply::managed_fields::ownership::Ownership,
     controllers::cluster_version::{context::Context, labelled},
+    k8s::error::ApiError,
 };
 
-pub async fn find(context: &Context, name: &str) -> Vec<ObjectId> {
-    dated(context, name).await.into_iter().map(|(id, _)| id).collect()
+pub async fn find(context: &Context, name: &str) -> Result<Vec<ObjectId>, ApiError> {
+    let mapper = context.discovery.refresh().await?;
+    Ok(labelled::objects(&context.client, &mapper, name, |id, _| id).await?.0)
 }
 
 /// Each with the time of mainstay's last write to it.
-pub async fn dated(context: &Context, name: &str) -> Vec<(ObjectId, Option<Timestamp>)> {
+pub async fn dated(context: &Context, name: &str) -> Result<Vec<(ObjectId, Option<Timestamp>)>, ApiError> {
     let read = |id, object: &Value| (id, Ownership::of(object).applied_at());
-    labelled::objects(&context.client, &context.discovery.latest(), name, read).await.0
+    Ok(labelled::objects(&context.client, &context.discovery.latest(), name, read).await?.0)
 }

@@ -9,13 +9,19 @@ use jiff::Timestamp;
 
 use super::{preflight::Report, recovery::survey::Survey, request::UpdateRequest, strays};
 use crate::{
-    api::object_id::{CRD, ObjectId},
+    api::{
+        object_id::{CRD, ObjectId},
+        version::Version,
+    },
     apply::{kinds::holds_data, request::Outcome},
     controllers::cluster_version::{context::Context, inventory::Inventory},
     k8s::error::ApiError,
     manifest::{Manifest, overrides::Overrides, problem::Problem},
     util::text::some_of,
 };
+
+const ADVICE: &str = "give the spec, in Git too if it is kept there, the version, image and values that run, or put \
+    this release in their place, older or not, with `mainstay upgrade --force`";
 
 pub async fn check(
     context: &Context,
@@ -27,49 +33,84 @@ pub async fn check(
     if request.is_forced() && request.generation != 1 {
         return Ok(());
     }
-    let (is_automatic, mut differing) = (request.spec.auto_update.is_some(), differing(report));
-    let cause = match &request.inventory {
-        Some(backup) if backup.progress.is_outdated() => {
-            // Drift must not get the version that runs refused.
-            if !is_automatic && backup.progress.version != proposed.progress.version {
-                let overrides = Overrides::new(&request.spec.overrides);
-                let manifests = with_edits_of(&backup.contents.target, &proposed.contents.target);
-                let survey = Survey::of(context, &request.name, &manifests, &overrides).await?;
-                let rewritten = survey.rewritten_since(Timestamp::MIN);
-                differing.retain(|id| rewritten.contains(id));
-            }
-            let cause = format!("the cluster has moved on since the backup of {}", backup.progress.version);
-            if is_automatic && differing.is_empty() && backup.progress.version == proposed.progress.version {
-                report.faults.push(Problem::general(format!(
-                    "{cause}, so autoUpdate may not know of a version that was rolled back; to let it go on, \
-                     run `mainstay upgrade --force`"
-                )));
-                return Ok(());
-            }
-            cause
+    let other = request.later_rollout().filter(|later| later.version != proposed.progress.version);
+    let fault = match (&request.inventory, other.zip(request.history.first())) {
+        (_, Some((later, backup))) => {
+            let image = later.image.as_ref().map(|image| format!(" from {image}")).unwrap_or_default();
+            Some(format!(
+                "{}, and its last rollout was of {}{image}; {ADVICE}",
+                moved_on(&backup.version),
+                later.version
+            ))
         }
-        None if is_automatic
-            && request.history.is_empty()
-            && !differing.is_empty()
-            && has_earlier_objects(context, &request.name, &differing).await =>
-        {
-            format!(
-                "the cluster has objects of an earlier ClusterVersion {}, which autoUpdate may have taken to a \
-                 later version",
-                request.name
-            )
+        (Some(backup), _) if backup.progress.is_outdated() => {
+            after_outdated_backup(context, request, backup, proposed, differing(report)).await?
         }
-        _ => return Ok(()),
+        (None, _) if request.spec.auto_update.is_some() && request.history.is_empty() => {
+            after_auto_update(context, &request.name, &differing(report)).await?
+        }
+        _ => None,
     };
-    if !differing.is_empty() {
-        report.faults.push(Problem::general(format!(
-            "{cause}, and this release differs in {}; give the spec, in Git too if it is kept there, the \
-             version, image and values that run, or put this release in their place, older or not, with \
-             `mainstay upgrade --force`",
-            some_of(&differing, 3, ", ")
-        )));
-    }
+    report.faults.extend(fault.map(Problem::general));
     Ok(())
+}
+
+async fn after_outdated_backup(
+    context: &Context,
+    request: &UpdateRequest,
+    backup: &Inventory,
+    proposed: &Inventory,
+    mut differing: Vec<&ObjectId>,
+) -> Result<Option<String>, ApiError> {
+    let (is_automatic, version) = (request.spec.auto_update.is_some(), &proposed.progress.version);
+    let cause = moved_on(&backup.progress.version);
+    // Drift must not get the version that runs refused.
+    match backup.progress.later_rollout() {
+        Some(later) if later.is_same_release(&proposed.progress) => differing.clear(),
+        _ if !is_automatic && backup.progress.version != *version => {
+            let overrides = Overrides::new(&request.spec.overrides);
+            let manifests = with_edits_of(&backup.contents.target, &proposed.contents.target);
+            let survey = Survey::of(context, &request.name, &manifests, &overrides).await?;
+            let rewritten = survey.rewritten_since(Timestamp::MIN);
+            differing.retain(|id| rewritten.contains(id));
+        }
+        _ => {}
+    }
+    Ok(if !differing.is_empty() {
+        Some(differs(&cause, &differing))
+    } else if is_automatic && backup.progress.version == *version {
+        Some(format!(
+            "{cause}, so autoUpdate may not know of a version that was rolled back; to let it go on, \
+             run `mainstay upgrade --force`"
+        ))
+    } else {
+        None
+    })
+}
+
+async fn after_auto_update(
+    context: &Context,
+    name: &str,
+    differing: &[&ObjectId],
+) -> Result<Option<String>, ApiError> {
+    if differing.is_empty() {
+        return Ok(None);
+    }
+    // What holds data outlasts an uninstall, so of that only a CRD that would change is reason to stop.
+    let touched: HashSet<&ObjectId> = differing.iter().copied().collect();
+    let is_sign = |id: &ObjectId| !holds_data(id.group_kind()) || (id.is(CRD) && touched.contains(id));
+    let cause = format!(
+        "the cluster has objects of an earlier ClusterVersion {name}, which autoUpdate may have taken to a later version"
+    );
+    Ok(strays::find(context, name).await?.iter().any(is_sign).then(|| differs(&cause, differing)))
+}
+
+fn moved_on(backup: &Version) -> String {
+    format!("the cluster has moved on since the backup of {backup}")
+}
+
+fn differs(cause: &str, differing: &[&ObjectId]) -> String {
+    format!("{cause}, and this release differs in {}; {ADVICE}", some_of(differing, 3, ", "))
 }
 
 /// Holding an edit as found has made its field mainstay's, but no release wrote it.
@@ -92,11 +133,4 @@ fn differing(report: &Report) -> Vec<&ObjectId> {
         outcome => outcome != Some(Outcome::Unchanged),
     });
     differing.map(|found| &found.manifest.id).collect()
-}
-
-/// What holds data outlasts an uninstall, so of that only a CRD that would change is reason to stop.
-async fn has_earlier_objects(context: &Context, name: &str, differing: &[&ObjectId]) -> bool {
-    let touched: HashSet<&ObjectId> = differing.iter().copied().collect();
-    let labelled = strays::find(context, name).await;
-    labelled.iter().any(|id| !holds_data(id.group_kind()) || (id.is(CRD) && touched.contains(id)))
 }

@@ -1,6 +1,7 @@
 //! The inventory that a rollout starts with, and what it inherits from the one before.
 
 use std::{
+    cmp::Ordering,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
@@ -8,7 +9,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::{
-    Contents, Desired, Inventory, Origin, Phase, Progress, Release, Rollback, Shaping, Soaking,
+    Contents, Desired, Inventory, LastRollout, Origin, Phase, Progress, Release, Rollback, Shaping, Soaking,
     before_rollout, history, hooks, restarts,
 };
 use crate::{
@@ -43,8 +44,10 @@ pub struct Findings {
     pub leaves_values_waiting: bool,
     /// The release has been rolled out already, under an inventory that is lost.
     pub is_running: bool,
-    /// Releases have run that left no record.
-    pub follows_gap: bool,
+    /// See `UpdateRequest::last_rollout`.
+    pub last_rollout: Option<LastRollout>,
+    /// An earlier ClusterVersion of this name has left objects, and no record.
+    pub has_unknown_past: bool,
 }
 
 impl Inventory {
@@ -69,7 +72,11 @@ impl Inventory {
             kube_version,
         } = candidate;
         let fallback = previous.and_then(Self::last_completed).or_else(|| findings.last_completed.clone());
+        let superseded_by = previous.and_then(|previous| previous.progress.superseded_by.clone());
+        let later = previous.and_then(|previous| previous.progress.later_rollout());
+        let last_rollout = later.or(findings.last_rollout.as_ref());
         let going_back = history::is_going_back(history, &version)
+            || later.is_some_and(|later| version.precedence(&later.version).is_some_and(Ordering::is_lt))
             || (previous.is_none_or(Self::lacks_manifests) && history::is_on_the_way_back(history, &version));
         let desired = previous.map(Self::desired).unwrap_or_default();
         let last = before_rollout::LastCompleted::of(fallback.as_ref());
@@ -87,8 +94,8 @@ impl Inventory {
         let withdrawn = previous.into_iter().flat_map(Self::successors).collect();
         let unfinished_hooks = previous.map(hooks::unfinished).unwrap_or_default();
         let is_backups = |Self { progress, .. }: &Self| progress.is_outdated() && progress.version == version;
-        let due_hooks =
-            hooks::due(previous, &contents, findings, going_back || previous.is_some_and(is_backups));
+        let is_no_upgrade = going_back || previous.is_some_and(is_backups);
+        let due_hooks = hooks::due(previous, &contents, findings, is_no_upgrade);
         let previous = previous.map(|previous| &previous.progress);
         let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
         // A release has taken the object again, which ends what a delete manifest began.
@@ -96,6 +103,7 @@ impl Inventory {
         let mut deleting = previous.map(|previous| previous.deleting.clone()).unwrap_or_default();
         deleting.retain(|id, _| !held_before.contains(id) && !spent.contains(id));
         retained.add_strays(&findings.strays);
+        let serial = previous.map_or(history::serial(history), |previous| previous.serial);
         let mut progress = Progress {
             repeat: history::completed(history).next() == Some(&version),
             returning: history::completed(history).any(|completed| *completed == version),
@@ -104,7 +112,7 @@ impl Inventory {
             version,
             source,
             selected,
-            serial: previous.map_or(history::serial(history), |previous| previous.serial).saturating_add(1),
+            serial: last_rollout.map_or(serial, |last| last.serial.max(serial)).saturating_add(1),
             completed_sources: previous
                 .map(|previous| previous.completed_sources.clone())
                 .unwrap_or_default(),
@@ -146,14 +154,16 @@ impl Inventory {
             unfinished_hooks,
             soak: Soaking::default(),
             auto_update_from: findings.auto_update_from.clone(),
+            superseded_by,
             history: Vec::new(),
         };
+        // Each of these knows of later runs than the one before.
+        if let Some(last) = findings.last_completed.as_ref().filter(|_| previous.is_none()) {
+            progress.count_as_done(&last.manifests);
+        }
+        last_rollout.iter().for_each(|last| last.add_to(&mut progress));
         if findings.is_running {
             progress.count_as_done(&contents.target);
-        } else if let Some(last) = findings.last_completed.as_ref().filter(|_| previous.is_none()) {
-            progress.count_as_done(&last.manifests);
-        } else if findings.follows_gap {
-            progress.spend_all(&contents.target);
         }
         Self::new(progress, contents)
     }
@@ -230,10 +240,13 @@ fn spent(
 ) -> BTreeSet<ObjectId> {
     let mut spent = previous.map(|previous| previous.progress.spent.clone()).unwrap_or_default();
     spent.retain(|id| !held_before.contains(id));
+    let is_unknown =
+        |Inventory { progress, .. }: &Inventory| progress.is_outdated() && progress.superseded_by.is_none();
+    let may_have_acted = going_back || findings.has_unknown_past || previous.is_some_and(is_unknown);
     // Whatever takes the name after this is not what the manifest was written for.
     let deleting =
         target.iter().filter(|manifest| manifest.intent == Intent::Delete).map(|manifest| &manifest.id);
-    spent.extend(deleting.filter(|id| going_back || findings.absent.contains(id)).cloned());
+    spent.extend(deleting.filter(|id| may_have_acted || findings.absent.contains(id)).cloned());
     spent
 }
 

@@ -12,7 +12,7 @@ pub fn due(
     previous: Option<&Inventory>,
     contents: &Contents,
     findings: &Findings,
-    going_back: bool,
+    is_no_upgrade: bool,
 ) -> BTreeSet<ObjectId> {
     if findings.is_running || contents.target.iter().all(|manifest| manifest.run_on.is_none()) {
         return BTreeSet::new();
@@ -43,7 +43,7 @@ pub fn due(
         if !installed.contains(component) {
             return run_on.install;
         }
-        !going_back && ((run_on.upgrade && changed.contains(component)) || is_owed(previous, &manifest.id))
+        !is_no_upgrade && ((run_on.upgrade && changed.contains(component)) || is_owed(previous, &manifest.id))
     };
     target().filter(is_due).map(|manifest| manifest.id.clone()).collect()
 }

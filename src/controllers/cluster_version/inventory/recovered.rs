@@ -4,7 +4,9 @@ use std::{collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Contents, Inventory, Origin, Phase, Progress, Release, Run, Shaping, retained::Retained};
+use super::{
+    Contents, Inventory, LastRollout, Origin, Phase, Progress, Release, Run, Shaping, retained::Retained,
+};
 use crate::{
     api::{cluster_version::HistoryEntry, object_id::ObjectId},
     manifest::{Intent, Manifest},
@@ -32,9 +34,15 @@ impl Progress {
         self.origin.as_found == Some(Loss::OutdatedBackup)
     }
 
+    /// That other release, if it is on record.
+    pub fn later_rollout(&self) -> Option<&LastRollout> {
+        self.superseded_by.as_deref().filter(|_| self.is_outdated())
+    }
+
     /// For a release that has completed with no record left: its Jobs have run, and its delete manifests acted.
     pub(super) fn count_as_done(&mut self, manifests: &[Arc<Manifest>]) {
-        self.spend_all(manifests);
+        let deleting = manifests.iter().filter(|manifest| manifest.intent == Intent::Delete);
+        self.spent.extend(deleting.map(|manifest| manifest.id.clone()));
         for manifest in manifests.iter().filter(|manifest| manifest.run_on.is_none()) {
             let recorded = self.runs.get(&manifest.id).map(|run| run.spec);
             if let Some(spec) = manifest.run.filter(|spec| recorded != Some(*spec)) {
@@ -42,11 +50,6 @@ impl Progress {
                 self.runs.insert(manifest.id.clone(), run);
             }
         }
-    }
-
-    pub(super) fn spend_all(&mut self, manifests: &[Arc<Manifest>]) {
-        let deleting = manifests.iter().filter(|manifest| manifest.intent == Intent::Delete);
-        self.spent.extend(deleting.map(|manifest| manifest.id.clone()));
     }
 }
 
@@ -77,13 +80,20 @@ impl Inventory {
     }
 
     /// A backup's, with the manifests of what has come since. What it was to prune may be in use again.
-    pub fn outdated(&self, target: Vec<Arc<Manifest>>, labelled: &[ObjectId]) -> Self {
+    pub fn outdated(
+        &self,
+        mut target: Vec<Arc<Manifest>>,
+        labelled: &[ObjectId],
+        later: Option<&LastRollout>,
+    ) -> Self {
+        target.retain(|manifest| later.is_none_or(|later| !later.unheld.contains(&manifest.id)));
         let mut retained = Retained::default();
         retained.add_strays(labelled);
         let mut progress = Progress {
             origin: self.progress.origin.clone().after(Loss::OutdatedBackup),
             phase: Phase::Pruning,
             retained,
+            superseded_by: later.cloned().map(Box::new),
             history: self.progress.status().history,
             ..self.progress.clone()
         };

@@ -25,7 +25,7 @@ pub async fn save(context: Arc<Context>, owner: OwnerReference, mut seals: Vec<D
     seals.truncate(MOST);
     let write = async {
         let name = name(&owner.name);
-        let secret = secret(&name, json!({LABEL: owner.name}), &owner, &pack(&seals, 0)?);
+        let secret = secret(&name, json!({LABEL: owner.name}), Some(&owner), &pack(&seals, 0)?);
         secrets(&context).apply(&name, &secret).await
     };
     if let Err(error) = write.await {

@@ -34,7 +34,7 @@ pub fn secrets(context: &Context) -> DynamicApi {
     context.client.api(&Resource::of::<Secret>(), &context.namespace)
 }
 
-pub fn secret(name: &str, labels: Value, owner: &OwnerReference, bytes: &[u8]) -> Value {
+pub fn secret(name: &str, labels: Value, owner: Option<&OwnerReference>, bytes: &[u8]) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Secret",
@@ -43,7 +43,7 @@ pub fn secret(name: &str, labels: Value, owner: &OwnerReference, bytes: &[u8]) -
             "name": name,
             "labels": labels,
             "annotations": {FORMAT_ANNOTATION: FORMAT},
-            "ownerReferences": [owner],
+            "ownerReferences": owner.as_slice(),
         },
         "data": {"data": BASE64_STANDARD.encode(bytes)},
     })

@@ -47,7 +47,8 @@ impl SourceCopy {
         let kept: Vec<String> = others.chain([key]).map(|key| key.to_string()).collect();
         for (index, part) in self.0.chunks(PART_BYTES).enumerate() {
             let name = format!("inventory-{release}-source-{key}-{index:03}");
-            let secret = secret(&name, json!({INVENTORY_LABEL: release, SOURCE_LABEL: key}), owner, part);
+            let secret =
+                secret(&name, json!({INVENTORY_LABEL: release, SOURCE_LABEL: key}), Some(owner), part);
             context.client.creating_namespace(&context.namespace, || secrets.apply(&name, &secret)).await?;
         }
         let outdated =

@@ -262,10 +262,7 @@ impl Store {
     }
 
     async fn put(&mut self, name: &str, labels: Value, bytes: &[u8], is_owned: bool) -> Result<(), ApiError> {
-        let mut secret = secret(name, labels, &self.owner, bytes);
-        if !is_owned {
-            secret.remove_at("/metadata", "ownerReferences");
-        }
+        let secret = secret(name, labels, is_owned.then_some(&self.owner), bytes);
         let (lists, client) = (self.informer.lists(), &self.context.client);
         let stored =
             client.creating_namespace(&self.context.namespace, || self.secrets.apply(name, &secret)).await?.1;

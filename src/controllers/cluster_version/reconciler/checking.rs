@@ -132,6 +132,7 @@ impl Reconciler {
             external_values,
             inventory: self.inventory.clone(),
             history: self.history.clone(),
+            last_rollout: None,
             updates: self.channel.follower.offer().updates,
             owner: self.object.owner_ref(&()),
             draft: None,
@@ -206,7 +207,8 @@ impl Reconciler {
             }
             (Err(rejection), None) => {
                 self.settle_owners();
-                return self.tell_acceptance(machine::Event::Failed(rejection));
+                self.tell_acceptance(machine::Event::Failed(rejection));
+                return self.find_stopgap();
             }
         }
         // There was nothing new to store.

@@ -8,11 +8,15 @@ use super::Reconciler;
 use crate::{
     api::cluster_version::ClusterVersion,
     controllers::cluster_version::{
-        acceptance::{machine, recovery::vet_backup},
-        inventory::{seals, store::Loaded},
+        acceptance::{
+            machine,
+            recovery::{stopgap, vet_backup},
+        },
+        inventory::{Inventory, last_rollout, seals, store::Loaded},
         status::report,
     },
     k8s::{error::ApiError, events::Event},
+    util::task::Task,
 };
 
 impl Reconciler {
@@ -37,13 +41,30 @@ impl Reconciler {
         let (context, name) = (&self.context, &self.reporter.name);
         let Some(store) = self.storage.store() else { return Ok(Loaded::default()) };
         let seals = async { Ok(seals::load(context, name).await) };
-        let (mut loaded, seals, _) =
-            tokio::try_join!(store.load(&self.history), seals, context.discovery.refresh())?;
+        let (mut loaded, last, seals, _) = tokio::try_join!(
+            store.load(&self.history),
+            last_rollout::load(context, name),
+            seals,
+            context.discovery.refresh()
+        )?;
         self.tracker.inherit(seals);
-        if let Some(backup) = loaded.inventory.take_if(|held| store.needs_takeover && !held.lacks_manifests())
+        if let Some(mut backup) =
+            loaded.inventory.take_if(|held| store.needs_takeover && !held.lacks_manifests())
         {
-            loaded.inventory = Some(Box::pin(vet_backup(context, name, backup, &self.overrides)).await?);
+            // The backup's own rollout may have gone on.
+            let serial = backup.progress.serial;
+            last.iter()
+                .filter(|last| last.serial == serial)
+                .for_each(|last| last.add_to(&mut backup.progress));
+            let later = last.as_ref().filter(|last| last.serial > serial);
+            loaded.inventory =
+                Some(Box::pin(vet_backup(context, name, backup, later, &self.overrides)).await?);
         }
+        // It is stored already, so it wakes nobody.
+        self.last_rollout.send_if_modified(|known| {
+            *known = last;
+            false
+        });
         Ok(loaded)
     }
 
@@ -51,6 +72,27 @@ impl Reconciler {
     pub(super) async fn has_late_inventory(&mut self) -> bool {
         let Some(store) = self.storage.store().filter(|_| self.inventory.is_none()) else { return false };
         store.has_appeared(&self.history).await
+    }
+
+    /// For when a refusal would leave a release whose inventory is lost without repair.
+    pub(super) fn find_stopgap(&mut self) {
+        let is_lost =
+            !self.history.is_empty() && self.inventory.as_ref().is_none_or(Inventory::lacks_manifests);
+        if is_lost
+            && self.acceptance.verdict().is_some()
+            && self.stopgap.is_none()
+            && self.finding_stopgap.is_idle()
+        {
+            let unheld = self.last_rollout.borrow().as_ref().map(|last| last.unheld.clone());
+            self.finding_stopgap =
+                Task::spawn(stopgap::find(self.context.clone(), self.reporter.name.clone(), unheld));
+        }
+    }
+
+    pub(super) fn hold_stopgap(&mut self, found: Option<Inventory>) {
+        self.reporter.announce(found.iter().map(|_| report::stopgap()));
+        self.stopgap = found;
+        self.follow_inventory();
     }
 
     fn resume(&mut self, Loaded { inventory, damaged }: Loaded) {

@@ -118,6 +118,7 @@ impl Reconciler {
             overrides: &self.overrides,
             lost_nodes: self.tracker.gates.lost_nodes.values().flatten().map(|node| &**node).collect(),
             inventory: self.inventory.as_ref(),
+            has_stopgap: self.stopgap.is_some(),
             history: &self.history,
             blockers: of_objects.chain(own).collect(),
             overdue,

@@ -78,6 +78,10 @@ pub fn held_as_found(loss: Loss) -> String {
     format!("Objects are held as they were found, since {cause}")
 }
 
+pub fn stopgap() -> Event {
+    Event::normal("InventoryRecovered", held_as_found(Loss::Inventory))
+}
+
 pub fn recovery(progress: &Progress) -> Event {
     let adopted = || format!("Holding {} again while the request waits", progress.version);
     Event::normal("InventoryRecovered", progress.origin.as_found.map_or_else(adopted, held_as_found))

@@ -100,6 +100,7 @@ fn status_after(previous: &ClusterVersionStatus, second: i64, facts: &[Fact]) ->
         overrides: &Overrides::new(&spec.overrides),
         lost_nodes: BTreeSet::new(),
         inventory: is_accepted.then_some(&inventory),
+        has_stopgap: false,
         history: &history,
         blockers: blockers.iter().map(|(id, blocker)| (id, blocker)).collect(),
         overdue,

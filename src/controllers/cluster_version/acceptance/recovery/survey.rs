@@ -51,10 +51,9 @@ impl Survey {
             .filter(|manifest| manifest.intent != Intent::Delete && !overrides.is_unmanaged(&manifest.id));
         let looks = stream::iter(held.cloned().collect::<Vec<_>>()).map(|manifest| async move {
             let found = Box::pin(look(context, release, &manifest, overrides)).await;
-            let found =
-                found.or_else(
-                    |error| if may_pass(&manifest, &error) { Err(error) } else { Ok(Some(Found::Absent)) },
-                );
+            let found = found.or_else(|error| {
+                if may_pass(&manifest.id, &error) { Err(error) } else { Ok(Some(Found::Absent)) }
+            });
             Ok(found?.map(|found| (manifest.id.clone(), found)))
         });
         let found = looks.buffer_unordered(context.settings.concurrency.into());
@@ -82,8 +81,8 @@ impl Survey {
 }
 
 /// A webhook or an aggregated API may be down until the release itself mends it, so neither is waited for.
-fn may_pass(manifest: &Manifest, error: &ApiError) -> bool {
-    let is_the_servers = is_builtin_group(manifest.id.group_kind().0) || !error.retry_after.is_zero();
+pub fn may_pass(id: &ObjectId, error: &ApiError) -> bool {
+    let is_the_servers = is_builtin_group(id.group_kind().0) || !error.retry_after.is_zero();
     matches!(error.class, Class::Unavailable | Class::ServerFault | Class::Conflict)
         && is_the_servers
         && error.interceptors.is_empty()
@@ -135,7 +134,7 @@ async fn look(
         },
         // It is being deleted.
         Ok(_) => return Ok(Some(Found::Absent)),
-        Err(error) if may_pass(manifest, &error) => return Err(error),
+        Err(error) if may_pass(id, &error) => return Err(error),
         Err(error) => error.class == Class::Invalid,
     };
     // A copy that was restored without `managedFields` does not tell who wrote what, or when.

@@ -1,0 +1,103 @@
+//! What to repair to while neither the inventory nor its release can be read: the labelled objects, as they are.
+
+use std::{collections::HashSet, future::ready, sync::Arc};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::Value;
+
+use super::survey::may_pass;
+use crate::{
+    api::{
+        condition::wall_clock,
+        object_id::{JOB, ObjectId, split_api_version},
+    },
+    apply::{
+        kinds::holds_data,
+        managed_fields::{field_set::FieldSet, ownership::Ownership, rules},
+    },
+    controllers::cluster_version::{
+        context::Context,
+        inventory::{Findings, Inventory, Release},
+        labelled,
+    },
+    k8s::error::ApiError,
+    manifest::{Document, Intent, Manifest, Stage},
+    util::{backoff::Backoff, json::Json},
+};
+
+const RETRY: Backoff = Backoff::new(1000, 30);
+
+/// It is never stored, so nothing is pruned by it or rolled back to it. `unheld` is what the release had let go,
+/// if that is known.
+pub async fn find(
+    context: Arc<Context>,
+    name: Arc<str>,
+    unheld: Option<HashSet<ObjectId>>,
+) -> Option<Inventory> {
+    // Pruning keeps what holds data, and whoever deletes that afterwards must not get it back.
+    let may_be_let_go =
+        |id: &ObjectId| unheld.as_ref().map_or(holds_data(id.group_kind()), |unheld| unheld.contains(id));
+    let mut failures = 0;
+    let manifests = loop {
+        let error = match read_all(&context, &name, |id| !id.is(JOB) && !may_be_let_go(id)).await {
+            Ok(manifests) => break manifests,
+            Err(error) => error,
+        };
+        tracing::warn!(%error, "cannot read the release's objects yet");
+        failures += 1;
+        tokio::time::sleep(RETRY.wait(failures, error.retry_after)).await;
+    };
+    let release = Some(manifests).filter(|manifests| !manifests.is_empty()).map(Release::of)?;
+    Some(Inventory::accept(None, release, &[], &Findings::default(), wall_clock()).in_force())
+}
+
+async fn read_all(
+    context: &Context,
+    name: &str,
+    is_wanted: impl Fn(&ObjectId) -> bool,
+) -> Result<Vec<Arc<Manifest>>, ApiError> {
+    let mapper = context.discovery.refresh().await?;
+    // `managedFields` names the fields as they are in the version that was applied.
+    let locate = |id: ObjectId, object: &Value| {
+        let ownership = Ownership::of(object);
+        let resource = mapper.find(id.group_kind(), split_api_version(ownership.applied_as()?).1)?;
+        is_wanted(&id).then_some((id, resource))
+    };
+    let labelled: Vec<_> =
+        labelled::objects(&context.client, &mapper, name, locate).await?.0.into_iter().flatten().collect();
+    let reads = stream::iter(labelled).map(|(id, resource)| async move {
+        match context.client.api(&resource, id.namespace()).get(id.name()).await {
+            Err(error) if may_pass(&id, &error) => Err(error),
+            live => Ok(live.ok().flatten().and_then(|live| as_found(&id, &live)).map(Arc::new)),
+        }
+    });
+    reads
+        .buffer_unordered(context.settings.concurrency.into())
+        .try_filter_map(|found| ready(Ok(found)))
+        .try_collect()
+        .await
+}
+
+/// With no manifest, an edit cannot be told from an addition. So it states both, and a repair removes neither.
+fn as_found(id: &ObjectId, live: &Value) -> Option<Manifest> {
+    let ownership = Ownership::of(live);
+    let shape = ownership.shape();
+    let stating = |fields: &FieldSet| {
+        let mut object = fields.extract(live, &shape);
+        for path in [&["apiVersion"][..], &["kind"], &["metadata", "name"], &["metadata", "namespace"]] {
+            object.set(path, live.at(path).clone());
+        }
+        object
+    };
+    let mut fields = ownership.ours().clone();
+    for path in rules::unwanted(id.group_kind(), &stating(&fields), live, &ownership) {
+        fields.insert(&path, shape.at(&path));
+    }
+    let object = stating(&fields);
+    let checked =
+        Manifest::new(&"the live object".into(), Stage::Last, Document { line: 1, value: object.clone() });
+    let is_held = |manifest: &Manifest| {
+        manifest.intent == Intent::Hold && live["metadata"]["deletionTimestamp"].is_null()
+    };
+    Some(checked.ok().filter(is_held)?.as_found(&object, None))
+}
