@@ -269,6 +269,24 @@ fn a_backup_from_the_middle_of_a_rollout_undoes_no_later_stage() {
 }
 
 #[test]
+fn a_backup_from_the_middle_of_a_rollout_neither_brings_back_nor_takes_what_that_has_pruned() {
+    for restore in [restore, restore_unrecorded] {
+        let w = World::new();
+        let (web, gone, reused) = (w.deployment("web"), w.marker("gone"), w.marker("reused"));
+        w.rollout("1", &[&web, &gone, &reused]);
+        w.release().begin("2", &[&[&w.locked(web, "key")]]).waits_for(&["Working towards 2"]);
+        let backup = back_up(&w);
+        w.api.create_as("setup", &w.marker("key"));
+        w.release().ready().prunes(&reused);
+        let theirs = w.api.create_as("team", &w.config_map("reused", json!({"key": "theirs"})));
+        restore(&w, &backup);
+        let requests = w.requests_during(|| _ = w.release().request("2").ready());
+        assert!(w.api.exists(&theirs) && w.api.get(&theirs) == theirs);
+        assert!(!requests.iter().any(|request| request.starts_with("patch") && request.contains("/gone?")));
+    }
+}
+
+#[test]
 fn a_restored_inventory_is_taken_over_with_its_history_and_its_finished_jobs() {
     let mut w = World::new();
     let (once, old, claim) = (w.job("once", "task"), w.marker("old"), w.claim("data"));

@@ -196,6 +196,10 @@ pub async fn vet_backup(
         let labelled: Vec<_> = labelled.into_iter().map(|(id, _)| id).collect();
         return Ok(backup.outdated(target.as_found(&contents.target), &labelled, later));
     }
-    backup.progress.withdrawn.extend(superseded.into_iter().cloned());
+    // What it drops may have been pruned, and the name taken by someone else.
+    let dropped: HashSet<_> = backup.dropped().into_iter().map(|dropped| dropped.id).collect();
+    let gone =
+        before.0.iter().filter(|(id, found)| dropped.contains(id) && !matches!(found, Found::Differs { .. }));
+    backup.progress.withdrawn.extend(gone.map(|(id, _)| id).chain(superseded).cloned());
     Ok(backup)
 }

@@ -82,8 +82,16 @@ impl LastRollout {
             == (&progress.version, progress.source, progress.origin.shaping)
     }
 
+    /// For a backup that was taken during this very rollout, which has gone on since.
+    pub fn catch_up(&self, backup: &mut Progress) {
+        self.add_to(backup);
+        if self.is_complete {
+            backup.phase = backup.phase.max(Phase::Pruning);
+        }
+    }
+
     /// Keeps its Jobs and delete manifests from acting again.
-    pub fn add_to(&self, progress: &mut Progress) {
+    pub(super) fn add_to(&self, progress: &mut Progress) {
         progress.spent.extend(self.spent.iter().cloned());
         progress.runs.extend(self.runs.clone());
     }

@@ -41,6 +41,9 @@ enum Event {
     CreateElsewhere(u8, bool),
     /// A controller gives it a key, or a claim to own.
     Fill(u8),
+    BackUp,
+    /// Of the last backup, into a cluster at rest, with a spec that asks for what runs.
+    Restore,
 }
 
 fn any_event() -> impl Strategy<Value = Event> {
@@ -53,6 +56,8 @@ fn any_event() -> impl Strategy<Value = Event> {
         3 => (0..NAMES, any::<bool>()).prop_map(|(name, labelled)| Event::Create(name, labelled)),
         1 => (0..NAMES, any::<bool>()).prop_map(|(name, dropped)| Event::CreateElsewhere(name, dropped)),
         1 => (0..NAMES).prop_map(Event::Fill),
+        1 => Just(Event::BackUp),
+        2 => Just(Event::Restore),
     ]
 }
 
@@ -88,6 +93,7 @@ struct Cluster {
     objects: BTreeMap<ObjectId, Object>,
     inventory: Option<Inventory>,
     history: Vec<HistoryEntry>,
+    backup: Option<(Inventory, Vec<HistoryEntry>)>,
     releases: Vec<Release>,
     /// The position of the accepted release, and of the last completed one.
     accepted: usize,
@@ -127,6 +133,31 @@ impl Cluster {
         }
         self.accepted = position;
         self.store(Inventory::accept(self.inventory.as_ref(), candidate, &self.history, &findings, NOW));
+    }
+
+    fn restore(&mut self) {
+        let record = |held: &Inventory| LastRollout::of(held, &held.unheld(&Overrides::default()));
+        let last = self.inventory.as_ref().and_then(record).filter(|last| last.is_complete);
+        let Some((last, (mut backup, history))) = last.zip(self.backup.clone()) else { return };
+        let last: LastRollout = serde_json::from_value(json!(last)).unwrap();
+        self.history = history;
+        if last.serial == backup.progress.serial {
+            last.catch_up(&mut backup.progress);
+            self.store(backup);
+        } else {
+            self.restore_outdated(&backup, &last);
+        }
+        (0..4).for_each(|_| self.advance());
+    }
+
+    fn restore_outdated(&mut self, backup: &Inventory, last: &LastRollout) {
+        let is_ours = |object: &Object| object.live.applied && object.live.release.as_deref() == Some("ours");
+        let labelled: Vec<_> =
+            self.objects.iter().filter(|(_, object)| is_ours(object)).map(|(id, _)| id.clone()).collect();
+        let mut found = backup.contents.target.clone();
+        found.retain(|manifest| manifest.intent == Intent::Delete || labelled.contains(&manifest.id));
+        self.inventory = Some(backup.outdated(found, &labelled, Some(last)));
+        self.request(self.accepted);
     }
 
     fn is_forwards(&self) -> bool {
@@ -239,6 +270,8 @@ impl Cluster {
                     self.make(&id(*name), Some("other"), true).held_elsewhere = !dropped;
                 }
             }
+            Event::BackUp => self.backup = self.inventory.clone().map(|held| (held, self.history.clone())),
+            Event::Restore => self.restore(),
             Event::Fill(name) => match self.objects.get_mut(&id(*name)) {
                 Some(object) if object.live.id.is(SECRET) => object.live.foreign_keys.push("key".into()),
                 Some(object) => object.owns_claim = true,

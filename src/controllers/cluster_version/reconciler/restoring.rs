@@ -51,11 +51,10 @@ impl Reconciler {
         if let Some(mut backup) =
             loaded.inventory.take_if(|held| store.needs_takeover && !held.lacks_manifests())
         {
-            // The backup's own rollout may have gone on.
             let serial = backup.progress.serial;
             last.iter()
                 .filter(|last| last.serial == serial)
-                .for_each(|last| last.add_to(&mut backup.progress));
+                .for_each(|last| last.catch_up(&mut backup.progress));
             let later = last.as_ref().filter(|last| last.serial > serial);
             loaded.inventory =
                 Some(Box::pin(vet_backup(context, name, backup, later, &self.overrides)).await?);

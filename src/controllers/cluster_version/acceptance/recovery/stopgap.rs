@@ -101,3 +101,30 @@ fn as_found(id: &ObjectId, live: &Value) -> Option<Manifest> {
     };
     Some(checked.ok().filter(is_held)?.as_found(&object, None))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn it_states_what_mainstay_wrote_and_what_a_repair_would_remove() {
+        for (kind, manager, expected) in [
+            ("ConfigMap", "kubectl-edit", json!({"ours": "MQ==", "theirs": "Mg=="})),
+            ("ConfigMap", "injector", json!({"ours": "MQ=="})),
+            // A key that a manifest has stated goes when the next one drops it.
+            ("Secret", "kubectl-edit", json!({"ours": "MQ=="})),
+        ] {
+            let entry = |manager: &str, operation: &str, key: &str| json!({"manager": manager, "operation": operation, "fieldsV1": {"f:data": {key: {}}}});
+            let entries = [entry("mainstay", "Apply", "f:ours"), entry(manager, "Update", "f:theirs")];
+            let metadata = json!({"name": "a", "namespace": "shop", "managedFields": entries});
+            let mut live = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "data": {"ours": "MQ==", "theirs": "Mg=="}});
+            let id = ObjectId::of(("", kind), &live);
+            let found = as_found(&id, &live).unwrap();
+            assert_eq!((&found.id, &found.object()["data"]), (&id, &expected), "{kind}, {manager}");
+            live.set(&["metadata", "deletionTimestamp"], "2026-01-01T00:00:00Z".into());
+            assert!(as_found(&id, &live).is_none());
+        }
+    }
+}
