@@ -44,7 +44,7 @@ pub fn rollback_target(object: &ClusterVersion) -> Result<Update, String> {
         }
         let refusal = status.condition(ConditionType::Ready).filter(|_| !is_accepted);
         return Err(format!(
-            "the spec already names {}; undo the change to its values, overrides or other fields{}",
+            "the spec already names {}; undo the change to its values, overrides or other fields if there was one, or name another version with `upgrade --to`{}",
             entry.version,
             refusal.map_or(String::new(), |ready| format!(". {}", ready.message))
         ));

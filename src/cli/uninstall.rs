@@ -85,12 +85,16 @@ pub async fn execute(arguments: Arguments) -> anyhow::Result<ExitCode> {
             return Ok(ExitCode::FAILURE);
         }
     }
-    uninstall.bind_records(object).await.context("cannot mark the inventory for deletion")?;
+    uninstall.bind_head(object).await.context("cannot mark the inventory for deletion")?;
     let versions = client.api(&Resource::of::<ClusterVersion>(), "");
     versions
         .delete(name, json!({"uid": object.uid()}), Propagation::Background)
         .await
         .context("cannot delete the ClusterVersion")?;
+    uninstall
+        .forget_last_rollout()
+        .await
+        .context("the release is removed, but not the record of its last rollout")?;
     writeln!(
         std::io::stdout(),
         "Removed ClusterVersion {name} and {}",

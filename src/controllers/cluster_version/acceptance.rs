@@ -37,7 +37,7 @@ use super::{
 };
 use crate::{
     api::{
-        cluster_version::{ClusterVersionSpec, HistoryEntry, HistoryState, PRUNE_CHECK},
+        cluster_version::{ClusterVersionSpec, HistoryEntry, PRUNE_CHECK},
         condition::wall_clock,
         object_id::ObjectId,
     },
@@ -182,7 +182,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     findings.auto_update_from = request.auto_update_from.clone();
     if request.has_lost_inventory() {
         findings.strays = strays::find(&context, &request.name).await?;
-        findings.last_completed = read_last_completed(&context, &request, &candidate).await;
+        findings.last_completed = recovery::read_last_completed(&context, &request, &candidate).await?;
     }
     findings.has_unknown_past = recovery::has_unknown_past(&context, &request, &candidate, &findings).await?;
     findings.is_running = recovery::is_running(&request, &candidate, &proposed, &report, &findings);
@@ -217,19 +217,6 @@ pub async fn check_consequences(
     obstacles::check(context, request, proposed, report).await;
     unknown_version::check(context, request, proposed, report).await?;
     Ok(self_upgrade::check(context, request, proposed, report).await?)
-}
-
-/// A lost inventory takes the way back with it, so that is read again, with the values that the spec has now.
-async fn read_last_completed(
-    context: &Context,
-    request: &UpdateRequest,
-    candidate: &Release,
-) -> Option<Release> {
-    let last = request.history.iter().find(|entry| entry.state == HistoryState::Completed);
-    let request = request.for_entry(last.filter(|last| last.version != candidate.version)?);
-    let found = async { read(context, &request, fetch::locate(context, &request).await?).await }.await;
-    let found = found.inspect_err(|error| tracing::warn!(%error, "there is no release to go back to"));
-    Some(found.ok()?.candidate)
 }
 
 /// The copy only spares a later fetch, so a failure refuses nothing.

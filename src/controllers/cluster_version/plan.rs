@@ -244,7 +244,7 @@ async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Opti
             return Ok(None);
         }
         return Err(RejectionReason::ClusterUnavailable.because(format!(
-            "namespace {} has no inventory of ClusterVersion {release}; give the operator's --namespace",
+            "namespace {} has no inventory of ClusterVersion {release}; give the operator's --namespace, or start the operator if the inventory is lost",
             context.namespace
         )));
     }
@@ -335,6 +335,8 @@ async fn examine(
     }
     // Only the dry runs tell an adoption, and its hooks, from an install.
     let accepted = new.as_ref().map(|new| {
+        report.findings.is_running =
+            acceptance::recovery::is_running(request, &new.candidate, &proposed, &report, &report.findings);
         Inventory::accept(
             held,
             new.candidate.clone(),

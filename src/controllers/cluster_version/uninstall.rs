@@ -17,7 +17,7 @@ use kube::{Resource as _, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{
-    acceptance::rejection::Rejection,
+    acceptance::rejection::{Rejection, RejectionReason},
     context::Context,
     inventory::{Dropped, Findings, Inventory, Release, last_rollout, store::Store},
     plan::restore_all,
@@ -68,7 +68,13 @@ impl Uninstall {
         let empty = |held: Inventory| {
             Inventory::accept(Some(&held), Release::of(Vec::new()), &[], &Findings::default(), wall_clock())
         };
-        let emptied = restore_all(&context, all, &name).await?.map(empty);
+        let held = restore_all(&context, all, &name).await?;
+        if Inventory::is_lost(held.as_ref(), object.history()) {
+            return Err(RejectionReason::PreconditionChecks.because(
+                "the inventory is lost, so nothing says what may be deleted; mend what `mainstay status` names first, or delete the ClusterVersion and leave its objects",
+            ));
+        }
+        let emptied = held.map(empty);
         let overrides = Overrides::new(&object.spec.overrides);
         let mut uninstall =
             Self { context, name, overrides, emptied, going: Vec::new(), kept: BTreeMap::new() };
@@ -140,10 +146,12 @@ impl Uninstall {
         Ok(stranded)
     }
 
-    /// Makes all records go with the ClusterVersion. The inventory's head does not once `autoUpdate` has led on.
-    pub async fn bind_records(&self, object: &ClusterVersion) -> Result<(), ApiError> {
-        let owner = object.owner_ref(&()).unwrap_or_default();
-        last_rollout::bind(&self.context, &owner).await?;
+    pub async fn forget_last_rollout(&self) -> Result<(), ApiError> {
+        last_rollout::delete(&self.context, &self.name).await
+    }
+
+    /// Makes the inventory's head go with the ClusterVersion, which it does not once `autoUpdate` has led on.
+    pub async fn bind_head(&self, object: &ClusterVersion) -> Result<(), ApiError> {
         if object
             .status
             .iter()
@@ -152,6 +160,7 @@ impl Uninstall {
         {
             return Ok(());
         }
+        let owner = object.owner_ref(&()).unwrap_or_default();
         let patch = json!({"metadata": {"ownerReferences": [owner]}});
         let head = Store::new(self.context.clone(), owner).head();
         let secrets = self.context.client.api(&Resource::of::<Secret>(), head.namespace());

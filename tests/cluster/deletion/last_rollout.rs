@@ -101,7 +101,48 @@ fn a_new_cluster_version_runs_a_finished_job_again_only_where_the_release_has_go
     w.release().request("1").ready();
     assert!(w.api.exists(&job) && w.api.exists(&record(&w)));
     w.says(&format!("uninstall {} --yes", w.ns), 0, &[]);
-    eventually("the record has gone too", || !w.api.exists(&record(&w)));
+    assert!(!w.api.exists(&record(&w)));
+}
+
+#[test]
+fn a_new_cluster_version_takes_the_cluster_back_only_by_force() {
+    let w = World::new();
+    let (web, map) = (w.deployment("web"), |text: &str| w.config_map("map", json!({"v": text})));
+    w.rollout("1", &[&web, &map("1")]);
+    w.rollout("2", &[&web, &map("2")]);
+    w.release().set(json!({"autoRollback": true, "progressDeadlineSeconds": 2}));
+    w.release().begin("3", &[&[&web.with_container(json!({"image": "broken"})), &map("3")]]);
+    w.release().refused(&["RolledBack"]).reaches("Progressing", "False", &["Cluster version is 2"]);
+    restore(&w, &[]);
+    w.release().request("3").refused(&["which rolled this request back, and its last rollout was of 2"]);
+    w.release().request("1").refused(&["Refused 1", "earlier ClusterVersion", "its last rollout was of 2"]);
+    assert_eq!(w.api.get(&map(""))["data"]["v"], "2");
+    w.says("upgrade --force", 0, &["Cluster version is 1"]);
+    restore(&w, &[]);
+    w.release().request("2").ready();
+
+    restore(&w, &[]);
+    w.kubectl("delete deployment/web configmap/map");
+    w.release().request("1").ready();
+}
+
+#[test]
+fn a_new_cluster_version_repeats_no_hook() {
+    let w = World::new();
+    let hook = |event: &str| w.job(event, "task").annotated("mainstay.dev/run-on", event);
+    let (install, upgrade, map) = (hook("install"), hook("upgrade"), w.marker("map"));
+    w.rollout("1", &[&map, &install]);
+    w.api.delete(&install);
+    restore(&w, &[]);
+    w.rollout("2", &[&map, &install, &w.marker("next")]);
+    w.rollout("3", &[&map, &install, &upgrade, &w.marker("next"), &w.deployment("web")]);
+    w.api.delete(&upgrade);
+    restore(&w, &[]);
+    let file =
+        w.scratch.write("again.json", w.release().object.with(json!({"spec": frozen("3")})).to_string());
+    assert!(!w.says(&format!("plan -f {}", file.display()), 0, &[]).contains("Job"));
+    w.release().request("3").ready();
+    assert_eq!([&install, &upgrade].map(|job| w.api.exists(job)), [false, false]);
 }
 
 #[test]

@@ -116,10 +116,11 @@ fn a_cluster_version_that_is_created_again_never_goes_back_to_where_it_began() {
     release.has_next(&["1.2.0", "RolledBack"]).reaches("ReleaseAccepted", "True", &[]);
     w.recreates(&w.marker("map"));
 
-    // With the whole inventory lost, only the objects tell that something ran.
+    // With every record lost, only the objects tell that something ran.
     w.kill();
     w.api.delete(&w.release().object);
     w.kubectl(&format!("delete {inventory} --ignore-not-found"));
+    w.kubectl(&format!("delete secret -n kube-system mainstay-last-rollout-{}", w.ns));
     w.start(&[]);
     let release = w.release();
     release.set(spec.with(json!({"desiredUpdate": {"force": true}})));

@@ -1,4 +1,4 @@
-//! Repair while the inventory is lost and its release cannot be read again.
+//! Repair after a lost inventory, while its release cannot be read and once it can.
 
 use mainstay::util::json::Json;
 use serde_json::json;
@@ -37,6 +37,7 @@ fn objects_are_held_as_found_until_the_release_can_be_read_again() {
     w.restores(&role, json!({"rules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]}));
     w.force_repair(&web);
     assert_eq!(image(&w), "app:edited");
+    w.says(&format!("uninstall {} --yes", w.ns), 2, &["the inventory is lost"]);
     w.api.delete(&job);
     w.api.delete(&dropped);
     w.settle();
@@ -70,4 +71,42 @@ fn a_missing_source_of_values_stops_no_repair_and_nothing_that_was_found_is_prun
     w.release().request("2").refused(&["Refused 2"]);
     w.api.create_as("setup", &source);
     w.release().ready().retains(&old, "lost");
+}
+
+#[test]
+fn an_upgrade_from_a_release_that_cannot_be_read_rolls_back_to_what_was_found() {
+    let mut w = World::new();
+    let (web, map, added) = (w.deployment("web"), w.config_map("map", json!({"v": "1"})), w.marker("added"));
+    w.rollout("1", &[&web, &map]);
+    w.kill();
+    std::fs::remove_dir_all(w.scratch.path.join(&w.ns)).unwrap();
+    let broken = web.with_container(json!({"image": "broken"}));
+    w.release().begin("2", &[&[&broken, &map.with(json!({"data": {"v": "2"}})), &added]]);
+    w.release().set(json!({"autoRollback": true, "progressDeadlineSeconds": 2}));
+    w.lose_inventory();
+    w.release().refused(&["RolledBack"]).reaches("Progressing", "False", &["Cluster version is 1"]);
+    assert_eq!((w.api.get(&map)["data"]["v"].take(), w.api.exists(&added)), (json!("1"), false));
+    assert!(!w.api.get(&web)["spec"].to_string().contains("broken"));
+}
+
+#[test]
+fn a_release_that_is_read_again_is_not_rolled_out_again() {
+    let mut w = World::new();
+    let (web, late) = (w.deployment("web"), w.marker("late"));
+    w.release().begin("1", &[&[&web], &[&late]]).set(json!({"driftPolicy": "Report"})).ready();
+    w.edit(&late, json!({"data": {"key": "hotfix"}}));
+    w.lose_inventory();
+    w.await_inventory();
+    w.settle();
+    w.release().reaches("Ready", "False", &["Drifted"]);
+    assert_eq!(w.api.get(&late)["data"]["key"], "hotfix");
+
+    // An object on hold would shut the first stage's gate.
+    w.says(&format!("hold deployment/web -n {} --for 1h", w.ns), 0, &[]);
+    w.kubectl("set image deployment/web *=app:edited");
+    w.release().set(json!({"driftPolicy": null})).ready();
+    w.lose_inventory();
+    w.await_inventory();
+    w.settle();
+    w.recreates(&late);
 }

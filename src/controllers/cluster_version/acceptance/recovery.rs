@@ -11,16 +11,21 @@ use survey::{Found, Survey};
 use super::{
     fetch, given_up,
     preflight::{DryRunResult, Report},
-    read, read_last_completed, request,
+    read,
+    rejection::Rejection,
+    request,
     request::UpdateRequest,
     strays,
 };
 use crate::{
-    api::{cluster_version::HistoryState, condition::wall_clock},
-    apply::{kinds::holds_data, request::Outcome},
+    api::{
+        cluster_version::{HistoryEntry, HistoryState},
+        condition::wall_clock,
+    },
+    apply::request::Outcome,
     controllers::cluster_version::{
         context::Context,
-        inventory::{Findings, Inventory, LastRollout, Loss, Phase, Release, last_rollout},
+        inventory::{Findings, Inventory, LastRollout, Loss, Origin, Phase, Release, last_rollout},
     },
     k8s::error::ApiError,
     manifest::{self, Intent, overrides::Overrides},
@@ -32,12 +37,8 @@ pub async fn recall(context: &Context, request: &mut UpdateRequest) -> Result<()
     if request.inventory.as_ref().is_none_or(Inventory::lacks_manifests) {
         request.last_rollout = last_rollout::load(context, &request.name).await?;
     }
-    // Where all but the data has been removed, an install needs its Jobs.
-    if let Some(last) =
-        request.last_rollout.as_mut().filter(|last| request.history.is_empty() && !last.runs.is_empty())
-        && strays::find(context, &request.name).await?.iter().all(|id| holds_data(id.group_kind()))
-    {
-        last.runs.clear();
+    if let Some(last) = request.last_rollout.as_mut().filter(|_| request.history.is_empty()) {
+        last.compare_with(&strays::find(context, &request.name).await?);
     }
     Ok(())
 }
@@ -54,9 +55,7 @@ impl Reread {
     pub async fn of(context: &Context, request: &UpdateRequest) -> Option<Self> {
         let newest = request.history.first().filter(|_| request.has_lost_inventory())?;
         manifest::check_spec(&request.spec).ok()?;
-        let pinned = request.for_entry(newest);
-        let found = async { read(context, &pinned, fetch::locate(context, &pinned).await?).await }.await;
-        let mut release = found.ok()?.candidate;
+        let mut release = read_entry(context, request, newest).await.ok()?;
         if request::named_in_history(&request.spec.desired_update, &request.history) == Some(&newest.version)
         {
             release.origin.requested = request.origin().requested;
@@ -104,8 +103,8 @@ impl Reread {
             let survey = Survey::of(context, &request.name, &release.manifests, &overrides).await?;
             release.manifests = survey.as_found(&release.manifests);
             release.origin = release.origin.after(Loss::Inventory);
-            let recorded = newest.fingerprint.as_ref().and_then(|known| Digest::parse(&known.files));
-            release.source = head.map(|head| head.progress.source).or(recorded).unwrap_or(release.source);
+            release.source =
+                head.map(|head| head.progress.source).or(recorded_source(newest)).unwrap_or(release.source);
         }
         if release.manifests.is_empty() || labelled.is_empty() {
             return Ok(None);
@@ -113,7 +112,7 @@ impl Reread {
         let findings = Findings {
             existing: labelled.iter().cloned().collect(),
             strays: labelled,
-            last_completed: read_last_completed(context, request, &release).await,
+            last_completed: read_last_completed(context, request, &release).await?,
             in_place_of: given_up::despite_loss(request),
             auto_update_from: newest.auto_update_from.clone(),
             shaping: is_what_ran.then(|| request.shaping().into()),
@@ -121,9 +120,48 @@ impl Reread {
             last_rollout: request.last_rollout.clone(),
             ..Findings::default()
         };
-        let resumed = Inventory::accept(head, release, &request.history, &findings, wall_clock());
-        Ok(Some(if is_complete { resumed.in_force() } else { resumed }))
+        Ok(Some(Inventory::accept(head, release, &request.history, &findings, wall_clock())))
     }
+}
+
+/// A lost inventory takes the way back with it, so that is read again, with the values that the spec has now.
+/// If it cannot be read and is what runs, the way back leads to the objects as they are.
+pub async fn read_last_completed(
+    context: &Context,
+    request: &UpdateRequest,
+    candidate: &Release,
+) -> Result<Option<Release>, ApiError> {
+    let last = request.history.iter().enumerate().find(|(_, entry)| entry.state == HistoryState::Completed);
+    let Some((age, last)) = last.filter(|(_, last)| last.version != candidate.version) else {
+        return Ok(None);
+    };
+    match read_entry(context, request, last).await {
+        Ok(release) => return Ok(Some(release)),
+        Err(error) => tracing::warn!(%error, "the last completed release cannot be read"),
+    }
+    if age > 0 {
+        return Ok(None);
+    }
+    let unheld = request.last_rollout.as_ref().map(|last| &last.unheld);
+    Ok(stopgap::release(context, &request.name, unheld).await?.map(|found| Release {
+        version: last.version.clone(),
+        source: recorded_source(last).unwrap_or(found.source),
+        origin: Origin { image: last.image.clone(), ..Origin::default() }.after(Loss::Inventory),
+        ..found
+    }))
+}
+
+async fn read_entry(
+    context: &Context,
+    request: &UpdateRequest,
+    entry: &HistoryEntry,
+) -> Result<Release, Rejection> {
+    let pinned = request.for_entry(entry);
+    Ok(read(context, &pinned, fetch::locate(context, &pinned).await?).await?.candidate)
+}
+
+fn recorded_source(entry: &HistoryEntry) -> Option<Digest> {
+    Digest::parse(&entry.fingerprint.as_ref()?.files)
 }
 
 /// Whether the candidate has been rolled out already, under an inventory that is lost.
@@ -135,6 +173,10 @@ pub fn is_running(
     findings: &Findings,
 ) -> bool {
     let Some(Inventory { progress: found, .. }) = &request.inventory else {
+        if request.history.is_empty() {
+            let last = request.last_rollout.as_ref().filter(|last| last.is_complete && !last.is_removed);
+            return last.is_some_and(|last| last.is_same_release(&proposed.progress));
+        }
         return candidate.was_lost(&request.shaping(), None, &request.history)
             && request.history.first().is_some_and(|newest| newest.state == HistoryState::Completed)
             && !findings.strays.is_empty();

@@ -175,10 +175,8 @@ impl UpdateRequest {
         }
     }
 
-    /// The ClusterVersion has accepted releases before, and what they held is no longer known.
     pub fn has_lost_inventory(&self) -> bool {
-        let is_lost = |held: &Inventory| held.lacks_manifests() && !held.progress.is_outdated();
-        !self.history.is_empty() && self.inventory.as_ref().is_none_or(is_lost)
+        Inventory::is_lost(self.inventory.as_ref(), &self.history)
     }
 
     /// Whether the history is older than the ClusterVersion, and so may be from a backup.

@@ -1,6 +1,7 @@
-//! Refuses to write over a release that may have gone further, when nothing says how far.
+//! Refuses to write over a release that may have gone further, where no inventory says how far.
 
 use std::{
+    cmp::Ordering,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
@@ -14,7 +15,10 @@ use crate::{
         version::Version,
     },
     apply::{kinds::holds_data, request::Outcome},
-    controllers::cluster_version::{context::Context, inventory::Inventory},
+    controllers::cluster_version::{
+        context::Context,
+        inventory::{Inventory, LastRollout},
+    },
     k8s::error::ApiError,
     manifest::{Manifest, overrides::Overrides, problem::Problem},
     util::text::some_of,
@@ -35,20 +39,16 @@ pub async fn check(
     }
     let other = request.later_rollout().filter(|later| later.version != proposed.progress.version);
     let fault = match (&request.inventory, other.zip(request.history.first())) {
-        (_, Some((later, backup))) => {
-            let image = later.image.as_ref().map(|image| format!(" from {image}")).unwrap_or_default();
-            Some(format!(
-                "{}, and its last rollout was of {}{image}; {ADVICE}",
-                moved_on(&backup.version),
-                later.version
-            ))
-        }
+        (_, Some((later, backup))) => Some(names_last(&moved_on(&backup.version), later)),
         (Some(backup), _) if backup.progress.is_outdated() => {
             after_outdated_backup(context, request, backup, proposed, differing(report)).await?
         }
-        (None, _) if request.spec.auto_update.is_some() && request.history.is_empty() => {
-            after_auto_update(context, &request.name, &differing(report)).await?
-        }
+        (None, _) if request.history.is_empty() => match after_deletion(request, proposed) {
+            None if request.spec.auto_update.is_some() => {
+                after_auto_update(context, &request.name, &differing(report)).await?
+            }
+            fault => fault,
+        },
         _ => None,
     };
     report.faults.extend(fault.map(Problem::general));
@@ -88,6 +88,19 @@ async fn after_outdated_backup(
     })
 }
 
+/// The spec of a new ClusterVersion may be from a backup or from Git, and an install has no way back.
+fn after_deletion(request: &UpdateRequest, Inventory { progress, .. }: &Inventory) -> Option<String> {
+    let last =
+        request.last_rollout.as_ref().filter(|last| !last.is_removed && !last.is_same_release(progress))?;
+    let cause = format!("the cluster has objects of an earlier ClusterVersion {}", request.name);
+    if last.given_up.is_some() && last.given_up == progress.origin.requested {
+        return Some(names_last(&format!("{cause}, which rolled this request back"), last));
+    }
+    let is_back = progress.version != last.version
+        && progress.version.precedence(&last.version).is_none_or(Ordering::is_lt);
+    is_back.then(|| names_last(&cause, last))
+}
+
 async fn after_auto_update(
     context: &Context,
     name: &str,
@@ -107,6 +120,11 @@ async fn after_auto_update(
 
 fn moved_on(backup: &Version) -> String {
     format!("the cluster has moved on since the backup of {backup}")
+}
+
+fn names_last(cause: &str, last: &LastRollout) -> String {
+    let image = last.image.as_ref().map(|image| format!(" from {image}")).unwrap_or_default();
+    format!("{cause}, and its last rollout was of {}{image}; {ADVICE}", last.version)
 }
 
 fn differs(cause: &str, differing: &[&ObjectId]) -> String {

@@ -51,7 +51,7 @@ pub struct Findings {
 }
 
 impl Inventory {
-    /// Starts a rollout. Whatever an interrupted one may have written stays listed.
+    /// Starts a rollout, unless the release is running already. Whatever an interrupted one may have written stays listed.
     pub fn accept(
         previous: Option<&Self>,
         candidate: Release,
@@ -162,10 +162,13 @@ impl Inventory {
             progress.count_as_done(&last.manifests);
         }
         last_rollout.iter().for_each(|last| last.add_to(&mut progress));
-        if findings.is_running {
+        if !findings.is_running {
+            return Self::new(progress, contents);
+        } else if !last_rollout.is_some_and(|last| last.is_complete && last.is_same_release(&progress)) {
             progress.count_as_done(&contents.target);
         }
-        Self::new(progress, contents)
+        // A rollout would write over drift that is only to be reported, and leave later stages without repair.
+        Self::new(progress, contents).in_force()
     }
 
     /// Starts the way back to the fallback, if there is one.

@@ -40,7 +40,8 @@ pub fn due(
     let is_due = |manifest: &&Manifest| {
         let Some(run_on) = manifest.run_on else { return false };
         let component = component(&manifest.file);
-        if !installed.contains(component) {
+        let has_run = findings.last_rollout.as_ref().is_some_and(|last| last.has_succeeded(&manifest.id));
+        if !installed.contains(component) && !has_run {
             return run_on.install;
         }
         !is_no_upgrade && ((run_on.upgrade && changed.contains(component)) || is_owed(previous, &manifest.id))

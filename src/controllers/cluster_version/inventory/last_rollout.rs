@@ -7,9 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use k8s_openapi::api::core::v1::Secret;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
@@ -18,18 +18,22 @@ use super::{
     secrets::{data, pack, secret, unpack},
 };
 use crate::{
-    api::{object_id::ObjectId, version::Version},
+    api::{
+        object_id::{JOB, NAMESPACE, ObjectId},
+        version::Version,
+    },
+    apply::kinds::holds_data,
     controllers::cluster_version::context::Context,
     k8s::{
         discovery::Resource,
-        dynamic_api::DynamicApi,
-        error::{ApiError, Class},
+        dynamic_api::{DynamicApi, Propagation},
+        error::ApiError,
     },
     manifest::Intent,
     util::{backoff::Backoff, digest::Digest},
 };
 
-const NAMESPACE: &str = "kube-system";
+const HOME: &str = "kube-system";
 const LABEL: &str = "mainstay.dev/last-rollout";
 const RETRY: Backoff = Backoff::new(200, 300);
 
@@ -48,6 +52,18 @@ pub struct LastRollout {
     pub runs: BTreeMap<ObjectId, Run>,
     /// See `Inventory::unheld`.
     pub unheld: HashSet<ObjectId>,
+    /// The digest of a request that it was rolled back from, and that the spec still made.
+    pub given_up: Option<Digest>,
+    /// How many of its objects are a sign that it runs.
+    signs: usize,
+    /// The release has been removed since, without `mainstay uninstall`.
+    #[serde(skip)]
+    pub is_removed: bool,
+}
+
+/// Deleting a release's namespaces leaves its cluster-wide objects, and people spare what holds data.
+fn is_sign(id: &ObjectId) -> bool {
+    !id.namespace().is_empty() && !id.is(JOB) && !holds_data(id.group_kind())
 }
 
 impl LastRollout {
@@ -58,11 +74,11 @@ impl LastRollout {
             return None;
         }
         let mut spent: BTreeSet<_> = progress.spent.iter().chain(progress.deleting.keys()).cloned().collect();
-        for manifest in &inventory.contents.target {
-            if manifest.intent != Intent::Delete && inventory.has_started(manifest.stage) {
-                spent.remove(&manifest.id);
-            }
-        }
+        let held =
+            inventory.contents.target.iter().filter(|manifest| {
+                manifest.intent != Intent::Delete && inventory.has_started(manifest.stage)
+            });
+        held.clone().for_each(|manifest| _ = spent.remove(&manifest.id));
         Some(Self {
             serial: progress.serial,
             version: progress.version.clone(),
@@ -73,7 +89,23 @@ impl LastRollout {
             spent,
             runs: progress.runs.clone(),
             unheld: unheld.clone(),
+            given_up: progress.given_up().and_then(|(_, failed)| failed.requested),
+            signs: held.filter(|manifest| is_sign(&manifest.id)).count(),
+            is_removed: false,
         })
+    }
+
+    /// For a new ClusterVersion, which finds these objects. Where the release has gone, an install needs its Jobs.
+    pub fn compare_with(&mut self, labelled: &[ObjectId]) {
+        self.is_removed = labelled.iter().filter(|id| is_sign(id)).count() * 2 < self.signs
+            || labelled.iter().all(|id| id.is(JOB) || id.is(NAMESPACE));
+        if self.is_removed {
+            self.runs.clear();
+        }
+    }
+
+    pub fn has_succeeded(&self, job: &ObjectId) -> bool {
+        self.runs.get(job).is_some_and(|run| run.failure.is_none())
     }
 
     /// Whether that rollout has the same version, files, values and patches.
@@ -98,17 +130,15 @@ impl LastRollout {
 }
 
 fn locate(context: &Context, release: &str) -> (DynamicApi, String) {
-    (context.client.api(&Resource::of::<Secret>(), NAMESPACE), format!("mainstay-last-rollout-{release}"))
+    (context.client.api(&Resource::of::<Secret>(), HOME), format!("mainstay-last-rollout-{release}"))
 }
 
 /// A cluster may keep even its administrators out of `kube-system`, and mainstay must work there too.
 pub async fn load(context: &Context, release: &str) -> Result<Option<LastRollout>, ApiError> {
     let (secrets, name) = locate(context, release);
-    // One with an owner is of a release that was uninstalled, and is about to go.
-    let is_unbound = |secret: &Value| secret["metadata"]["ownerReferences"].is_null();
     match secrets.get(&name).await {
         Err(error) if error.is_lack_of_rights() => Ok(None),
-        found => Ok(found?.filter(is_unbound).and_then(|secret| unpack(&data(&secret)))),
+        found => Ok(found?.and_then(|secret| unpack(&data(&secret)))),
     }
 }
 
@@ -126,17 +156,62 @@ pub async fn keep(
                 secrets.apply(&name, &secret(&name, json!({LABEL: &*release}), None, &packed?)).await
             };
             let Err(error) = write.await else { break };
-            tracing::warn!(%error, "cannot store Secret {NAMESPACE}/{name}; an outdated backup may pass as current");
+            tracing::warn!(%error, "cannot store Secret {HOME}/{name}; an outdated backup may pass as current");
             tokio::time::sleep(RETRY.wait(failures, error.retry_after)).await;
         }
     }
 }
 
-/// Makes the record go with the ClusterVersion.
-pub async fn bind(context: &Context, owner: &OwnerReference) -> Result<(), ApiError> {
-    let (secrets, name) = locate(context, &owner.name);
-    match secrets.patch(&name, &json!({"metadata": {"ownerReferences": [owner]}})).await {
-        Err(error) if matches!(error.class, Class::NotFound | Class::Denied) => Ok(()),
-        bound => bound.map(drop),
+pub async fn delete(context: &Context, release: &str) -> Result<(), ApiError> {
+    let (secrets, name) = locate(context, release);
+    match secrets.delete(&name, json!({}), Propagation::Background).await {
+        Err(error) if error.is_lack_of_rights() => Ok(()),
+        deleted => deleted.map(drop),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::{
+        controllers::cluster_version::inventory::{Findings, Release},
+        manifest::tests::select_files,
+    };
+
+    #[test]
+    fn a_release_is_removed_once_most_of_what_its_namespaces_held_has_gone() {
+        let id = |word: &str| match word {
+            "job" => ObjectId::new(JOB, "default", word),
+            "namespace" => ObjectId::new(NAMESPACE, "", word),
+            "role" => ObjectId::new(("rbac.authorization.k8s.io", "ClusterRole"), "", word),
+            "claim" => ObjectId::new(("", "PersistentVolumeClaim"), "default", word),
+            _ => ObjectId::new(("", "ConfigMap"), "default", word),
+        };
+        let file = |word: &str| {
+            let id = id(word);
+            let (group, kind) = id.group_kind();
+            let version = format!("{group}/v1");
+            let object = json!({"apiVersion": version.trim_start_matches('/'), "kind": kind, "metadata": {"name": word}});
+            (format!("{word}.json"), object.to_string())
+        };
+        for (held, left, expected) in [
+            ("a b job role", "a b role", false),
+            ("a b job role", "a", false),
+            ("a b c role", "a role", true),
+            ("a claim job role", "claim job role", true),
+            ("role", "role", false),
+            ("namespace job", "namespace job", true),
+            ("a", "", true),
+        ] {
+            let files: Vec<_> = held.split(' ').map(file).collect();
+            let release = Release::of(select_files(&files).unwrap().manifests);
+            let inventory =
+                Inventory::accept(None, release, &[], &Findings::default(), Timestamp::UNIX_EPOCH);
+            let mut last = LastRollout::of(&inventory.in_force(), &HashSet::new()).unwrap();
+            last.compare_with(&left.split_whitespace().map(id).collect::<Vec<_>>());
+            assert_eq!(last.is_removed, expected, "{left} of {held}");
+        }
     }
 }

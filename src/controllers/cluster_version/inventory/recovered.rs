@@ -70,10 +70,16 @@ impl Release {
 }
 
 impl Inventory {
+    /// Whether releases have been accepted, and what they held is no longer known.
+    pub fn is_lost(held: Option<&Self>, history: &[HistoryEntry]) -> bool {
+        !history.is_empty() && held.is_none_or(|held| held.lacks_manifests() && !held.progress.is_outdated())
+    }
+
     /// As if its rollout were over, with nothing written or pruned and no hook run.
     pub fn in_force(mut self) -> Self {
         let held: HashSet<&ObjectId> = self.contents.target.iter().map(|manifest| &manifest.id).collect();
         let mut retained = std::mem::take(&mut self.progress.retained);
+        retained.add_strays(&self.earlier().map(|earlier| earlier.id.clone()).collect::<Vec<_>>());
         retained.0.retain(|id, retention| retention.uid.is_some() || !held.contains(id));
         self.progress.due_hooks.clear();
         self.completed(retained, self.progress.since)

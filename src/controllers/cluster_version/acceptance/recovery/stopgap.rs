@@ -27,41 +27,40 @@ use crate::{
 
 const RETRY: Backoff = Backoff::new(1000, 30);
 
-/// It is never stored, so nothing is pruned by it or rolled back to it. `unheld` is what the release had let go,
-/// if that is known.
+/// It is never stored, so nothing is pruned by it.
 pub async fn find(
     context: Arc<Context>,
     name: Arc<str>,
     unheld: Option<HashSet<ObjectId>>,
 ) -> Option<Inventory> {
-    // Pruning keeps what holds data, and whoever deletes that afterwards must not get it back.
-    let may_be_let_go =
-        |id: &ObjectId| unheld.as_ref().map_or(holds_data(id.group_kind()), |unheld| unheld.contains(id));
     let mut failures = 0;
-    let manifests = loop {
-        let error = match read_all(&context, &name, |id| !id.is(JOB) && !may_be_let_go(id)).await {
-            Ok(manifests) => break manifests,
+    let found = loop {
+        let error = match release(&context, &name, unheld.as_ref()).await {
+            Ok(found) => break found?,
             Err(error) => error,
         };
         tracing::warn!(%error, "cannot read the release's objects yet");
         failures += 1;
         tokio::time::sleep(RETRY.wait(failures, error.retry_after)).await;
     };
-    let release = Some(manifests).filter(|manifests| !manifests.is_empty()).map(Release::of)?;
-    Some(Inventory::accept(None, release, &[], &Findings::default(), wall_clock()).in_force())
+    Some(Inventory::accept(None, found, &[], &Findings::default(), wall_clock()).in_force())
 }
 
-async fn read_all(
+/// `unheld` is what the release had let go, if that is known.
+pub async fn release(
     context: &Context,
     name: &str,
-    is_wanted: impl Fn(&ObjectId) -> bool,
-) -> Result<Vec<Arc<Manifest>>, ApiError> {
+    unheld: Option<&HashSet<ObjectId>>,
+) -> Result<Option<Release>, ApiError> {
+    // Pruning keeps what holds data, and whoever deletes that afterwards must not get it back.
+    let may_be_let_go =
+        |id: &ObjectId| unheld.map_or(holds_data(id.group_kind()), |unheld| unheld.contains(id));
     let mapper = context.discovery.refresh().await?;
     // `managedFields` names the fields as they are in the version that was applied.
     let locate = |id: ObjectId, object: &Value| {
         let ownership = Ownership::of(object);
         let resource = mapper.find(id.group_kind(), split_api_version(ownership.applied_as()?).1)?;
-        is_wanted(&id).then_some((id, resource))
+        (!id.is(JOB) && !may_be_let_go(&id)).then_some((id, resource))
     };
     let labelled: Vec<_> =
         labelled::objects(&context.client, &mapper, name, locate).await?.0.into_iter().flatten().collect();
@@ -71,11 +70,9 @@ async fn read_all(
             live => Ok(live.ok().flatten().and_then(|live| as_found(&id, &live)).map(Arc::new)),
         }
     });
-    reads
-        .buffer_unordered(context.settings.concurrency.into())
-        .try_filter_map(|found| ready(Ok(found)))
-        .try_collect()
-        .await
+    let reads = reads.buffer_unordered(context.settings.concurrency.into());
+    let manifests: Vec<_> = reads.try_filter_map(|found| ready(Ok(found))).try_collect().await?;
+    Ok((!manifests.is_empty()).then(|| Release::of(manifests)))
 }
 
 /// With no manifest, an edit cannot be told from an addition. So it states both, and a repair removes neither.
