@@ -180,7 +180,7 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
     findings.waived.extend(waived_risks);
     findings.shaping = Some(request.shaping().into());
     findings.auto_update_from = request.auto_update_from.clone();
-    if request.has_lost_inventory() {
+    if request.has_lost_inventory() || request.last_rollout.is_some() {
         findings.strays = strays::find(&context, &request.name).await?;
         findings.last_completed = recovery::read_last_completed(&context, &request, &candidate).await?;
     }

@@ -262,7 +262,8 @@ impl Inventory {
         if !progress.is_outdated() {
             progress.superseded_by = None;
         }
-        progress.runs.retain(|id, _| jobs.contains(id));
+        // Manifests that were taken from the live objects leave out Jobs.
+        progress.runs.retain(|id, _| jobs.contains(id) || self.progress.origin.as_found.is_some());
         (progress.unhealthy_before, progress.had_pods, progress.unfinished_hooks) = Default::default();
         for (completed, digest) in [
             (&mut progress.completed_sources, Some(progress.source)),

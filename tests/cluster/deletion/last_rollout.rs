@@ -3,7 +3,11 @@
 use serde_json::{Value, json};
 
 use super::backups::{back_up, frozen, restore, restore_status};
-use crate::{cluster::world::World, objects::With, support::eventually};
+use crate::{
+    cluster::world::World,
+    objects::{Objects, With, namespace},
+    support::eventually,
+};
 
 fn record(w: &World) -> Value {
     let name = format!("mainstay-last-rollout-{}", w.ns);
@@ -71,16 +75,19 @@ fn an_inventory_that_is_lost_in_mid_rollout_repeats_no_job_or_delete_manifest() 
     let mut w = World::new();
     let (web, job, cache) = (w.deployment("web"), w.job("once", "task"), w.claim("cache"));
     w.rollout("1", &[&web]);
-    let stages: [&[&Value]; 2] = [&[&job, &cache.deleting()], &[&w.locked(web, "key")]];
+    let (hook, locked) =
+        (w.job("migrate", "task").annotated("mainstay.dev/run-on", "upgrade"), w.locked(web, "key"));
+    let stages: [&[&Value]; 2] = [&[&job, &hook, &cache.deleting()], &[&locked]];
     w.release().begin("2", &stages).waits_for(&["Working towards 2", "stage 2"]);
     w.settle();
     w.api.delete(&job);
+    w.api.delete(&hook);
     w.api.create_as("team", &cache);
     w.lose_inventory();
     w.await_inventory();
     w.api.create_as("setup", &w.marker("key"));
     w.release().ready();
-    assert!(w.api.is_intact(&cache) && !w.api.exists(&job));
+    assert!(w.api.is_intact(&cache) && !w.api.exists(&job) && !w.api.exists(&hook));
 }
 
 #[test]
@@ -131,10 +138,12 @@ fn a_new_cluster_version_repeats_no_hook() {
     let w = World::new();
     let hook = |event: &str| w.job(event, "task").annotated("mainstay.dev/run-on", event);
     let (install, upgrade, map) = (hook("install"), hook("upgrade"), w.marker("map"));
-    w.rollout("1", &[&map, &install]);
+    let left = w.marker("left");
+    w.rollout("1", &[&map, &install, &left]);
     w.api.delete(&install);
     restore(&w, &[]);
     w.rollout("2", &[&map, &install, &w.marker("next")]);
+    w.release().retains(&left, "lost");
     w.rollout("3", &[&map, &install, &upgrade, &w.marker("next"), &w.deployment("web")]);
     w.api.delete(&upgrade);
     restore(&w, &[]);
@@ -143,6 +152,31 @@ fn a_new_cluster_version_repeats_no_hook() {
     assert!(!w.says(&format!("plan -f {}", file.display()), 0, &[]).contains("Job"));
     w.release().request("3").ready();
     assert_eq!([&install, &upgrade].map(|job| w.api.exists(job)), [false, false]);
+}
+
+#[test]
+fn a_new_cluster_version_runs_the_jobs_of_an_emptied_namespace_alone() {
+    let (w, on) = (World::new(), |job: Value, event: &str| job.annotated("mainstay.dev/run-on", event));
+    let db = Objects { ns: format!("{}-db", w.ns) };
+    w.api.create_as("setup", &namespace(&db.ns));
+    let (server, init, schema) =
+        (db.deployment("db"), on(db.job("init", "task"), "install"), db.job("schema", "task"));
+    let (once, migrate) = (w.job("once", "task"), on(w.job("migrate", "task"), "upgrade"));
+    let (web, map) = (w.deployment("web"), w.marker("map"));
+    for (file, objects) in
+        [("1-db.yaml", &[&server, &init, &schema][..]), ("2-web.yaml", &[&web, &map, &once, &migrate])]
+    {
+        w.release().write(
+            "1",
+            file,
+            &objects.iter().map(|object| format!("{object}\n---\n")).collect::<String>(),
+        );
+    }
+    w.release().request("1").ready();
+    restore(&w, &[]);
+    [&server, &init, &schema, &once].into_iter().for_each(|object| w.api.delete(object));
+    w.release().request("1").ready();
+    assert_eq!([&init, &schema, &once, &migrate].map(|job| w.api.exists(job)), [true, true, false, false]);
 }
 
 #[test]

@@ -77,7 +77,10 @@ fn a_missing_source_of_values_stops_no_repair_and_nothing_that_was_found_is_prun
 fn an_upgrade_from_a_release_that_cannot_be_read_rolls_back_to_what_was_found() {
     let mut w = World::new();
     let (web, map, added) = (w.deployment("web"), w.config_map("map", json!({"v": "1"})), w.marker("added"));
-    w.rollout("1", &[&web, &map]);
+    let once = w.job("once", "task");
+    w.rollout("1", &[&web, &map, &once]);
+    w.api.delete(&once);
+    w.settle();
     w.kill();
     std::fs::remove_dir_all(w.scratch.path.join(&w.ns)).unwrap();
     let broken = web.with_container(json!({"image": "broken"}));
@@ -87,6 +90,9 @@ fn an_upgrade_from_a_release_that_cannot_be_read_rolls_back_to_what_was_found() 
     w.release().refused(&["RolledBack"]).reaches("Progressing", "False", &["Cluster version is 1"]);
     assert_eq!((w.api.get(&map)["data"]["v"].take(), w.api.exists(&added)), (json!("1"), false));
     assert!(!w.api.get(&web)["spec"].to_string().contains("broken"));
+    w.release().set(json!({"progressDeadlineSeconds": 600}));
+    w.rollout("3", &[&web, &map, &once]);
+    assert!(!w.api.exists(&once));
 }
 
 #[test]

@@ -34,10 +34,15 @@ use crate::{
 
 /// Gives a request that has no inventory to go by the record of the last rollout.
 pub async fn recall(context: &Context, request: &mut UpdateRequest) -> Result<(), ApiError> {
-    if request.inventory.as_ref().is_none_or(Inventory::lacks_manifests) {
-        request.last_rollout = last_rollout::load(context, &request.name).await?;
+    if request.inventory.as_ref().is_some_and(|held| !held.lacks_manifests()) {
+        return Ok(());
     }
-    if let Some(last) = request.last_rollout.as_mut().filter(|_| request.history.is_empty()) {
+    let found = last_rollout::load(context, &request.name).await?;
+    request.last_rollout = found.filter(|last| last.serial >= request.serial());
+    // After `autoUpdate`, a new ClusterVersion finds the head of the earlier one's inventory.
+    let is_new =
+        request.history.is_empty() || (request.inventory.is_some() && request.has_restored_history());
+    if let Some(last) = request.last_rollout.as_mut().filter(|_| is_new) {
         last.compare_with(&strays::find(context, &request.name).await?);
     }
     Ok(())
@@ -172,19 +177,17 @@ pub fn is_running(
     report: &Report,
     findings: &Findings,
 ) -> bool {
+    let last = request.later_rollout().or(request.last_rollout.as_ref());
+    if last.is_some_and(|last| last.has_completed(&proposed.progress)) {
+        return !findings.existing.is_empty();
+    }
     let Some(Inventory { progress: found, .. }) = &request.inventory else {
-        if request.history.is_empty() {
-            let last = request.last_rollout.as_ref().filter(|last| last.is_complete && !last.is_removed);
-            return last.is_some_and(|last| last.is_same_release(&proposed.progress));
-        }
         return candidate.was_lost(&request.shaping(), None, &request.history)
             && request.history.first().is_some_and(|newest| newest.state == HistoryState::Completed)
             && !findings.strays.is_empty();
     };
-    match found.later_rollout() {
-        Some(later) if !later.is_complete || later.version != candidate.version => return false,
-        Some(later) if later.is_same_release(&proposed.progress) => return !findings.existing.is_empty(),
-        _ => {}
+    if found.later_rollout().is_some_and(|later| !later.is_complete || later.version != candidate.version) {
+        return false;
     }
     let changes_nothing = |DryRunResult { manifest, outcome, .. }: &DryRunResult| {
         let may_be_gone = manifest.run.is_some() && found.is_outdated();

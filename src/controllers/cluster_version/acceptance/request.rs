@@ -184,13 +184,18 @@ impl UpdateRequest {
         self.history.first().is_some_and(|newest| Some(newest.started_time.0) < self.created)
     }
 
+    /// Of the last rollout that the inventory or the history knows of.
+    pub fn serial(&self) -> u64 {
+        self.inventory.as_ref().map_or(history::serial(&self.history), |held| held.progress.serial)
+    }
+
     /// The last rollout, if it is on record and came after a backup that was restored.
     pub fn later_rollout(&self) -> Option<&LastRollout> {
-        let held = self.inventory.as_ref().map(|held| &held.progress);
-        let serial = held.map_or(history::serial(&self.history), |progress| progress.serial);
-        let recalled =
-            self.last_rollout.as_ref().filter(|last| self.has_restored_history() && last.serial > serial);
-        held.and_then(|progress| progress.later_rollout()).or(recalled)
+        let recalled = self
+            .last_rollout
+            .as_ref()
+            .filter(|last| self.has_restored_history() && last.serial > self.serial());
+        self.inventory.as_ref().and_then(|held| held.progress.later_rollout()).or(recalled)
     }
 
     /// The variables of earlier releases, which the spec may still set. With the inventory lost, it may have been

@@ -145,8 +145,9 @@ fn with_edits_of(found: &[Arc<Manifest>], manifests: &[Arc<Manifest>]) -> Vec<Ar
 }
 
 fn differing(report: &Report) -> Vec<&ObjectId> {
-    // A Job that has run may be gone.
+    // A Job that has run may be gone, and a hook is replaced whenever it is due.
     let differing = report.results.iter().filter(|found| match found.outcome {
+        _ if found.manifest.run_on.is_some() => false,
         Some(Outcome::Created) => found.manifest.run.is_none(),
         outcome => outcome != Some(Outcome::Unchanged),
     });

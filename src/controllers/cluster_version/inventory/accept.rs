@@ -50,6 +50,16 @@ pub struct Findings {
     pub has_unknown_past: bool,
 }
 
+impl Findings {
+    /// What ran last, where the inventory before does not tell.
+    pub(super) fn last_rollout_after<'a>(
+        &'a self,
+        previous: Option<&'a Inventory>,
+    ) -> Option<&'a LastRollout> {
+        previous.and_then(|previous| previous.progress.later_rollout()).or(self.last_rollout.as_ref())
+    }
+}
+
 impl Inventory {
     /// Starts a rollout, unless the release is running already. Whatever an interrupted one may have written stays listed.
     pub fn accept(
@@ -74,7 +84,7 @@ impl Inventory {
         let fallback = previous.and_then(Self::last_completed).or_else(|| findings.last_completed.clone());
         let superseded_by = previous.and_then(|previous| previous.progress.superseded_by.clone());
         let later = previous.and_then(|previous| previous.progress.later_rollout());
-        let last_rollout = later.or(findings.last_rollout.as_ref());
+        let last_rollout = findings.last_rollout_after(previous);
         let going_back = history::is_going_back(history, &version)
             || later.is_some_and(|later| version.precedence(&later.version).is_some_and(Ordering::is_lt))
             || (previous.is_none_or(Self::lacks_manifests) && history::is_on_the_way_back(history, &version));
@@ -95,8 +105,7 @@ impl Inventory {
         let unfinished_hooks = previous.map(hooks::unfinished).unwrap_or_default();
         let is_backups = |Self { progress, .. }: &Self| progress.is_outdated() && progress.version == version;
         let is_no_upgrade = going_back || previous.is_some_and(is_backups);
-        let due_hooks = hooks::due(previous, &contents, findings, is_no_upgrade);
-        let previous = previous.map(|previous| &previous.progress);
+        let (earlier, previous) = (previous, previous.map(|previous| &previous.progress));
         let mut retained = previous.map(|previous| previous.retained.clone()).unwrap_or_default();
         // A release has taken the object again, which ends what a delete manifest began.
         retained.0.retain(|id, retention| retention.uid.is_none() || !held_before.contains(id));
@@ -150,13 +159,15 @@ impl Inventory {
             amendments: 0,
             health_checks,
             kube_version,
-            due_hooks,
+            due_hooks: BTreeSet::new(),
             unfinished_hooks,
             soak: Soaking::default(),
             auto_update_from: findings.auto_update_from.clone(),
             superseded_by,
             history: Vec::new(),
         };
+        let repeated = last_rollout.filter(|last| last.is_same_release(&progress));
+        progress.due_hooks = hooks::due(earlier, &contents, findings, repeated, is_no_upgrade);
         // Each of these knows of later runs than the one before.
         if let Some(last) = findings.last_completed.as_ref().filter(|_| previous.is_none()) {
             progress.count_as_done(&last.manifests);
@@ -164,7 +175,7 @@ impl Inventory {
         last_rollout.iter().for_each(|last| last.add_to(&mut progress));
         if !findings.is_running {
             return Self::new(progress, contents);
-        } else if !last_rollout.is_some_and(|last| last.is_complete && last.is_same_release(&progress)) {
+        } else if !repeated.is_some_and(|last| last.is_complete) {
             progress.count_as_done(&contents.target);
         }
         // A rollout would write over drift that is only to be reported, and leave later stages without repair.

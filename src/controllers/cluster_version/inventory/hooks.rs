@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::{Contents, Findings, Inventory, Phase};
+use super::{Contents, Findings, Inventory, LastRollout, Phase};
 use crate::{
     api::object_id::ObjectId,
     manifest::{Intent, Manifest, Stage, prerequisites::Prerequisites, stage::component},
 };
 
+/// `repeated` is a rollout of the same release, under an inventory that is lost.
 pub fn due(
     previous: Option<&Inventory>,
     contents: &Contents,
     findings: &Findings,
+    repeated: Option<&LastRollout>,
     is_no_upgrade: bool,
 ) -> BTreeSet<ObjectId> {
     if findings.is_running || contents.target.iter().all(|manifest| manifest.run_on.is_none()) {
@@ -40,9 +42,12 @@ pub fn due(
     let is_due = |manifest: &&Manifest| {
         let Some(run_on) = manifest.run_on else { return false };
         let component = component(&manifest.file);
-        let has_run = findings.last_rollout.as_ref().is_some_and(|last| last.has_succeeded(&manifest.id));
+        let has_run =
+            findings.last_rollout_after(previous).is_some_and(|last| last.has_succeeded(&manifest.id));
         if !installed.contains(component) && !has_run {
             return run_on.install;
+        } else if let Some(repeated) = repeated {
+            return repeated.owed_hooks.contains(&manifest.id);
         }
         !is_no_upgrade && ((run_on.upgrade && changed.contains(component)) || is_owed(previous, &manifest.id))
     };
@@ -60,7 +65,7 @@ pub fn unfinished(previous: &Inventory) -> BTreeSet<ObjectId> {
 }
 
 /// An interrupted rollout was to run it, and it has not succeeded since.
-fn is_owed(previous: Option<&Inventory>, id: &ObjectId) -> bool {
+pub fn is_owed(previous: Option<&Inventory>, id: &ObjectId) -> bool {
     previous.map(|previous| &previous.progress).is_some_and(|progress| {
         progress.phase != Phase::Completed
             && progress.due_hooks.contains(id)
@@ -120,7 +125,7 @@ mod tests {
             ),
         ] {
             let next = Inventory::accept(previous.as_ref(), release(images), &[], findings, now);
-            let due = due(previous.as_ref(), &next.contents, findings, going_back);
+            let due = due(previous.as_ref(), &next.contents, findings, None, going_back);
             assert_eq!(due.iter().map(ObjectId::name).collect::<Vec<_>>().join(" "), expected, "{case}");
         }
     }

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
-    Inventory, Phase, Progress, Run,
+    Inventory, Phase, Progress, Run, hooks,
     progress::pairs,
     secrets::{data, pack, secret, unpack},
 };
@@ -49,21 +49,29 @@ pub struct LastRollout {
     pub is_complete: bool,
     spent: BTreeSet<ObjectId>,
     #[serde(with = "pairs")]
-    pub runs: BTreeMap<ObjectId, Run>,
+    runs: BTreeMap<ObjectId, Run>,
     /// See `Inventory::unheld`.
     pub unheld: HashSet<ObjectId>,
     /// The digest of a request that it was rolled back from, and that the spec still made.
     pub given_up: Option<Digest>,
-    /// How many of its objects are a sign that it runs.
-    signs: usize,
-    /// The release has been removed since, without `mainstay uninstall`.
+    /// The hooks that it has yet to run.
+    pub owed_hooks: BTreeSet<ObjectId>,
+    /// See `count_signs`.
+    signs: BTreeMap<String, usize>,
+    /// The namespaces that have been emptied since, and whether that goes for the whole release.
+    #[serde(skip)]
+    emptied: BTreeSet<String>,
     #[serde(skip)]
     pub is_removed: bool,
 }
 
-/// Deleting a release's namespaces leaves its cluster-wide objects, and people spare what holds data.
-fn is_sign(id: &ObjectId) -> bool {
-    !id.namespace().is_empty() && !id.is(JOB) && !holds_data(id.group_kind())
+/// For each namespace, how many of the objects show that a release runs there. People spare what holds data.
+fn count_signs<'a>(ids: impl Iterator<Item = &'a ObjectId>) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    for id in ids.filter(|id| !id.namespace().is_empty() && !id.is(JOB) && !holds_data(id.group_kind())) {
+        *counts.entry(id.namespace().into()).or_default() += 1;
+    }
+    counts
 }
 
 impl LastRollout {
@@ -90,28 +98,47 @@ impl LastRollout {
             runs: progress.runs.clone(),
             unheld: unheld.clone(),
             given_up: progress.given_up().and_then(|(_, failed)| failed.requested),
-            signs: held.filter(|manifest| is_sign(&manifest.id)).count(),
+            owed_hooks: progress
+                .due_hooks
+                .iter()
+                .filter(|id| hooks::is_owed(Some(inventory), id))
+                .cloned()
+                .collect(),
+            signs: count_signs(held.map(|manifest| &manifest.id)),
+            emptied: BTreeSet::new(),
             is_removed: false,
         })
     }
 
-    /// For a new ClusterVersion, which finds these objects. Where the release has gone, an install needs its Jobs.
+    /// For a new ClusterVersion, which finds these objects. Where most have gone, an install needs its Jobs.
     pub fn compare_with(&mut self, labelled: &[ObjectId]) {
-        self.is_removed = labelled.iter().filter(|id| is_sign(id)).count() * 2 < self.signs
+        let left = count_signs(labelled.iter());
+        self.is_removed = left.values().sum::<usize>() * 2 < self.signs.values().sum()
             || labelled.iter().all(|id| id.is(JOB) || id.is(NAMESPACE));
-        if self.is_removed {
-            self.runs.clear();
-        }
+        let emptied =
+            self.signs.iter().filter(|(namespace, had)| left.get(*namespace).unwrap_or(&0) * 2 < **had);
+        self.emptied = emptied.map(|(namespace, _)| namespace.clone()).collect();
+    }
+
+    /// A Job that has its namespace to itself goes by the release as a whole.
+    fn is_undone(&self, job: &ObjectId) -> bool {
+        self.emptied.contains(job.namespace())
+            || (self.is_removed && !self.signs.contains_key(job.namespace()))
     }
 
     pub fn has_succeeded(&self, job: &ObjectId) -> bool {
-        self.runs.get(job).is_some_and(|run| run.failure.is_none())
+        !self.is_undone(job) && self.runs.get(job).is_some_and(|run| run.failure.is_none())
     }
 
     /// Whether that rollout has the same version, files, values and patches.
     pub fn is_same_release(&self, progress: &Progress) -> bool {
         (&self.version, self.source, self.shaping)
             == (&progress.version, progress.source, progress.origin.shaping)
+    }
+
+    /// Whether that rollout would have nothing left to do.
+    pub fn has_completed(&self, progress: &Progress) -> bool {
+        self.is_complete && self.is_same_release(progress) && !self.is_removed && self.emptied.is_empty()
     }
 
     /// For a backup that was taken during this very rollout, which has gone on since.
@@ -126,6 +153,7 @@ impl LastRollout {
     pub(super) fn add_to(&self, progress: &mut Progress) {
         progress.spent.extend(self.spent.iter().cloned());
         progress.runs.extend(self.runs.clone());
+        progress.runs.retain(|id, _| !self.is_undone(id));
     }
 }
 
