@@ -221,6 +221,20 @@ fn auto_update_waits_for_a_person_after_an_old_backup_even_if_its_version_runs_a
 }
 
 #[test]
+fn with_no_record_left_a_finished_hook_does_not_get_the_version_that_runs_refused() {
+    let w = World::new();
+    let (web, hook) =
+        (w.deployment("web"), w.job("migrate", "task").annotated("mainstay.dev/run-on", "upgrade"));
+    w.rollout("1", &[&web]);
+    w.rollout("2", &[&web, &hook]);
+    restore_unrecorded(&w, &[]);
+    let upstream = Upstream::serve(json!({"nodes": [{"version": "2"}], "edges": []}));
+    w.release()
+        .set(frozen("2").with(json!({"autoUpdate": {}, "upstream": upstream.url, "channel": "stable"})))
+        .ready();
+}
+
+#[test]
 fn with_no_record_left_a_delete_manifest_does_not_act_on_what_took_the_name() {
     let w = World::new();
     let (cache, kept) = (w.claim("cache"), w.marker("kept"));

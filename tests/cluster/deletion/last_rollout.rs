@@ -169,7 +169,7 @@ fn a_new_cluster_version_runs_the_jobs_of_an_emptied_namespace_alone() {
         w.release().write(
             "1",
             file,
-            &objects.iter().map(|object| format!("{object}\n---\n")).collect::<String>(),
+            objects.iter().map(|object| format!("{object}\n---\n")).collect::<String>(),
         );
     }
     w.release().request("1").ready();
