@@ -221,16 +221,18 @@ fn auto_update_waits_for_a_person_after_an_old_backup_even_if_its_version_runs_a
 }
 
 #[test]
-fn with_no_record_left_a_finished_hook_does_not_get_the_version_that_runs_refused() {
+fn with_auto_update_and_no_history_a_hook_is_no_sign_of_another_version() {
     let w = World::new();
     let (web, hook) =
         (w.deployment("web"), w.job("migrate", "task").annotated("mainstay.dev/run-on", "upgrade"));
     w.rollout("1", &[&web]);
     w.rollout("2", &[&web, &hook]);
-    restore_unrecorded(&w, &[]);
-    let upstream = Upstream::serve(json!({"nodes": [{"version": "2"}], "edges": []}));
+    restore(&w, &[]);
+    // The same objects under a new version make the hook due.
+    w.release().publish("3", &[&[&web, &hook]]);
+    let upstream = Upstream::serve(json!({"nodes": [{"version": "3"}], "edges": []}));
     w.release()
-        .set(frozen("2").with(json!({"autoUpdate": {}, "upstream": upstream.url, "channel": "stable"})))
+        .set(frozen("3").with(json!({"autoUpdate": {}, "upstream": upstream.url, "channel": "stable"})))
         .ready();
 }
 
