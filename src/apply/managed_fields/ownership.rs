@@ -98,18 +98,22 @@ impl Ownership {
         union
     }
 
+    fn our_entry(&self) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.is_ours())
+    }
+
     pub fn ours(&self) -> &FieldSet {
-        self.entries.iter().find(|entry| entry.is_ours()).map_or(&EMPTY, |entry| &entry.fields)
+        self.our_entry().map_or(&EMPTY, |entry| &entry.fields)
     }
 
     /// When an apply of mainstay's last changed the object.
     pub fn applied_at(&self) -> Option<Timestamp> {
-        self.entries.iter().find(|entry| entry.is_ours())?.time()
+        self.our_entry()?.time()
     }
 
     /// The `apiVersion` of that apply.
     pub fn applied_as(&self) -> Option<&str> {
-        self.entries.iter().find(|entry| entry.is_ours())?.header["apiVersion"].as_str()
+        self.our_entry()?.header["apiVersion"].as_str()
     }
 
     /// Whether mainstay set the field, by an apply or as it created the object.

@@ -14,6 +14,13 @@ fn record(w: &World) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "kube-system", "name": name}})
 }
 
+/// What `plan` says of a ClusterVersion that is yet to be created.
+fn plan_anew(w: &World, version: &str) -> String {
+    let file =
+        w.scratch.write("again.json", w.release().object.with(json!({"spec": frozen(version)})).to_string());
+    w.says(&format!("plan -f {}", file.display()), 0, &[])
+}
+
 #[test]
 fn a_release_that_left_no_trace_is_neither_undone_nor_repeated() {
     let w = World::new();
@@ -97,9 +104,7 @@ fn a_new_cluster_version_runs_a_finished_job_again_only_where_the_release_has_go
     w.rollout("1", &[&map, &job, &data]);
     w.api.delete(&job);
     restore(&w, &[]);
-    let file =
-        w.scratch.write("again.json", w.release().object.with(json!({"spec": frozen("1")})).to_string());
-    assert!(!w.says(&format!("plan -f {}", file.display()), 0, &[]).contains("once"));
+    assert!(!plan_anew(&w, "1").contains("once"));
     w.release().request("1").ready();
     assert!(!w.api.exists(&job));
 
@@ -147,9 +152,7 @@ fn a_new_cluster_version_repeats_no_hook() {
     w.rollout("3", &[&map, &install, &upgrade, &w.marker("next"), &w.deployment("web")]);
     w.api.delete(&upgrade);
     restore(&w, &[]);
-    let file =
-        w.scratch.write("again.json", w.release().object.with(json!({"spec": frozen("3")})).to_string());
-    assert!(!w.says(&format!("plan -f {}", file.display()), 0, &[]).contains("Job"));
+    assert!(!plan_anew(&w, "3").contains("Job"));
     w.release().request("3").ready();
     assert_eq!([&install, &upgrade].map(|job| w.api.exists(job)), [false, false]);
 }

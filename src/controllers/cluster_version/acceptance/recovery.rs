@@ -43,6 +43,8 @@ pub async fn recall(context: &Context, request: &mut UpdateRequest) -> Result<()
     let is_new =
         request.history.is_empty() || (request.inventory.is_some() && request.has_restored_history());
     if let Some(last) = request.last_rollout.as_mut().filter(|_| is_new) {
+        // No release has been read yet, so a plan knows no kinds.
+        context.discovery.refresh().await?;
         last.compare_with(&strays::find(context, &request.name).await?);
     }
     Ok(())

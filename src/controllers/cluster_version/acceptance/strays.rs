@@ -11,8 +11,7 @@ use crate::{
 };
 
 pub async fn find(context: &Context, name: &str) -> Result<Vec<ObjectId>, ApiError> {
-    let mapper = context.discovery.refresh().await?;
-    Ok(labelled::objects(&context.client, &mapper, name, |id, _| id).await?.0)
+    Ok(labelled::objects(&context.client, &context.discovery.latest(), name, |id, _| id).await?.0)
 }
 
 /// Each with the time of mainstay's last write to it.

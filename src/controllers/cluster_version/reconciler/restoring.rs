@@ -75,9 +75,10 @@ impl Reconciler {
 
     /// For when a refusal would leave a release whose inventory is lost without repair.
     pub(super) fn find_stopgap(&mut self) {
-        let is_lost =
+        // Unlike `Inventory::is_lost`, this includes an outdated backup of which no object is left.
+        let holds_nothing =
             !self.history.is_empty() && self.inventory.as_ref().is_none_or(Inventory::lacks_manifests);
-        if is_lost
+        if holds_nothing
             && self.acceptance.verdict().is_some()
             && self.stopgap.is_none()
             && self.finding_stopgap.is_idle()
