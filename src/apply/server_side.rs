@@ -98,6 +98,7 @@ struct Attempts {
     /// A webhook changed the Job as it was created, and its template cannot be changed back.
     keeps_template: bool,
     deleted: bool,
+    is_created: bool,
     lost_fields: Option<String>,
     autoscaler: Option<Arc<Autoscaler>>,
     /// The fields, as the server names them, whose null it refused.
@@ -128,7 +129,7 @@ impl<'a> Writer<'a> {
     }
 
     fn desired(&self) -> Value {
-        let mut desired = desired::object(self.request);
+        let mut desired = desired::new_object(self.request);
         quirks::drop_nulls(&mut desired, &self.attempts.nulls);
         desired
     }
@@ -191,7 +192,7 @@ impl<'a> Writer<'a> {
             || matches!(manifest.id.group_kind(), CLAIM | ("", "PersistentVolume"))
             || manifest.id.is(SERVICE_ACCOUNT) && desired.get("imagePullSecrets").is_some();
         match live {
-            _ if policy.discard.is_some() || policy.is_replacing => {
+            _ if policy.discard.is_some() || policy.is_replacing || manifest.on_creation.is_some() => {
                 return Ok(None);
             }
             // No stored object has this version, and the server ignores it when it creates one.
@@ -224,6 +225,11 @@ impl<'a> Writer<'a> {
                 Err(error) if self.learn_nulls(&error, &desired) => return Ok(None),
                 answer => answer?,
             };
+            // The next pass gives up the fields that are stated only here.
+            self.attempts.is_created = manifest.on_creation.is_some() && !self.dry_run;
+            if self.attempts.is_created {
+                return Ok(None);
+            }
             return Ok(Some(done(
                 if self.attempts.deleted || policy.is_replacing {
                     Outcome::Replaced
@@ -431,6 +437,9 @@ impl<'a> Writer<'a> {
     }
 
     fn finish(&mut self, stored: &Value) -> Applied {
+        if self.attempts.is_created {
+            return done(Outcome::Created, Some(stored));
+        }
         let Attempts { first, removed, irremovable, .. } = &mut self.attempts;
         let (first, removed, irremovable) =
             (first.take().unwrap_or_default(), take(removed), take(irremovable));

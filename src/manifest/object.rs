@@ -58,6 +58,9 @@ pub struct Manifest {
     /// Where it was taken from the live object, the fields that someone had edited, as `managedFields` lists them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited: Option<Box<Value>>,
+    /// Where it was taken from the live object and leaves fields to others, the object with those, as JSON text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_creation: Option<Box<str>>,
     pub digest: Digest,
     /// The annotations that decide whether this cluster gets the object.
     #[serde(skip)]
@@ -205,6 +208,7 @@ impl Manifest {
             values: None,
             restart: None,
             edited: None,
+            on_creation: None,
             digest: Digest::of([id.namespace(), &body, &status["versions"].to_string()]),
             selectors: super::selection::selectors(annotations),
             authored: None,

@@ -4,6 +4,7 @@ pub mod backups;
 pub mod brakes;
 pub mod delete_manifests;
 pub mod guards;
+mod handover;
 mod last_rollout;
 pub mod pruning;
 pub mod references;

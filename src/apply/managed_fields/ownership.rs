@@ -302,6 +302,15 @@ impl Ownership {
         }
     }
 
+    /// Sets aside what mainstay owns of `created` beyond `desired`, so that no apply removes it.
+    pub fn give_up(&mut self, created: &Value, desired: &Value) {
+        let beyond = self.ours().unstated(desired).minus(&self.ours().unstated(created));
+        if !beyond.is_empty() {
+            *self.fields_of(FIELD_MANAGER) = self.ours().minus(&beyond);
+            self.set_aside(&beyond);
+        }
+    }
+
     /// A field that a release stated after adoption is the release's, and goes when it is dropped.
     pub fn disown_adopted(&mut self, desired: &Value) {
         let dropped = self.ours().unstated(desired);

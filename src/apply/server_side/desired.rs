@@ -28,7 +28,19 @@ use crate::{
 
 /// The manifest with mainstay's own marks.
 pub fn object(request: &ApplyRequest) -> Value {
-    let mut desired = request.manifest.object();
+    marked(request.manifest.object(), request)
+}
+
+/// The same, for an object that does not exist.
+pub fn new_object(request: &ApplyRequest) -> Value {
+    marked(on_creation(request).unwrap_or_else(|| request.manifest.object()), request)
+}
+
+fn on_creation(request: &ApplyRequest) -> Option<Value> {
+    serde_json::from_str(request.manifest.on_creation.as_ref()?).ok()
+}
+
+fn marked(mut desired: Value, request: &ApplyRequest) -> Value {
     desired.set(&["metadata", "labels", RELEASE_LABEL], (*request.release).into());
     job::prepare(&mut desired, request);
     desired
@@ -82,6 +94,7 @@ pub fn ownership(request: &ApplyRequest, live: &Value, found: &Ownership, desire
         ownership.split_before_first_apply(known.and_then(|known| known.foreign()).as_ref());
     }
     ownership.shield_earlier_tools();
+    on_creation(request).iter().for_each(|created| ownership.give_up(created, desired));
     ownership.disown_adopted(desired);
     ownership
 }

@@ -79,10 +79,9 @@ pub enum Checked {
 /// `may_start` says that a window is open for the request.
 pub async fn check(
     context: Arc<Context>,
-    mut request: UpdateRequest,
+    request: UpdateRequest,
     may_start: bool,
 ) -> Result<Checked, Rejection> {
-    Box::pin(recovery::recall(&context, &mut request)).await?;
     let decide = || Box::pin(decide(context.clone(), request.clone(), may_start));
     let Some(reread) = Box::pin(Reread::of(&context, &request)).await else { return decide().await };
     if let Some(outdated) = Box::pin(reread.vet_history(&context, &request)).await? {
@@ -349,8 +348,8 @@ pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, 
 }
 
 fn mark_restarts(request: &UpdateRequest, candidate: &mut Release) {
-    let (now, newest) = (jiff::Timestamp::now(), request.history.first());
-    if request.has_lost_inventory() && newest.is_some_and(|newest| request.shaping().differs_from(newest)) {
+    let now = jiff::Timestamp::now();
+    if request.has_lost_inventory() && request.has_other_values() {
         restarts::mark_every_reader(&mut candidate.manifests, now);
     } else if let Some(held) = &request.inventory {
         restarts::mark(&mut candidate.manifests, held, now);
@@ -391,7 +390,10 @@ async fn read(context: &Context, request: &UpdateRequest, place: Place) -> Resul
     // An outdated backup does not tell which version the move starts from.
     let is_known = request.inventory.as_ref().is_none_or(|held| !held.progress.is_outdated());
     let previous = release.metadata.previous.as_deref().filter(|_| is_known).unwrap_or_default();
-    versions::check(&request.history, &version, previous).or_else(|why| request.unless_forced(why))?;
+    // That is refused later on, with advice that does not begin at `force`.
+    if !unknown_version::is_left_behind(request, &version) {
+        versions::check(&request.history, &version, previous).or_else(|why| request.unless_forced(why))?;
+    }
     let waived_risks = request.check_risks(&version)?;
     // Once the cluster has left the range, the held release must still take new values, and the way back work.
     let has_run_here = request.history.first().is_some_and(|current| current.version == version)

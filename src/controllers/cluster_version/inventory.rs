@@ -4,6 +4,7 @@
 mod accept;
 mod before_rollout;
 mod dropped;
+pub mod found_copy;
 pub mod history;
 mod hooks;
 pub mod last_rollout;
@@ -28,7 +29,7 @@ use std::{
 pub use accept::Findings;
 pub use dropped::Dropped;
 use jiff::Timestamp;
-pub use last_rollout::LastRollout;
+pub use last_rollout::{FirstRequest, LastRollout};
 pub use progress::{Origin, Phase, Progress, Rollback, Run, Soaking};
 pub use recovered::Loss;
 pub use release::Release;
@@ -259,9 +260,6 @@ impl Inventory {
             target.iter().filter(|manifest| manifest.run.is_some()).map(|manifest| &manifest.id).collect();
         let mut progress =
             Progress { phase: Phase::Completed, since: now, retained, ..self.progress.clone() };
-        if !progress.is_outdated() {
-            progress.superseded_by = None;
-        }
         // Manifests that were taken from the live objects leave out Jobs.
         progress.runs.retain(|id, _| jobs.contains(id) || self.progress.origin.as_found.is_some());
         (progress.unhealthy_before, progress.had_pods, progress.unfinished_hooks) = Default::default();

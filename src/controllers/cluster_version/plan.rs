@@ -20,6 +20,7 @@ use super::{
         dry_run::DryRunFinding,
         preflight,
         preflight::{DryRunResult, Purpose, Report},
+        recovery::handover,
         rejection::{Rejection, RejectionReason},
         request::UpdateRequest,
         rollback_values,
@@ -27,7 +28,7 @@ use super::{
     auto_update::{self, Annotations, Request},
     context::Context,
     inventory::{
-        Inventory,
+        Inventory, LastRollout, last_rollout,
         store::{self, Store},
     },
     sync::blocker::BlockerReason,
@@ -36,7 +37,9 @@ use super::{
 };
 use crate::{
     api::{
-        cluster_version::{BlockerStatus, ClusterVersion, ClusterVersionSpec, ConditionType, ReleaseRef},
+        cluster_version::{
+            BlockerStatus, ClusterVersion, ClusterVersionSpec, ConditionType, HistoryEntry, ReleaseRef,
+        },
         object_id::ObjectId,
     },
     apply::{health::pod::lost_since, request::Outcome},
@@ -136,18 +139,17 @@ pub async fn plan(
     draft: Option<PathBuf>,
     waive: Vec<String>,
 ) -> Result<Plan, Rejection> {
-    let mut inventory = restore_all(&context, all, name).await?;
     let live = all.iter().find(|object| object.name_any() == name);
-    let status = match live {
-        Some(live) => live.status.clone().unwrap_or_default(),
-        // A new ClusterVersion takes over an inventory of its name that has no owner.
-        None => {
-            let owner = OwnerReference { name: name.into(), ..OwnerReference::default() };
-            inventory = Store::new(context.clone(), owner).load(&[]).await?.inventory;
-            inventory.as_ref().map(|held| held.progress.status()).unwrap_or_default()
-        }
+    let mut heir = live.cloned().unwrap_or_else(|| ClusterVersion::new(name, spec.clone()));
+    let Past { mut inventory, mut last_rollout } = recall(&context, all, &mut heir).await?;
+    let status = heir.status.unwrap_or_default();
+    let newest = |entry: &HistoryEntry| ReleaseRef {
+        version: entry.version.clone(),
+        image: entry.image.clone(),
+        ..ReleaseRef::default()
     };
-    let mut plan = Plan { cluster_version: name.into(), from: status.desired.clone(), ..Plan::default() };
+    let from = status.desired.clone().or_else(|| status.history.first().map(newest));
+    let mut plan = Plan { cluster_version: name.into(), from, ..Plan::default() };
     let not_upgradeable =
         status.condition(ConditionType::Upgradeable).filter(|condition| condition.status == "False");
     plan.warnings
@@ -173,11 +175,13 @@ pub async fn plan(
     let wait = wait_for_window(&spec, &annotations);
     // Here `force` always counts as set anew; no stored generation is negative.
     inventory.iter_mut().for_each(|inventory: &mut Inventory| inventory.progress.forced_request = None);
+    let first = last_rollout.as_mut().and_then(|last| last.first_request.as_mut());
+    first.into_iter().for_each(|first| first.has_force &= live.is_none());
     let verdict = async {
         let read = values_from::read(&context, &spec).await;
         let values =
             rollback_values::read_or_running(read, &spec.desired_update, inventory.as_ref(), &status.history);
-        let mut request = UpdateRequest {
+        let request = UpdateRequest {
             name: name.into(),
             generation: if live.is_some() { -1 } else { 1 },
             created: None,
@@ -187,13 +191,12 @@ pub async fn plan(
             has_prometheus: true,
             inventory,
             history: status.history,
-            last_rollout: None,
+            last_rollout,
             updates: status.updates,
             owner: None,
             draft,
             waive,
         };
-        acceptance::recovery::recall(&context, &mut request).await?;
         foresee(context, &request, &status.blockers, wait, &mut plan).await
     };
     match verdict.await {
@@ -211,6 +214,36 @@ pub async fn plan(
             ..plan
         }),
     }
+}
+
+struct Past {
+    inventory: Option<Inventory>,
+    last_rollout: Option<LastRollout>,
+}
+
+/// What the operator would go by. The history that it would have is left in the object's status.
+async fn recall(
+    context: &Arc<Context>,
+    all: &[ClusterVersion],
+    object: &mut ClusterVersion,
+) -> Result<Past, Rejection> {
+    let name = object.name_any();
+    let mut loaded =
+        store::Loaded { inventory: restore_all(context, all, &name).await?, ..Default::default() };
+    let mut last = last_rollout::load(context, &name).await?;
+    let mut status = object.status.take().unwrap_or_default();
+    // A new ClusterVersion takes over an inventory of its name that has no owner.
+    if object.uid().is_none() {
+        let owner = OwnerReference { name, ..OwnerReference::default() };
+        loaded = Store::new(context.clone(), owner).load(&[], last.as_ref()).await?;
+        status = loaded.inventory.as_ref().map(|held| held.progress.status()).unwrap_or_default();
+    }
+    if let Some(last) = &mut last {
+        handover::inherit(context, object, &loaded, last, &mut status.history).await?;
+    }
+    let last_rollout = last.filter(|last| last.tells_more_than(loaded.inventory.as_ref(), &status.history));
+    object.status = Some(status);
+    Ok(Past { inventory: loaded.inventory, last_rollout })
 }
 
 /// Learns which release has which object, and returns the inventory of the one with that name.
@@ -232,7 +265,7 @@ pub(super) async fn restore_all(
 async fn restore(context: &Arc<Context>, object: &ClusterVersion) -> Result<Option<Inventory>, Rejection> {
     let release: Arc<str> = object.name_any().into();
     let mut store = Store::new(context.clone(), object.owner_ref(&()).unwrap_or_default());
-    let store::Loaded { inventory, damaged } = store.load(object.history()).await?;
+    let store::Loaded { inventory, damaged, .. } = store.load(object.history(), None).await?;
     if inventory.is_none()
         && !damaged
         && object.status.as_ref().is_some_and(|status| status.desired.is_some())
@@ -368,7 +401,9 @@ async fn examine(
         .collect();
     // What is accepted already is not examined again.
     let Some(new) = new else { return Ok(()) };
-    if auto_update::release_needs_window(&new.candidate, &request.shaping(), held, &request.history) {
+    if !report.findings.is_running
+        && auto_update::release_needs_window(&new.candidate, &request.shaping(), held, &request.history)
+    {
         plan.warnings.extend(wait);
     }
     acceptance::limit_pruning(request, &new, &forecast, &mut report);

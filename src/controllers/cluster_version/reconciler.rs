@@ -332,6 +332,7 @@ impl Reconciler {
             if self.values.sources != self.object.spec.values_from {
                 self.values = values_from::Follower::new(&self.context, &self.object.spec.values_from);
             }
+            self.follow_force();
             self.check_anew();
             self.follow_inventory();
         }
@@ -468,7 +469,7 @@ impl Reconciler {
             self.tracker.follow(inventory, &self.overrides, &self.object.spec, succession.as_ref());
         }
         let unheld = inventory.unheld(&self.overrides);
-        if let Some(last) = LastRollout::of(inventory, &unheld)
+        if let Some(last) = LastRollout::of(self.owner().uid, inventory, &self.history, &unheld)
             && self.last_rollout.borrow().as_ref() != Some(&last)
         {
             self.last_rollout.send_replace(Some(last));

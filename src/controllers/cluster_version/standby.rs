@@ -30,7 +30,7 @@ pub async fn follow(
         let state =
             Some((latest.metadata.generation, store.fingerprint(), overrides.describe_holds().count()));
         if state != read {
-            let loaded = match store.load(latest.history()).await {
+            let loaded = match store.load(latest.history(), None).await {
                 Ok(loaded) => loaded,
                 Err(error) => {
                     let why = format!("cannot read the inventory of ClusterVersion {name}: {error}");

@@ -90,7 +90,9 @@ impl Watchdog<'_> {
             serde_json::from_value(object).map_err(|error| ApiError::unreadable(&error))?;
         let owner = object.owner_ref(&()).unwrap_or_default();
         let mut store = Store::new(self.context.clone(), owner.clone());
-        let Some(inventory) = store.load(object.history()).await?.inventory else { return Ok(Next::End) };
+        let Some(inventory) = store.load(object.history(), None).await?.inventory else {
+            return Ok(Next::End);
+        };
         if self.checking_in.is_idle()
             && let Some(succession) = Succession::of(&inventory, &self.context.namespace)
         {

@@ -227,7 +227,7 @@ fn with_auto_update_and_no_history_a_hook_is_no_sign_of_another_version() {
         (w.deployment("web"), w.job("migrate", "task").annotated("mainstay.dev/run-on", "upgrade"));
     w.rollout("1", &[&web]);
     w.rollout("2", &[&web, &hook]);
-    restore(&w, &[]);
+    restore_unrecorded(&w, &[]);
     // The same objects under a new version make the hook due.
     w.release().publish("3", &[&[&web, &hook]]);
     let upstream = Upstream::serve(json!({"nodes": [{"version": "3"}], "edges": []}));

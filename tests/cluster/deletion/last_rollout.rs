@@ -15,7 +15,7 @@ fn record(w: &World) -> Value {
 }
 
 /// What `plan` says of a ClusterVersion that is yet to be created.
-fn plan_anew(w: &World, version: &str) -> String {
+pub fn plan_anew(w: &World, version: &str) -> String {
     let file =
         w.scratch.write("again.json", w.release().object.with(json!({"spec": frozen(version)})).to_string());
     w.says(&format!("plan -f {}", file.display()), 0, &[])
@@ -47,9 +47,8 @@ fn a_release_that_left_no_trace_is_neither_undone_nor_repeated() {
         w.release().request(version).refused(&[&format!("Refused {version}"), "its last rollout was of 2"]);
         is_as_it_was();
     }
-    w.release().retains(&kept, "holds data");
     w.edit(&same, json!({"data": {"key": null}}));
-    w.release().set(frozen("2")).ready();
+    w.release().set(frozen("2")).ready().retains(&kept, "lost");
     is_as_it_was();
 
     // A delete manifest that is new acts, even with no stop at the version that ran.
@@ -118,20 +117,29 @@ fn a_new_cluster_version_runs_a_finished_job_again_only_where_the_release_has_go
 
 #[test]
 fn a_new_cluster_version_takes_the_cluster_back_only_by_force() {
-    let w = World::new();
-    let (web, map) = (w.deployment("web"), |text: &str| w.config_map("map", json!({"v": text})));
+    let mut w = World::new();
+    let objects = Objects { ns: w.ns.clone() };
+    let (web, map) = (w.deployment("web"), |text: &str| objects.config_map("map", json!({"v": text})));
     w.rollout("1", &[&web, &map("1")]);
     w.rollout("2", &[&web, &map("2")]);
     w.release().set(json!({"autoRollback": true, "progressDeadlineSeconds": 2}));
     w.release().begin("3", &[&[&web.with_container(json!({"image": "broken"})), &map("3")]]);
     w.release().refused(&["RolledBack"]).reaches("Progressing", "False", &["Cluster version is 2"]);
     restore(&w, &[]);
-    w.release().request("3").refused(&["which rolled this request back, and its last rollout was of 2"]);
-    w.release().request("1").refused(&["Refused 1", "earlier ClusterVersion", "its last rollout was of 2"]);
+    w.release().request("3").refused(&["Gave up on 3", "RolledBack"]);
+    restore(&w, &[]);
+    let refusal = ["Refused 1", "earlier ClusterVersion", "its last rollout was of 2"];
+    w.release().set(json!({"desiredUpdate": {"version": "1", "force": true}})).refused(&refusal);
+    // Neither a restart nor another edit makes the old request a new one.
+    w.release().reaches("Ready", "False", &["held as they were found"]);
+    w.start(&[]);
+    w.release().set(json!({"progressDeadlineSeconds": 500})).refused(&refusal);
+    w.recreates(&map(""));
     assert_eq!(w.api.get(&map(""))["data"]["v"], "2");
     w.says("upgrade --force", 0, &["Cluster version is 1"]);
     restore(&w, &[]);
-    w.release().request("2").ready();
+    w.release().request("2").refused(&["its last rollout was of 1"]);
+    w.says("upgrade --force", 0, &["Cluster version is 2"]);
 
     restore(&w, &[]);
     w.kubectl("delete deployment/web configmap/map");
@@ -215,13 +223,13 @@ fn forcing_a_version_from_between_the_backup_and_the_last_rollout_is_a_move_back
     w.rollout("3", &[&web, &map("3")]);
     w.release().publish("2", &[&[&web, &map("2"), &hook]]);
     restore(&w, &backup);
-    w.release().request("2").refused(&["moved on since the backup of 1"]);
+    w.release().request("2").refused(&["moved on since the backup"]);
     w.says("upgrade --force", 0, &["Cluster version is 2"]);
     assert!(!w.api.exists(&hook));
 }
 
 #[test]
-fn a_new_delete_manifest_acts_after_a_rollback_to_what_was_found() {
+fn a_new_delete_manifest_acts_after_an_old_backup_and_a_rollback() {
     let w = World::new();
     let (web, unwanted) = (w.deployment("web"), w.marker("unwanted"));
     w.api.create_as("team", &unwanted);
@@ -234,11 +242,10 @@ fn a_new_delete_manifest_acts_after_a_rollback_to_what_was_found() {
     w.release().request("3").refused(&["its last rollout was of 2"]);
     w.release()
         .set(json!({"autoRollback": true, "progressDeadlineSeconds": 2, "desiredUpdate": {"force": true}}));
-    w.release().refused(&["RolledBack"]).reaches("Progressing", "False", &["moved on from 1"]);
+    w.release().refused(&["RolledBack"]).reaches("Progressing", "False", &["Cluster version is 2"]);
     w.release()
         .set(json!({"progressDeadlineSeconds": 600, "desiredUpdate": {"version": "4", "force": null}}));
-    w.release().refused(&["Refused 4", "its last rollout was of 2"]);
-    w.says("upgrade --force", 0, &["Cluster version is 4"]);
+    w.release().ready();
     assert!(!w.api.exists(&unwanted));
 }
 
@@ -253,7 +260,7 @@ fn an_old_status_is_told_from_the_record_even_if_its_release_cannot_be_read() {
     for version in ["1", "2"] {
         restore(&w, &[]);
         restore_status(&mut w, version, &status);
-        w.release().refused(&["moved on since the backup of 1, and its last rollout was of 3"]);
+        w.release().refused(&["moved on since the backup, and its last rollout was of 3"]);
         w.settle();
         assert!(!w.api.exists(&removed));
         drop(std::fs::remove_dir_all(w.scratch.path.join(&w.ns).join("1")));

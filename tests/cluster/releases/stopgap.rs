@@ -6,6 +6,7 @@ use serde_json::json;
 use crate::{
     cluster::world::World,
     objects::{Objects, With, cluster_object},
+    support::eventually,
 };
 
 const HELD: &[&str] = &["Objects are held as they were found"];
@@ -47,6 +48,43 @@ fn objects_are_held_as_found_until_the_release_can_be_read_again() {
     assert_ne!(image(&w), "app:edited");
     assert_eq!(w.api.get(&key)["data"], json!({"ours": "MQ==", "theirs": "Mg=="}));
     assert_eq!([&job, &dropped].map(|object| w.api.exists(object)), [false, false]);
+}
+
+#[test]
+fn what_was_found_outlasts_a_restart_and_comes_back_whole() {
+    let mut w = World::new();
+    let (map, gone, key) =
+        (w.config_map("map", json!({"v": "1"})), w.marker("gone"), w.secret("key", json!({"ours": "1"})));
+    let web = w.deployment("web");
+    w.rollout("1", &[&map, &gone, &key, &web]);
+    w.settle();
+    w.kill();
+    let folder = w.scratch.path.join(&w.ns);
+    std::fs::rename(&folder, folder.with_extension("away")).unwrap();
+    w.kubectl("scale deployment/web --replicas=3");
+    w.edit(&key, json!({"data": {"ours": "Mg==", "theirs": "Mw=="}}));
+    w.lose_inventory();
+    w.release().reaches("Ready", "False", HELD);
+    w.settle();
+
+    w.kill();
+    w.edit(&map, json!({"data": {"v": "edited"}}));
+    [&gone, &key, &web].into_iter().for_each(|object| w.api.delete(object));
+    w.start(&[]);
+    eventually("all is back", || {
+        [&gone, &key, &web].iter().all(|object| w.api.exists(object)) && w.api.get(&map)["data"]["v"] == "1"
+    });
+    w.force_repair(&key);
+    w.force_repair(&web);
+    assert_eq!(w.api.get(&key)["data"], json!({"ours": "Mg==", "theirs": "Mw=="}));
+    assert_eq!(w.api.get(&web)["spec"]["replicas"], 3);
+    w.recreates(&key);
+
+    std::fs::rename(folder.with_extension("away"), &folder).unwrap();
+    w.release().set(json!({"progressDeadlineSeconds": 500})).ready();
+    assert_eq!(w.api.get(&key)["data"], json!({"ours": "MQ==", "theirs": "Mw=="}));
+    let stored = format!("get secrets -n mainstay-system -l mainstay.dev/inventory={} -o name", w.ns);
+    eventually("the copy has gone", || !w.kubectl(&stored).contains("-found-"));
 }
 
 #[test]

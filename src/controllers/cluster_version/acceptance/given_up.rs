@@ -61,16 +61,17 @@ pub fn despite_loss(request: &UpdateRequest) -> Option<Rollback> {
 }
 
 /// With the inventory lost, only the history says that the spec's release was rolled back. An old `force` would
-/// look new, so none counts.
+/// look new, so it counts only if the record shows that it is.
 fn from_history(request: &UpdateRequest) -> Option<ForHeldRelease> {
     let [held, failed, ..] = &request.history[..] else { return None };
     let reason = held.rollback_reason.clone().filter(|_| held.version != failed.version)?;
     let is_asked_for =
         named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version);
-    (is_asked_for && request.has_lost_inventory() && request.draft.is_none()).then(|| ForHeldRelease {
-        request: request.for_entry(held),
-        in_place_of: Rollback { reason, failed: Some(request.origin()) },
-    })
+    (is_asked_for && request.has_lost_inventory() && request.draft.is_none() && !request.is_forced_anew())
+        .then(|| ForHeldRelease {
+            request: request.for_entry(held),
+            in_place_of: Rollback { reason, failed: Some(request.origin()) },
+        })
 }
 
 /// Likewise where only values or patches were rolled back. Those that replaced them went with the inventory.

@@ -1,5 +1,6 @@
 //! Finds out what runs, where the inventory is lost or comes from a backup.
 
+pub mod handover;
 pub mod stopgap;
 pub mod survey;
 
@@ -25,30 +26,12 @@ use crate::{
     apply::request::Outcome,
     controllers::cluster_version::{
         context::Context,
-        inventory::{Findings, Inventory, LastRollout, Loss, Origin, Phase, Release, last_rollout},
+        inventory::{Findings, Inventory, Loss, Origin, Phase, Release},
     },
     k8s::error::ApiError,
     manifest::{self, Intent, overrides::Overrides},
     util::digest::Digest,
 };
-
-/// Gives a request that has no inventory to go by the record of the last rollout.
-pub async fn recall(context: &Context, request: &mut UpdateRequest) -> Result<(), ApiError> {
-    if request.inventory.as_ref().is_some_and(|held| !held.lacks_manifests()) {
-        return Ok(());
-    }
-    let found = last_rollout::load(context, &request.name).await?;
-    request.last_rollout = found.filter(|last| last.serial >= request.serial());
-    // After `autoUpdate`, a new ClusterVersion finds the head of the earlier one's inventory.
-    let is_new =
-        request.history.is_empty() || (request.inventory.is_some() && request.has_restored_history());
-    if let Some(last) = request.last_rollout.as_mut().filter(|_| is_new) {
-        // No release has been read yet, so a plan knows no kinds.
-        context.discovery.refresh().await?;
-        last.compare_with(&strays::find(context, &request.name).await?);
-    }
-    Ok(())
-}
 
 /// The newest release of the history, read again with the spec's values and patches.
 pub struct Reread {
@@ -58,27 +41,35 @@ pub struct Reread {
 }
 
 impl Reread {
-    /// `None` unless the inventory is lost and the release can be read.
+    /// `None` unless the inventory is lost and the release can be read. Under a new ClusterVersion, people may have
+    /// had the objects to themselves for a long time, so those are only held as found.
     pub async fn of(context: &Context, request: &UpdateRequest) -> Option<Self> {
-        let newest = request.history.first().filter(|_| request.has_lost_inventory())?;
+        let newest = request
+            .history
+            .first()
+            .filter(|_| request.has_lost_inventory() && request.first_request().is_none())?;
         manifest::check_spec(&request.spec).ok()?;
         let mut release = read_entry(context, request, newest).await.ok()?;
         if request::named_in_history(&request.spec.desired_update, &request.history) == Some(&newest.version)
         {
             release.origin.requested = request.origin().requested;
         }
-        let is_what_ran = release.was_lost(&request.shaping(), request.inventory.as_ref(), &request.history);
+        let is_what_ran = request.is_what_ran(&release);
         Some(Self { release, is_what_ran })
     }
 
-    /// A history that is older than its ClusterVersion may be from a backup too. If the cluster has moved on
-    /// since, this returns an inventory that takes nothing back.
+    /// With no record, a history that is older than its ClusterVersion may be from an old backup. If the cluster
+    /// has moved on since, this returns an inventory that takes nothing back.
     pub async fn vet_history(
         &self,
         context: &Context,
         request: &UpdateRequest,
     ) -> Result<Option<Inventory>, ApiError> {
-        let Some(newest) = request.history.first().filter(|_| request.has_restored_history()) else {
+        let Some(newest) = request
+            .history
+            .first()
+            .filter(|_| request.has_restored_history() && request.last_rollout.is_none())
+        else {
             return Ok(None);
         };
         let since = newest.completion_time.as_ref().unwrap_or(&newest.started_time).0;
@@ -87,7 +78,7 @@ impl Reread {
         let mut backup = Inventory::accept(head, self.release.clone(), &request.history, &findings, since);
         backup.progress.history = request.history.clone();
         let overrides = Overrides::new(&request.spec.overrides);
-        let vetted = vet_backup(context, &request.name, backup, request.later_rollout(), &overrides).await?;
+        let vetted = vet_backup(context, &request.name, backup, &overrides).await?;
         Ok(Some(vetted).filter(|vetted| vetted.progress.is_outdated()))
     }
 
@@ -105,6 +96,8 @@ impl Reread {
             return Ok(None);
         }
         let labelled = strays::find(context, &request.name).await?;
+        let last_completed =
+            if is_complete { None } else { read_last_completed(context, request, &release).await? };
         if !is_what_ran {
             let overrides = Overrides::new(&request.spec.overrides);
             let survey = Survey::of(context, &request.name, &release.manifests, &overrides).await?;
@@ -119,7 +112,7 @@ impl Reread {
         let findings = Findings {
             existing: labelled.iter().cloned().collect(),
             strays: labelled,
-            last_completed: read_last_completed(context, request, &release).await?,
+            last_completed,
             in_place_of: given_up::despite_loss(request),
             auto_update_from: newest.auto_update_from.clone(),
             shaping: is_what_ran.then(|| request.shaping().into()),
@@ -131,29 +124,37 @@ impl Reread {
     }
 }
 
-/// A lost inventory takes the way back with it, so that is read again, with the values that the spec has now.
-/// If it cannot be read and is what runs, the way back leads to the objects as they are.
+/// A lost inventory takes the way back with it, so that is read again, with the values that the spec has now. If it
+/// is the newest release and does not come out as it ran, the way back leads to the objects as they were found.
 pub async fn read_last_completed(
     context: &Context,
     request: &UpdateRequest,
     candidate: &Release,
 ) -> Result<Option<Release>, ApiError> {
     let last = request.history.iter().enumerate().find(|(_, entry)| entry.state == HistoryState::Completed);
-    let Some((age, last)) = last.filter(|(_, last)| last.version != candidate.version) else {
-        return Ok(None);
+    let Some((age, last)) = last else { return Ok(None) };
+    let is_the_way_back = |release: &Release| age > 0 || request.is_what_ran(release);
+    if last.version != candidate.version {
+        match read_entry(context, request, last).await {
+            Ok(release) if is_the_way_back(&release) => return Ok(Some(release)),
+            Ok(_) => {}
+            Err(error) => tracing::warn!(%error, "the last completed release cannot be read"),
+        }
+    }
+    let owner = request.owner.as_ref().filter(|_| !is_the_way_back(candidate));
+    let (Some(owner), recorded) = (owner, request.last_rollout.as_ref()) else { return Ok(None) };
+    let serial = Inventory::last_serial(request.inventory.as_ref(), &request.history);
+    let found = stopgap::release(context, owner, serial, recorded.map(|last| &last.unheld)).await?;
+    let unrecorded = || Origin {
+        image: last.image.clone(),
+        requested: candidate.origin.requested.filter(|_| last.version == candidate.version),
+        ..Origin::default()
     };
-    match read_entry(context, request, last).await {
-        Ok(release) => return Ok(Some(release)),
-        Err(error) => tracing::warn!(%error, "the last completed release cannot be read"),
-    }
-    if age > 0 {
-        return Ok(None);
-    }
-    let unheld = request.last_rollout.as_ref().map(|last| &last.unheld);
-    Ok(stopgap::release(context, &request.name, unheld).await?.map(|found| Release {
+    let origin = recorded.map_or_else(unrecorded, |last| last.origin.clone()).after(Loss::Inventory);
+    Ok(found.map(|found| Release {
         version: last.version.clone(),
         source: recorded_source(last).unwrap_or(found.source),
-        origin: Origin { image: last.image.clone(), ..Origin::default() }.after(Loss::Inventory),
+        origin,
         ..found
     }))
 }
@@ -179,18 +180,15 @@ pub fn is_running(
     report: &Report,
     findings: &Findings,
 ) -> bool {
-    let last = request.later_rollout().or(request.last_rollout.as_ref());
-    if last.is_some_and(|last| last.has_completed(&proposed.progress)) {
-        return !findings.existing.is_empty();
+    if let Some(last) = request.last_rollout.as_ref().filter(|last| last.is_same_release(&proposed.progress))
+    {
+        return last.is_whole() && !findings.existing.is_empty();
     }
     let Some(Inventory { progress: found, .. }) = &request.inventory else {
         return candidate.was_lost(&request.shaping(), None, &request.history)
             && request.history.first().is_some_and(|newest| newest.state == HistoryState::Completed)
             && !findings.strays.is_empty();
     };
-    if found.later_rollout().is_some_and(|later| !later.is_complete || later.version != candidate.version) {
-        return false;
-    }
     let changes_nothing = |DryRunResult { manifest, outcome, .. }: &DryRunResult| {
         let may_be_gone = manifest.run.is_some() && found.is_outdated();
         manifest.run_on.is_some()
@@ -219,12 +217,10 @@ pub async fn has_unknown_past(
 }
 
 /// The inventory to carry on from. Where the cluster has moved on since the backup, it takes nothing back.
-/// `later` is a rollout that is known to have come after it.
 pub async fn vet_backup(
     context: &Context,
     name: &Arc<str>,
     mut backup: Inventory,
-    later: Option<&LastRollout>,
     overrides: &Overrides,
 ) -> Result<Inventory, ApiError> {
     let (contents, since) = (backup.contents.clone(), backup.progress.since);
@@ -239,9 +235,9 @@ pub async fn vet_backup(
         && target.0.values().any(|found| matches!(found, Found::Taken));
     let (labelled, known) = (strays::dated(context, name).await?, backup.objects().collect::<HashSet<_>>());
     let is_added = labelled.iter().any(|(id, written)| Some(since) <= *written && !known.contains(id));
-    if later.is_some() || is_rewritten || is_taken || is_added {
+    if is_rewritten || is_taken || is_added {
         let labelled: Vec<_> = labelled.into_iter().map(|(id, _)| id).collect();
-        return Ok(backup.outdated(target.as_found(&contents.target), &labelled, later));
+        return Ok(backup.outdated(target.as_found(&contents.target), &labelled));
     }
     // What it drops may have been pruned, and the name taken by someone else.
     let dropped: HashSet<_> = backup.dropped().into_iter().map(|dropped| dropped.id).collect();

@@ -12,7 +12,9 @@ use crate::{
         cluster_version::{ClusterVersionSpec, HistoryEntry, Update, Updates},
         version::Version,
     },
-    controllers::cluster_version::inventory::{Inventory, LastRollout, Origin, Shaping, history},
+    controllers::cluster_version::inventory::{
+        FirstRequest, Inventory, LastRollout, Origin, Release, Shaping, history,
+    },
     manifest::values::ExternalValues,
     source::oci,
     util::digest::Digest,
@@ -33,7 +35,7 @@ pub struct UpdateRequest {
     pub external_values: Arc<ExternalValues>,
     pub inventory: Option<Inventory>,
     pub history: Vec<HistoryEntry>,
-    /// Where there is no inventory with manifests. `recovery::recall` fills it in.
+    /// The record, if it tells more than the inventory and the history.
     pub last_rollout: Option<LastRollout>,
     pub updates: Updates,
     /// The ClusterVersion. A plan has none, since it stores nothing.
@@ -184,18 +186,32 @@ impl UpdateRequest {
         self.history.first().is_some_and(|newest| Some(newest.started_time.0) < self.created)
     }
 
-    /// Of the last rollout that the inventory or the history knows of.
-    pub fn serial(&self) -> u64 {
-        self.inventory.as_ref().map_or(history::serial(&self.history), |held| held.progress.serial)
+    /// What the ClusterVersion was created with, while it has taken over a record and no release yet.
+    pub fn first_request(&self) -> Option<FirstRequest> {
+        self.last_rollout.as_ref()?.first_request
     }
 
-    /// The last rollout, if it is on record and came after a backup that was restored.
-    pub fn later_rollout(&self) -> Option<&LastRollout> {
-        let recalled = self
-            .last_rollout
-            .as_ref()
-            .filter(|last| self.has_restored_history() && last.serial > self.serial());
-        self.inventory.as_ref().and_then(|held| held.progress.later_rollout()).or(recalled)
+    /// With no inventory, only the record can tell that `force` was not written for an earlier day.
+    pub fn is_forced_anew(&self) -> bool {
+        let is_new =
+            |first: FirstRequest| !first.has_force || first.digest != digest(&self.spec.desired_update);
+        self.is_forced() && self.first_request().is_some_and(is_new)
+    }
+
+    /// With the inventory lost, whether the last rollout had that release's files, values and patches.
+    pub fn is_what_ran(&self, release: &Release) -> bool {
+        match &self.last_rollout {
+            Some(last) => last.is_of(&release.version, release.source, &release.origin),
+            None => release.was_lost(&self.shaping(), self.inventory.as_ref(), &self.history),
+        }
+    }
+
+    /// The same for the spec's values and patches alone. The history's fingerprint also changes if a Secret is restored.
+    pub fn has_other_values(&self) -> bool {
+        match &self.last_rollout {
+            Some(last) => last.origin.shaping != self.origin().shaping,
+            None => self.history.first().is_some_and(|newest| self.shaping().differs_from(newest)),
+        }
     }
 
     /// The variables of earlier releases, which the spec may still set. With the inventory lost, it may have been

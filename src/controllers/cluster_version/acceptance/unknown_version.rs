@@ -1,14 +1,18 @@
 //! Refuses to write over a release that may have gone further, where no inventory says how far.
 
 use std::{
-    cmp::Ordering,
     collections::{HashMap, HashSet},
     sync::Arc,
 };
 
 use jiff::Timestamp;
 
-use super::{preflight::Report, recovery::survey::Survey, request::UpdateRequest, strays};
+use super::{
+    preflight::Report,
+    recovery::survey::Survey,
+    request::{UpdateRequest, digest},
+    strays,
+};
 use crate::{
     api::{
         object_id::{CRD, ObjectId},
@@ -17,7 +21,7 @@ use crate::{
     apply::{kinds::holds_data, request::Outcome},
     controllers::cluster_version::{
         context::Context,
-        inventory::{Inventory, LastRollout},
+        inventory::{Inventory, Progress, history},
     },
     k8s::error::ApiError,
     manifest::{Manifest, overrides::Overrides, problem::Problem},
@@ -34,25 +38,49 @@ pub async fn check(
     report: &mut Report,
 ) -> Result<(), ApiError> {
     // A `force` that came with the new ClusterVersion was written for an earlier day.
-    if request.is_forced() && request.generation != 1 {
-        return Ok(());
-    }
-    let other = request.later_rollout().filter(|later| later.version != proposed.progress.version);
-    let fault = match (&request.inventory, other.zip(request.history.first())) {
-        (_, Some((later, backup))) => Some(names_last(&moved_on(&backup.version), later)),
-        (Some(backup), _) if backup.progress.is_outdated() => {
+    let is_forced = request.is_forced() && request.generation != 1;
+    let fault = match &request.inventory {
+        _ if request.first_request().is_some() && !request.history.is_empty() => {
+            after_handover(request, &proposed.progress, &differing(report))
+        }
+        _ if is_forced => None,
+        Some(backup) if backup.progress.is_outdated() => {
             after_outdated_backup(context, request, backup, proposed, differing(report)).await?
         }
-        (None, _) if request.history.is_empty() => match after_deletion(request, proposed) {
-            None if request.spec.auto_update.is_some() => {
-                after_auto_update(context, &request.name, &differing(report)).await?
-            }
-            fault => fault,
-        },
+        None if request.history.is_empty() && request.spec.auto_update.is_some() => {
+            after_auto_update(context, &request.name, &differing(report)).await?
+        }
         _ => None,
     };
     report.faults.extend(fault.map(Problem::general));
     Ok(())
+}
+
+/// Whether the spec is still the one that the ClusterVersion was created with, and the cluster is past that version.
+pub fn is_left_behind(request: &UpdateRequest, version: &Version) -> bool {
+    let Some((first, newest)) = request.first_request().zip(request.history.first()) else { return false };
+    let is_unchanged =
+        first.digest == digest(&request.spec.desired_update) && request.auto_update_from.is_none();
+    newest.version != *version
+        && !request.is_forced_anew()
+        && (first.is_outdated || (is_unchanged && history::has_left(&request.history, version)))
+}
+
+/// A new ClusterVersion may go forwards. One from an outdated backup may only take over what runs.
+fn after_handover(request: &UpdateRequest, proposed: &Progress, differing: &[&ObjectId]) -> Option<String> {
+    let (last, newest) = request.last_rollout.as_ref().zip(request.history.first())?;
+    let is_outdated = last.first_request.is_some_and(|first| first.is_outdated);
+    let cause = match is_outdated {
+        true => "the cluster has moved on since the backup".into(),
+        false => format!("the cluster has objects of an earlier ClusterVersion {}", request.name),
+    };
+    if is_left_behind(request, &proposed.version) {
+        let image = newest.image.as_ref().map(|image| format!(" from {image}")).unwrap_or_default();
+        return Some(format!("{cause}, and its last rollout was of {}{image}; {ADVICE}", newest.version));
+    }
+    // Drift must not get the release that runs refused.
+    let is_other = !last.is_same_release(proposed) && !differing.is_empty();
+    (is_outdated && is_other && !request.is_forced_anew()).then(|| differs(&cause, differing))
 }
 
 async fn after_outdated_backup(
@@ -63,18 +91,14 @@ async fn after_outdated_backup(
     mut differing: Vec<&ObjectId>,
 ) -> Result<Option<String>, ApiError> {
     let (is_automatic, version) = (request.spec.auto_update.is_some(), &proposed.progress.version);
-    let cause = moved_on(&backup.progress.version);
+    let cause = format!("the cluster has moved on since the backup of {}", backup.progress.version);
     // Drift must not get the version that runs refused.
-    match backup.progress.later_rollout() {
-        Some(later) if later.is_same_release(&proposed.progress) => differing.clear(),
-        _ if !is_automatic && backup.progress.version != *version => {
-            let overrides = Overrides::new(&request.spec.overrides);
-            let manifests = with_edits_of(&backup.contents.target, &proposed.contents.target);
-            let survey = Survey::of(context, &request.name, &manifests, &overrides).await?;
-            let rewritten = survey.rewritten_since(Timestamp::MIN);
-            differing.retain(|id| rewritten.contains(id));
-        }
-        _ => {}
+    if !is_automatic && backup.progress.version != *version {
+        let overrides = Overrides::new(&request.spec.overrides);
+        let manifests = with_edits_of(&backup.contents.target, &proposed.contents.target);
+        let survey = Survey::of(context, &request.name, &manifests, &overrides).await?;
+        let rewritten = survey.rewritten_since(Timestamp::MIN);
+        differing.retain(|id| rewritten.contains(id));
     }
     Ok(if !differing.is_empty() {
         Some(differs(&cause, &differing))
@@ -86,19 +110,6 @@ async fn after_outdated_backup(
     } else {
         None
     })
-}
-
-/// The spec of a new ClusterVersion may be from a backup or from Git, and an install has no way back.
-fn after_deletion(request: &UpdateRequest, Inventory { progress, .. }: &Inventory) -> Option<String> {
-    let last =
-        request.last_rollout.as_ref().filter(|last| !last.is_removed && !last.is_same_release(progress))?;
-    let cause = format!("the cluster has objects of an earlier ClusterVersion {}", request.name);
-    if last.given_up.is_some() && last.given_up == progress.origin.requested {
-        return Some(names_last(&format!("{cause}, which rolled this request back"), last));
-    }
-    let is_back = progress.version != last.version
-        && progress.version.precedence(&last.version).is_none_or(Ordering::is_lt);
-    is_back.then(|| names_last(&cause, last))
 }
 
 async fn after_auto_update(
@@ -116,15 +127,6 @@ async fn after_auto_update(
         "the cluster has objects of an earlier ClusterVersion {name}, which autoUpdate may have taken to a later version"
     );
     Ok(strays::find(context, name).await?.iter().any(is_sign).then(|| differs(&cause, differing)))
-}
-
-fn moved_on(backup: &Version) -> String {
-    format!("the cluster has moved on since the backup of {backup}")
-}
-
-fn names_last(cause: &str, last: &LastRollout) -> String {
-    let image = last.image.as_ref().map(|image| format!(" from {image}")).unwrap_or_default();
-    format!("{cause}, and its last rollout was of {}{image}; {ADVICE}", last.version)
 }
 
 fn differs(cause: &str, differing: &[&ObjectId]) -> String {

@@ -1,7 +1,6 @@
 //! The inventory that a rollout starts with, and what it inherits from the one before.
 
 use std::{
-    cmp::Ordering,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
@@ -50,16 +49,6 @@ pub struct Findings {
     pub has_unknown_past: bool,
 }
 
-impl Findings {
-    /// What ran last, where the inventory before does not tell.
-    pub(super) fn last_rollout_after<'a>(
-        &'a self,
-        previous: Option<&'a Inventory>,
-    ) -> Option<&'a LastRollout> {
-        previous.and_then(|previous| previous.progress.later_rollout()).or(self.last_rollout.as_ref())
-    }
-}
-
 impl Inventory {
     /// Starts a rollout, unless the release is running already. Whatever an interrupted one may have written stays listed.
     pub fn accept(
@@ -82,11 +71,8 @@ impl Inventory {
             kube_version,
         } = candidate;
         let fallback = previous.and_then(Self::last_completed).or_else(|| findings.last_completed.clone());
-        let superseded_by = previous.and_then(|previous| previous.progress.superseded_by.clone());
-        let later = previous.and_then(|previous| previous.progress.later_rollout());
-        let last_rollout = findings.last_rollout_after(previous);
+        let last_rollout = findings.last_rollout.as_ref();
         let going_back = history::is_going_back(history, &version)
-            || later.is_some_and(|later| version.precedence(&later.version).is_some_and(Ordering::is_lt))
             || (previous.is_none_or(Self::lacks_manifests) && history::is_on_the_way_back(history, &version));
         let desired = previous.map(Self::desired).unwrap_or_default();
         let last = before_rollout::LastCompleted::of(fallback.as_ref());
@@ -101,6 +87,7 @@ impl Inventory {
         }
         let spent = spent(previous, &held_before, &contents.target, going_back, findings);
         contents.adopted = Some(adopted(previous, findings));
+        let serial = Self::last_serial(previous, history);
         let withdrawn = previous.into_iter().flat_map(Self::successors).collect();
         let unfinished_hooks = previous.map(hooks::unfinished).unwrap_or_default();
         let is_backups = |Self { progress, .. }: &Self| progress.is_outdated() && progress.version == version;
@@ -112,7 +99,6 @@ impl Inventory {
         let mut deleting = previous.map(|previous| previous.deleting.clone()).unwrap_or_default();
         deleting.retain(|id, _| !held_before.contains(id) && !spent.contains(id));
         retained.add_strays(&findings.strays);
-        let serial = previous.map_or(history::serial(history), |previous| previous.serial);
         let mut progress = Progress {
             repeat: history::completed(history).next() == Some(&version),
             returning: history::completed(history).any(|completed| *completed == version),
@@ -163,7 +149,6 @@ impl Inventory {
             unfinished_hooks,
             soak: Soaking::default(),
             auto_update_from: findings.auto_update_from.clone(),
-            superseded_by,
             history: Vec::new(),
         };
         let repeated = last_rollout.filter(|last| last.is_same_release(&progress));
@@ -254,8 +239,7 @@ fn spent(
 ) -> BTreeSet<ObjectId> {
     let mut spent = previous.map(|previous| previous.progress.spent.clone()).unwrap_or_default();
     spent.retain(|id| !held_before.contains(id));
-    let is_unknown =
-        |Inventory { progress, .. }: &Inventory| progress.is_outdated() && progress.superseded_by.is_none();
+    let is_unknown = |previous: &Inventory| previous.progress.is_outdated();
     let may_have_acted = going_back || findings.has_unknown_past || previous.is_some_and(is_unknown);
     // Whatever takes the name after this is not what the manifest was written for.
     let deleting =

@@ -86,6 +86,16 @@ pub fn is_return(history: &[HistoryEntry], target: &Version) -> bool {
     is_going_back(history, target) && completed(history).any(|version| version == target)
 }
 
+/// Whether the cluster has been on this version or a higher one, and moved on. An unfinished upgrade has not left
+/// the version that it would go back to.
+pub fn has_left(history: &[HistoryEntry], version: &Version) -> bool {
+    let Some(newest) = history.first().filter(|newest| newest.version != *version) else { return false };
+    if completed(history).next() == Some(version) {
+        return is_on_the_way_back(history, &newest.version);
+    }
+    history.iter().any(|entry| entry.version == *version) || is_going_back(history, version)
+}
+
 /// The oldest Partial entry, else the oldest; never the install or the five newest.
 fn least_useful(history: &[HistoryEntry]) -> usize {
     let oldest = history.len() - 2;
@@ -127,6 +137,15 @@ pub mod tests {
         );
     }
 
+    /// `2?` is Partial.
+    fn of(oldest_first: &str) -> Vec<HistoryEntry> {
+        let (mut history, time) = (Vec::new(), Timestamp::UNIX_EPOCH);
+        for word in oldest_first.split(' ') {
+            record(&mut history, word.trim_end_matches('?'), time, (!word.ends_with('?')).then_some(time));
+        }
+        history
+    }
+
     #[test]
     fn a_move_is_back_by_version_or_else_by_history() {
         for (oldest_first, target, expected) in [
@@ -142,16 +161,30 @@ pub mod tests {
             ("old new", "newer", false),
             ("1.0.0+a 1.0.0+b", "1.0.0+a", true),
         ] {
-            let (mut history, time) = (Vec::new(), Timestamp::UNIX_EPOCH);
-            for word in oldest_first.split(' ') {
-                record(
-                    &mut history,
-                    word.trim_end_matches('?'),
-                    time,
-                    (!word.ends_with('?')).then_some(time),
-                );
-            }
-            assert_eq!(is_going_back(&history, &target.into()), expected, "{oldest_first} to {target}");
+            assert_eq!(
+                is_going_back(&of(oldest_first), &target.into()),
+                expected,
+                "{oldest_first} to {target}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_version_is_left_once_another_has_completed_or_is_being_gone_back_to() {
+        for (oldest_first, version, expected) in [
+            ("1 2", "2", false),
+            ("1 2", "3", false),
+            ("1 2", "nightly", false),
+            ("1 2", "1", true),
+            ("1 3", "2", true),
+            ("1 2?", "1", false),
+            ("1 2 3?", "1", true),
+            ("1 2 1", "2", true),
+            ("1 2 1?", "2", true),
+            ("1 2? 1", "2", true),
+            ("old new", "old", true),
+        ] {
+            assert_eq!(has_left(&of(oldest_first), &version.into()), expected, "{version} in {oldest_first}");
         }
     }
 

@@ -42,8 +42,7 @@ pub fn due(
     let is_due = |manifest: &&Manifest| {
         let Some(run_on) = manifest.run_on else { return false };
         let component = component(&manifest.file);
-        let has_run =
-            findings.last_rollout_after(previous).is_some_and(|last| last.has_succeeded(&manifest.id));
+        let has_run = findings.last_rollout.as_ref().is_some_and(|last| last.has_succeeded(&manifest.id));
         if !installed.contains(component) && !has_run {
             return run_on.install;
         } else if let Some(repeated) = repeated {

@@ -1,4 +1,4 @@
-//! A short record of the last rollout that outlasts the inventory, to tell what a backup does not know.
+//! A short record of the last rollout that outlasts the inventory, for the next ClusterVersion of that name.
 //!
 //! It is kept in `kube-system`, since mainstay's own namespace is lost and restored with the inventory.
 
@@ -13,12 +13,13 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
-    Inventory, Phase, Progress, Run, hooks,
+    Inventory, Origin, Phase, Progress, Run, history, hooks,
     progress::pairs,
     secrets::{data, pack, secret, unpack},
 };
 use crate::{
     api::{
+        cluster_version::{HistoryEntry, HistoryState},
         object_id::{JOB, NAMESPACE, ObjectId},
         version::Version,
     },
@@ -41,28 +42,40 @@ const RETRY: Backoff = Backoff::new(200, 300);
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LastRollout {
+    /// The UID of the ClusterVersion that stored it.
+    pub owner: String,
     pub serial: u64,
-    pub version: Version,
-    pub image: Option<String>,
+    version: Version,
     source: Digest,
-    shaping: Option<Digest>,
+    pub origin: Origin,
     pub is_complete: bool,
+    history: Vec<HistoryEntry>,
     spent: BTreeSet<ObjectId>,
     #[serde(with = "pairs")]
     runs: BTreeMap<ObjectId, Run>,
     /// See `Inventory::unheld`.
     pub unheld: HashSet<ObjectId>,
-    /// The digest of a request that it was rolled back from, and that the spec still made.
-    pub given_up: Option<Digest>,
     /// The hooks that it has yet to run.
     pub owed_hooks: BTreeSet<ObjectId>,
     /// See `count_signs`.
     signs: BTreeMap<String, usize>,
     /// The namespaces that have been emptied since, and whether that goes for the whole release.
-    #[serde(skip)]
     emptied: BTreeSet<String>,
-    #[serde(skip)]
-    pub is_removed: bool,
+    is_removed: bool,
+    /// From when a later ClusterVersion finds the record until it has an inventory.
+    pub first_request: Option<FirstRequest>,
+}
+
+/// What a ClusterVersion was created with. It may be from a backup or an old commit, and so nobody's present wish.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct FirstRequest {
+    /// Of its version and image.
+    pub digest: Digest,
+    /// It had `force`, which has not been unset since.
+    pub has_force: bool,
+    /// It came with an inventory or a status that is older than the record.
+    pub is_outdated: bool,
 }
 
 /// For each namespace, how many of the objects show that a release runs there. People spare what holds data.
@@ -76,7 +89,12 @@ fn count_signs<'a>(ids: impl Iterator<Item = &'a ObjectId>) -> BTreeMap<String, 
 
 impl LastRollout {
     /// `None` for an inventory that may know less than the record which it would replace.
-    pub fn of(inventory: &Inventory, unheld: &HashSet<ObjectId>) -> Option<Self> {
+    pub fn of(
+        owner: String,
+        inventory: &Inventory,
+        history: &[HistoryEntry],
+        unheld: &HashSet<ObjectId>,
+    ) -> Option<Self> {
         let progress = &inventory.progress;
         if progress.is_outdated() || inventory.lacks_manifests() {
             return None;
@@ -88,16 +106,16 @@ impl LastRollout {
             });
         held.clone().for_each(|manifest| _ = spent.remove(&manifest.id));
         Some(Self {
+            owner,
             serial: progress.serial,
             version: progress.version.clone(),
-            image: progress.origin.image.clone(),
             source: progress.source,
-            shaping: progress.origin.shaping,
+            origin: progress.origin.clone(),
+            history: history.to_vec(),
             is_complete: progress.phase == Phase::Completed,
             spent,
             runs: progress.runs.clone(),
             unheld: unheld.clone(),
-            given_up: progress.given_up().and_then(|(_, failed)| failed.requested),
             owed_hooks: progress
                 .due_hooks
                 .iter()
@@ -107,7 +125,25 @@ impl LastRollout {
             signs: count_signs(held.map(|manifest| &manifest.id)),
             emptied: BTreeSet::new(),
             is_removed: false,
+            first_request: None,
         })
+    }
+
+    /// Whether the manifests are lost, and no later rollout is known.
+    pub fn tells_more_than(&self, held: Option<&Inventory>, history: &[HistoryEntry]) -> bool {
+        held.is_none_or(|held| held.lacks_manifests() && !held.progress.is_outdated())
+            && self.serial >= Inventory::last_serial(held, history)
+    }
+
+    /// Replaces a history that ends earlier. Where the release has gone, a ClusterVersion with none starts afresh.
+    pub fn complete_history(&self, known: &mut Vec<HistoryEntry>) {
+        let reach = |history: &[HistoryEntry]| {
+            history.first().map(|newest| (history::serial(history), newest.state == HistoryState::Completed))
+        };
+        let is_restored = !known.is_empty() || self.first_request.is_some_and(|first| first.is_outdated);
+        if reach(known) < reach(&self.history) && (is_restored || !self.is_removed) {
+            known.clone_from(&self.history);
+        }
     }
 
     /// For a new ClusterVersion, which finds these objects. Where most have gone, an install needs its Jobs.
@@ -130,19 +166,25 @@ impl LastRollout {
         !self.is_undone(job) && self.runs.get(job).is_some_and(|run| run.failure.is_none())
     }
 
-    /// Whether that rollout has the same version, files, values and patches.
-    pub fn is_same_release(&self, progress: &Progress) -> bool {
-        (&self.version, self.source, self.shaping)
-            == (&progress.version, progress.source, progress.origin.shaping)
+    /// Whether that has the same version, files, values and patches.
+    pub fn is_of(&self, version: &Version, source: Digest, origin: &Origin) -> bool {
+        (&self.version, self.source, self.origin.shaping) == (version, source, origin.shaping)
     }
 
-    /// Whether that rollout would have nothing left to do.
-    pub fn has_completed(&self, progress: &Progress) -> bool {
-        self.is_complete && self.is_same_release(progress) && !self.is_removed && self.emptied.is_empty()
+    pub fn is_same_release(&self, progress: &Progress) -> bool {
+        self.is_of(&progress.version, progress.source, &progress.origin)
+    }
+
+    /// Whether a rollout of the same release would have nothing left to do.
+    pub fn is_whole(&self) -> bool {
+        self.is_complete && !self.is_removed && self.emptied.is_empty()
     }
 
     /// For a backup that was taken during this very rollout, which has gone on since.
     pub fn catch_up(&self, backup: &mut Progress) {
+        if self.serial != backup.serial {
+            return;
+        }
         self.add_to(backup);
         if self.is_complete {
             backup.phase = backup.phase.max(Phase::Pruning);
@@ -237,7 +279,8 @@ mod tests {
             let release = Release::of(select_files(&files).unwrap().manifests);
             let inventory =
                 Inventory::accept(None, release, &[], &Findings::default(), Timestamp::UNIX_EPOCH);
-            let mut last = LastRollout::of(&inventory.in_force(), &HashSet::new()).unwrap();
+            let mut last =
+                LastRollout::of(String::new(), &inventory.in_force(), &[], &HashSet::new()).unwrap();
             last.compare_with(&left.split_whitespace().map(id).collect::<Vec<_>>());
             assert_eq!(last.is_removed, expected, "{left} of {held}");
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
-use super::{LastRollout, Loss, history, retained::Retained};
+use super::{Loss, history, retained::Retained};
 use crate::{
     api::{
         cluster_version::{
@@ -123,9 +123,6 @@ pub struct Progress {
     /// The spec's request, if `autoUpdate` has led on from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub auto_update_from: Option<Update>,
-    /// What ran after an outdated backup. It stays for as long as a rollback could return to that.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub superseded_by: Option<Box<LastRollout>>,
     /// As it was before the latest step.
     #[serde(default)]
     pub history: Vec<HistoryEntry>,

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Contents, Inventory, LastRollout, Origin, Phase, Progress, Release, Run, Shaping, retained::Retained,
+    Contents, Inventory, Origin, Phase, Progress, Release, Run, Shaping, history, retained::Retained,
 };
 use crate::{
     api::{cluster_version::HistoryEntry, object_id::ObjectId},
@@ -32,11 +32,6 @@ impl Progress {
     /// It is from a backup, and the cluster has moved on to some other release.
     pub fn is_outdated(&self) -> bool {
         self.origin.as_found == Some(Loss::OutdatedBackup)
-    }
-
-    /// That other release, if it is on record.
-    pub fn later_rollout(&self) -> Option<&LastRollout> {
-        self.superseded_by.as_deref().filter(|_| self.is_outdated())
     }
 
     /// For a release that has completed with no record left: its Jobs have run, and its delete manifests acted.
@@ -75,9 +70,15 @@ impl Inventory {
         !history.is_empty() && held.is_none_or(|held| held.lacks_manifests() && !held.progress.is_outdated())
     }
 
+    /// Of the last rollout that the inventory or else the history knows of.
+    pub fn last_serial(held: Option<&Self>, history: &[HistoryEntry]) -> u64 {
+        held.map_or(history::serial(history), |held| held.progress.serial)
+    }
+
     /// As if its rollout were over, with nothing written or pruned and no hook run.
     pub fn in_force(mut self) -> Self {
-        let held: HashSet<&ObjectId> = self.contents.target.iter().map(|manifest| &manifest.id).collect();
+        let held = self.contents.target.iter().filter(|manifest| manifest.intent != Intent::Delete);
+        let held: HashSet<&ObjectId> = held.map(|manifest| &manifest.id).collect();
         let mut retained = std::mem::take(&mut self.progress.retained);
         retained.add_strays(&self.earlier().map(|earlier| earlier.id.clone()).collect::<Vec<_>>());
         retained.0.retain(|id, retention| retention.uid.is_some() || !held.contains(id));
@@ -86,20 +87,13 @@ impl Inventory {
     }
 
     /// A backup's, with the manifests of what has come since. What it was to prune may be in use again.
-    pub fn outdated(
-        &self,
-        mut target: Vec<Arc<Manifest>>,
-        labelled: &[ObjectId],
-        later: Option<&LastRollout>,
-    ) -> Self {
-        target.retain(|manifest| later.is_none_or(|later| !later.unheld.contains(&manifest.id)));
+    pub fn outdated(&self, target: Vec<Arc<Manifest>>, labelled: &[ObjectId]) -> Self {
         let mut retained = Retained::default();
         retained.add_strays(labelled);
         let mut progress = Progress {
             origin: self.progress.origin.clone().after(Loss::OutdatedBackup),
             phase: Phase::Pruning,
             retained,
-            superseded_by: later.cloned().map(Box::new),
             history: self.progress.status().history,
             ..self.progress.clone()
         };

@@ -44,12 +44,14 @@ enum Event {
     BackUp,
     /// Of the last backup, into a cluster at rest, with a spec that asks for what runs.
     Restore,
+    /// The ClusterVersion is deleted at any time, and created again for the same release or a new one.
+    Recreate(Option<Layout>),
 }
 
 fn any_event() -> impl Strategy<Value = Event> {
     let release = prop::collection::btree_map(0..NAMES, (1u8..3, prop::bool::weighted(0.25)), 1..5);
     prop_oneof![
-        4 => release.prop_map(Event::Upgrade),
+        4 => release.clone().prop_map(Event::Upgrade),
         2 => any::<prop::sample::Index>().prop_map(Event::GoBack),
         1 => Just(Event::AutoRollback),
         7 => (1u8..6).prop_map(Event::Advance),
@@ -58,6 +60,7 @@ fn any_event() -> impl Strategy<Value = Event> {
         1 => (0..NAMES).prop_map(Event::Fill),
         1 => Just(Event::BackUp),
         2 => Just(Event::Restore),
+        1 => prop::option::of(release).prop_map(Event::Recreate),
     ]
 }
 
@@ -123,7 +126,11 @@ impl Cluster {
     }
 
     fn request(&mut self, position: usize) {
-        let (candidate, mut findings) = (self.releases[position].clone(), Findings::default());
+        self.accept(position, Findings::default());
+    }
+
+    fn accept(&mut self, position: usize, mut findings: Findings) {
+        let candidate = self.releases[position].clone();
         for manifest in candidate.manifests.iter().filter(|manifest| manifest.intent == Intent::Hold) {
             match self.objects.get(&manifest.id) {
                 Some(object) if object.held_elsewhere => return,
@@ -135,29 +142,46 @@ impl Cluster {
         self.store(Inventory::accept(self.inventory.as_ref(), candidate, &self.history, &findings, NOW));
     }
 
+    fn record(&self) -> Option<LastRollout> {
+        let held = self.inventory.as_ref()?;
+        let last = LastRollout::of(String::new(), held, &self.history, &held.unheld(&Overrides::default()));
+        serde_json::from_value(json!(last)).unwrap()
+    }
+
     fn restore(&mut self) {
-        let record = |held: &Inventory| LastRollout::of(held, &held.unheld(&Overrides::default()));
-        let last = self.inventory.as_ref().and_then(record).filter(|last| last.is_complete);
+        let last = self.record().filter(|last| last.is_complete);
         let Some((last, (mut backup, history))) = last.zip(self.backup.clone()) else { return };
-        let last: LastRollout = serde_json::from_value(json!(last)).unwrap();
-        self.history = history;
         if last.serial == backup.progress.serial {
+            self.history = history;
             last.catch_up(&mut backup.progress);
             self.store(backup);
         } else {
-            self.restore_outdated(&backup, &last);
+            self.recreate(history, self.accepted);
         }
         (0..4).for_each(|_| self.advance());
     }
 
-    fn restore_outdated(&mut self, backup: &Inventory, last: &LastRollout) {
+    /// With no inventory, and the history that its status has.
+    fn recreate(&mut self, mut history: Vec<HistoryEntry>, position: usize) {
+        let Some(last) = self.record() else { return };
+        let is_free = |manifest: &Arc<Manifest>| {
+            self.objects.get(&manifest.id).is_none_or(|object| !object.held_elsewhere)
+        };
+        if !self.releases[position].manifests.iter().all(is_free) {
+            return;
+        }
         let is_ours = |object: &Object| object.live.applied && object.live.release.as_deref() == Some("ours");
-        let labelled: Vec<_> =
+        let strays =
             self.objects.iter().filter(|(_, object)| is_ours(object)).map(|(id, _)| id.clone()).collect();
-        let mut found = backup.contents.target.clone();
-        found.retain(|manifest| manifest.intent == Intent::Delete || labelled.contains(&manifest.id));
-        self.inventory = Some(backup.outdated(found, &labelled, Some(last)));
-        self.request(self.accepted);
+        last.complete_history(&mut history);
+        (self.inventory, self.history) = (None, history);
+        let last_completed =
+            self.completed.filter(|last| *last != position).map(|last| self.releases[last].clone());
+        let is_running = position == self.accepted && last.is_whole();
+        self.accept(
+            position,
+            Findings { strays, last_completed, is_running, last_rollout: Some(last), ..Findings::default() },
+        );
     }
 
     fn is_forwards(&self) -> bool {
@@ -272,6 +296,11 @@ impl Cluster {
             }
             Event::BackUp => self.backup = self.inventory.clone().map(|held| (held, self.history.clone())),
             Event::Restore => self.restore(),
+            Event::Recreate(None) => self.recreate(Vec::new(), self.accepted),
+            Event::Recreate(Some(release)) => {
+                self.releases.push(candidate(self.releases.len(), release));
+                self.recreate(Vec::new(), self.releases.len() - 1);
+            }
             Event::Fill(name) => match self.objects.get_mut(&id(*name)) {
                 Some(object) if object.live.id.is(SECRET) => object.live.foreign_keys.push("key".into()),
                 Some(object) => object.owns_claim = true,

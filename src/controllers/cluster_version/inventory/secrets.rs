@@ -1,9 +1,10 @@
 //! The form in which inventories, copies of files and seals are stored: gzipped JSON in Secrets.
 
-use std::io::Read;
+use std::{collections::BTreeMap, io::Read};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use futures::TryStreamExt;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use crate::{
         dynamic_api::DynamicApi,
         error::{ApiError, Class},
     },
-    util::json::Json,
+    util::{json::Json, task::off_thread},
 };
 
 pub const FORMAT: &str = "1";
@@ -66,4 +67,33 @@ pub fn pack(value: &impl Serialize, room: usize) -> Result<Vec<u8>, ApiError> {
 
 pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(bytes).take(UNPACKED_BYTES))).ok()
+}
+
+/// Stores what was packed as `NAME-000`, `NAME-001` and so on.
+pub async fn save_parts(
+    context: &Context,
+    owner: &OwnerReference,
+    name: &str,
+    labels: &Value,
+    packed: &[u8],
+) -> Result<(), ApiError> {
+    let secrets = secrets(context);
+    for (index, part) in packed.chunks(PART_BYTES).enumerate() {
+        let name = format!("{name}-{index:03}");
+        let secret = secret(&name, labels.clone(), Some(owner), part);
+        context.client.creating_namespace(&context.namespace, || secrets.apply(&name, &secret)).await?;
+    }
+    Ok(())
+}
+
+/// `None` unless the parts that the selector finds are whole.
+pub async fn load_parts<T: DeserializeOwned + Send + 'static>(
+    context: &Context,
+    selector: &str,
+) -> Result<Option<T>, ApiError> {
+    let part = |secret: Value| (secret["metadata"]["name"].text().to_owned(), data(&secret));
+    let parts: BTreeMap<String, Vec<u8>> =
+        secrets(context).labelled(selector).list().map_ok(part).try_collect().await?;
+    let packed: Vec<u8> = parts.into_values().flatten().collect();
+    off_thread(move || unpack(&packed)).await.map_err(fault)
 }

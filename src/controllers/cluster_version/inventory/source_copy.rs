@@ -2,22 +2,19 @@
 //!
 //! It is only a cache: whoever finds no whole copy reads the release from where it came.
 
-use std::collections::BTreeMap;
-
-use futures::TryStreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Release,
-    secrets::{PART_BYTES, data, pack, secret, secrets, unpack},
+    secrets::{load_parts, pack, save_parts, secrets},
     store::INVENTORY_LABEL,
 };
 use crate::{
     controllers::cluster_version::context::Context,
     k8s::error::ApiError,
     manifest::{SourceFile, decode},
-    util::{digest::Digest, json::Json, task::off_thread},
+    util::digest::Digest,
 };
 
 const SOURCE_LABEL: &str = "mainstay.dev/source";
@@ -45,12 +42,8 @@ impl SourceCopy {
     ) -> Result<(), ApiError> {
         let (secrets, release) = (secrets(context), &owner.name);
         let kept: Vec<String> = others.chain([key]).map(|key| key.to_string()).collect();
-        for (index, part) in self.0.chunks(PART_BYTES).enumerate() {
-            let name = format!("inventory-{release}-source-{key}-{index:03}");
-            let secret =
-                secret(&name, json!({INVENTORY_LABEL: release, SOURCE_LABEL: key}), Some(owner), part);
-            context.client.creating_namespace(&context.namespace, || secrets.apply(&name, &secret)).await?;
-        }
+        let labels = json!({INVENTORY_LABEL: release, SOURCE_LABEL: key});
+        save_parts(context, owner, &format!("inventory-{release}-source-{key}"), &labels, &self.0).await?;
         let outdated =
             format!("{INVENTORY_LABEL}={release},{SOURCE_LABEL},{SOURCE_LABEL} notin ({})", kept.join(","));
         secrets.delete_labelled(&outdated).await
@@ -58,10 +51,7 @@ impl SourceCopy {
 }
 
 pub async fn load(context: &Context, release: &str, key: Digest) -> Option<Vec<SourceFile>> {
-    let secrets = secrets(context).labelled(&format!("{INVENTORY_LABEL}={release},{SOURCE_LABEL}={key}"));
-    let part = |secret: Value| (secret["metadata"]["name"].text().to_owned(), data(&secret));
-    let parts: BTreeMap<String, Vec<u8>> = secrets.list().map_ok(part).try_collect().await.ok()?;
-    let packed: Vec<u8> = parts.into_values().flatten().collect();
-    let texts: Vec<(String, String)> = off_thread(move || unpack(&packed)).await.ok()??;
+    let selector = format!("{INVENTORY_LABEL}={release},{SOURCE_LABEL}={key}");
+    let texts: Vec<(String, String)> = load_parts(context, &selector).await.ok()??;
     Some(texts.into_iter().map(|(path, text)| SourceFile { path, bytes: text.into() }).collect())
 }

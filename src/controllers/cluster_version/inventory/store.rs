@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Contents, Inventory, Phase, Progress, history,
+    Contents, Inventory, LastRollout, Phase, Progress, history,
     migration::migrate,
     secrets::{
         FORMAT, FORMAT_ANNOTATION, PART_BYTES, UNPACKED_BYTES, data, fault, pack, secret, secrets, unpack,
@@ -36,7 +36,7 @@ use crate::{
 };
 
 pub const INVENTORY_LABEL: &str = "mainstay.dev/inventory";
-const CONTENTS_LABEL: &str = "mainstay.dev/contents";
+pub(super) const CONTENTS_LABEL: &str = "mainstay.dev/contents";
 
 #[derive(Serialize, Deserialize)]
 struct Head {
@@ -73,6 +73,8 @@ pub struct Loaded {
     pub inventory: Option<Inventory>,
     /// Part or all of the inventory is lost, so what it listed can no longer be pruned.
     pub damaged: bool,
+    /// An earlier ClusterVersion's inventory was there, and later rollouts are known.
+    pub is_outdated_backup: bool,
 }
 
 impl Store {
@@ -146,7 +148,11 @@ impl Store {
     }
 
     /// `history` is that of the status.
-    pub async fn load(&mut self, history: &[HistoryEntry]) -> Result<Loaded, ApiError> {
+    pub async fn load(
+        &mut self,
+        history: &[HistoryEntry],
+        last: Option<&LastRollout>,
+    ) -> Result<Loaded, ApiError> {
         self.expected.clear();
         let Some(secret) = self.get(&head_name(&self.owner.name)).await? else {
             return Ok(Loaded::default());
@@ -161,7 +167,7 @@ impl Store {
             return Err(ApiError::new(Class::Malformed, message));
         }
         let Some(Head { owner, parts, mut progress }) = unpack(&data(&secret)) else {
-            return Ok(Loaded { inventory: None, damaged: true });
+            return Ok(Loaded { damaged: true, ..Loaded::default() });
         };
         // It goes with a deleted ClusterVersion of the same name. A restored one has lost its owners.
         let owners = secret["metadata"]["ownerReferences"].items();
@@ -169,9 +175,11 @@ impl Store {
             self.expected.clear();
             return Ok(Loaded::default());
         }
-        // The status is written after the inventory, so this one is from an old backup, and would undo what came since.
-        if progress.serial < history::serial(history) {
-            return Ok(Loaded { inventory: None, damaged: true });
+        // The status and the record are written after the inventory, so this one would undo what came since.
+        let is_backup = owner != self.owner.uid;
+        let recorded = last.filter(|_| is_backup).map_or(0, |last| last.serial);
+        if progress.serial < history::serial(history).max(recorded) {
+            return Ok(Loaded { inventory: None, damaged: true, is_outdated_backup: is_backup });
         }
         let bytes = parts.parts.saturating_mul(PART_BYTES).min(UNPACKED_BYTES as usize);
         let _share = self.context.budgets.for_inventory(bytes).await;
@@ -182,23 +190,26 @@ impl Store {
         }
         let mut contents: Option<Contents> =
             off_thread(move || unpack(&packed).map(without_copies)).await.map_err(fault)?;
-        (self.stored, self.untidy) =
-            (Some((parts, progress.contents_version())), progress.phase != Phase::Completed);
+        self.stored = Some((parts, progress.contents_version()));
+        self.untidy = contents.is_some() && progress.phase != Phase::Completed;
         contents.iter_mut().for_each(|contents| migrate(&mut progress, contents));
-        if owner != self.owner.uid {
+        if is_backup {
             (self.stored, self.needs_takeover, progress.forced_generation) = (None, contents.is_some(), None);
         }
         // Even without its contents, the head still says which Jobs have run.
         Ok(Loaded {
             damaged: contents.is_none(),
             inventory: Some(Inventory::new(progress, contents.unwrap_or_default())),
+            is_outdated_backup: false,
         })
     }
 
-    /// Whether there is an inventory now, where `load` found none.
-    pub async fn has_appeared(&mut self, history: &[HistoryEntry]) -> bool {
-        self.informer.live(&self.head()).is_some()
-            && self.load(history).await.is_ok_and(|loaded| loaded.inventory.is_some())
+    /// Whether there is an inventory now, where `load` found none. An outdated one is news only once.
+    pub async fn has_appeared(&mut self, history: &[HistoryEntry], last: Option<&LastRollout>) -> bool {
+        let is_unaware = last.and_then(|last| last.first_request).is_some_and(|first| !first.is_outdated);
+        let is_news =
+            |loaded: Loaded| loaded.inventory.is_some() || (loaded.is_outdated_backup && is_unaware);
+        self.informer.live(&self.head()).is_some() && self.load(history, last).await.is_ok_and(is_news)
     }
 
     pub async fn save(&mut self, inventory: &Inventory) -> Result<(), ApiError> {

@@ -132,7 +132,7 @@ impl Reconciler {
             external_values,
             inventory: self.inventory.clone(),
             history: self.history.clone(),
-            last_rollout: None,
+            last_rollout: self.relevant_record(),
             updates: self.channel.follower.offer().updates,
             owner: self.object.owner_ref(&()),
             draft: None,

@@ -10,9 +10,9 @@ use crate::{
     controllers::cluster_version::{
         acceptance::{
             machine,
-            recovery::{stopgap, vet_backup},
+            recovery::{handover, stopgap, vet_backup},
         },
-        inventory::{Inventory, last_rollout, seals, store::Loaded},
+        inventory::{Inventory, LastRollout, last_rollout, seals, store::Loaded},
         status::report,
     },
     k8s::{error::ApiError, events::Event},
@@ -40,37 +40,49 @@ impl Reconciler {
     async fn load(&mut self) -> Result<Loaded, ApiError> {
         let (context, name) = (&self.context, &self.reporter.name);
         let Some(store) = self.storage.store() else { return Ok(Loaded::default()) };
+        let stored = async {
+            let last = last_rollout::load(context, name).await?;
+            Ok((store.load(&self.history, last.as_ref()).await?, last))
+        };
         let seals = async { Ok(seals::load(context, name).await) };
-        let (mut loaded, last, seals, _) = tokio::try_join!(
-            store.load(&self.history),
-            last_rollout::load(context, name),
-            seals,
-            context.discovery.refresh()
-        )?;
+        let ((mut loaded, stored), seals, _) = tokio::try_join!(stored, seals, context.discovery.refresh())?;
         self.tracker.inherit(seals);
+        let mut last = stored.clone();
+        if let Some(last) = &mut last {
+            Box::pin(handover::inherit(context, &self.object, &loaded, last, &mut self.history)).await?;
+        }
         if let Some(mut backup) =
             loaded.inventory.take_if(|held| store.needs_takeover && !held.lacks_manifests())
         {
-            let serial = backup.progress.serial;
-            last.iter()
-                .filter(|last| last.serial == serial)
-                .for_each(|last| last.catch_up(&mut backup.progress));
-            let later = last.as_ref().filter(|last| last.serial > serial);
-            loaded.inventory =
-                Some(Box::pin(vet_backup(context, name, backup, later, &self.overrides)).await?);
+            last.iter().for_each(|last| last.catch_up(&mut backup.progress));
+            loaded.inventory = Some(Box::pin(vet_backup(context, name, backup, &self.overrides)).await?);
         }
-        // It is stored already, so it wakes nobody.
         self.last_rollout.send_if_modified(|known| {
             *known = last;
-            false
+            *known != stored
         });
         Ok(loaded)
     }
 
     /// A restore tool may bring a ClusterVersion a moment before its inventory.
     pub(super) async fn has_late_inventory(&mut self) -> bool {
+        let last = self.relevant_record();
         let Some(store) = self.storage.store().filter(|_| self.inventory.is_none()) else { return false };
-        store.has_appeared(&self.history).await
+        store.has_appeared(&self.history, last.as_ref()).await
+    }
+
+    pub(super) fn relevant_record(&self) -> Option<LastRollout> {
+        let last = self.last_rollout.borrow();
+        last.as_ref().filter(|last| last.tells_more_than(self.inventory.as_ref(), &self.history)).cloned()
+    }
+
+    /// Once the `force` that the ClusterVersion came with has been unset, the next one is a person's word.
+    pub(super) fn follow_force(&self) {
+        self.last_rollout.send_if_modified(|last| {
+            let first = last.as_mut().and_then(|last| last.first_request.as_mut());
+            !self.object.spec.desired_update.force
+                && first.is_some_and(|first| std::mem::take(&mut first.has_force))
+        });
     }
 
     /// For when a refusal would leave a release whose inventory is lost without repair.
@@ -84,8 +96,9 @@ impl Reconciler {
             && self.finding_stopgap.is_idle()
         {
             let unheld = self.last_rollout.borrow().as_ref().map(|last| last.unheld.clone());
+            let serial = Inventory::last_serial(self.inventory.as_ref(), &self.history);
             self.finding_stopgap =
-                Task::spawn(stopgap::find(self.context.clone(), self.reporter.name.clone(), unheld));
+                Task::spawn(stopgap::find(self.context.clone(), self.owner(), serial, unheld));
         }
     }
 
@@ -95,7 +108,7 @@ impl Reconciler {
         self.follow_inventory();
     }
 
-    fn resume(&mut self, Loaded { inventory, damaged }: Loaded) {
+    fn resume(&mut self, Loaded { inventory, damaged, .. }: Loaded) {
         if damaged || (inventory.is_none() && !self.history.is_empty()) {
             let message = "The stored inventory is missing, damaged or out of date. The release must be adopted afresh, and nothing older is pruned";
             self.reporter.announce([Event::warning("InventoryLost", message.into())]);

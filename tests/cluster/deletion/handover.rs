@@ -1,0 +1,157 @@
+//! A ClusterVersion that is created anew, or restored, carries on from the history of the one before.
+
+use serde_json::{Value, json};
+
+use super::{
+    backups::{back_up, frozen, restore},
+    last_rollout::plan_anew,
+};
+use crate::{
+    cluster::{registries::Registry, releases::channels::Upstream, world::World},
+    objects::With,
+};
+
+fn map(w: &World, text: &str) -> Value {
+    w.config_map("map", json!({"v": text}))
+}
+
+fn guarded(version: &str) -> Value {
+    json!({"desiredUpdate": {"version": version}, "autoRollback": true, "progressDeadlineSeconds": 2})
+}
+
+fn site(w: &World, name: &str) -> Value {
+    json!({"overrides": [{"kind": "ConfigMap", "namespace": w.ns, "name": "map", "patch": {"data": {"site": name}}}]})
+}
+
+#[test]
+fn a_bad_release_is_rolled_back_whether_it_had_begun_or_not() {
+    let w = World::new();
+    let web = w.deployment("web");
+    w.rollout("1", &[&web, &map(&w, "1")]);
+    let broken = web.with_container(json!({"image": "broken"}));
+    w.release().begin("2", &[&[&broken, &map(&w, "2")]]).waits_for(&["Working towards 2"]);
+    w.release().publish("3", &[&[&broken, &map(&w, "3")]]);
+    for version in ["2", "3"] {
+        restore(&w, &[]);
+        w.release().set(guarded(version)).refused(&["RolledBack"]);
+        w.release().reaches("Progressing", "False", &["Cluster version is 1"]);
+        assert_eq!(w.api.get(&map(&w, ""))["data"]["v"], "1");
+    }
+    assert_eq!(
+        w.release().history(),
+        ["1 Completed", "3 Partial", "1 Completed", "2 Partial", "1 Completed"]
+    );
+}
+
+#[test]
+fn a_soak_is_not_skipped_and_can_be_left_by_a_rollback() {
+    let w = World::new();
+    let soaking = json!({"desiredUpdate": {"version": "2"}, "soak": {"seconds": 600}});
+    w.rollout("1", &[&map(&w, "1")]);
+    w.release().publish("2", &[&[&map(&w, "2")]]).set(soaking.clone()).waits_for(&["soaking until"]);
+    restore(&w, &[]);
+    w.release().set(soaking.clone()).waits_for(&["soaking until"]);
+    w.says("rollback", 0, &["Cluster version is 1"]);
+
+    // To be created with the last Completed version is a rollback too, which waits for no window.
+    w.release().set(soaking).waits_for(&["soaking until"]);
+    restore(&w, &[]);
+    w.release().set(frozen("1")).ready();
+    assert_eq!(w.api.get(&map(&w, ""))["data"]["v"], "1");
+}
+
+#[test]
+fn an_upgrade_waits_for_its_window_undoes_no_edit_meanwhile_and_prunes_nothing() {
+    let w = World::new();
+    let left = w.marker("left");
+    w.rollout("1", &[&map(&w, "1"), &left]);
+    w.release().publish("2", &[&[&map(&w, "2")]]);
+    restore(&w, &[]);
+    w.edit(&map(&w, ""), json!({"data": {"v": "by hand"}}));
+    let plan = plan_anew(&w, "2");
+    assert!(plan.contains("1 -> 2") && plan.contains("wait for a window"), "{plan}");
+    w.release().set(frozen("2")).refused(&["WaitingForWindow"]).reaches(
+        "Ready",
+        "False",
+        &["as they were found"],
+    );
+    w.settle();
+    w.recreates(&map(&w, ""));
+    assert_eq!(w.api.get(&map(&w, ""))["data"]["v"], "by hand");
+    w.says("upgrade --now", 0, &["Cluster version is 2"]);
+    w.release().retains(&left, "lost");
+}
+
+#[test]
+fn values_that_fail_go_back_to_what_ran_and_not_to_the_old_files_with_the_new_values() {
+    let w = World::new();
+    let web = w.deployment("web");
+    w.release().begin("1", &[&[&web, &map(&w, "1")]]).set(site(&w, "old")).ready();
+    w.release().publish("2", &[&[&web, &map(&w, "2")]]);
+    let mut bad = site(&w, "new");
+    let patch = json!({"spec": web.with_container(json!({"image": "broken"}))["spec"]});
+    let broken =
+        json!({"group": "apps", "kind": "Deployment", "namespace": w.ns, "name": "web", "patch": patch});
+    bad["overrides"].as_array_mut().unwrap().push(broken);
+    for version in ["1", "2"] {
+        w.release().set(guarded("1").with(site(&w, "old"))).ready();
+        restore(&w, &[]);
+        w.release().set(guarded(version).with(bad.clone())).refused(&["RolledBack"]);
+        w.release().reaches("Progressing", "False", &["Cluster version is 1"]);
+        assert_eq!(w.api.get(&map(&w, ""))["data"], json!({"v": "1", "site": "old"}), "{version}");
+    }
+}
+
+#[test]
+fn an_old_backup_takes_back_no_values_and_leaves_no_gap_in_the_history() {
+    let w = World::new();
+    w.rollout("1", &[&map(&w, "1")]);
+    let early = back_up(&w);
+    w.rollout("2", &[&map(&w, "2")]);
+    w.release().begin("3", &[&[&map(&w, "3")]]).set(site(&w, "old")).ready();
+    let late = back_up(&w);
+    w.release().set(site(&w, "new")).ready();
+
+    restore(&w, &late);
+    w.release().set(json!({"desiredUpdate": {"version": "3"}}).with(site(&w, "old")));
+    w.release().refused(&["moved on since the backup", "differs in ConfigMap"]);
+    assert_eq!(w.api.get(&map(&w, ""))["data"]["site"], "new");
+    w.release().set(site(&w, "new")).ready();
+
+    restore(&w, &early);
+    let history = w.release().set(frozen("3").with(site(&w, "new"))).ready().history();
+    assert_eq!(history, ["3 Completed", "2 Completed", "1 Completed"]);
+    w.says("rollback", 0, &["Cluster version is 2"]);
+}
+
+#[test]
+fn auto_update_remembers_what_was_rolled_back() {
+    let w = World::new();
+    w.rollout("1.0.0", &[&map(&w, "1")]);
+    w.rollout("1.0.1", &[&map(&w, "2")]);
+    w.says("rollback", 0, &["Cluster version is 1.0.0"]);
+    restore(&w, &[]);
+    let upstream =
+        Upstream::serve(json!({"nodes": [{"version": "1.0.0"}, {"version": "1.0.1"}], "edges": [[0, 1]]}));
+    let spec = json!({"desiredUpdate": {"version": "1.0.0"}, "autoUpdate": {}, "upstream": upstream.url, "channel": "stable"});
+    w.release().set(spec).has_next(&["1.0.1", "RolledBack"]);
+    assert_eq!(w.api.get(&map(&w, ""))["data"]["v"], "1");
+}
+
+#[test]
+fn what_was_found_of_a_signed_release_can_be_gone_back_to() {
+    let registry = Registry::crane();
+    let w = World::with_flags(&[&registry.flag]);
+    let (key, web) = (w.key_pair("team"), w.deployment("web"));
+    let broken = web.with_container(json!({"image": "broken"}));
+    let [good, bad] = [("1", &web), ("2", &broken)].map(|(version, web)| {
+        let image = registry.push(&w, version, &[web, &map(&w, version)]);
+        w.sign(&image, "team", false);
+        json!({"desiredUpdate": {"version": version, "image": image}, "verification": {"publicKeys": [key]}})
+    });
+    w.release().set(good.with(site(&w, "old"))).ready();
+    restore(&w, &[]);
+    w.release().set(guarded("2").with(bad)).refused(&["RolledBack"]);
+    w.release().reaches("Progressing", "False", &["Cluster version is 1"]);
+    assert_eq!(w.api.get(&map(&w, ""))["data"], json!({"v": "1", "site": "old"}));
+}
