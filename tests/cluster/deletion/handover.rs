@@ -29,13 +29,19 @@ fn a_bad_release_is_rolled_back_whether_it_had_begun_or_not() {
     let web = w.deployment("web");
     w.rollout("1", &[&web, &map(&w, "1")]);
     let broken = web.with_container(json!({"image": "broken"}));
-    w.release().begin("2", &[&[&broken, &map(&w, "2")]]).waits_for(&["Working towards 2"]);
+    let (added, marked, theirs) = (w.marker("added"), w.marker("marked"), w.marker("theirs"));
+    w.api.create_as("team", &theirs);
+    let marked = marked.annotated("mainstay.dev/keep", "true");
+    w.release()
+        .begin("2", &[&[&broken, &map(&w, "2"), &added, &marked, &theirs]])
+        .waits_for(&["Working towards 2"]);
     w.release().publish("3", &[&[&broken, &map(&w, "3")]]);
     for version in ["2", "3"] {
         restore(&w, &[]);
         w.release().set(guarded(version)).refused(&["RolledBack"]);
         w.release().reaches("Progressing", "False", &["Cluster version is 1"]);
         assert_eq!(w.api.get(&map(&w, ""))["data"]["v"], "1");
+        assert_eq!([&added, &marked, &theirs].map(|object| w.api.exists(object)), [false, true, true]);
     }
     assert_eq!(
         w.release().history(),
@@ -48,7 +54,11 @@ fn a_soak_is_not_skipped_and_can_be_left_by_a_rollback() {
     let w = World::new();
     let soaking = json!({"desiredUpdate": {"version": "2"}, "soak": {"seconds": 600}});
     w.rollout("1", &[&map(&w, "1")]);
-    w.release().publish("2", &[&[&map(&w, "2")]]).set(soaking.clone()).waits_for(&["soaking until"]);
+    let (added, replaced) = (w.marker("added"), w.marker("replaced"));
+    w.release()
+        .publish("2", &[&[&map(&w, "2"), &added, &replaced]])
+        .set(soaking.clone())
+        .waits_for(&["soaking until"]);
     restore(&w, &[]);
     w.release().set(soaking.clone()).waits_for(&["soaking until"]);
     w.says("rollback", 0, &["Cluster version is 1"]);
@@ -56,8 +66,12 @@ fn a_soak_is_not_skipped_and_can_be_left_by_a_rollback() {
     // To be created with the last Completed version is a rollback too, which waits for no window.
     w.release().set(soaking).waits_for(&["soaking until"]);
     restore(&w, &[]);
-    w.release().set(frozen("1")).ready();
-    assert_eq!(w.api.get(&map(&w, ""))["data"]["v"], "1");
+    w.api.delete(&replaced);
+    w.api.create_as("team", &replaced.with(json!({"metadata": {"labels": {"mainstay.dev/release": w.ns}}})));
+    let plan = plan_anew(&w, "1");
+    assert!(plan.contains("/added") && !plan.contains("/replaced"), "{plan}");
+    w.release().set(frozen("1")).ready().prunes(&added);
+    assert_eq!((w.api.get(&map(&w, ""))["data"]["v"].take(), w.api.exists(&replaced)), (json!("1"), true));
 }
 
 #[test]
@@ -85,9 +99,9 @@ fn an_upgrade_waits_for_its_window_undoes_no_edit_meanwhile_and_prunes_nothing()
 #[test]
 fn values_that_fail_go_back_to_what_ran_and_not_to_the_old_files_with_the_new_values() {
     let w = World::new();
-    let web = w.deployment("web");
-    w.release().begin("1", &[&[&web, &map(&w, "1")]]).set(site(&w, "old")).ready();
-    w.release().publish("2", &[&[&web, &map(&w, "2")]]);
+    let (web, job) = (w.deployment("web"), w.job("once", "task"));
+    w.release().begin("1", &[&[&web, &map(&w, "1"), &job]]).set(site(&w, "old")).ready();
+    w.release().publish("2", &[&[&web, &map(&w, "2"), &job]]);
     let mut bad = site(&w, "new");
     let patch = json!({"spec": web.with_container(json!({"image": "broken"}))["spec"]});
     let broken =
@@ -99,6 +113,7 @@ fn values_that_fail_go_back_to_what_ran_and_not_to_the_old_files_with_the_new_va
         w.release().set(guarded(version).with(bad.clone())).refused(&["RolledBack"]);
         w.release().reaches("Progressing", "False", &["Cluster version is 1"]);
         assert_eq!(w.api.get(&map(&w, ""))["data"], json!({"v": "1", "site": "old"}), "{version}");
+        assert!(w.api.is_intact(&job), "{version}");
     }
 }
 
@@ -108,7 +123,8 @@ fn an_old_backup_takes_back_no_values_and_leaves_no_gap_in_the_history() {
     w.rollout("1", &[&map(&w, "1")]);
     let early = back_up(&w);
     w.rollout("2", &[&map(&w, "2")]);
-    w.release().begin("3", &[&[&map(&w, "3")]]).set(site(&w, "old")).ready();
+    let added = w.marker("added");
+    w.release().begin("3", &[&[&map(&w, "3"), &added]]).set(site(&w, "old")).ready();
     let late = back_up(&w);
     w.release().set(site(&w, "new")).ready();
 
@@ -122,6 +138,7 @@ fn an_old_backup_takes_back_no_values_and_leaves_no_gap_in_the_history() {
     let history = w.release().set(frozen("3").with(site(&w, "new"))).ready().history();
     assert_eq!(history, ["3 Completed", "2 Completed", "1 Completed"]);
     w.says("rollback", 0, &["Cluster version is 2"]);
+    assert!(!w.api.exists(&added));
 }
 
 #[test]

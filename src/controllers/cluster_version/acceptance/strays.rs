@@ -1,5 +1,7 @@
 //! Finds what a lost inventory had listed, so that nothing is left in no release and on no list.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -12,6 +14,13 @@ use crate::{
 
 pub async fn find(context: &Context, name: &str) -> Result<Vec<ObjectId>, ApiError> {
     Ok(labelled::objects(&context.client, &context.discovery.latest(), name, |id, _| id).await?.0)
+}
+
+/// Those that have no mark of having been there before.
+pub async fn unadopted(context: &Context, name: &str) -> Result<HashSet<ObjectId>, ApiError> {
+    let read = |id, object: &Value| (!Ownership::of(object).is_adopted()).then_some(id);
+    let found = labelled::objects(&context.client, &context.discovery.latest(), name, read).await?.0;
+    Ok(found.into_iter().flatten().collect())
 }
 
 /// Each with the time of mainstay's last write to it.

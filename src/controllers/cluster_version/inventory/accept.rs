@@ -98,6 +98,10 @@ impl Inventory {
         retained.0.retain(|id, retention| retention.uid.is_none() || !held_before.contains(id));
         let mut deleting = previous.map(|previous| previous.deleting.clone()).unwrap_or_default();
         deleting.retain(|id, _| !held_before.contains(id) && !spent.contains(id));
+        if let Some(last) = last_rollout {
+            let named: HashSet<&ObjectId> = contents.target.iter().map(|manifest| &manifest.id).collect();
+            retained.add_abandoned(last.added.iter().filter(|id| !named.contains(id)));
+        }
         retained.add_strays(&findings.strays);
         let mut progress = Progress {
             repeat: history::completed(history).next() == Some(&version),
@@ -251,8 +255,13 @@ fn spent(
 /// What `Contents::adopted` is for the next rollout.
 fn adopted(previous: Option<&Inventory>, findings: &Findings) -> BTreeSet<ObjectId> {
     let taken = previous.map(Inventory::taken).unwrap_or_default();
+    // A way back that was taken from the live objects leaves some out, and must not prune those.
+    let is_partial = findings.last_completed.as_ref().is_some_and(|last| last.origin.as_found.is_some());
+    let record = findings.last_rollout.as_ref().filter(|_| !is_partial);
+    let is_made = |id: &&ObjectId| record.is_some_and(|last| last.has_made(id));
+    let made: HashSet<&ObjectId> = findings.strays.iter().filter(is_made).collect();
     let recorded = previous.and_then(|previous| previous.contents.adopted.as_ref());
     let before = taken.iter().copied().filter(|id| recorded.is_none_or(|adopted| adopted.contains(id)));
-    let now = findings.existing.iter().filter(|id| !taken.contains(id));
+    let now = findings.existing.iter().filter(|id| !taken.contains(id) && !made.contains(id));
     before.chain(now).filter(|id| !findings.absent.contains(id)).cloned().collect()
 }

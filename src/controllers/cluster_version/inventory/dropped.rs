@@ -1,6 +1,9 @@
 //! Which objects a release no longer has, and on what terms each may be deleted.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use super::{Contents, Inventory, Phase};
 use crate::{
@@ -98,6 +101,23 @@ impl Inventory {
         dropped.extend(target.iter().filter(is_abandoned).map(from_manifest));
         dropped.extend(by_label.into_iter().filter(|(id, _)| seen.insert(id)).map(from_retention));
         dropped
+    }
+
+    /// What unfinished upgrades have made, and going back would prune.
+    pub(super) fn added(&self) -> BTreeSet<ObjectId> {
+        let Contents { target, fallback: Some(last), adopted: Some(adopted), .. } = &*self.contents else {
+            return BTreeSet::new();
+        };
+        let manifests = || target.iter().map(Arc::as_ref).chain(self.earlier());
+        let is_to_stay = |manifest: &&Manifest| manifest.keep || manifest.intent == Intent::CreateOnly;
+        let completed = last.manifests.iter().filter(|manifest| manifest.intent != Intent::Delete);
+        let staying: HashSet<&ObjectId> = manifests()
+            .filter(is_to_stay)
+            .chain(completed.map(Arc::as_ref))
+            .map(|manifest| &manifest.id)
+            .chain(adopted)
+            .collect();
+        self.taken().difference(&staying).copied().cloned().collect()
     }
 
     pub fn facts(&self, overrides: &Overrides) -> ReleaseFacts {

@@ -55,6 +55,10 @@ pub struct LastRollout {
     runs: BTreeMap<ObjectId, Run>,
     /// See `Inventory::unheld`.
     pub unheld: HashSet<ObjectId>,
+    /// See `Contents::adopted`.
+    adopted: Option<BTreeSet<ObjectId>>,
+    /// See `Inventory::added`.
+    pub added: BTreeSet<ObjectId>,
     /// The hooks that it has yet to run.
     pub owed_hooks: BTreeSet<ObjectId>,
     /// See `count_signs`.
@@ -116,6 +120,8 @@ impl LastRollout {
             spent,
             runs: progress.runs.clone(),
             unheld: unheld.clone(),
+            adopted: inventory.contents.adopted.clone(),
+            added: inventory.added(),
             owed_hooks: progress
                 .due_hooks
                 .iter()
@@ -160,6 +166,11 @@ impl LastRollout {
     fn is_undone(&self, job: &ObjectId) -> bool {
         self.emptied.contains(job.namespace())
             || (self.is_removed && !self.signs.contains_key(job.namespace()))
+    }
+
+    /// Of an object that mainstay has labelled: whether the release held it, and it was not there before.
+    pub fn has_made(&self, id: &ObjectId) -> bool {
+        !self.unheld.contains(id) && self.adopted.as_ref().is_some_and(|adopted| !adopted.contains(id))
     }
 
     pub fn has_succeeded(&self, job: &ObjectId) -> bool {

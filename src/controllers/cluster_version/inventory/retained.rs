@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{api::object_id::ObjectId, apply::delete::retention::Retention};
+use crate::{
+    api::object_id::ObjectId,
+    apply::delete::{Cause, retention::Retention},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
@@ -17,6 +20,13 @@ impl Retained {
                 .entry(id.clone())
                 .or_insert_with(|| Retention::for_good("was in an inventory that is lost"));
         }
+    }
+
+    /// For what an unfinished upgrade made under an inventory that is lost.
+    pub fn add_abandoned<'a>(&mut self, ids: impl Iterator<Item = &'a ObjectId>) {
+        let reason = "an unfinished upgrade made it; it goes once this rollout is over";
+        let retention = Retention { pending: Some(Cause::Prune), ..Retention::for_good(reason) };
+        self.0.extend(ids.map(|id| (id.clone(), retention.clone())));
     }
 
     /// Those that are the release's own, and not just named by one of its delete manifests.

@@ -163,7 +163,7 @@ impl Cluster {
 
     /// With no inventory, and the history that its status has.
     fn recreate(&mut self, mut history: Vec<HistoryEntry>, position: usize) {
-        let Some(last) = self.record() else { return };
+        let Some(mut last) = self.record() else { return };
         let is_free = |manifest: &Arc<Manifest>| {
             self.objects.get(&manifest.id).is_none_or(|object| !object.held_elsewhere)
         };
@@ -173,6 +173,8 @@ impl Cluster {
         let is_ours = |object: &Object| object.live.applied && object.live.release.as_deref() == Some("ours");
         let strays =
             self.objects.iter().filter(|(_, object)| is_ours(object)).map(|(id, _)| id.clone()).collect();
+        last.added
+            .retain(|id| self.objects.get(id).is_some_and(|object| is_ours(object) && !object.live.adopted));
         last.complete_history(&mut history);
         (self.inventory, self.history) = (None, history);
         let last_completed =

@@ -206,7 +206,9 @@ fn restore(story: &mut Story) {
 }
 
 fn back_up_and_restore(story: &mut Story) {
-    let saved = restore_from(story, inventory(story));
+    // With no inventory, it is a ClusterVersion that Git creates again.
+    let secrets = if story.is_varied && story.rng.bool() { Vec::new() } else { inventory(story) };
+    let saved = restore_from(story, secrets);
     story.sees(MAIN, "has its history back", |live| live["status"]["history"] == saved["status"]["history"]);
 }
 

@@ -24,9 +24,14 @@ pub async fn inherit(
         return Ok(());
     }
     let (uid, update) = (heir.uid().unwrap_or_default(), &heir.spec.desired_update);
+    // No release has been read yet, so a plan knows no kinds.
+    context.discovery.refresh().await?;
+    if !last.added.is_empty() {
+        // Someone else's object may have taken the name.
+        let unadopted = strays::unadopted(context, &heir.name_any()).await?;
+        last.added.retain(|id| unadopted.contains(id));
+    }
     if last.owner != uid {
-        // No release has been read yet, so a plan knows no kinds.
-        context.discovery.refresh().await?;
         last.compare_with(&strays::find(context, &heir.name_any()).await?);
         let is_old_status =
             loaded.inventory.is_none() && !history.is_empty() && history::serial(history) < last.serial;
