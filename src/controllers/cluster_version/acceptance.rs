@@ -174,17 +174,12 @@ async fn examine(context: Arc<Context>, request: UpdateRequest) -> Result<Checke
         );
     }
     store_copy(&context, &request, &new).await;
+    Box::pin(recovery::look_back(&context, &request, &new.candidate, &proposed, &mut report)).await?;
     let NewRelease { candidate, skipped, waived_risks, .. } = new;
     let mut findings = std::mem::take(&mut report.findings);
     findings.waived.extend(waived_risks);
     findings.shaping = Some(request.shaping().into());
     findings.auto_update_from = request.auto_update_from.clone();
-    if request.has_lost_inventory() || request.last_rollout.is_some() {
-        findings.strays = strays::find(&context, &request.name).await?;
-        findings.last_completed = recovery::read_last_completed(&context, &request, &candidate).await?;
-    }
-    findings.has_unknown_past = recovery::has_unknown_past(&context, &request, &candidate, &findings).await?;
-    findings.is_running = recovery::is_running(&request, &candidate, &proposed, &report, &findings);
     skipped.iter().for_each(|skipped| tracing::info!("skipped {skipped}"));
     let mut remarks = String::new();
     if !skipped.is_empty() {

@@ -366,10 +366,11 @@ async fn examine(
     for DryRunResult { manifest, warnings, .. } in &report.results {
         plan.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", manifest.id)));
     }
+    if let Some(new) = &new {
+        acceptance::recovery::look_back(&context, request, &new.candidate, &proposed, &mut report).await?;
+    }
     // Only the dry runs tell an adoption, and its hooks, from an install.
     let accepted = new.as_ref().map(|new| {
-        report.findings.is_running =
-            acceptance::recovery::is_running(request, &new.candidate, &proposed, &report, &report.findings);
         Inventory::accept(
             held,
             new.candidate.clone(),

@@ -469,10 +469,11 @@ impl Reconciler {
             self.tracker.follow(inventory, &self.overrides, &self.object.spec, succession.as_ref());
         }
         let unheld = inventory.unheld(&self.overrides);
-        if let Some(last) = LastRollout::of(self.owner().uid, inventory, &self.history, &unheld)
-            && self.last_rollout.borrow().as_ref() != Some(&last)
-        {
-            self.last_rollout.send_replace(Some(last));
+        if let Some(last) = LastRollout::of(self.owner().uid, inventory, &self.history, &unheld) {
+            self.last_rollout.send_if_modified(|known| {
+                let last = last.after(known.as_ref());
+                known.replace(last) != *known
+            });
         }
         self.context.owners.set_unheld(&self.reporter.name, unheld);
         self.follow_succession(succession);

@@ -172,3 +172,102 @@ fn what_was_found_of_a_signed_release_can_be_gone_back_to() {
     w.release().reaches("Progressing", "False", &["Cluster version is 1"]);
     assert_eq!(w.api.get(&map(&w, ""))["data"], json!({"v": "1", "site": "old"}));
 }
+
+#[test]
+fn a_hook_is_still_waited_for_and_that_of_an_unchanged_component_does_not_run() {
+    let w = World::new();
+    let hook = |job: Value| job.annotated("mainstay.dev/run-on", "upgrade").to_string();
+    let (migrate, idle) = (w.locked(w.job("migrate", "task"), "key"), w.job("idle", "task"));
+    for version in ["1", "2", "3"] {
+        w.release().write(version, "1-db.json", w.service("db").to_string());
+        w.release().write(version, "2-cache.json", w.deployment("cache").to_string());
+        w.release().write(version, "2.pre1-cache.json", hook(idle.clone()));
+        w.release().write(version, "3-app.json", map(&w, version).to_string());
+    }
+    w.release().write("3", "1.pre1-db.json", hook(migrate));
+    w.release().request("1").ready();
+    restore(&w, &[]);
+    w.release().request("2").ready();
+    w.release().request("3").waits_for(&["migrate"]);
+    restore(&w, &[]);
+    w.release().request("3").waits_for(&["migrate"]);
+    w.settle();
+    assert_eq!(w.api.get(&map(&w, ""))["data"]["v"], "2");
+    w.api.create_as("setup", &w.marker("key"));
+    w.release().ready();
+    assert!(!w.api.exists(&idle));
+}
+
+#[test]
+fn drift_that_is_only_reported_outlasts_an_upgrade_that_leaves_its_object_alone() {
+    let w = World::new();
+    let (edited, deleted) = (w.marker("edited"), w.marker("deleted"));
+    w.rollout("1", &[&map(&w, "1"), &edited, &deleted]);
+    w.release().publish("2", &[&[&map(&w, "2"), &edited, &deleted]]);
+    restore(&w, &[]);
+    w.edit(&edited, json!({"data": {"key": "hotfix"}}));
+    w.api.delete(&deleted);
+    w.release().set(json!({"desiredUpdate": {"version": "2"}, "driftPolicy": "Report"}));
+    w.release().reaches("Progressing", "False", &["Cluster version is 2"]);
+    assert_eq!((w.api.get(&edited)["data"]["key"].take(), w.api.exists(&deleted)), (json!("hotfix"), false));
+}
+
+#[test]
+fn values_soak_again_and_those_that_were_replaced_come_back_only_by_force() {
+    let w = World::new();
+    let asking = |name: &str| json!({"desiredUpdate": {"version": "1"}}).with(site(&w, name));
+    let soaking = asking("new").with(json!({"soak": {"seconds": 600}}));
+    w.release().publish("1", &[&[&map(&w, "1")]]).set(asking("old")).ready();
+    w.release().set(soaking.clone()).waits_for(&["soaking until"]);
+    restore(&w, &[]);
+    w.release().set(soaking).waits_for(&["soaking until"]);
+    restore(&w, &[]);
+    w.release().set(asking("old")).ready();
+
+    w.release().set(asking("new")).ready();
+    restore(&w, &[]);
+    w.release().set(asking("old")).refused(&["earlier ClusterVersion", "differs in ConfigMap"]);
+    w.says("upgrade --force", 0, &["Cluster version is 1"]);
+    assert_eq!(w.api.get(&map(&w, ""))["data"]["site"], "old");
+}
+
+#[test]
+fn the_values_of_a_request_that_was_rolled_back_do_not_reach_the_held_release() {
+    let mut w = World::new();
+    let web = w.deployment("web");
+    w.release().begin("1", &[&[&web, &map(&w, "1")]]).set(site(&w, "old")).ready();
+    w.release().publish("2", &[&[&web.with_container(json!({"image": "broken"})), &map(&w, "2")]]);
+    let bad = guarded("2").with(site(&w, "new"));
+    let stays = |w: &World| {
+        w.release().refused(&["Gave up on 2"]);
+        w.settle();
+        assert_eq!(w.api.get(&map(w, ""))["data"], json!({"v": "1", "site": "old"}));
+    };
+    w.release().set(bad.clone()).refused(&["RolledBack"]).reaches("Progressing", "False", &["version is 1"]);
+    w.settle();
+    w.lose_inventory();
+    w.await_inventory();
+    stays(&w);
+    restore(&w, &[]);
+    w.release().set(bad);
+    stays(&w);
+}
+
+#[test]
+fn a_workload_or_a_claim_that_is_left_keeps_an_old_spec_from_passing_as_an_install() {
+    let w = World::new();
+    let (db, data, init) = (w.deployment("db"), w.claim("data"), w.job("init", "task"));
+    let maps = ["a", "b", "c"].map(|name| w.marker(name));
+    let all: Vec<&Value> = maps.iter().chain([&db, &data, &init]).collect();
+    w.rollout("1", &all);
+    w.rollout("2", &all);
+    restore(&w, &[]);
+    maps.iter().chain([&init]).for_each(|object| w.api.delete(object));
+    w.release().request("1").refused(&["its last rollout was of 2"]).request("2").ready();
+    assert!(!w.api.exists(&init));
+
+    restore(&w, &[]);
+    maps.iter().chain([&db]).for_each(|object| w.api.delete(object));
+    w.release().request("1").refused(&["its last rollout was of 2"]).request("2").ready();
+    assert!(w.api.exists(&init));
+}

@@ -17,6 +17,9 @@ pub struct ForHeldRelease {
 
 /// `None` if the request means what it says.
 pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejection> {
+    if let Some(rollback) = from_record(request) {
+        return Err(rejection(rollback));
+    }
     if let Some(held) = from_history(request) {
         return Ok(Some(held));
     }
@@ -51,8 +54,9 @@ pub fn redirect(request: &UpdateRequest) -> Result<Option<ForHeldRelease>, Rejec
 
 /// What a lost inventory would say of the spec's request.
 pub fn despite_loss(request: &UpdateRequest) -> Option<Rollback> {
-    let mut rollback = match request.inventory.as_ref().and_then(|head| head.progress.given_up()) {
-        Some((recorded, _)) => return Some(recorded.clone()),
+    let of_head = request.inventory.as_ref().and_then(|head| Some(head.progress.given_up()?.0));
+    let mut rollback = match of_head.or(from_record(request)) {
+        Some(recorded) => return Some(recorded.clone()),
         None => from_history(request).map(|held| held.in_place_of),
     };
     // The spec's values may be yet to reach the held release.
@@ -60,7 +64,17 @@ pub fn despite_loss(request: &UpdateRequest) -> Option<Rollback> {
     rollback.or_else(|| failed_values(request))
 }
 
-/// With the inventory lost, only the history says that the spec's release was rolled back. An old `force` would
+/// With the inventory lost: the request is the very one that failed, and the held release has never had its values.
+fn from_record(request: &UpdateRequest) -> Option<&Rollback> {
+    let (last, asked) = (request.last_rollout.as_ref()?, request.origin());
+    let has_failed = |rollback: &&Rollback| {
+        rollback.failed.as_ref().is_some_and(|failed| failed.answers_same_request(&asked))
+    };
+    let is_news = request.is_forced_anew() || request.draft.is_some() || !request.has_lost_inventory();
+    last.given_up.as_ref().filter(has_failed).filter(|_| !is_news && last.origin.shaping != asked.shaping)
+}
+
+/// With the inventory lost, the history too says that the spec's release was rolled back. An old `force` would
 /// look new, so it counts only if the record shows that it is.
 fn from_history(request: &UpdateRequest) -> Option<ForHeldRelease> {
     let [held, failed, ..] = &request.history[..] else { return None };
@@ -85,8 +99,10 @@ fn failed_values(request: &UpdateRequest) -> Option<Rollback> {
     // The sources may have been lost too, and made anew, so they count only if they were all that changed.
     let has_failed = spec == known.spec
         && (spec != held.spec || (values_from == known.values_from && values_from != held.values_from));
-    (has_failed && named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version))
-        .then(|| Rollback { reason, failed: Some(request.origin()) })
+    (has_failed
+        && !request.is_forced_anew()
+        && named_in_history(&request.spec.desired_update, &request.history) == Some(&failed.version))
+    .then(|| Rollback { reason, failed: Some(request.origin()) })
 }
 
 pub fn change_waits(held: &Version) -> Rejection {

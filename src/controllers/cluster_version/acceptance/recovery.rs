@@ -124,9 +124,27 @@ impl Reread {
     }
 }
 
+/// Adds to the findings what an inventory would have told.
+pub async fn look_back(
+    context: &Context,
+    request: &UpdateRequest,
+    candidate: &Release,
+    proposed: &Inventory,
+    report: &mut Report,
+) -> Result<(), ApiError> {
+    if request.has_lost_inventory() || request.last_rollout.is_some() {
+        report.findings.strays = strays::find(context, &request.name).await?;
+        report.findings.last_completed = read_last_completed(context, request, candidate).await?;
+    }
+    report.findings.has_unknown_past =
+        has_unknown_past(context, request, candidate, &report.findings).await?;
+    report.findings.is_running = is_running(request, candidate, proposed, report);
+    Ok(())
+}
+
 /// A lost inventory takes the way back with it, so that is read again, with the values that the spec has now. If it
 /// is the newest release and does not come out as it ran, the way back leads to the objects as they were found.
-pub async fn read_last_completed(
+async fn read_last_completed(
     context: &Context,
     request: &UpdateRequest,
     candidate: &Release,
@@ -173,13 +191,8 @@ fn recorded_source(entry: &HistoryEntry) -> Option<Digest> {
 }
 
 /// Whether the candidate has been rolled out already, under an inventory that is lost.
-pub fn is_running(
-    request: &UpdateRequest,
-    candidate: &Release,
-    proposed: &Inventory,
-    report: &Report,
-    findings: &Findings,
-) -> bool {
+fn is_running(request: &UpdateRequest, candidate: &Release, proposed: &Inventory, report: &Report) -> bool {
+    let findings = &report.findings;
     if let Some(last) = request.last_rollout.as_ref().filter(|last| last.is_same_release(&proposed.progress))
     {
         return last.is_whole() && !findings.existing.is_empty();
@@ -202,7 +215,7 @@ pub fn is_running(
 }
 
 /// Whether an install's delete manifests may have acted under an earlier ClusterVersion that left no record.
-pub async fn has_unknown_past(
+async fn has_unknown_past(
     context: &Context,
     request: &UpdateRequest,
     candidate: &Release,

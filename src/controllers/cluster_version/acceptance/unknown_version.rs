@@ -79,8 +79,8 @@ fn after_handover(request: &UpdateRequest, proposed: &Progress, differing: &[&Ob
         return Some(format!("{cause}, and its last rollout was of {}{image}; {ADVICE}", newest.version));
     }
     // Drift must not get the release that runs refused.
-    let is_other = !last.is_same_release(proposed) && !differing.is_empty();
-    (is_outdated && is_other && !request.is_forced_anew()).then(|| differs(&cause, differing))
+    let is_old = if is_outdated { !last.is_same_release(proposed) } else { last.has_replaced(proposed) };
+    (is_old && !differing.is_empty() && !request.is_forced_anew()).then(|| differs(&cause, differing))
 }
 
 async fn after_outdated_backup(

@@ -49,6 +49,17 @@ pub struct Findings {
     pub has_unknown_past: bool,
 }
 
+impl Findings {
+    /// The release that a lost inventory held, if that was complete and has been read again exactly.
+    fn running_before(&self) -> Option<&Release> {
+        let (last, read) = self.last_rollout.as_ref().zip(self.last_completed.as_ref())?;
+        (last.is_whole()
+            && read.origin.as_found.is_none()
+            && last.is_of(&read.version, read.source, &read.origin))
+        .then_some(read)
+    }
+}
+
 impl Inventory {
     /// Starts a rollout, unless the release is running already. Whatever an interrupted one may have written stays listed.
     pub fn accept(
@@ -84,6 +95,9 @@ impl Inventory {
         let held_before: HashSet<ObjectId> = held.map(|(id, _)| id.clone()).collect();
         if let Some(previous) = previous {
             carry_over(&mut contents, previous, desired, &held_before);
+        }
+        if let Some(running) = findings.running_before() {
+            contents.unchanged = unchanged(&contents.target, running, findings);
         }
         let spent = spent(previous, &held_before, &contents.target, going_back, findings);
         contents.adopted = Some(adopted(previous, findings));
@@ -231,6 +245,19 @@ fn carry_over(
             contents.carried.push(if keep == manifest.keep { manifest } else { Arc::new(manifest.kept()) });
         }
     }
+}
+
+/// What `carry_over` would find unchanged, but for objects that someone else has put in place meanwhile.
+fn unchanged(target: &[Arc<Manifest>], running: &Release, findings: &Findings) -> Vec<ObjectId> {
+    let before: HashSet<_> =
+        running.manifests.iter().map(|manifest| (&manifest.id, manifest.digest)).collect();
+    let ours: HashSet<&ObjectId> = findings.strays.iter().chain(&findings.absent).collect();
+    let is_same = |manifest: &&Arc<Manifest>| {
+        manifest.intent != Intent::Delete
+            && ours.contains(&manifest.id)
+            && before.contains(&(&manifest.id, manifest.digest))
+    };
+    target.iter().filter(is_same).map(|manifest| manifest.id.clone()).collect()
 }
 
 /// What `Progress::spent` is for the next rollout.

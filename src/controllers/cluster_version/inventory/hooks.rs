@@ -24,12 +24,15 @@ pub fn due(
     };
     let target = || contents.target.iter().map(|manifest| &**manifest);
     let taken = previous.map(Inventory::taken).unwrap_or_default();
+    let (record, labelled) = (findings.last_rollout.as_ref(), findings.strays.iter().collect::<HashSet<_>>());
+    let was_held = |id: &ObjectId| labelled.contains(id) && record.is_some_and(|last| last.has_held(id));
     // CRDs and what hooks need outlast an uninstall, so they do not show that a component is there.
     let installed = components(&mut target().filter(|manifest| {
         matches!(manifest.stage, Stage::Level(_) | Stage::Last)
             && manifest.intent == Intent::Hold
             && !Prerequisites::is_one(&manifest.id)
             && (taken.contains(&manifest.id)
+                || was_held(&manifest.id)
                 || (manifest.id.is_workload() && findings.existing.contains(&manifest.id)))
     }));
     let unchanged: HashSet<&ObjectId> = contents.unchanged.iter().collect();
@@ -42,13 +45,15 @@ pub fn due(
     let is_due = |manifest: &&Manifest| {
         let Some(run_on) = manifest.run_on else { return false };
         let component = component(&manifest.file);
-        let has_run = findings.last_rollout.as_ref().is_some_and(|last| last.has_succeeded(&manifest.id));
+        let is_owed = is_owed(previous, &manifest.id)
+            || record.is_some_and(|last| last.owed_hooks.contains(&manifest.id));
+        let has_run = record.is_some_and(|last| last.has_succeeded(&manifest.id));
         if !installed.contains(component) && !has_run {
-            return run_on.install;
-        } else if let Some(repeated) = repeated {
-            return repeated.owed_hooks.contains(&manifest.id);
+            return run_on.install || (repeated.is_some() && is_owed);
+        } else if repeated.is_some() {
+            return is_owed;
         }
-        !is_no_upgrade && ((run_on.upgrade && changed.contains(component)) || is_owed(previous, &manifest.id))
+        !is_no_upgrade && ((run_on.upgrade && changed.contains(component)) || is_owed)
     };
     target().filter(is_due).map(|manifest| manifest.id.clone()).collect()
 }

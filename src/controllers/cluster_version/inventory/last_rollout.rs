@@ -13,14 +13,14 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::{
-    Inventory, Origin, Phase, Progress, Run, history, hooks,
+    Inventory, Origin, Phase, Progress, Rollback, Run, history, hooks,
     progress::pairs,
     secrets::{data, pack, secret, unpack},
 };
 use crate::{
     api::{
         cluster_version::{HistoryEntry, HistoryState},
-        object_id::{JOB, NAMESPACE, ObjectId},
+        object_id::{CRD, JOB, NAMESPACE, ObjectId},
         version::Version,
     },
     apply::kinds::holds_data,
@@ -36,6 +36,7 @@ use crate::{
 
 const HOME: &str = "kube-system";
 const LABEL: &str = "mainstay.dev/last-rollout";
+const EARLIER_SHAPINGS: usize = 100;
 const RETRY: Backoff = Backoff::new(200, 300);
 
 /// Its fields are those of `Progress`.
@@ -50,6 +51,10 @@ pub struct LastRollout {
     pub origin: Origin,
     pub is_complete: bool,
     history: Vec<HistoryEntry>,
+    /// The `shaping` of this version's earlier rollouts that completed, oldest first.
+    earlier_shapings: Vec<Digest>,
+    /// See `Progress::given_up`.
+    pub given_up: Option<Rollback>,
     spent: BTreeSet<ObjectId>,
     #[serde(with = "pairs")]
     runs: BTreeMap<ObjectId, Run>,
@@ -66,6 +71,8 @@ pub struct LastRollout {
     /// The namespaces that have been emptied since, and whether that goes for the whole release.
     emptied: BTreeSet<String>,
     is_removed: bool,
+    /// A claim, volume or snapshot of the release was left.
+    has_data: bool,
     /// From when a later ClusterVersion finds the record until it has an inventory.
     pub first_request: Option<FirstRequest>,
 }
@@ -117,6 +124,8 @@ impl LastRollout {
             origin: progress.origin.clone(),
             history: history.to_vec(),
             is_complete: progress.phase == Phase::Completed,
+            earlier_shapings: Vec::new(),
+            given_up: progress.given_up().map(|(rollback, _)| rollback.clone()),
             spent,
             runs: progress.runs.clone(),
             unheld: unheld.clone(),
@@ -131,8 +140,27 @@ impl LastRollout {
             signs: count_signs(held.map(|manifest| &manifest.id)),
             emptied: BTreeSet::new(),
             is_removed: false,
+            has_data: false,
             first_request: None,
         })
+    }
+
+    /// With what it must remember of the record that it replaces.
+    pub fn after(mut self, previous: Option<&Self>) -> Self {
+        if let Some(previous) = previous.filter(|previous| previous.version == self.version) {
+            let completed = previous.origin.shaping.filter(|_| previous.is_complete);
+            let all = previous.earlier_shapings.iter().copied().chain(completed);
+            self.earlier_shapings = all.filter(|shaping| Some(*shaping) != self.origin.shaping).collect();
+            self.earlier_shapings.drain(..self.earlier_shapings.len().saturating_sub(EARLIER_SHAPINGS));
+        }
+        self
+    }
+
+    /// Whether that rollout has values or patches which others have replaced since, for good.
+    pub fn has_replaced(&self, Progress { version, origin, .. }: &Progress) -> bool {
+        self.is_complete
+            && self.version == *version
+            && origin.shaping.is_some_and(|shaping| self.earlier_shapings.contains(&shaping))
     }
 
     /// Whether the manifests are lost, and no later rollout is known.
@@ -141,24 +169,30 @@ impl LastRollout {
             && self.serial >= Inventory::last_serial(held, history)
     }
 
-    /// Replaces a history that ends earlier. Where the release has gone, a ClusterVersion with none starts afresh.
+    /// Replaces a history that ends earlier. Where the release has gone with its data, an empty one stays.
     pub fn complete_history(&self, known: &mut Vec<HistoryEntry>) {
         let reach = |history: &[HistoryEntry]| {
             history.first().map(|newest| (history::serial(history), newest.state == HistoryState::Completed))
         };
         let is_restored = !known.is_empty() || self.first_request.is_some_and(|first| first.is_outdated);
-        if reach(known) < reach(&self.history) && (is_restored || !self.is_removed) {
+        if reach(known) < reach(&self.history) && (is_restored || !self.is_removed || self.has_data) {
             known.clone_from(&self.history);
         }
     }
 
-    /// For a new ClusterVersion, which finds these objects. Where most have gone, an install needs its Jobs.
+    /// For a new ClusterVersion, which finds these objects. Where most have gone, and all workloads, an install needs its Jobs.
     pub fn compare_with(&mut self, labelled: &[ObjectId]) {
         let left = count_signs(labelled.iter());
-        self.is_removed = left.values().sum::<usize>() * 2 < self.signs.values().sum()
+        let workloads = labelled.iter().filter(|id| id.is_workload() && !self.unheld.contains(id));
+        let running: HashSet<&str> = workloads.map(ObjectId::namespace).collect();
+        self.is_removed = (running.is_empty()
+            && left.values().sum::<usize>() * 2 < self.signs.values().sum())
             || labelled.iter().all(|id| id.is(JOB) || id.is(NAMESPACE));
-        let emptied =
-            self.signs.iter().filter(|(namespace, had)| left.get(*namespace).unwrap_or(&0) * 2 < **had);
+        self.has_data =
+            labelled.iter().any(|id| holds_data(id.group_kind()) && !id.is(NAMESPACE) && !id.is(CRD));
+        let emptied = self.signs.iter().filter(|(namespace, had)| {
+            !running.contains(namespace.as_str()) && left.get(*namespace).unwrap_or(&0) * 2 < **had
+        });
         self.emptied = emptied.map(|(namespace, _)| namespace.clone()).collect();
     }
 
@@ -168,9 +202,14 @@ impl LastRollout {
             || (self.is_removed && !self.signs.contains_key(job.namespace()))
     }
 
-    /// Of an object that mainstay has labelled: whether the release held it, and it was not there before.
+    /// Of an object that mainstay has labelled. What is left in an emptied namespace does not count.
+    pub fn has_held(&self, id: &ObjectId) -> bool {
+        !self.unheld.contains(id) && !self.is_removed && !self.emptied.contains(id.namespace())
+    }
+
+    /// The same, if it was not there before.
     pub fn has_made(&self, id: &ObjectId) -> bool {
-        !self.unheld.contains(id) && self.adopted.as_ref().is_some_and(|adopted| !adopted.contains(id))
+        self.has_held(id) && self.adopted.as_ref().is_some_and(|adopted| !adopted.contains(id))
     }
 
     pub fn has_succeeded(&self, job: &ObjectId) -> bool {
@@ -267,6 +306,7 @@ mod tests {
             "job" => ObjectId::new(JOB, "default", word),
             "namespace" => ObjectId::new(NAMESPACE, "", word),
             "role" => ObjectId::new(("rbac.authorization.k8s.io", "ClusterRole"), "", word),
+            "db" => ObjectId::new(("apps", "StatefulSet"), "default", word),
             "claim" => ObjectId::new(("", "PersistentVolumeClaim"), "default", word),
             _ => ObjectId::new(("", "ConfigMap"), "default", word),
         };
@@ -282,6 +322,7 @@ mod tests {
             ("a b job role", "a", false),
             ("a b c role", "a role", true),
             ("a claim job role", "claim job role", true),
+            ("a b c db", "db", false),
             ("role", "role", false),
             ("namespace job", "namespace job", true),
             ("a", "", true),

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Cause, Effect, FAILURE_GRACE, Rollout, amend, store};
 use crate::{
-    api::cluster_version::{HistoryState, Soak},
+    api::cluster_version::Soak,
     controllers::cluster_version::{
         inventory::{Inventory, Phase, Progress, Soaking},
         soak::{self, Checks},
@@ -20,9 +20,8 @@ impl Rollout<'_> {
     /// An install has nothing to prune or go back to, and nothing may hold up a rollback.
     pub(super) fn soaks(&self, inventory: &Inventory) -> bool {
         // An inventory that was lost on the way takes the last completed release with it, but not the history.
-        let is_upgrade = inventory.last_completed().is_some()
-            || (inventory.progress.upgrade
-                && self.history.first().is_some_and(|newest| newest.state == HistoryState::Partial));
+        let Progress { upgrade, repeat, .. } = inventory.progress;
+        let is_upgrade = inventory.last_completed().is_some() || upgrade || repeat;
         !self.terms().length().is_zero() && is_upgrade && !inventory.progress.is_rollback()
     }
 
