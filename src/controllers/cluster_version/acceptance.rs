@@ -29,8 +29,7 @@ use super::{
     cache::Informer,
     context::Context,
     inventory::{
-        Findings, Inventory, Origin, Progress, Release, Shaping, restarts, source_copy,
-        source_copy::SourceCopy,
+        Findings, Inventory, Origin, Release, Shaping, restarts, source_copy, source_copy::SourceCopy,
     },
     prune::{Pruned, Pruner},
     validation,
@@ -289,7 +288,7 @@ fn check_pruning<'a>(
     let (Some(inventory), candidate) = (&request.inventory, &new.candidate) else { return Ok(()) };
     // A folder that has changed since it completed is not that version any more.
     if versions::is_rollback(&request.history, &candidate.version)
-        && !has_changed_since_completion(&inventory.progress, candidate)
+        && !has_changed_since_completion(request, candidate)
     {
         return Ok(());
     }
@@ -325,17 +324,15 @@ pub async fn load(context: &Context, request: &UpdateRequest) -> Result<Loaded, 
         None => read(context, request, place).await?,
     };
     mark_restarts(request, &mut new.candidate);
-    let Some(held @ Inventory { progress, .. }) = &request.inventory else {
-        return Ok(Loaded::New(Box::new(new)));
-    };
     let candidate = &new.candidate;
-    if (&progress.version, &progress.origin.image, progress.selected)
-        == (&candidate.version, &candidate.origin.image, candidate.selected())
+    if let Some(held @ Inventory { progress, .. }) = &request.inventory
+        && (&progress.version, &progress.origin.image, progress.selected)
+            == (&candidate.version, &candidate.origin.image, candidate.selected())
         && !held.lacks_manifests()
         && !progress.is_outdated()
     {
         return Ok(Loaded::Current(new.candidate.origin));
-    } else if has_changed_since_completion(progress, candidate) {
+    } else if has_changed_since_completion(request, candidate) {
         request
             .unless_forced("its files have changed since it was completed; give the change a new version")?;
     }
@@ -423,10 +420,16 @@ async fn read(context: &Context, request: &UpdateRequest, place: Place) -> Resul
 }
 
 /// A half-copied folder looks like a release that dropped objects.
-fn has_changed_since_completion(progress: &Progress, Release { version, source, .. }: &Release) -> bool {
-    (&progress.version, &progress.source) != (version, source)
-        && progress
-            .completed_sources
-            .iter()
-            .any(|(completed, digest)| completed == version && digest != source)
+fn has_changed_since_completion(request: &UpdateRequest, Release { version, source, .. }: &Release) -> bool {
+    let (accepted, completed) = match (&request.inventory, &request.last_rollout) {
+        (Some(Inventory { progress, .. }), _) => {
+            ((&progress.version, &progress.source), &progress.completed_sources)
+        }
+        (None, Some(last)) if !request.history.is_empty() => {
+            ((&last.version, &last.source), &last.completed_sources)
+        }
+        _ => return false,
+    };
+    accepted != (version, source)
+        && completed.iter().any(|(other, digest)| other == version && digest != source)
 }

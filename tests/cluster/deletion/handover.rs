@@ -271,3 +271,37 @@ fn a_workload_or_a_claim_that_is_left_keeps_an_old_spec_from_passing_as_an_insta
     w.release().request("1").refused(&["its last rollout was of 2"]).request("2").ready();
     assert!(w.api.exists(&init));
 }
+
+#[test]
+fn a_tag_that_has_moved_changes_nothing_unasked() {
+    let registry = Registry::crane();
+    let mut w = World::with_flags(&[&registry.flag]);
+    let (first, tag) =
+        (registry.push(&w, "1", &[&map(&w, "first")]), format!("{}/platform:1", registry.host));
+    let by_tag = json!({"desiredUpdate": {"image": tag}});
+    let holds = |w: &World, text: &str| {
+        w.settle();
+        assert_eq!(w.api.get(&map(w, ""))["data"]["v"], text);
+    };
+    w.release().set(by_tag.clone()).ready();
+    w.release_named("drafts").publish("next", &[&[&map(&w, "second")]]);
+    let next = format!("{}/platform:next", registry.host);
+    w.says(&format!("release push drafts/next {next} --version 1 {}", registry.flag), 0, &[]);
+    w.tool(&format!("crane tag {next} 1"));
+    w.settle();
+    w.lose_inventory();
+    w.start(&[&registry.flag]);
+    w.await_inventory();
+    w.release().ready();
+    holds(&w, "first");
+
+    restore(&w, &[]);
+    w.release().set(by_tag).refused(&["its files have changed"]);
+    holds(&w, "first");
+    w.says("upgrade --force", 0, &["Cluster version is 1"]);
+    restore(&w, &[]);
+    w.release()
+        .set(json!({"desiredUpdate": {"version": "1", "image": first}}))
+        .refused(&["its files have changed"]);
+    holds(&w, "second");
+}

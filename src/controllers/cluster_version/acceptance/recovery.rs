@@ -50,8 +50,8 @@ impl Reread {
             .filter(|_| request.has_lost_inventory() && request.first_request().is_none())?;
         manifest::check_spec(&request.spec).ok()?;
         let mut release = read_entry(context, request, newest).await.ok()?;
-        if request::named_in_history(&request.spec.desired_update, &request.history) == Some(&newest.version)
-        {
+        let named = request::named_in_history(&request.spec.desired_update, &request.history);
+        if named == Some(&newest.version) || request.pinned().is_some() {
             release.origin.requested = request.origin().requested;
         }
         let is_what_ran = request.is_what_ran(&release);

@@ -234,10 +234,13 @@ impl UpdateRequest {
         Shaping::of(&self.spec, self.external_values.clone())
     }
 
-    /// The accepted image, if the spec still names what it named then.
+    /// The accepted image, if the spec still names what it named then. To create a ClusterVersion anew is to ask anew.
     pub fn pinned(&self) -> Option<&Origin> {
-        let origin = &self.inventory.as_ref().filter(|_| self.draft.is_none())?.progress.origin;
-        (origin.image.is_some() && origin.requested == self.origin().requested).then_some(origin)
+        let is_same_spec = self.first_request().is_none_or(|first| first.is_outdated);
+        let recorded = self.last_rollout.as_ref().filter(|_| is_same_spec).map(|last| &last.origin);
+        let origin = self.inventory.as_ref().map(|held| &held.progress.origin).or(recorded)?;
+        (self.draft.is_none() && origin.image.is_some() && origin.requested == self.origin().requested)
+            .then_some(origin)
     }
 
     /// `folder` is where the version would be on disk.

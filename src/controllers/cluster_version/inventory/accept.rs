@@ -128,6 +128,9 @@ impl Inventory {
             serial: last_rollout.map_or(serial, |last| last.serial.max(serial)).saturating_add(1),
             completed_sources: previous
                 .map(|previous| previous.completed_sources.clone())
+                .or_else(|| {
+                    last_rollout.filter(|_| !history.is_empty()).map(|last| last.completed_sources.clone())
+                })
                 .unwrap_or_default(),
             completed_shapings: previous
                 .map(|previous| previous.completed_shapings.clone())

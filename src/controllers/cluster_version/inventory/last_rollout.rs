@@ -46,11 +46,12 @@ pub struct LastRollout {
     /// The UID of the ClusterVersion that stored it.
     pub owner: String,
     pub serial: u64,
-    version: Version,
-    source: Digest,
+    pub version: Version,
+    pub source: Digest,
     pub origin: Origin,
     pub is_complete: bool,
     history: Vec<HistoryEntry>,
+    pub completed_sources: Vec<(Version, Digest)>,
     /// The `shaping` of this version's earlier rollouts that completed, oldest first.
     earlier_shapings: Vec<Digest>,
     /// See `Progress::given_up`.
@@ -123,6 +124,7 @@ impl LastRollout {
             source: progress.source,
             origin: progress.origin.clone(),
             history: history.to_vec(),
+            completed_sources: progress.completed_sources.clone(),
             is_complete: progress.phase == Phase::Completed,
             earlier_shapings: Vec::new(),
             given_up: progress.given_up().map(|(rollback, _)| rollback.clone()),

@@ -24,7 +24,7 @@ impl Retained {
 
     /// For what an unfinished upgrade made under an inventory that is lost.
     pub fn add_abandoned<'a>(&mut self, ids: impl Iterator<Item = &'a ObjectId>) {
-        let reason = "an unfinished upgrade made it; it goes once this rollout is over";
+        let reason = "an unfinished upgrade made it, so it is pruned unless a guard keeps it";
         let retention = Retention { pending: Some(Cause::Prune), ..Retention::for_good(reason) };
         self.0.extend(ids.map(|id| (id.clone(), retention.clone())));
     }

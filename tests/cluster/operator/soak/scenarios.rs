@@ -207,8 +207,13 @@ fn restore(story: &mut Story) {
 
 fn back_up_and_restore(story: &mut Story) {
     // With no inventory, it is a ClusterVersion that Git creates again.
-    let secrets = if story.is_varied && story.rng.bool() { Vec::new() } else { inventory(story) };
-    let saved = restore_from(story, secrets);
+    if story.is_varied && story.rng.bool() {
+        let saved = history(&restore_from(story, Vec::new()));
+        return story.sees(MAIN, "has inherited its history", |live| {
+            history(live) == saved && live["status"]["desired"].is_object()
+        });
+    }
+    let saved = restore_from(story, inventory(story));
     story.sees(MAIN, "has its history back", |live| live["status"]["history"] == saved["status"]["history"]);
 }
 
