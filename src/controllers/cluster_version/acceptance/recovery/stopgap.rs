@@ -126,7 +126,7 @@ fn as_found(id: &ObjectId, live: &Value) -> Option<Manifest> {
     Some(found)
 }
 
-/// What the lost manifest may have stated, and what would never be given up if this one did. A controller puts
+/// What the lost manifest may have stated, but this one must not, since the next would remove it. A controller puts
 /// back its own part, and a token that it made must not outlive its Secret.
 fn left_to_others(live: &Value, ownership: &Ownership) -> FieldSet {
     let is_lifecycle =
