@@ -60,6 +60,7 @@ fn status_follows_subnets_and_pods_and_then_goes_silent() {
     w.condition(&spread, "Ready", "True", &["2 of 2 subnets available"]);
     occupy(&w, &w.pod("placed"), "10.0.0.1");
     occupy(&w, &w.pod("other"), "10.0.0.2");
+    let occupied = std::time::Instant::now();
 
     let status = || w.api.get(&spread)["status"].take();
     let counts = || {
@@ -94,6 +95,8 @@ fn status_follows_subnets_and_pods_and_then_goes_silent() {
     });
     assert_eq!(w.api.get(&b)["status"]["reason"], "Disabled");
     assert_eq!(w.api.get(&spread)["spec"], created["spec"]);
+    // A pod that no node takes may be reported as stuck, five seconds after it was made.
+    std::thread::sleep(std::time::Duration::from_secs(7).saturating_sub(occupied.elapsed()));
     w.settle();
     assert_eq!(w.requests_during(|| std::thread::sleep(std::time::Duration::from_secs(2))), [""; 0]);
     w.api.set_status(&spread, json!({"podMatchedCount": 99}));
